@@ -1,0 +1,43 @@
+#pragma once
+
+#include "base/clock.h"
+#include "base/layout.h"
+
+/* Starting again would fail the same way, so neither systemd nor `nfltrctl up` does. */
+#define EXIT_PERMANENT 78
+
+/* What every daemon has. */
+typedef struct Daemon {
+        const char *name;
+        Layout layout;
+        char *state_directory;
+        sd_event *event;
+
+        /* If set, SIGTERM calls this rather than ending the loop. */
+        void (*on_stop)(void *userdata);
+        void *userdata;
+
+        int lock_fd, n_listen_fds;
+        char *status;
+} Daemon;
+
+/* Parses the command line, creates and locks the state directory, sets up the loop and its watchdog, and
+ * calls @run, which ends with daemon_loop(). SIGTERM, SIGINT and SIGCHLD are blocked, SIGPIPE is ignored and
+ * the umask is 0077. Returns the exit status. */
+int daemon_main(int argc, char **argv, const char *name, int (*run)(Daemon *daemon, Error *error));
+/* Reports readiness and runs until the daemon is told to stop. */
+int daemon_loop(Daemon *daemon, Error *error);
+
+/* Sets STATUS=, and logs it if @log is set and it changed. */
+void daemon_status(Daemon *daemon, bool log, const char *format, ...) _printf_(3, 4);
+
+typedef struct Listener Listener;
+/* Takes over @fd, which is non-blocking. */
+typedef void (*AcceptHandler)(int fd, void *userdata);
+
+/* Accepts connections on every socket from the service manager that is local, or else every one that is
+ * not. Fails if there is none. */
+int daemon_listen(Daemon *daemon, bool local, AcceptHandler handler, void *userdata, Listener **ret,
+                  Error *error);
+Listener *listener_free(Listener *listener);
+DEFINE_CLEANUP(Listener *, listener_free)

@@ -1,0 +1,85 @@
+#pragma once
+
+#include "base/bounds.h"
+
+typedef enum ErrorFlags {
+        /* The same request may succeed later. */
+        RETRYABLE = 1 << 0,
+        /* Nothing ran, so trying again cannot repeat work. */
+        RETRY_SAFE = 1 << 1,
+} ErrorFlags;
+
+/* The catalogue: constant, name, flags, gRPC status, meaning. The relay's codes are in upper case. */
+/* clang-format off */
+#define ERROR_CATALOGUE(X) \
+        X(INTERNAL, "internal", 0, 13, "A fault in nfltr or its machine. The journal has more.") \
+        X(INVALID_ARGUMENT, "INVALID_ARGUMENT", RETRY_SAFE, 3, "The request is malformed.") \
+        X(LIMIT_EXCEEDED, "LIMIT_EXCEEDED", RETRY_SAFE, 8, "The request is past a stated limit.") \
+        X(UNAUTHENTICATED, "UNAUTHENTICATED", RETRY_SAFE, 16, "The relay does not know the key, or no longer.") \
+        X(PERMISSION_DENIED, "PERMISSION_DENIED", RETRY_SAFE, 7, "The user or the machine's role may not do this.") \
+        X(ALREADY_EXISTS, "ALREADY_EXISTS", RETRY_SAFE, 6, "The name is taken.") \
+        X(NOT_FOUND, "NOT_FOUND", RETRY_SAFE, 5, "There is no such agent or machine.") \
+        X(UNIMPLEMENTED, "UNIMPLEMENTED", RETRY_SAFE, 12, "The relay has no such method.") \
+        X(TOKEN_REFUSED, "TOKEN_REFUSED", RETRY_SAFE, 16, "The token is spent, expired or unknown.") \
+        X(VERSION_REFUSED, "VERSION_REFUSED", RETRY_SAFE, 9, "The two sides share no protocol version.") \
+        X(SESSION_REPLACED, "SESSION_REPLACED", 0, 9, "Another process connected with this machine's identity.") \
+        X(AGENT_OFFLINE, "AGENT_OFFLINE", RETRYABLE | RETRY_SAFE, 5, "The machine is not connected, or not the caller's to reach.") \
+        X(STREAM_ERROR, "stream_error", RETRYABLE, 14, "A connection failed or was cut.") \
+        X(PEER_UNTRUSTED, "peer_untrusted", RETRY_SAFE, 16, "The other side's key is not the expected one, or is revoked.") \
+        X(STORAGE_FULL, "storage_full", RETRYABLE | RETRY_SAFE, 8, "The disk is full, so nothing was recorded.") \
+        X(NOT_JOINED, "not_joined", RETRY_SAFE, 9, "This machine has not joined a fleet.") \
+        X(DAEMON_UNREACHABLE, "daemon_unreachable", RETRYABLE, 14, "The local daemon is not running or does not answer.") \
+        X(HUB_ID_HELD, "hub_id_held", RETRY_SAFE, 9, "Another session holds the hub id.") \
+        X(HUB_FENCED, "hub_fenced", RETRY_SAFE, 9, "A newer connection of this session took the hub id over.") \
+        X(REQUEST_ID_REUSED, "request_id_reused", RETRY_SAFE, 6, "The request id belongs to a different spawn.") \
+        X(NO_WORKER, "no_worker_satisfies_requirements", RETRY_SAFE, 9, "No node that fits the constraints connected in time.") \
+        X(TRANSPORT_UNAVAILABLE, "dispatch_transport_unavailable", RETRYABLE | RETRY_SAFE, 14, "The hub could not reach the relay in time.") \
+        X(AT_CAPACITY, "at_capacity", RETRYABLE | RETRY_SAFE, 8, "The node has no free slot. The hub places the turn again.") \
+        X(UNSATISFIABLE, "unsatisfiable", RETRY_SAFE, 9, "The node cannot run the harness.") \
+        X(SENDER_REFUSED, "sender_refused", RETRY_SAFE, 7, "The node takes work only from hubs, and an agent only from its own hub.") \
+        X(LAUNCH_FAILED, "launch_failed", RETRY_SAFE, 13, "The sandbox or the harness could not be started.") \
+        X(NODE_LOST, "node_lost", RETRYABLE, 14, "The node or the worker vanished during the turn.") \
+        X(RESULT_FORGOTTEN, "result_forgotten", 0, 15, "The turn ended, but the hub was restored from a copy older than its result.") \
+        X(STOPPED, "stopped", 0, 1, "Someone stopped the agent.") \
+        X(MAX_RUNTIME_EXCEEDED, "max_runtime_exceeded", 0, 4, "The turn reached its timeout.") \
+        X(BUDGET_EXCEEDED, "budget_exceeded", 0, 8, "The agent reached its budget.") \
+        X(TOOLS_NOT_ALLOWED, "tools_not_allowed", 0, 7, "The agent needed a tool that the node does not allow.") \
+        X(HARNESS_FAILED, "harness_failed", 0, 2, "The harness exited with an error, or gave no answer.") \
+        X(CREDENTIAL_REFUSED, "credential_refused", 0, 16, "The model's API refused the node's credential.") \
+        X(RATE_LIMITED, "rate_limited", RETRYABLE, 8, "The model's API is limiting or overloaded.") \
+        X(OUT_OF_MEMORY, "out_of_memory", 0, 8, "The agent reached its memory limit.") \
+        X(OUTPUT_TOO_LARGE, "output_too_large", 0, 8, "The answer is past the limit; its start is the partial answer.") \
+        X(SPOOL_CORRUPT, "spool_corrupt", 0, 15, "The worker's events are damaged.")
+/* clang-format on */
+
+typedef enum ErrorCode {
+        ERROR_NONE,
+#define X(constant, ...) ERROR_##constant,
+        ERROR_CATALOGUE(X)
+#undef X
+} ErrorCode;
+
+typedef struct ErrorInfo {
+        const char *name;
+        ErrorFlags flags;
+        unsigned grpc_status;
+        const char *meaning;
+} ErrorInfo;
+
+/* Returns NULL past the last code. */
+const ErrorInfo *error_info(ErrorCode code);
+const char *error_name(ErrorCode code);
+/* A name from a newer peer gives ERROR_INTERNAL, and the empty one ERROR_NONE. */
+ErrorCode error_from_name(const char *name);
+
+/* A failure that someone will read: its message names the cause and the remedy. */
+typedef struct Error {
+        ErrorCode code;
+        char message[ERROR_SIZE_MAX + 1];
+} Error;
+
+/* Returns a negative errno. The message becomes one printable line, and %m in it is |@errnum|. */
+int error_set_full(Error *error, ErrorCode code, int errnum, const char *format, ...) _printf_(4, 5);
+#define error_set(error, code, ...) negative(error_set_full(error, code, EINVAL, __VA_ARGS__))
+#define error_set_errno(error, errnum, ...) \
+        negative(error_set_full(error, ERROR_INTERNAL, errnum, __VA_ARGS__))

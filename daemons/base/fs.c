@@ -1,0 +1,143 @@
+#include <ftw.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+
+#include "base/fs.h"
+
+int read_all(int fd, size_t size_max, Buffer *out) {
+        for (size_t total = 0; total <= size_max;) {
+                size_t room = MAX(total, 4 * KIB);
+                ssize_t n = TEMP_FAILURE_RETRY(read(fd, buffer_reserve(out, room), room));
+
+                if (n <= 0)
+                        return errno_result(n);
+                out->size += n;
+                total += n;
+        }
+        return -EFBIG;
+}
+
+int read_file(const char *path, size_t size_max, Buffer *out) {
+        _cleanup_close_ int fd = errno_result(open(path, O_RDONLY | O_CLOEXEC));
+
+        return fd < 0 ? fd : read_all(fd, size_max, out);
+}
+
+int write_all(int fd, Bytes data) {
+        while (data.size > 0) {
+                ssize_t n = TEMP_FAILURE_RETRY(write(fd, data.data, data.size));
+
+                if (n < 0)
+                        return errno_result(n);
+                data = bytes_skip(data, n);
+        }
+        return 0;
+}
+
+static int open_parent(const char *path, int flags) {
+        _cleanup_free_ char *copy = xstrdup(path);
+
+        return errno_result(open(dirname(copy), flags | O_DIRECTORY | O_CLOEXEC));
+}
+
+int write_file(const char *path, Bytes data, mode_t mode) {
+        _cleanup_free_ char *temporary = xasprintf("%s.XXXXXX", path);
+        _cleanup_close_ int fd = errno_result(mkostemp(temporary, O_CLOEXEC));
+
+        if (fd < 0)
+                return fd;
+
+        int r = write_all(fd, data);
+        if (r >= 0 && (fchmod(fd, mode) < 0 || fsync(fd) < 0 || rename(temporary, path) < 0))
+                r = -errno;
+        if (r < 0) {
+                (void) unlink(temporary);
+                return r;
+        }
+
+        _cleanup_close_ int parent = open_parent(path, O_RDONLY);
+        return parent < 0 ? parent : errno_result(fsync(parent));
+}
+
+int make_directory(const char *path, mode_t mode) {
+        if (mkdir(path, mode) >= 0 || errno == EEXIST)
+                return 0;
+        if (errno != ENOENT)
+                return -errno;
+
+        _cleanup_free_ char *parents = xstrdup(path);
+        for (char *slash = strchr(parents + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+                *slash = '\0';
+                if (mkdir(parents, 0755) < 0 && errno != EEXIST)
+                        return -errno;
+                *slash = '/';
+        }
+        return mkdir(path, mode) >= 0 || errno == EEXIST ? 0 : -errno;
+}
+
+static int remove_entry(const char *path, const struct stat *st, int type, struct FTW *position) {
+        return remove(path);
+}
+
+int remove_tree(const char *path) {
+        int r = errno_result(nftw(path, remove_entry, 32, FTW_DEPTH | FTW_PHYS | FTW_MOUNT));
+
+        return r == -ENOENT ? 0 : r;
+}
+
+static int unix_socket(const char *path, int type, bool listens) {
+        struct sockaddr_un address = { .sun_family = AF_UNIX };
+        _cleanup_close_ int parent = -1, fd = errno_result(socket(AF_UNIX, type | SOCK_CLOEXEC, 0));
+
+        if (fd < 0)
+                return fd;
+
+        if (strlen(path) < sizeof(address.sun_path))
+                STRING_COPY(address.sun_path, path);
+        else {
+                parent = open_parent(path, O_PATH);
+                if (parent < 0)
+                        return parent;
+                snprintf(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d%s", parent,
+                         strempty(strrchr(path, '/')));
+        }
+
+        if (!listens)
+                return connect(fd, &address, sizeof(address)) < 0 ? -errno : TAKE_FD(fd);
+
+        (void) unlink(path);
+        if (fchmod(fd, 0600) < 0 || bind(fd, &address, sizeof(address)) < 0 || listen(fd, SOMAXCONN) < 0)
+                return -errno;
+        return TAKE_FD(fd);
+}
+
+int unix_connect(const char *path, int type) {
+        return unix_socket(path, type, false);
+}
+
+int unix_listen(const char *path, int type) {
+        return unix_socket(path, type, true);
+}
+
+char *program_path(const char *name) {
+        _cleanup_free_ char *self = realpath("/proc/self/exe", NULL);
+        char *sibling = self ? find_executable(name, dirname(self)) : NULL;
+
+        return sibling ?: xasprintf(NFLTR_LIBEXECDIR "/%s", name);
+}
+
+char *find_executable(const char *name, const char *directories) {
+        _cleanup_strv_ char **list = strv_split(directories, ":");
+
+        STRV_FOREACH(directory, list) {
+                _cleanup_free_ char *path = xasprintf("%s/%s", *directory, name);
+                struct stat st;
+
+                if (path[0] == '/' && stat(path, &st) >= 0 && S_ISREG(st.st_mode) && access(path, X_OK) >= 0)
+                        return TAKE_PTR(path);
+        }
+        return NULL;
+}

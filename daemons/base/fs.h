@@ -1,0 +1,27 @@
+#pragma once
+
+#include <fcntl.h>
+#include <sys/types.h>
+
+#include "base/bytes.h"
+
+/* Appends everything up to the end of the file, or fails with -EFBIG past @size_max. */
+int read_all(int fd, size_t size_max, Buffer *out);
+int read_file(const char *path, size_t size_max, Buffer *out);
+int write_all(int fd, Bytes data);
+/* Replaces @path atomically and durably. */
+int write_file(const char *path, Bytes data, mode_t mode);
+
+/* Like mkdir -p: @mode is for the last component, and its parents get 0755. */
+int make_directory(const char *path, mode_t mode);
+/* Deletes a tree without following symbolic links or leaving its file system. It may be missing. */
+int remove_tree(const char *path);
+
+/* These work with paths longer than sockaddr_un allows. @type may include SOCK_NONBLOCK. */
+int unix_connect(const char *path, int type);
+int unix_listen(const char *path, int type);
+
+/* One of our daemons: beside the running program if it is there, as in a build directory, else installed. */
+char *program_path(const char *name);
+/* Searches a colon-separated list of directories for an executable. Returns NULL if there is none. */
+char *find_executable(const char *name, const char *directories);

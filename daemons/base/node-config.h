@@ -1,0 +1,31 @@
+#pragma once
+
+#include "base/setting.h"
+
+/* node.conf, which nfltrctl writes and both the node and its launcher read. Lists are strvs, unset strings
+ * are NULL, and unset numbers 0. */
+typedef struct NodeConfig {
+        char *name;
+        char *description;
+        uint64_t max_agents;
+        char **labels;    /* KEY=VALUE */
+        char **harnesses; /* "claude-code", "shell" or NAME=COMMAND */
+        char *claude_path;
+        char **agent_environment; /* KEY=VALUE */
+        bool allow_all_tools;
+        bool no_sandbox;
+
+        char *agent_user;
+        char **supplementary_groups;
+        char **read_only_paths;
+        char **read_write_paths;
+        uint64_t memory_max;
+        uint64_t cpu_quota_percent;
+        uint64_t tasks_max;
+} NodeConfig;
+
+extern const Setting node_settings[];
+
+/* Checks what no single setting can. */
+int node_config_verify(const NodeConfig *config, Error *error);
+void node_config_done(NodeConfig *config);

@@ -1,0 +1,123 @@
+#include <unistr.h>
+
+#include "base/text.h"
+
+#define ELLIPSIS "…"
+#define REPLACEMENT "\xef\xbf\xbd"
+
+bool text_is_utf8(Bytes text) {
+        return text.size == 0 || !u8_check(text.data, text.size);
+}
+
+void text_append_utf8(Buffer *out, Bytes text) {
+        while (text.size > 0) {
+                const uint8_t *bad = u8_check(text.data, text.size);
+                size_t n_good = bad ? (size_t) (bad - text.data) : text.size;
+
+                buffer_append(out, bytes_head(text, n_good));
+                if (!bad)
+                        return;
+                buffer_append(out, bytes_from_string(REPLACEMENT));
+                text = bytes_skip(text, n_good + 1);
+        }
+}
+
+bool text_is_noncharacter(uint32_t c) {
+        return (c >= 0xfdd0 && c <= 0xfdef) || (c & 0xfffe) == 0xfffe;
+}
+
+static bool is_printable(ucs4_t c) {
+        bool control = (c < 0x20 && c != '\n' && c != '\t') || (c >= 0x7f && c < 0xa0);
+        bool reorders = (c >= 0x202a && c <= 0x202e) || (c >= 0x2066 && c <= 0x2069);
+
+        return !control && !reorders && !text_is_noncharacter(c);
+}
+
+void text_append_printable(Buffer *out, Bytes text) {
+        while (text.size > 0) {
+                ucs4_t c;
+                int n = u8_mbtoucr(&c, text.data, text.size);
+
+                if (n < 0)
+                        buffer_append(out, bytes_from_string(REPLACEMENT));
+                else if (is_printable(c))
+                        buffer_append(out, bytes_head(text, n));
+                else if (c != '\r' || text.size == 1 || text.data[1] != '\n')
+                        buffer_printf(out, c < 0x100 ? "\\x%02x" : "\\u%04x", (unsigned) c);
+                text = bytes_skip(text, MAX(n, 1));
+        }
+}
+
+Bytes text_whole_characters(Bytes text) {
+        for (size_t n = 1; n <= MIN(text.size, (size_t) 3); n++) {
+                ucs4_t c;
+
+                if (u8_mbtoucr(&c, text.data + text.size - n, n) == -2)
+                        return bytes_head(text, text.size - n);
+        }
+        return text;
+}
+
+Bytes text_head(Bytes text, size_t size_max) {
+        return text.size <= size_max ? text : text_whole_characters(bytes_head(text, size_max));
+}
+
+char *text_line(Bytes text, size_t size_max) {
+        Buffer line = {};
+
+        assert(size_max > strlen(ELLIPSIS));
+
+        text = text_trim(text);
+        text_append_printable(&line, text_head(text, size_max));
+        for (size_t i = 0; i < line.size; i++)
+                if (line.memory[i] == '\n' || line.memory[i] == '\t')
+                        line.memory[i] = ' ';
+
+        if (line.size > size_max || text.size > size_max) {
+                line.size = text_head(buffer_bytes(&line), size_max - strlen(ELLIPSIS)).size;
+                buffer_append(&line, bytes_from_string(ELLIPSIS));
+        }
+        return buffer_take_string(&line);
+}
+
+Bytes text_skip_bom(Bytes text) {
+        return text.size >= 3 && memcmp(text.data, "\xef\xbb\xbf", 3) == 0 ? bytes_skip(text, 3) : text;
+}
+
+static bool is_space(uint8_t c) {
+        return c != '\0' && strchr(WHITESPACE, c);
+}
+
+Bytes text_trim(Bytes text) {
+        text = text_skip_bom(text);
+        while (text.size > 0 && is_space(text.data[0]))
+                text = bytes_skip(text, 1);
+        while (text.size > 0 && is_space(text.data[text.size - 1]))
+                text.size--;
+        return text;
+}
+
+char *text_trimmed(const char *s) {
+        Bytes trimmed = text_trim(bytes_from_string(s));
+
+        return xstrndup((const char *) trimmed.data, trimmed.size);
+}
+
+void hex_encode(Bytes bytes, char *out) {
+        static const char digits[] = "0123456789abcdef";
+
+        for (size_t i = 0; i < bytes.size; i++) {
+                *out++ = digits[bytes.data[i] >> 4];
+                *out++ = digits[bytes.data[i] & 15];
+        }
+        *out = '\0';
+}
+
+int hex_decode(const char *hex, uint8_t *out, size_t size) {
+        if (strlen(hex) != 2 * size || strspn(hex, "0123456789abcdefABCDEF") != 2 * size)
+                return -EINVAL;
+
+        for (size_t i = 0; i < size; i++)
+                out[i] = strtoul((char[]){ hex[2 * i], hex[2 * i + 1], '\0' }, NULL, 16);
+        return 0;
+}

@@ -1,0 +1,72 @@
+project(
+  'nfltr',
+  'c',
+  version: '0.1.0',
+  meson_version: '>= 1.0',
+  default_options: [
+    'c_std=gnu17',
+    'warning_level=2',
+    'werror=true',
+    'buildtype=debugoptimized',
+    'b_pie=true',
+    'prefix=/usr',
+  ],
+)
+
+cc = meson.get_compiler('c')
+prefix = get_option('prefix')
+libexecdir = prefix / get_option('libexecdir') / 'nfltr'
+
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-DNFLTR_VERSION="@0@"'.format(meson.project_version()),
+  '-DNFLTR_LIBEXECDIR="@0@"'.format(libexecdir),
+  cc.get_supported_arguments(
+    '-Wno-unused-parameter',
+    '-Wno-missing-field-initializers',
+    '-Wformat=2',
+    '-Wno-format-nonliteral',
+    '-Wmissing-prototypes',
+    '-Wshadow',
+    '-Wstrict-prototypes',
+    '-Wundef',
+    '-Wvla',
+    '-fstack-protector-strong',
+  ),
+  language: 'c',
+)
+
+ini_config = dependency('ini_config')
+json_c = dependency('json-c')
+libsystemd = dependency('libsystemd', version: '>= 252')
+nghttp2 = dependency('libnghttp2')
+openssl = dependency('openssl', version: '>= 3.0')
+protobuf_c = dependency('libprotobuf-c')
+seccomp = dependency('libseccomp')
+smartcols = dependency('smartcols')
+sqlite = dependency('sqlite3')
+threads = dependency('threads')
+unistring = cc.find_library('unistring')
+
+subdir('proto')
+subdir('daemons/base')
+
+# Each directory adds its program: name, a static library with everything but main(), and where it goes.
+programs = []
+subdir('daemons/launcher')
+subdir('daemons/agent')
+
+# They are linked here so that they lie side by side, which lets `nfltrctl up` run from the build directory.
+foreach program : programs
+  executable(
+    program['name'],
+    program['main'],
+    dependencies: program['dependency'],
+    install: true,
+    install_dir: program.get('install_dir', libexecdir),
+  )
+endforeach
+
+if get_option('tests')
+  subdir('tests/unit')
+endif
