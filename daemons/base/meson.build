@@ -22,6 +22,7 @@ base = declare_dependency(
     'proto.c',
     'setting.c',
     'text.c',
+    'timer.c',
     include_directories: daemons_include,
     dependencies: base_dependencies,
   ),
