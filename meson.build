@@ -67,6 +67,9 @@ foreach program : programs
   )
 endforeach
 
+subdir('dbus')
+subdir('units')
+
 if get_option('tests')
   subdir('tests/unit')
 endif

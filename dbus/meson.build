@@ -1,0 +1,25 @@
+dbus_dir = get_option('datadir') / 'dbus-1'
+
+install_data(
+  'xyz.nfltr.Hub1.xml',
+  'xyz.nfltr.Node1.xml',
+  'xyz.nfltr.Relay1.xml',
+  install_dir: dbus_dir / 'interfaces',
+)
+install_data('xyz.nfltr.conf', install_dir: dbus_dir / 'system.d')
+install_data('xyz.nfltr.policy', install_dir: get_option('datadir') / 'polkit-1/actions')
+
+# The node has no activation file: once the operator has stopped it, it stays stopped.
+foreach name, user : {'xyz.nfltr.Hub1': 'nfltr-hub', 'xyz.nfltr.Relay1': 'nfltr-relay'}
+  foreach directory, user_line : {'system-services': 'User=' + user, 'services': ''}
+    install_data(
+      configure_file(
+        input: 'activation.service.in',
+        output: '@0@-@1@.service'.format(directory, name),
+        configuration: {'name': name, 'user_line': user_line},
+      ),
+      rename: name + '.service',
+      install_dir: dbus_dir / directory,
+    )
+  endforeach
+endforeach
