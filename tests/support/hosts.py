@@ -1,0 +1,449 @@
+"""Throw-away Debian hosts, each with systemd as PID 1, on a network that leads nowhere else.
+
+    with Network() as network:
+        relay, node = network.boot("relay", "node")
+        node.install()
+        node.add_user("alice")
+        print(node.run("nfltrctl status", user="alice").stdout)
+
+All of it needs root. `python3 -m support.hosts image` builds the root file system that the hosts share.
+Only that step reaches the package mirror, so it has to run before the tests isolate themselves.
+"""
+
+import contextlib
+import fcntl
+import hashlib
+import os
+import platform
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from pathlib import Path
+
+SOURCE = Path(__file__).resolve().parents[2]
+CACHE = Path("/var/cache/nfltr-tests")
+PACKAGES = """
+    dbus dbus-user-session gcc git iproute2 libc6-dev libpam-systemd nodejs openssh-client openssh-server
+    polkitd procps python3 sudo systemd systemd-sysv
+""".split()
+# They would wake an idle host, or wait for a terminal that it lacks.
+MASKED_UNITS = [
+    "apt-daily.timer",
+    "apt-daily-upgrade.timer",
+    "console-getty.service",
+    "dpkg-db-backup.timer",
+]
+ENVIRONMENT = {"HOME": "/root", "LANG": "C.UTF-8", "PATH": "/usr/local/bin:/usr/sbin:/usr/bin"}
+
+# Runs in a private mount namespace, so its mounts go with the host. Mounting cgroup2 over /sys/fs/cgroup
+# hides a machine's legacy hierarchies from nspawn, and the empty /run hides its service manager.
+START_SCRIPT = """
+    set -e
+    echo $$ >"$1/cgroup.procs"
+    mount -t overlay -o "lowerdir=$2,upperdir=disk,workdir=scratch" overlay root
+    mount -t tmpfs tmpfs /sys/fs/cgroup
+    mount -t cgroup2 cgroup2 /sys/fs/cgroup
+    mount -t tmpfs tmpfs /run
+    shift 2
+    exec systemd-nspawn --directory=root "$@"
+"""
+
+# nspawn fakes a new boot id with a mount, which a hardened service loses when it gets its own /proc.
+BOOT_ID_DROP_IN = "[Service]\nBindReadOnlyPaths=/etc/boot-id:/proc/sys/kernel/random/boot_id\n"
+
+
+class CommandError(subprocess.CalledProcessError):
+    """Shows the output too, which is what explains a failed test."""
+
+    def __str__(self):
+        return f"{super().__str__()}\nstdout: {self.stdout}\nstderr: {self.stderr}"
+
+
+def wait_until(condition, timeout=30, what=None):
+    """Returns the first true result of condition()."""
+    deadline = time.monotonic() + timeout
+    while not (result := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"Waited {timeout} s for {what or condition}")
+        time.sleep(0.05)
+    return result
+
+
+def _output(*command):
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def _suite():
+    """This machine's release, because the package under test is linked against its libraries."""
+    return platform.freedesktop_os_release()["VERSION_CODENAME"]
+
+
+def _image_packages():
+    """PACKAGES, and the library behind each -dev package, whose name changes from release to release."""
+    build = _output(SOURCE / "tools/dependencies", "--list", "build").split()
+    depends = _output("dpkg-query", "-W", "-f", "${Depends}, ", *(p for p in build if p.endswith("-dev")))
+    libraries = {name for name in re.findall(r"(lib[\w.+-]+) \(= ", depends) if "-dev" not in name}
+    return sorted({*PACKAGES, *libraries})
+
+
+def _image_path():
+    return CACHE / f"{_suite()}-{hashlib.sha256(' '.join(_image_packages()).encode()).hexdigest()[:12]}"
+
+
+def _apt_sources():
+    targets = _output("apt-get", "indextargets", "--format", "$(ORIGIN) $(REPO_URI) $(RELEASE) $(COMPONENT)")
+    rows = (line.split(maxsplit=1) for line in targets.splitlines())
+    return sorted({f"deb {source}" for origin, source in rows if origin in ("Debian", "Ubuntu")})
+
+
+def build_image():
+    """Builds the image unless it is up to date, and drops the ones that it replaces."""
+    CACHE.mkdir(mode=0o700, exist_ok=True)
+    with open(CACHE / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        image = _image_path()
+        if image.exists():
+            return
+
+        print(f"Building the test hosts' image in {image}", file=sys.stderr)
+        for outdated in CACHE.glob(f"{_suite()}-*"):
+            shutil.rmtree(outdated)
+        if not _apt_sources():
+            _output("apt-get", "-qq", "update")
+
+        # In its own mount namespace, an interrupted mmdebstrap leaves no /dev or /proc in the directory.
+        partial = image.with_suffix(".partial")
+        options = ["--quiet", "--variant=apt", f"--include={','.join(_image_packages())}"]
+        _output("unshare", "--mount", "mmdebstrap", *options, _suite(), partial, *_apt_sources())
+        partial.rename(image)
+
+
+def unavailable():
+    """Says why no host can boot here, or returns None."""
+    if os.geteuid() != 0:
+        return "test hosts need root"
+    for program in ("dpkg-query", "ip", "systemd-nspawn"):
+        if not shutil.which(program):
+            return f"test hosts need {program}"
+    if not _cgroup_root():
+        return "test hosts need a cgroup2 mount"
+    if not _image_path().exists():
+        return "the test hosts' image is missing; `tools/test system` builds it"
+    return None
+
+
+def built_package():
+    """The package that `packaging/build deb` made last."""
+    packages = list((SOURCE / "build/packages").glob("nfltr_*.deb"))
+    if not packages:
+        raise FileNotFoundError("There is no package in build/packages. Run `packaging/build deb`.")
+    return max(packages, key=os.path.getmtime)
+
+
+def _cgroup_root():
+    mounts = (line.split() for line in Path("/proc/self/mounts").read_text().splitlines())
+    return next((Path(mount[1]) for mount in mounts if mount[2] == "cgroup2"), None)
+
+
+def _destroy_cgroup(cgroup):
+    if not cgroup.exists():
+        return
+    (cgroup / "cgroup.kill").write_text("1")
+    wait_until(lambda: "populated 0" in (cgroup / "cgroup.events").read_text(), what=f"{cgroup} to empty")
+    for directory, _, _ in os.walk(cgroup, topdown=False):
+        os.rmdir(directory)
+
+
+def _clean_up_at_eof(directory):
+    """Runs in a process of its own, so that even a test run that is killed leaves nothing behind."""
+    sys.stdin.read()
+    for cgroup in _cgroup_root().glob(f"{directory.name}-*"):
+        _destroy_cgroup(cgroup)
+    shutil.rmtree(directory)
+
+
+class _NetworkNamespace:
+    """Has no name to clean up: it lasts while a process that reads our pipe does."""
+
+    def __init__(self):
+        self._holder = subprocess.Popen(
+            ["unshare", "--net", "cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
+        )
+        self.pid = self._holder.pid
+        self.path = f"/proc/{self.pid}/ns/net"
+
+        # Until cat echoes, the path may still lead to our own namespace.
+        self._holder.stdin.write(b"\n")
+        if not self._holder.stdout.read(1):
+            raise RuntimeError("Cannot create a network namespace")
+
+    def ip(self, *commands):
+        script = "\n".join(commands) + "\n"
+        subprocess.run(
+            ["nsenter", f"--net={self.path}", "ip", "-batch", "-"], input=script, text=True, check=True
+        )
+
+    def close(self):
+        self._holder.communicate()
+
+
+class Network:
+    """A bridge and the hosts on it. Closing it destroys them all."""
+
+    def __init__(self):
+        if reason := unavailable():
+            raise RuntimeError(reason)
+
+        self.hosts = {}
+        self._image = _image_path()
+        self._directory = Path(tempfile.mkdtemp(prefix="nfltr-hosts-", dir="/var/tmp"))
+        self._cleaner = subprocess.Popen(
+            [sys.executable, __file__, "clean-up-at-eof", self._directory],
+            stdin=subprocess.PIPE,
+            start_new_session=True,
+        )
+        self._switch = _NetworkNamespace()
+        self._switch.ip("link add switch up type bridge")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.close()
+
+    def boot(self, *names, share=None):
+        """Boots new hosts side by side and returns them as a list.
+
+        `share` maps a path on the hosts to a file or directory here, which they see read-only and uncopied.
+        """
+        hosts = [self._add(name, share or {}) for name in names]
+        entries = [f"{host.address} {host.name}\n" for host in self.hosts.values()]
+        # Rewritten in place, because running hosts have this very file mounted.
+        (self._directory / "etc.hosts").write_text("127.0.0.1 localhost\n::1 localhost\n" + "".join(entries))
+        (self._directory / "etc.hosts").chmod(0o644)
+
+        for host in hosts:
+            host._power_on()
+        for host in hosts:
+            host._await_boot()
+        return hosts
+
+    def _add(self, name, share):
+        if name in self.hosts:
+            raise ValueError(f"There is already a host named {name}")
+
+        number = len(self.hosts) + 1
+        share = {"/etc/hosts": self._directory / "etc.hosts", **share}
+        host = self.hosts[name] = Host(name, f"10.44.0.{number}", self._directory / name, self._image, share)
+        self._switch.ip(
+            f"link add port{number} up master switch type veth peer name eth0 netns {host._namespace.pid}"
+        )
+        host._namespace.ip("link set lo up", "link set eth0 up", f"address add {host.address}/24 dev eth0")
+        return host
+
+    def close(self):
+        self._cleaner.communicate()
+        for host in self.hosts.values():
+            host._release()
+        self._switch.close()
+        if self._cleaner.returncode != 0:
+            raise RuntimeError(f"Could not clean up {self._directory}")
+
+
+class Host:
+    """One machine. A command is a shell script if it is a string, and otherwise a list of arguments."""
+
+    def __init__(self, name, address, directory, image, share):
+        self.name = name
+        self.address = address
+        self._directory = directory
+        self._image = image
+        self._share = share
+        self._cgroup = _cgroup_root() / f"{directory.parent.name}-{name}"
+        self._namespace = _NetworkNamespace()
+        self._nspawn = None
+        self._init_pid = None
+        self._prepare_disk()
+
+    def __repr__(self):
+        return f"<Host {self.name}>"
+
+    def _prepare_disk(self):
+        files = {
+            "hostname": f"{self.name}\n",
+            "machine-id": f"{uuid.uuid4().hex}\n",
+            "resolv.conf": "",
+            "systemd/system/nfltr-node.service.d/test-host.conf": BOOT_ID_DROP_IN,
+            # A user namespace may mount a procfs only while another is wholly visible, and nspawn covers
+            # parts of /proc.
+            "fstab": "proc /run/uncovered/proc proc nosuid,nodev,noexec 0 0\n",
+        }
+        disk = self._directory / "disk"
+        for directory in ("scratch", "root", "disk/etc/systemd/system/nfltr-node.service.d"):
+            (self._directory / directory).mkdir(parents=True)
+        for name, content in files.items():
+            (disk / "etc" / name).write_text(content)
+        for unit in MASKED_UNITS:
+            (disk / "etc/systemd/system" / unit).symlink_to("/dev/null")
+        _output("chmod", "-R", "u=rwX,go=rX", disk)
+
+    def _power_on(self):
+        options = [
+            "--boot",
+            "--console=passive",
+            "--keep-unit",
+            "--link-journal=no",
+            "--register=no",
+            "--resolv-conf=off",
+            "--timezone=off",
+            f"--machine={self.name}",
+            f"--network-namespace-path={self._namespace.path}",
+            *(f"--bind-ro={Path(source).resolve()}:{target}" for target, source in self._share.items()),
+        ]
+        # With nspawn's own filter in place, a test could not tell whether ours was loaded.
+        environment = {**ENVIRONMENT, "SYSTEMD_SECCOMP": "0", "SYSTEMD_NSPAWN_UNIFIED_HIERARCHY": "1"}
+
+        boot_id = self._directory / "disk/etc/boot-id"
+        boot_id.write_text(f"{uuid.uuid4()}\n")
+        boot_id.chmod(0o644)
+
+        self._cgroup.mkdir()
+        with open(self._directory / "nspawn.log", "w") as log:
+            self._nspawn = subprocess.Popen(
+                ["unshare", "--mount", "sh", "-c", START_SCRIPT, "sh", self._cgroup, self._image, *options],
+                cwd=self._directory,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+
+    def _find_init(self):
+        if self._nspawn.poll() is not None:
+            raise RuntimeError(f"{self.name} did not boot: {(self._directory / 'nspawn.log').read_text()}")
+        with contextlib.suppress(FileNotFoundError):
+            for pid in (self._cgroup / "payload/init.scope/cgroup.procs").read_text().split():
+                if Path(f"/proc/{pid}/root/run/systemd/private").exists():
+                    return pid
+        return None
+
+    def _await_boot(self):
+        self._init_pid = wait_until(self._find_init, 60, f"systemd on {self.name}")
+        self.wait_until("systemctl is-system-running --wait | grep -qxE 'running|degraded'", timeout=60)
+
+    def _release(self):
+        if self._nspawn:
+            self._nspawn.wait()
+        self._namespace.close()
+
+    def boot(self):
+        """Starts the host again after shut_down() or crash()."""
+        self._power_on()
+        self._await_boot()
+
+    def shut_down(self, timeout=120):
+        """Stops every unit in order, as `systemctl poweroff` does."""
+        self._nspawn.terminate()
+        self._nspawn.wait(timeout)
+        self.crash()
+
+    def reboot(self):
+        self.shut_down()
+        self.boot()
+
+    def crash(self):
+        """Kills every process at once. Unlike a power cut, this keeps writes that were not synced."""
+        self._init_pid = None
+        _destroy_cgroup(self._cgroup)
+        self._nspawn.wait()
+
+    def popen(self, command, user=None, env=None, **options):
+        """Starts a command as root, or in a new login session of `user`.
+
+        The process returned is a wrapper that leads a process group: signal the command with os.killpg().
+        """
+        if not self._init_pid:
+            raise RuntimeError(f"{self.name} is not running")
+
+        words = ["bash", "-c", command] if isinstance(command, str) else [str(word) for word in command]
+        words = ["env", *(f"{key}={value}" for key, value in (env or {}).items()), *words]
+        if user:
+            words = ["runuser", "--login", f"--session-command=exec {shlex.join(words)}", user]
+
+        # systemd and logind identify a caller by its cgroup, so it has to be one of the host's.
+        join = ["sh", "-c", 'echo $$ >"$0/cgroup.procs" && exec "$@"', self._cgroup / "payload/init.scope"]
+        enter = ["nsenter", "--all", f"--target={self._init_pid}"]
+        options = {"stdin": subprocess.DEVNULL, "text": True, **options}
+        return subprocess.Popen([*join, *enter, *words], env=ENVIRONMENT, start_new_session=True, **options)
+
+    def run(self, command, user=None, env=None, stdin="", timeout=60, check=True):
+        """Returns a CompletedProcess, whose output is bytes if `stdin` is."""
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        description = f"{user or 'root'}@{self.name}: {command}"
+
+        with self.popen(command, user, env, text=isinstance(stdin, str), **pipes) as process:
+            try:
+                stdout, stderr = process.communicate(stdin, timeout)
+            except BaseException:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                raise
+
+        if check and process.returncode != 0:
+            raise CommandError(process.returncode, description, stdout, stderr)
+        return subprocess.CompletedProcess(description, process.returncode, stdout, stderr)
+
+    def succeeds(self, command, **options):
+        return self.run(command, check=False, **options).returncode == 0
+
+    def wait_until(self, command, user=None, timeout=30):
+        """Repeats a command until it succeeds."""
+        wait_until(lambda: self.succeeds(command, user=user, timeout=timeout), timeout, f"{self}: {command}")
+
+    def write(self, path, content, mode=0o644, owner="root"):
+        """Creates a file from text or bytes. Missing directories above it will belong to root."""
+        ownership = [f"--owner={owner}", f"--group={owner}"]
+        self.run(["install", "-D", f"--mode={mode:o}", *ownership, "/dev/stdin", path], stdin=content)
+
+    def put(self, source, target):
+        """Copies a file or a directory from this machine to the path `target`, which root will own."""
+        source = Path(source)
+        if not source.is_dir():
+            self.write(target, source.read_bytes(), source.stat().st_mode & 0o777)
+            return
+
+        archive = subprocess.run(["tar", "-cC", source, "."], check=True, stdout=subprocess.PIPE).stdout
+        self.run(["mkdir", "-p", target])
+        self.run(["tar", "--no-same-owner", "-xC", target], stdin=archive)
+
+    def add_user(self, name, sudo=False):
+        self.run(["useradd", "--create-home", "--shell=/bin/bash", name])
+        if sudo:
+            self.write(f"/etc/sudoers.d/{name}", f"{name} ALL=(ALL:ALL) NOPASSWD: ALL\n", 0o440)
+
+    def install(self, package=None):
+        """Installs or upgrades a .deb, by default built_package()."""
+        self.put(package or built_package(), "/var/cache/nfltr.deb")
+        self.run("dpkg --force-unsafe-io --install /var/cache/nfltr.deb", timeout=120)
+
+    def journal(self, *matches):
+        """What journalctl prints for these arguments, once everything logged so far has been stored."""
+        self.run("journalctl --sync")
+        return self.run(["journalctl", "--no-pager", *matches]).stdout
+
+
+if __name__ == "__main__":
+    match sys.argv[1:]:
+        case ["image"]:
+            build_image()
+        case ["clean-up-at-eof", path]:
+            _clean_up_at_eof(Path(path))
+        case _:
+            sys.exit("Usage: python3 -m support.hosts image")
