@@ -1,0 +1,20 @@
+# The worker starts once for every turn, so it stays clear of the parts of base that would load libsystemd.
+agent = declare_dependency(
+  link_with: static_library(
+    'agent',
+    'claude.c',
+    'claude-lines.c',
+    'claude-log.c',
+    'claude-stream.c',
+    'claude-usage.c',
+    'process.c',
+    'script.c',
+    'spool.c',
+    'turn.c',
+    'worker.c',
+    dependencies: base,
+  ),
+  dependencies: base,
+)
+
+programs += {'name': 'nfltr-agent', 'main': files('main.c'), 'dependency': agent}

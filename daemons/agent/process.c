@@ -1,0 +1,177 @@
+#include <dirent.h>
+#include <signal.h>
+#include <spawn.h>
+#include <sys/wait.h>
+
+#include "agent/process.h"
+#include "base/clock.h"
+#include "base/fs.h"
+
+#define KILL_TIMEOUT (2 * USEC_PER_SEC)
+
+DEFINE_CLEANUP(DIR *, closedir)
+
+static int open_pipe(int *ret_ours, int *ret_theirs, bool we_write) {
+        int ends[2];
+
+        if (pipe2(ends, O_CLOEXEC) < 0)
+                return -errno;
+
+        *ret_ours = ends[we_write];
+        *ret_theirs = ends[!we_write];
+        return errno_result(fcntl(*ret_ours, F_SETFL, O_NONBLOCK));
+}
+
+/* A pipe, because what has been read from it cannot be had again through /proc. */
+static int open_secret(const char *secret, int *ret) {
+        _cleanup_close_ int fd = -1;
+
+        int r = open_pipe(&fd, ret, true);
+        return r < 0 ? r : write_all(fd, bytes_from_string(secret));
+}
+
+static int spawn(const Invocation *invocation, const int fds[static SECRET_FD + 1], pid_t *ret_pid) {
+        posix_spawn_file_actions_t actions;
+        posix_spawnattr_t attributes;
+        sigset_t all, none;
+        int r = 0;
+
+        /* sigfillset() leaves out the two signals that glibc reserves, and the child would ignore those. */
+        memset(&all, 0xff, sizeof(all));
+        sigemptyset(&none);
+        posix_spawnattr_init(&attributes);
+        posix_spawnattr_setsigdefault(&attributes, &all);
+        posix_spawnattr_setsigmask(&attributes, &none);
+        posix_spawnattr_setflags(&attributes,
+                                 POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSIGMASK);
+
+        posix_spawn_file_actions_init(&actions);
+        for (int i = 0; i <= SECRET_FD && r == 0; i++)
+                if (fds[i] >= 0)
+                        r = posix_spawn_file_actions_adddup2(&actions, fds[i], i);
+        if (r == 0)
+                r = posix_spawn_file_actions_addclosefrom_np(&actions, SECRET_FD + 1);
+        if (r == 0)
+                r = posix_spawn(ret_pid, invocation->argv[0], &actions, &attributes, invocation->argv,
+                                invocation->environment);
+
+        posix_spawn_file_actions_destroy(&actions);
+        posix_spawnattr_destroy(&attributes);
+        return -r;
+}
+
+int process_start(Process *process, const Invocation *invocation, Error *error) {
+        _cleanup_close_ int input = -1, output = -1, errors = -1, secret = -1;
+
+        int r = open_pipe(&process->output_fd, &output, false);
+        if (r >= 0)
+                r = open_pipe(&process->error_fd, &errors, false);
+        if (r >= 0 && invocation->has_input)
+                r = open_pipe(&process->input_fd, &input, true);
+        if (r >= 0 && invocation->secret)
+                r = open_secret(invocation->secret, &secret);
+        if (r >= 0)
+                r = spawn(invocation, (int[]){ input, output, errors, secret }, &process->pid);
+        if (r < 0)
+                return error_set_full(error, ERROR_LAUNCH_FAILED, r, "Failed to start %s: %m",
+                                      invocation->argv[0]);
+
+        if (invocation->has_input)
+                process_write(process);
+        return 0;
+}
+
+void process_close_input(Process *process) {
+        process->input_fd = safe_close(process->input_fd);
+        buffer_done(&process->input);
+}
+
+void process_write(Process *process) {
+        Bytes input = buffer_bytes(&process->input);
+        ssize_t n = write(process->input_fd, input.data, input.size);
+
+        if (n > 0)
+                buffer_consume(&process->input, n);
+
+        /* A harness need not read its input. Its exit status tells whether that was a failure. */
+        if ((n < 0 && errno != EAGAIN) || (process->input.size == 0 && process->input_ends))
+                process_close_input(process);
+}
+
+/* A child's id cannot be reused before we collect it, so a signal sent after this check hits no stranger. */
+static bool have_child(idtype_t type, pid_t id) {
+        siginfo_t info;
+
+        return id > 0 && waitid(type, id, &info, WEXITED | WNOHANG | WNOWAIT | __WALL) >= 0;
+}
+
+bool process_group_lives(const Process *process) {
+        return have_child(P_PGID, process->pid);
+}
+
+void process_signal_group(const Process *process, int signal) {
+        if (process_group_lives(process))
+                (void) kill(-process->pid, signal);
+}
+
+bool process_reap(Process *process) {
+        for (;;) {
+                int status;
+                pid_t pid = waitpid(-1, &status, WNOHANG | __WALL);
+
+                if (pid <= 0)
+                        return pid == 0;
+                if (pid == process->pid && !process->exited) {
+                        process->exited = true;
+                        process->status = status;
+                }
+        }
+}
+
+/* As a subreaper we inherit the children of those we kill, so repeating this reaches every descendant. */
+static void kill_children(void) {
+        _cleanup_(closedirp) DIR *proc = opendir("/proc");
+
+        for (struct dirent *entry; proc && (entry = readdir(proc));) {
+                pid_t pid = atoi(entry->d_name);
+
+                if (!have_child(P_PID, pid))
+                        continue;
+
+                /* A child that leads a group made it. Killing it at once outruns a chain of forks. */
+                (void) kill(-pid, SIGKILL);
+                (void) kill(pid, SIGKILL);
+        }
+}
+
+int process_kill_all(Process *process) {
+        usec_t deadline = clock_now(CLOCK_MONOTONIC) + KILL_TIMEOUT;
+        sigset_t child;
+
+        sigemptyset(&child);
+        sigaddset(&child, SIGCHLD);
+
+        while (process_reap(process)) {
+                usec_t left = usec_until(deadline, clock_now(CLOCK_MONOTONIC));
+                struct timespec timeout = { left / USEC_PER_SEC, left % USEC_PER_SEC * 1000 };
+
+                if (left == 0)
+                        return -ETIMEDOUT;
+
+                process_signal_group(process, SIGKILL);
+                if (getpid() == 1)
+                        (void) kill(-1, SIGKILL); /* The PID namespace holds nothing but this turn. */
+                else
+                        kill_children();
+                (void) sigtimedwait(&child, NULL, &timeout);
+        }
+        return 0;
+}
+
+char *process_describe_exit(const Process *process) {
+        if (WIFEXITED(process->status))
+                return xasprintf("exited with status %d", WEXITSTATUS(process->status));
+
+        int signal = WTERMSIG(process->status);
+        return xasprintf("was ended by signal %d (%s)", signal, strsignal(signal));
+}

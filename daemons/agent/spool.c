@@ -1,0 +1,153 @@
+#include "agent/spool.h"
+#include "base/fs.h"
+#include "base/proto.h"
+
+#define FLUSH_DELAY (10 * USEC_PER_MSEC)
+#define LOG_END "\n[nfltr: the log has reached its limit and ends here]\n"
+
+/* The log and progress stop here, which leaves room for a whole answer, its framing and the outcome. */
+#define OPTIONAL_SIZE_MAX (SPOOL_SIZE_MAX - ANSWER_SIZE_MAX - MIB)
+
+static Worker__Usage usage_message(Usage usage) {
+        Worker__Usage message = WORKER__USAGE__INIT;
+
+        message.tokens = usage.tokens;
+        message.cost_usd = usage.cost_usd;
+        message.cost_unreported = usage.cost_unreported;
+        return message;
+}
+
+static int spool_append(Spool *spool, Worker__Event *event, bool sync) {
+        _cleanup_buffer_ Buffer frame = {};
+
+        event->number = spool->n_events + 1;
+        frame_pack(&frame, event);
+
+        int r = write_all(spool->fd, buffer_bytes(&frame));
+        if (r >= 0 && sync)
+                r = errno_result(fdatasync(spool->fd));
+        if (r < 0) {
+                /* Half an event would hide the outcome that reports this failure. */
+                if (ftruncate(spool->fd, (off_t) spool->size) < 0)
+                        spool->fd = -1;
+                return spool->write_error = r;
+        }
+
+        spool->n_events++;
+        spool->size += frame.size;
+        return 0;
+}
+
+void spool_flush(Spool *spool) {
+        Worker__Event event = WORKER__EVENT__INIT;
+        Worker__Output output = WORKER__OUTPUT__INIT;
+
+        output.data = proto_field(buffer_bytes(&spool->pending));
+        output.log = !!(spool->pending_flags & OUTPUT_LOG);
+        output.answer = !!(spool->pending_flags & OUTPUT_ANSWER);
+        event.kind_case = WORKER__EVENT__KIND_OUTPUT;
+        event.output = &output;
+
+        /* Nothing follows a failed write, so that what is there has no hole. */
+        if (spool->pending.size > 0 && spool->write_error == 0)
+                (void) spool_append(spool, &event, false);
+        buffer_done(&spool->pending);
+        spool->flush_at = USEC_INFINITY;
+}
+
+static void spool_queue(Spool *spool, Bytes data, OutputFlags flags) {
+        if (data.size == 0 || flags == 0)
+                return;
+        if (flags != spool->pending_flags)
+                spool_flush(spool);
+        spool->pending_flags = flags;
+
+        while (data.size > 0) {
+                Bytes piece = bytes_head(data, OUTPUT_SIZE_MAX - spool->pending.size);
+
+                buffer_append(&spool->pending, piece);
+                data = bytes_skip(data, piece.size);
+                if (spool->pending.size == OUTPUT_SIZE_MAX)
+                        spool_flush(spool);
+        }
+
+        /* Once the log is closed, only full events are sure to fit the rest of the answer. */
+        if (spool->pending.size > 0 && spool->flush_at == USEC_INFINITY && !spool->log_closed)
+                spool->flush_at = clock_now(CLOCK_BOOTTIME) + FLUSH_DELAY;
+}
+
+static size_t spool_optional_room(const Spool *spool) {
+        return OPTIONAL_SIZE_MAX - MIN(spool->size + spool->pending.size, OPTIONAL_SIZE_MAX);
+}
+
+static void spool_queue_logged(Spool *spool, Bytes data, OutputFlags flags) {
+        size_t room = MIN(LOG_SIZE_MAX - strlen(LOG_END) - spool->log_size, spool_optional_room(spool));
+        Bytes logged = bytes_head(data, room);
+
+        spool_queue(spool, logged, flags);
+        spool->log_size += logged.size;
+        if (logged.size == data.size)
+                return;
+
+        spool_queue(spool, bytes_from_string(LOG_END), OUTPUT_LOG);
+        spool_flush(spool);
+        spool->log_closed = true;
+        spool_queue(spool, bytes_skip(data, logged.size), flags & ~OUTPUT_LOG);
+}
+
+void spool_output(Spool *spool, Bytes data, OutputFlags flags) {
+        if (flags & OUTPUT_ANSWER) {
+                spool->answer_cut |= data.size > ANSWER_SIZE_MAX - spool->answer_size;
+                data = bytes_head(data, ANSWER_SIZE_MAX - spool->answer_size);
+                spool->answer_size += data.size;
+        }
+
+        if ((flags & OUTPUT_LOG) && !spool->log_closed)
+                spool_queue_logged(spool, data, flags);
+        else
+                spool_queue(spool, data, flags & ~OUTPUT_LOG);
+}
+
+void spool_progress(Spool *spool, const char *activity, Usage usage) {
+        Worker__Event event = WORKER__EVENT__INIT;
+        Worker__Progress progress = WORKER__PROGRESS__INIT;
+        Worker__Usage spent = usage_message(usage);
+
+        if (spool_optional_room(spool) == 0)
+                return;
+
+        progress.activity = (char *) activity;
+        progress.usage = &spent;
+        event.kind_case = WORKER__EVENT__KIND_PROGRESS;
+        event.progress = &progress;
+
+        spool_flush(spool);
+        if (spool->write_error == 0)
+                (void) spool_append(spool, &event, false);
+}
+
+int spool_check(const Spool *spool, Error *error) {
+        if (spool->write_error < 0)
+                return error_set_errno(error, spool->write_error, "Failed to record the agent's output: %m");
+        if (spool->answer_cut)
+                return error_set(error, ERROR_OUTPUT_TOO_LARGE,
+                                 "The answer is longer than %zu MiB. Have the agent write it to a file.",
+                                 ANSWER_SIZE_MAX / MIB);
+        return 0;
+}
+
+int spool_finish(Spool *spool, Worker__State state, const Error *error, Usage usage) {
+        Worker__Event event = WORKER__EVENT__INIT;
+        Worker__Outcome outcome = WORKER__OUTCOME__INIT;
+        Worker__Usage spent = usage_message(usage);
+
+        assert(spool->pending.size == 0);
+
+        outcome.state = state;
+        outcome.reason = (char *) error_name(error->code);
+        outcome.error = (char *) error->message;
+        outcome.usage = &spent;
+        event.kind_case = WORKER__EVENT__KIND_OUTCOME;
+        event.outcome = &outcome;
+        return spool_append(spool, &event, true);
+}

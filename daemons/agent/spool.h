@@ -1,0 +1,40 @@
+#pragma once
+
+#include "agent/usage.h"
+#include "base/bytes.h"
+#include "base/clock.h"
+#include "base/error.h"
+#include "worker.pb-c.h"
+
+typedef enum OutputFlags {
+        OUTPUT_LOG = 1 << 0,
+        OUTPUT_ANSWER = 1 << 1,
+} OutputFlags;
+
+/* Appends a turn's events to the file that the node reads, and keeps them within the limits. Failures are
+ * remembered rather than returned: see spool_check(). */
+typedef struct Spool {
+        int fd;
+        uint64_t n_events;
+        size_t size, log_size, answer_size;
+        bool log_closed, answer_cut;
+        int write_error;
+
+        /* Output waits a moment for more, so that a chatty harness makes few events. */
+        Buffer pending;
+        OutputFlags pending_flags;
+        usec_t flush_at;
+} Spool;
+
+#define SPOOL_INIT(descriptor) ((Spool){ .fd = (descriptor), .flush_at = USEC_INFINITY })
+
+void spool_output(Spool *spool, Bytes data, OutputFlags flags);
+void spool_progress(Spool *spool, const char *activity, Usage usage);
+/* Is due at flush_at. */
+void spool_flush(Spool *spool);
+
+/* Fails if a write did, or if some of the answer was left out. */
+int spool_check(const Spool *spool, Error *error);
+
+/* Writes the outcome and syncs. If that fails, the outcome is taken out again, and another may be tried. */
+int spool_finish(Spool *spool, Worker__State state, const Error *error, Usage usage);

@@ -1,0 +1,160 @@
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "agent/turn.h"
+#include "base/text.h"
+
+#define STOP_GRACE (2 * USEC_PER_SEC)
+#define ERROR_TAIL_SIZE ((size_t) 1500)
+#define NOTE_SIZE_MAX 300
+
+void journal_note(const char *format, ...) {
+        char message[NOTE_SIZE_MAX + 2];
+        va_list ap;
+
+        va_start(ap, format);
+        vsnprintf(message, sizeof(message), format, ap);
+        va_end(ap);
+
+        _cleanup_free_ char *line = text_line(bytes_from_string(message), NOTE_SIZE_MAX);
+        fprintf(stderr, "%s\n", line);
+}
+
+bool turn_decide(Turn *turn, const Error *error) {
+        if (turn->decided)
+                return false;
+
+        turn->decided = true;
+        turn->state =
+                error->code == ERROR_NONE ? WORKER__STATE__STATE_COMPLETED : WORKER__STATE__STATE_FAILED;
+        turn->error = *error;
+        turn->kill_at = clock_now(CLOCK_BOOTTIME) + STOP_GRACE;
+        return true;
+}
+
+void turn_fail(Turn *turn, const Error *error) {
+        if (turn_decide(turn, error) && turn->process.pid > 0)
+                turn->harness->stop(turn);
+}
+
+void turn_cancel(Turn *turn, ErrorCode reason, const char *message) {
+        Error error;
+
+        if (turn->decided)
+                return;
+
+        (void) error_set(&error, reason, "%s", isempty(message) ? error_info(reason)->meaning : message);
+        turn_fail(turn, &error);
+        turn->state = WORKER__STATE__STATE_CANCELLED;
+}
+
+static void keep_tail(Buffer *b, size_t size_max) {
+        if (b->size <= size_max)
+                return;
+
+        /* Start at a character. */
+        size_t cut = b->size - size_max;
+        for (int i = 0; i < 3 && (buffer_bytes(b).data[cut] & 0xc0) == 0x80; i++)
+                cut++;
+        buffer_consume(b, cut);
+}
+
+void turn_on_error_output(Turn *turn, Bytes data) {
+        spool_output(&turn->spool, data, OUTPUT_LOG);
+
+        /* More than is quoted, so that the quotation can tell that it was cut. */
+        buffer_append(&turn->error_tail, data);
+        keep_tail(&turn->error_tail, 2 * ERROR_TAIL_SIZE);
+}
+
+void turn_fail_with_exit(Turn *turn, const char *subject, const char *circumstance) {
+        _cleanup_free_ char *exit = process_describe_exit(&turn->process);
+        _cleanup_buffer_ Buffer quote = {};
+        Error error;
+
+        /* Escaping makes it longer, so it comes first: the last words matter most. */
+        text_append_printable(&quote, text_trim(buffer_bytes(&turn->error_tail)));
+        const char *separator = quote.size > ERROR_TAIL_SIZE ? ": …" : quote.size > 0 ? ": " : ".";
+        keep_tail(&quote, ERROR_TAIL_SIZE);
+
+        (void) error_set(&error, ERROR_HARNESS_FAILED, "%s %s%s%s%s", subject, exit, circumstance, separator,
+                         buffer_string(&quote));
+        turn_decide(turn, &error);
+}
+
+static int turn_record(Turn *turn) {
+        /* A turn has not completed unless its whole answer is there. */
+        if (turn->state == WORKER__STATE__STATE_COMPLETED && spool_check(&turn->spool, &turn->error) < 0)
+                turn->state = WORKER__STATE__STATE_FAILED;
+
+        return spool_finish(&turn->spool, turn->state, &turn->error, turn->usage);
+}
+
+static void turn_note_outcome(const Turn *turn) {
+        char cost[64] = "cost unreported";
+
+        if (!turn->usage.cost_unreported)
+                snprintf(cost, sizeof(cost), "%.4f USD", turn->usage.cost_usd);
+
+        if (turn->state == WORKER__STATE__STATE_COMPLETED)
+                journal_note("Completed; %" PRIu64 " tokens, %s.", turn->usage.tokens, cost);
+        else
+                journal_note("%s as %s; %" PRIu64 " tokens, %s.",
+                             turn->state == WORKER__STATE__STATE_FAILED ? "Failed" : "Cancelled",
+                             error_name(turn->error.code), turn->usage.tokens, cost);
+}
+
+int turn_finish(Turn *turn) {
+        assert(turn->decided);
+
+        buffer_done(&turn->error_tail);
+        spool_flush(&turn->spool);
+
+        int r = turn_record(turn);
+        if (r < 0)
+                r = turn_record(turn); /* This time it reports that failure. */
+        if (r < 0)
+                journal_note("Failed to record the outcome: %s", strerror(-r));
+        else
+                turn_note_outcome(turn);
+        return r;
+}
+
+void environment_unset(char **environment, const char *key) {
+        char **kept = environment;
+
+        STRV_FOREACH(entry, environment) {
+                const char *rest = startswith(*entry, key);
+
+                if (rest && *rest == '=')
+                        free(*entry);
+                else
+                        *kept++ = *entry;
+        }
+        if (kept)
+                *kept = NULL;
+}
+
+void environment_set(char ***environment, const char *key, const char *value) {
+        environment_unset(*environment, key);
+        strv_take(environment, xasprintf("%s=%s", key, value));
+}
+
+char **turn_environment(const Turn *turn) {
+        char **environment = NULL;
+
+        STRV_FOREACH(entry, environ)
+                strv_add(&environment, *entry);
+
+        for (size_t i = 0; i < turn->job->n_environment; i++) {
+                const char *entry = turn->job->environment[i];
+                _cleanup_free_ char *key = xstrndup(entry, strcspn(entry, "="));
+
+                environment_unset(environment, key);
+                strv_add(&environment, entry);
+        }
+
+        environment_set(&environment, "NFLTR_AGENT_ID", turn->job->agent_id);
+        return environment;
+}

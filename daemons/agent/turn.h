@@ -1,0 +1,61 @@
+#pragma once
+
+#include "agent/process.h"
+#include "agent/spool.h"
+
+typedef struct Turn Turn;
+
+/* One way of doing the work. */
+typedef struct Harness {
+        const char *name;
+        /* Starts the process. The prompt is gone afterwards. */
+        int (*start)(Turn *turn, Error *error);
+        void (*on_output)(Turn *turn, Bytes data, usec_t now);
+        /* Optional. Does what is due, and returns when to be called again. */
+        usec_t (*on_time)(Turn *turn, usec_t now);
+        /* Asks the process to end. It is killed a little later. */
+        void (*stop)(Turn *turn);
+        /* Every process has ended and all output is read. Decides the turn, and frees harness_data. */
+        void (*finish)(Turn *turn);
+} Harness;
+
+extern const Harness claude_harness, shell_harness, command_harness;
+
+/* What the worker's loop and the harness share. */
+struct Turn {
+        const Worker__Job *job;
+        const Harness *harness;
+        void *harness_data;
+
+        Spool spool;
+        Process process;
+        Buffer error_tail;
+        Usage usage;
+
+        bool decided;
+        Worker__State state;
+        Error error;
+        usec_t kill_at;
+};
+
+/* The first decision stands, and starts the time that the harness has left. The turn completed if @error
+ * has no code. Returns whether this was the first. */
+bool turn_decide(Turn *turn, const Error *error);
+/* These decide the turn and stop the harness. */
+void turn_fail(Turn *turn, const Error *error);
+void turn_cancel(Turn *turn, ErrorCode reason, const char *message);
+/* Fails the turn, quoting how the harness ended and the last of its standard error. */
+void turn_fail_with_exit(Turn *turn, const char *subject, const char *circumstance);
+
+void turn_on_error_output(Turn *turn, Bytes data);
+/* Records the outcome. */
+int turn_finish(Turn *turn);
+
+/* What every harness gets: our own environment, the operator's, and NFLTR_AGENT_ID. */
+char **turn_environment(const Turn *turn);
+void environment_set(char ***environment, const char *key, const char *value);
+void environment_unset(char **environment, const char *key);
+
+/* A line for the journal, which more people may read than may see the task. So it must never hold a prompt,
+ * a command or any output. */
+void journal_note(const char *format, ...) _printf_(1, 2);
