@@ -2,6 +2,8 @@ cmocka = dependency('cmocka')
 
 # test-NAME.c, and the code that it tests.
 unit_tests = {
+  'claude-stream': agent,
+  'worker-spool': agent,
 }
 
 foreach name, code : unit_tests
