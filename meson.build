@@ -50,9 +50,11 @@ unistring = cc.find_library('unistring')
 
 subdir('proto')
 subdir('daemons/base')
+subdir('daemons/net')
 
 # Each directory adds its program: name, a static library with everything but main(), and where it goes.
 programs = []
+subdir('daemons/relay')
 subdir('daemons/launcher')
 subdir('daemons/agent')
 

@@ -18,14 +18,19 @@
 #define KIB ((size_t) 1024)
 #define MIB (1024 * KIB)
 
+#define CONCATENATE_(a, b) a##b
+#define CONCATENATE(a, b) CONCATENATE_(a, b)
+
 #define ELEMENTSOF(array) (sizeof(array) / sizeof((array)[0]))
 #define container_of(pointer, type, member) ((type *) ((char *) (pointer) -offsetof(type, member)))
 
-#define EXCHANGE(variable, value)                   \
-        ({                                          \
-                typeof(variable) old_ = (variable); \
-                (variable) = (value);               \
-                old_;                               \
+/* Assigns @value and gives the old one. The counter lets uses nest. */
+#define EXCHANGE(variable, value) EXCHANGE_AS(CONCATENATE(old_, __COUNTER__), variable, value)
+#define EXCHANGE_AS(old, variable, value)          \
+        ({                                         \
+                typeof(variable) old = (variable); \
+                (variable) = (value);              \
+                old;                               \
         })
 #define TAKE_PTR(pointer) EXCHANGE(pointer, NULL)
 #define TAKE_FD(fd) EXCHANGE(fd, -1)

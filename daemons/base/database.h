@@ -1,0 +1,60 @@
+#pragma once
+
+#include <sqlite3.h>
+
+#include "base/bytes.h"
+#include "base/error.h"
+
+/* One SQLite connection. The first write opens a transaction, and the first failure sticks to it, so callers
+ * check once, at database_commit(). */
+typedef struct Database Database;
+
+typedef struct Value {
+        int type;
+        int64_t integer;
+        double real;
+        Bytes bytes;
+} Value;
+
+#define DB_INT(n) ((Value){ SQLITE_INTEGER, .integer = (int64_t) (n) })
+#define DB_REAL(x) ((Value){ SQLITE_FLOAT, .real = (x) })
+#define DB_TEXT(s) ((Value){ SQLITE_TEXT, .bytes = bytes_from_string(strempty(s)) })
+#define DB_BLOB(b) ((Value){ SQLITE_BLOB, .bytes = (b) })
+
+/* @migrations is NULL-terminated; entry N takes the schema from version N to N + 1. A damaged or newer
+ * database is refused and left as it is. */
+int database_open(const char *path, const char *const *migrations, Database **ret, Error *error);
+Database *database_free(Database *db);
+DEFINE_CLEANUP(Database *, database_free)
+
+/* Calls @callback whenever a transaction opens. */
+void database_on_begin(Database *db, void (*callback)(void *userdata), void *userdata);
+
+/* @sql must be a literal: its address finds the prepared statement. Returns the number of rows changed. */
+int database_write(Database *db, const char *sql, const Value *values);
+#define DB_WRITE(db, sql, ...) database_write(db, sql, (const Value[]){ __VA_OPT__(__VA_ARGS__, ){} })
+
+/* Returns once the transaction is synced. After ERROR_STORAGE_FULL it has been rolled back and the database
+ * is usable; after any other failure, what is on the disk is unknown and the process must start over. */
+int database_commit(Database *db, Error *error);
+
+typedef struct Row {
+        Database *db;
+        sqlite3_stmt *statement;
+} Row;
+
+Row database_query(Database *db, const char *sql, const Value *values);
+bool row_next(Row *row);
+void row_done(Row *row);
+
+/* The loop sees the open transaction, and may be left early. */
+#define DB_FOREACH(row, db, sql, ...)                                                                   \
+        for (_cleanup_(row_done)                                                                        \
+                     Row row = database_query(db, sql, (const Value[]){ __VA_OPT__(__VA_ARGS__, ){} }); \
+             row_next(&(row));)
+
+/* Text and bytes are valid until the next row. */
+uint64_t row_int(Row *row, int column);
+double row_real(Row *row, int column);
+const char *row_text(Row *row, int column);
+Bytes row_bytes(Row *row, int column);

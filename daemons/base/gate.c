@@ -1,0 +1,103 @@
+#include "base/gate.h"
+#include "base/log.h"
+
+#define LAZY_DELAY (2 * USEC_PER_SEC)
+/* Behind input and output, so that a commit covers all that has arrived. */
+#define COMMIT_PRIORITY (SD_EVENT_PRIORITY_NORMAL + 10)
+/* The latest that a commit comes when the loop is never idle. */
+#define BUSY_DELAY (10 * USEC_PER_MSEC)
+#define BUSY_HELD 64
+
+typedef struct Held {
+        GateRelease release;
+        void *payload;
+} Held;
+
+struct Gate {
+        sd_event *event;
+        Database *db;
+        sd_event_source *soon, *later;
+        bool is_timed;
+        Buffer held;
+        Error broken;
+
+        void (*on_rollback)(void *userdata);
+        void *userdata;
+};
+
+void gate_flush(Gate *gate) {
+        _cleanup_buffer_ Buffer held = EXCHANGE(gate->held, (Buffer){});
+        Error error = gate->broken;
+
+        gate->is_timed = false;
+        timer_arm(gate->event, &gate->later, USEC_INFINITY, NULL, NULL);
+
+        if (error.code == ERROR_NONE && database_commit(gate->db, &error) < 0) {
+                log_error("%s", error.message);
+                if (error.code != ERROR_STORAGE_FULL) {
+                        gate->broken = error;
+                        (void) sd_event_exit(gate->event, -EIO);
+                }
+        }
+
+        const Held *items = (const Held *) held.memory;
+        for (size_t i = 0; i < held.size / sizeof(Held); i++)
+                items[i].release(items[i].payload, error.code == ERROR_NONE ? NULL : &error);
+
+        if (error.code == ERROR_STORAGE_FULL && gate->on_rollback)
+                gate->on_rollback(gate->userdata);
+}
+
+static int on_soon(sd_event_source *source, void *userdata) {
+        gate_flush(userdata);
+        return 0;
+}
+
+static int on_later(sd_event_source *source, usec_t now, void *userdata) {
+        gate_flush(userdata);
+        return 0;
+}
+
+static void commit_later(void *userdata) {
+        Gate *gate = userdata;
+
+        if (!EXCHANGE(gate->is_timed, true))
+                timer_arm(gate->event, &gate->later, LAZY_DELAY, on_later, gate);
+}
+
+void gate_hold_lazily(Gate *gate, GateRelease release, void *payload) {
+        Held held = { release, payload };
+
+        buffer_append(&gate->held, BYTES(&held, sizeof(held)));
+        commit_later(gate);
+        if (gate->held.size == BUSY_HELD * sizeof(held))
+                timer_arm(gate->event, &gate->later, BUSY_DELAY, on_later, gate);
+}
+
+void gate_hold(Gate *gate, GateRelease release, void *payload) {
+        gate_hold_lazily(gate, release, payload);
+        defer_arm(gate->event, &gate->soon, COMMIT_PRIORITY, on_soon, gate);
+}
+
+Gate *gate_new(sd_event *event, Database *db, void (*on_rollback)(void *userdata), void *userdata) {
+        Gate *gate = new0(Gate, 1);
+
+        *gate = (Gate){ .event = event, .db = db, .on_rollback = on_rollback, .userdata = userdata };
+        database_on_begin(db, commit_later, gate);
+        return gate;
+}
+
+Gate *gate_free(Gate *gate) {
+        if (!gate)
+                return NULL;
+
+        gate->on_rollback = NULL;
+        do
+                gate_flush(gate);
+        while (gate->held.size > 0);
+
+        database_on_begin(gate->db, NULL, NULL);
+        sd_event_source_disable_unref(gate->soon);
+        sd_event_source_disable_unref(gate->later);
+        return mfree(gate);
+}

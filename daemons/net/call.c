@@ -1,0 +1,446 @@
+/* One gRPC call on one HTTP/2 stream. nghttp2's callbacks only take notes; call_dispatch() acts on them. */
+
+#include <ctype.h>
+
+#include "base/parse.h"
+#include "base/text.h"
+#include "net/grpc-private.h"
+
+#define HEADER_SIZE_MAX (8 * KIB)
+#define CONTENT_TYPE "application/grpc"
+
+static const char *const header_names[_HEADER_MAX] = {
+        [HEADER_PATH] = ":path",
+        [HEADER_AUTHORIZATION] = "authorization",
+        [HEADER_TARGET] = "nfltr-target",
+        [HEADER_CALL] = "nfltr-call",
+        [HEADER_CONTENT_TYPE] = "content-type",
+        [HEADER_HTTP_STATUS] = ":status",
+        [HEADER_GRPC_STATUS] = "grpc-status",
+        [HEADER_GRPC_MESSAGE] = "grpc-message",
+        [HEADER_ERROR] = "nfltr-error",
+};
+
+typedef struct HeaderList {
+        nghttp2_nv entries[12];
+        size_t n;
+} HeaderList;
+
+static void add_header(HeaderList *list, const char *name, const char *value) {
+        if (value)
+                list->entries[list->n++] =
+                        (nghttp2_nv){ (uint8_t *) name, (uint8_t *) value, strlen(name), strlen(value) };
+}
+
+static char *percent_encode(const char *text) {
+        Buffer out = {};
+
+        for (const uint8_t *p = (const uint8_t *) text; *p; p++)
+                buffer_printf(&out, isascii(*p) && isprint(*p) && *p != '%' ? "%c" : "%%%02X", *p);
+        return buffer_take_string(&out);
+}
+
+static void percent_decode(char *text) {
+        char *out = text;
+
+        for (; *text; out++)
+                if (text[0] == '%' && text[1] &&
+                    hex_decode((char[]){ text[1], text[2], '\0' }, (uint8_t *) out, 1) >= 0)
+                        text += 3;
+                else
+                        *out = *text++;
+        *out = '\0';
+}
+
+static Call *call_new(Connection *c) {
+        Call *call = new0(Call, 1);
+
+        call->connection = c;
+        TAILQ_INSERT_TAIL(&c->calls, call, link);
+        return call;
+}
+
+static void forget_headers(Call *call) {
+        for (Header h = 0; h < _HEADER_MAX; h++)
+                call->headers[h] = mfree(call->headers[h]);
+}
+
+static void mark_ready(Call *call) {
+        if (!EXCHANGE(call->is_ready, true))
+                TAILQ_INSERT_TAIL(&call->connection->ready, call, ready_link);
+}
+
+static void unmark_ready(Call *call) {
+        if (EXCHANGE(call->is_ready, false))
+                TAILQ_REMOVE(&call->connection->ready, call, ready_link);
+}
+
+void call_abort(Call *call, const Error *error) {
+        const CallHandler *handler = TAKE_PTR(call->handler);
+
+        call->is_closed = true;
+        if (handler)
+                handler->on_close(error, call->userdata);
+
+        unmark_ready(call);
+        TAILQ_REMOVE(&call->connection->calls, call, link);
+        forget_headers(call);
+        buffer_done(&call->input);
+        buffer_done(&call->output);
+        free(call);
+}
+
+/* A missing status is never success. */
+static bool call_succeeded(Call *call, Error *error) {
+        const char *status = call->headers[HEADER_GRPC_STATUS], *http = call->headers[HEADER_HTTP_STATUS];
+        const char *name = call->headers[HEADER_ERROR];
+
+        if (call->connection->is_server || !status) {
+                if (http && !streq(http, "200"))
+                        (void) error_set(error, ERROR_STREAM_ERROR,
+                                         "The relay's address answers with HTTP %s.", http);
+                else
+                        (void) error_set(error, ERROR_STREAM_ERROR, "The stream was cut.");
+                return false;
+        }
+        if (streq(status, "0"))
+                return true;
+
+        if (call->headers[HEADER_GRPC_MESSAGE])
+                percent_decode(call->headers[HEADER_GRPC_MESSAGE]);
+        (void) error_set(error, isempty(name) ? ERROR_STREAM_ERROR : error_from_name(name), "%s",
+                         call->headers[HEADER_GRPC_MESSAGE] ?: "The relay refused the call.");
+        return false;
+}
+
+static void announce(Call *call) {
+        Connection *c = call->connection;
+        char *received[_HEADER_MAX];
+
+        memcpy(received, call->headers, sizeof(received));
+        memset(call->headers, 0, sizeof(received));
+
+        if (!c->handler)
+                call_cancel(call);
+        else if (!startswith(strempty(received[HEADER_CONTENT_TYPE]), CONTENT_TYPE)) {
+                HeaderList list = {};
+
+                add_header(&list, ":status", "415");
+                (void) nghttp2_submit_response(c->session, call->stream_id, list.entries, list.n, NULL);
+        } else
+                c->handler->on_call(call,
+                                    &(CallHeaders){ strempty(received[HEADER_PATH]),
+                                                    strempty(received[HEADER_AUTHORIZATION]),
+                                                    strempty(received[HEADER_TARGET]),
+                                                    strempty(received[HEADER_CALL]) },
+                                    c->userdata);
+
+        for (Header h = 0; h < _HEADER_MAX; h++)
+                free(received[h]);
+}
+
+void call_dispatch(Call *call) {
+        unmark_ready(call);
+
+        if (EXCHANGE(call->is_new, false))
+                announce(call);
+
+        size_t n_sent = EXCHANGE(call->n_sent, 0);
+        if (n_sent > 0 && call->handler && call->handler->on_sent)
+                call->handler->on_sent(call, n_sent, call->userdata);
+
+        if (EXCHANGE(call->has_input, false) && call->handler)
+                call->handler->on_input(call, call->userdata);
+        if (!call->handler)
+                buffer_done(&call->input);
+        else if (!call->holds_credit)
+                call_credit(call, call->n_uncredited);
+
+        if (call->is_closed) {
+                Error error;
+
+                call_abort(call, call_succeeded(call, &error) ? NULL : &error);
+        }
+}
+
+static Call *call_of(nghttp2_session *session, int32_t stream_id) {
+        return nghttp2_session_get_stream_user_data(session, stream_id);
+}
+
+static int on_begin_headers(nghttp2_session *session, const nghttp2_frame *frame, void *userdata) {
+        if (frame->hd.type == NGHTTP2_HEADERS && frame->headers.cat == NGHTTP2_HCAT_REQUEST) {
+                Call *call = call_new(userdata);
+
+                call->stream_id = frame->hd.stream_id;
+                (void) nghttp2_session_set_stream_user_data(session, call->stream_id, call);
+        }
+        return 0;
+}
+
+static int on_header(nghttp2_session *session, const nghttp2_frame *frame, const uint8_t *name,
+                     size_t name_size, const uint8_t *value, size_t value_size, uint8_t flags,
+                     void *userdata) {
+        Call *call = call_of(session, frame->hd.stream_id);
+        Connection *c = userdata;
+
+        if (value_size > HEADER_SIZE_MAX)
+                return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
+        if (!call || (c->is_server && frame->headers.cat != NGHTTP2_HCAT_REQUEST))
+                return 0;
+
+        for (Header h = 0; h < _HEADER_MAX; h++)
+                if (streq((const char *) name, header_names[h]))
+                        string_replace(&call->headers[h], (const char *) value);
+        return 0;
+}
+
+static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *userdata) {
+        Call *call = call_of(session, frame->hd.stream_id);
+        Connection *c = userdata;
+
+        if (!call || (frame->hd.type != NGHTTP2_HEADERS && frame->hd.type != NGHTTP2_DATA))
+                return 0;
+
+        c->last_heard = steady_now();
+        if (frame->hd.type == NGHTTP2_HEADERS && frame->headers.cat == NGHTTP2_HCAT_REQUEST)
+                call->is_new = true;
+        if (frame->hd.flags & NGHTTP2_FLAG_END_STREAM) {
+                call->input_ended = call->has_input = true;
+                /* The status ends a call, whether or not the client has more to say. */
+                if (!c->is_server && !call->output_ended)
+                        (void) nghttp2_submit_rst_stream(session, 0, call->stream_id, NGHTTP2_NO_ERROR);
+        }
+        mark_ready(call);
+        return 0;
+}
+
+static int on_data(nghttp2_session *session, uint8_t flags, int32_t stream_id, const uint8_t *data,
+                   size_t size, void *userdata) {
+        Call *call = call_of(session, stream_id);
+
+        /* Only stream credit is ever held back, so that a slow reader stalls nobody else. */
+        (void) nghttp2_session_consume_connection(session, size);
+        if (call) {
+                buffer_append(&call->input, BYTES(data, size));
+                call->n_uncredited += size;
+                call->has_input = true;
+                mark_ready(call);
+        }
+        return 0;
+}
+
+static int on_frame_sent(nghttp2_session *session, const nghttp2_frame *frame, void *userdata) {
+        Connection *c = userdata;
+
+        if (c->is_server && frame->hd.type == NGHTTP2_HEADERS &&
+            (frame->hd.flags & NGHTTP2_FLAG_END_STREAM) &&
+            nghttp2_session_get_stream_remote_close(session, frame->hd.stream_id) == 0)
+                (void) nghttp2_submit_rst_stream(session, 0, frame->hd.stream_id, NGHTTP2_NO_ERROR);
+        return 0;
+}
+
+static int on_stream_close(nghttp2_session *session, int32_t stream_id, uint32_t code, void *userdata) {
+        Call *call = call_of(session, stream_id);
+
+        if (call) {
+                call->is_closed = true;
+                mark_ready(call);
+        }
+        return 0;
+}
+
+const nghttp2_session_callbacks *call_callbacks(void) {
+        static nghttp2_session_callbacks *callbacks;
+
+        if (callbacks)
+                return callbacks;
+
+        must_succeed(nghttp2_session_callbacks_new(&callbacks) == 0);
+        nghttp2_session_callbacks_set_on_begin_headers_callback(callbacks, on_begin_headers);
+        nghttp2_session_callbacks_set_on_header_callback(callbacks, on_header);
+        nghttp2_session_callbacks_set_on_frame_recv_callback(callbacks, on_frame);
+        nghttp2_session_callbacks_set_on_data_chunk_recv_callback(callbacks, on_data);
+        nghttp2_session_callbacks_set_on_frame_send_callback(callbacks, on_frame_sent);
+        nghttp2_session_callbacks_set_on_stream_close_callback(callbacks, on_stream_close);
+        return callbacks;
+}
+
+static void add_status(HeaderList *list, const Call *call) {
+        for (Header h = HEADER_GRPC_STATUS; h <= HEADER_ERROR; h++)
+                add_header(list, header_names[h], call->headers[h]);
+}
+
+static ssize_t read_output(nghttp2_session *session, int32_t stream_id, uint8_t *frame, size_t room,
+                           uint32_t *flags, nghttp2_data_source *source, void *userdata) {
+        Call *call = source->ptr;
+        size_t n = MIN(room, call->output.size);
+
+        if (n == 0 && !call->output_ended)
+                return NGHTTP2_ERR_DEFERRED;
+
+        memcpy(frame, buffer_bytes(&call->output).data, n);
+        buffer_consume(&call->output, n);
+        call->n_sent += n;
+        mark_ready(call);
+
+        if (call->output.size == 0 && call->output_ended) {
+                *flags |= NGHTTP2_DATA_FLAG_EOF;
+                if (call->connection->is_server) {
+                        HeaderList trailers = {};
+
+                        *flags |= NGHTTP2_DATA_FLAG_NO_END_STREAM;
+                        add_status(&trailers, call);
+                        (void) nghttp2_submit_trailer(session, stream_id, trailers.entries, trailers.n);
+                }
+        }
+        return (ssize_t) n;
+}
+
+static void respond(Call *call) {
+        nghttp2_data_provider body = { .source.ptr = call, .read_callback = read_output };
+        bool is_status_only = call->output_ended && call->output.size == 0;
+        HeaderList list = {};
+
+        add_header(&list, ":status", "200");
+        add_header(&list, "content-type", CONTENT_TYPE);
+        if (is_status_only)
+                add_status(&list, call);
+        (void) nghttp2_submit_response(call->connection->session, call->stream_id, list.entries, list.n,
+                                       is_status_only ? NULL : &body);
+}
+
+static void output_changed(Call *call) {
+        Connection *c = call->connection;
+
+        if (call->is_closed)
+                return;
+
+        if (c->is_server && !EXCHANGE(call->has_responded, true))
+                respond(call);
+        else
+                (void) nghttp2_session_resume_data(c->session, call->stream_id);
+        connection_wake(c);
+}
+
+Call *call_start(Connection *c, const CallHeaders *headers, const CallHandler *handler, void *userdata) {
+        _cleanup_free_ char *authority = format_address(c->address->host, c->address->port);
+        Call *call = call_new(c);
+        HeaderList list = {};
+
+        add_header(&list, ":method", "POST");
+        add_header(&list, ":scheme", "https");
+        add_header(&list, ":authority", authority);
+        add_header(&list, header_names[HEADER_PATH], headers->path);
+        add_header(&list, "te", "trailers");
+        add_header(&list, "content-type", CONTENT_TYPE);
+        add_header(&list, header_names[HEADER_AUTHORIZATION], headers->authorization);
+        add_header(&list, header_names[HEADER_TARGET], headers->target);
+        add_header(&list, header_names[HEADER_CALL], headers->call);
+
+        call_set_handler(call, handler, userdata);
+        call->stream_id = nghttp2_submit_request(
+                c->session, NULL, list.entries, list.n,
+                &(nghttp2_data_provider){ .source.ptr = call, .read_callback = read_output }, call);
+        if (call->stream_id < 0) {
+                call->is_closed = true;
+                mark_ready(call);
+        }
+        connection_wake(c);
+        return call;
+}
+
+void call_set_handler(Call *call, const CallHandler *handler, void *userdata) {
+        call->handler = handler;
+        call->userdata = userdata;
+}
+
+Buffer *call_input(Call *call) {
+        return &call->input;
+}
+
+bool call_input_ended(const Call *call) {
+        return call->input_ended;
+}
+
+void call_hold_credit(Call *call) {
+        call->holds_credit = true;
+}
+
+void call_credit(Call *call, size_t n) {
+        assert(n <= call->n_uncredited);
+
+        if (n == 0 || call->is_closed)
+                return;
+
+        call->n_uncredited -= n;
+        (void) nghttp2_session_consume_stream(call->connection->session, call->stream_id, n);
+        if (nghttp2_session_want_write(call->connection->session))
+                connection_wake(call->connection);
+}
+
+void call_send(Call *call, const void *message) {
+        frame_pack(&call->output, message);
+        output_changed(call);
+}
+
+void call_forward(Call *call, Buffer *bytes) {
+        if (call->output.size == 0)
+                *bytes = EXCHANGE(call->output, *bytes);
+        else
+                buffer_append(&call->output, buffer_bytes(bytes));
+        buffer_done(bytes);
+        output_changed(call);
+}
+
+size_t call_backlog(const Call *call) {
+        return call->output.size;
+}
+
+void call_end_output(Call *call) {
+        call->output_ended = true;
+        output_changed(call);
+}
+
+Call *call_finish(Call *call, const Error *error) {
+        if (!call)
+                return NULL;
+
+        forget_headers(call);
+        call->headers[HEADER_GRPC_STATUS] =
+                xasprintf("%u", error ? error_info(error->code)->grpc_status : 0);
+        if (error) {
+                call->headers[HEADER_GRPC_MESSAGE] = percent_encode(error->message);
+                call->headers[HEADER_ERROR] = xstrdup(error_name(error->code));
+        }
+
+        call->handler = NULL;
+        call_end_output(call);
+        return NULL;
+}
+
+Call *call_release(Call *call) {
+        if (!call)
+                return NULL;
+
+        int32_t window =
+                nghttp2_session_get_stream_remote_window_size(call->connection->session, call->stream_id);
+        if (window <= 0 || call->output.size >= (size_t) window)
+                return call_cancel(call);
+
+        call->handler = NULL;
+        call_end_output(call);
+        return NULL;
+}
+
+Call *call_cancel(Call *call) {
+        if (!call)
+                return NULL;
+
+        call->handler = NULL;
+        if (!call->is_closed) {
+                (void) nghttp2_submit_rst_stream(call->connection->session, 0, call->stream_id,
+                                                 NGHTTP2_CANCEL);
+                connection_wake(call->connection);
+        }
+        return NULL;
+}

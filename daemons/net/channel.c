@@ -1,0 +1,327 @@
+#include <inttypes.h>
+#include <openssl/err.h>
+
+#include "net/channel.h"
+#include "relay.pb-c.h"
+
+#define HANDSHAKE_TIMEOUT (15 * USEC_PER_SEC)
+#define FRAME_DATA_SIZE (256 * KIB)
+#define FRAME_SIZE_MAX MIB
+#define MESSAGE_SIZE_MAX (PROMPT_SIZE_MAX + 4 * MIB)
+#define STRANGER_MESSAGE_SIZE_MAX (4 * KIB)
+#define CONGESTION_SIZE (512 * KIB)
+/* Only a peer that asks and never reads gets this far. */
+#define BACKLOG_SIZE_MAX (64 * MIB)
+
+struct Channel {
+        ChannelGroup *group;
+        TAILQ_ENTRY(Channel) link;
+        const ChannelHandler *handler;
+        void *userdata;
+
+        Call *call;
+        SSL *ssl;
+        Buffer plaintext;
+        /* The deadline for the handshake, and after a failure the trigger for on_close. */
+        sd_event_source *timer;
+
+        Principal expected, peer;
+        bool is_open, was_congested;
+        Error *failure;
+};
+
+static int on_timer(sd_event_source *source, usec_t now, void *userdata) {
+        Channel *c = userdata;
+
+        if (!c->failure) {
+                channel_fail(c, &(Error){ ERROR_STREAM_ERROR, "The other machine did not answer in time." });
+                return 0;
+        }
+
+        Error error = *c->failure;
+        c->handler->on_close(c, &error, c->userdata);
+        return 0;
+}
+
+void channel_fail(Channel *c, const Error *error) {
+        if (c->failure)
+                return;
+
+        *(c->failure = new0(Error, 1)) = *error;
+        c->is_open = false;
+        c->call = call_release(c->call);
+        timer_arm(c->group->event, &c->timer, 0, on_timer, c);
+}
+
+static void fail_tls(Channel *c) {
+        Error error;
+
+        (void) error_set(&error, ERROR_STREAM_ERROR, "The end-to-end encryption failed: %s.", tls_reason());
+        channel_fail(c, &error);
+}
+
+static void flush_ciphertext(Channel *c) {
+        BIO *out = SSL_get_wbio(c->ssl);
+        Relay__Frame frame = RELAY__FRAME__INIT;
+
+        frame.data.len = BIO_get_mem_data(out, &frame.data.data);
+        if (frame.data.len > 0 && c->call) {
+                call_send(c->call, &frame);
+                c->was_congested |= channel_is_congested(c);
+        }
+
+        /* A fresh one gives back the memory of a large message. */
+        if (frame.data.len > 4 * KIB)
+                SSL_set0_wbio(c->ssl, must(BIO_new(BIO_s_mem())));
+        else
+                (void) BIO_reset(out);
+}
+
+void channel_send_framed(Channel *c, Bytes framed) {
+        if (c->is_open && call_backlog(c->call) > BACKLOG_SIZE_MAX)
+                channel_fail(c, &(Error){ ERROR_STREAM_ERROR, "The other machine has stopped reading." });
+
+        while (c->is_open && framed.size > 0) {
+                ERR_clear_error();
+                int n = SSL_write(c->ssl, framed.data, (int) framed.size);
+                if (n <= 0)
+                        return fail_tls(c);
+
+                framed = bytes_skip(framed, n);
+                if (framed.size == 0 || BIO_ctrl_pending(SSL_get_wbio(c->ssl)) >= FRAME_DATA_SIZE)
+                        flush_ciphertext(c);
+        }
+}
+
+void channel_send(Channel *c, const Message *message) {
+        _cleanup_buffer_ Buffer framed = {};
+
+        frame_pack(&framed, message);
+        channel_send_framed(c, buffer_bytes(&framed));
+}
+
+void channel_refuse(Channel *c, const Error *error) {
+        Channel__Failure failure = CHANNEL__FAILURE__INIT;
+
+        failure.code = (char *) error_name(error->code);
+        failure.message = (char *) error->message;
+        channel_send(c, MESSAGE(FAILURE, failure, &failure));
+        channel_fail(c, error);
+}
+
+static bool is_between_members(const Channel *c) {
+        return c->is_open && c->peer.role != ROLE_NONE && c->group->identity->self.role != ROLE_NONE;
+}
+
+static void check_revocations(Channel *c) {
+        Identity *identity = c->group->identity;
+
+        if (identity_is_revoked(identity, &c->peer.key)) {
+                Error error;
+
+                (void) error_set(&error, ERROR_PEER_UNTRUSTED, "The key of %s has been revoked.",
+                                 c->peer.name);
+                channel_refuse(c, &error);
+        } else if (is_between_members(c))
+                channel_send(c, MESSAGE(REVOCATIONS, revocations, &identity->revocations));
+}
+
+void channel_group_spread_revocations(ChannelGroup *group) {
+        Channel *c;
+
+        TAILQ_FOREACH(c, &group->channels, link)
+                if (c->is_open)
+                        check_revocations(c);
+}
+
+static void on_handshake_done(Channel *c) {
+        const Principal *expected = &c->expected;
+        Error error;
+
+        if (certificate_identify(SSL_get0_peer_certificate(c->ssl), &c->group->identity->fleet_key,
+                                 &c->peer) < 0 ||
+            (expected->role != ROLE_NONE &&
+             (c->peer.role != expected->role || !streq(c->peer.name, expected->name)))) {
+                (void) error_set(
+                        &error, ERROR_PEER_UNTRUSTED,
+                        "The machine that answered is not certified as this fleet's %s %s. The relay "
+                        "may be swapping keys.",
+                        role_name(expected->role), expected->name);
+                return channel_fail(c, &error);
+        }
+
+        c->is_open = true;
+        if (is_between_members(c))
+                timer_arm(c->group->event, &c->timer, USEC_INFINITY, NULL, NULL);
+
+        check_revocations(c);
+        if (c->is_open && c->handler->on_open)
+                c->handler->on_open(c, c->userdata);
+}
+
+static void on_message(Channel *c, const Message *m) {
+        ChannelGroup *group = c->group;
+        Error error;
+
+        switch (m->kind_case) {
+        case CHANNEL__MESSAGE__KIND_REVOCATIONS:
+                if (is_between_members(c) && identity_add_revocations(group->identity, m->revocations) > 0) {
+                        channel_group_spread_revocations(group);
+                        group->on_revocations(group->userdata);
+                }
+                break;
+        case CHANNEL__MESSAGE__KIND_FAILURE:
+                (void) error_set(&error, error_from_name(m->failure->code) ?: ERROR_INTERNAL, "%s",
+                                 m->failure->message);
+                channel_fail(c, &error);
+                break;
+        default:
+                if (m->kind_case == CHANNEL__MESSAGE__KIND_HEARTBEAT && SSL_is_server(c->ssl))
+                        channel_send(c, m);
+                else
+                        c->handler->on_message(c, m, c->userdata);
+        }
+}
+
+static void take_messages(Channel *c) {
+        size_t size_max = c->peer.role == ROLE_NONE ? STRANGER_MESSAGE_SIZE_MAX : MESSAGE_SIZE_MAX;
+
+        while (c->is_open) {
+                _cleanup_proto_ Message *message = NULL;
+
+                int r = frame_take(&c->plaintext, size_max, &channel__message__descriptor, &message);
+                if (r < 0)
+                        channel_fail(c, &(Error){ ERROR_INVALID_ARGUMENT,
+                                                  "The other machine sent a malformed message." });
+                if (r <= 0)
+                        return;
+                on_message(c, message);
+        }
+}
+
+static void advance(Channel *c) {
+        uint8_t record[16 * KIB];
+
+        while (!c->failure) {
+                ERR_clear_error();
+                int n = c->is_open ? SSL_read(c->ssl, record, sizeof(record)) : SSL_do_handshake(c->ssl);
+
+                if (n <= 0) {
+                        if (SSL_get_error(c->ssl, n) != SSL_ERROR_WANT_READ)
+                                fail_tls(c);
+                        return flush_ciphertext(c);
+                }
+                if (!c->is_open)
+                        on_handshake_done(c);
+                else {
+                        buffer_append(&c->plaintext, BYTES(record, (size_t) n));
+                        take_messages(c);
+                }
+        }
+}
+
+static void on_input(Call *call, void *userdata) {
+        Channel *c = userdata;
+
+        while (!c->failure) {
+                _cleanup_proto_ Relay__Frame *frame = NULL;
+
+                int r = frame_take(call_input(call), FRAME_SIZE_MAX, &relay__frame__descriptor, &frame);
+                if (r < 0)
+                        channel_fail(c, &(Error){ ERROR_STREAM_ERROR, "The relay sent a malformed frame." });
+                if (r <= 0)
+                        return;
+
+                (void) BIO_write(SSL_get_rbio(c->ssl), frame->data.data, (int) frame->data.len);
+                advance(c);
+        }
+}
+
+static void on_sent(Call *call, size_t n, void *userdata) {
+        Channel *c = userdata;
+
+        if (call_backlog(call) <= CONGESTION_SIZE / 2 && EXCHANGE(c->was_congested, false) &&
+            c->handler->on_drained)
+                c->handler->on_drained(c, c->userdata);
+}
+
+static void on_call_close(const Error *error, void *userdata) {
+        Channel *c = userdata;
+
+        c->call = NULL;
+        channel_fail(c, error ?: &(Error){ ERROR_STREAM_ERROR, "The other machine hung up." });
+}
+
+static Channel *channel_new(ChannelGroup *group, Connection *relay, CallHeaders *headers,
+                            const ChannelHandler *handler, void *userdata) {
+        static const CallHandler call_handler = { on_input, on_sent, on_call_close };
+        Channel *c = new0(Channel, 1);
+
+        *c = (Channel){ .group = group, .handler = handler, .userdata = userdata };
+        TAILQ_INSERT_TAIL(&group->channels, c, link);
+
+        headers->authorization = group->identity->authorization;
+        c->call = call_start(relay, headers, &call_handler, c);
+        c->ssl = must(SSL_new(group->identity->tls));
+        SSL_set_bio(c->ssl, must(BIO_new(BIO_s_mem())), must(BIO_new(BIO_s_mem())));
+        timer_arm(group->event, &c->timer, HANDSHAKE_TIMEOUT, on_timer, c);
+        return c;
+}
+
+Channel *channel_dial(ChannelGroup *group, Connection *relay, const char *name, Role role,
+                      const ChannelHandler *handler, void *userdata) {
+        Channel *c =
+                channel_new(group, relay, &(CallHeaders){ .path = RELAY_METHOD("Dial"), .target = name },
+                            handler, userdata);
+
+        c->expected.role = role;
+        STRING_COPY(c->expected.name, name);
+        SSL_set_connect_state(c->ssl);
+        advance(c);
+        return c;
+}
+
+Channel *channel_accept(ChannelGroup *group, Connection *relay, uint64_t call, const ChannelHandler *handler,
+                        void *userdata) {
+        _cleanup_free_ char *number = xasprintf("%" PRIu64, call);
+        Channel *c =
+                channel_new(group, relay, &(CallHeaders){ .path = RELAY_METHOD("Accept"), .call = number },
+                            handler, userdata);
+
+        SSL_set_accept_state(c->ssl);
+        return c;
+}
+
+Channel *channel_free(Channel *c) {
+        if (!c)
+                return NULL;
+
+        TAILQ_REMOVE(&c->group->channels, c, link);
+        call_release(c->call);
+        sd_event_source_disable_unref(c->timer);
+        SSL_free(c->ssl);
+        buffer_done(&c->plaintext);
+        free(c->failure);
+        return mfree(c);
+}
+
+bool channel_is_open(const Channel *c) {
+        return c && c->is_open;
+}
+
+const Principal *channel_peer(const Channel *c) {
+        return &c->peer;
+}
+
+Key channel_binding(Channel *c) {
+        static const char label[] = "EXPORTER-nfltr-enrolment";
+        Key binding;
+
+        must_succeed(SSL_export_keying_material(c->ssl, binding.bytes, KEY_SIZE, label, strlen(label), NULL,
+                                                0, 0));
+        return binding;
+}
+
+bool channel_is_congested(const Channel *c) {
+        return !c->call || call_backlog(c->call) >= CONGESTION_SIZE;
+}

@@ -1,0 +1,76 @@
+#pragma once
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "net/tls.h"
+
+/* gRPC on HTTP/2 on TLS, for both ends. Handlers run outside nghttp2, so they may call anything here. */
+typedef struct Connection Connection;
+typedef struct Call Call;
+
+#define RELAY_METHOD(name) "/nfltr.relay.v1.Relay/" name
+#define RELAY_PROTOCOL_VERSION 1
+
+/* What a peer may send on one stream before it has to wait for credit. */
+#define STREAM_WINDOW (512 * KIB)
+#define STREAMS_MAX 4096
+
+/* The request headers that nfltr reads or sends. */
+typedef struct CallHeaders {
+        const char *path;
+        const char *authorization;
+        const char *target;
+        const char *call;
+} CallHeaders;
+
+typedef struct ConnectionHandler {
+        /* For a server. It must give @call a handler, or finish it. */
+        void (*on_call)(Call *call, const CallHeaders *headers, void *userdata);
+        /* After the on_close of every call. The connection is freed next. */
+        void (*on_close)(const Error *error, void *userdata);
+} ConnectionHandler;
+
+Connection *connection_accept(sd_event *event, int fd, SSL_CTX *context, const ConnectionHandler *handler,
+                              void *userdata);
+/* Calls can be started at once. */
+Connection *connection_dial(sd_event *event, const RelayAddress *address, const ConnectionHandler *handler,
+                            void *userdata);
+/* Sends what can be sent without waiting, closes every call with @error and frees the connection, all as
+ * soon as none of its handlers is running. Its own on_close is not called. */
+Connection *connection_close(Connection *connection, const Error *error);
+/* When the peer last sent a header or message, by steady_now(). Pings do not count: proxies answer them. */
+usec_t connection_last_heard(const Connection *connection);
+
+typedef struct CallHandler {
+        /* call_input() has grown, or the peer has sent all it will. */
+        void (*on_input)(Call *call, void *userdata);
+        /* Optional. @n bytes have left the backlog. */
+        void (*on_sent)(Call *call, size_t n, void *userdata);
+        /* The call is gone. @error is NULL only after a gRPC status of OK. */
+        void (*on_close)(const Error *error, void *userdata);
+} CallHandler;
+
+Call *call_start(Connection *connection, const CallHeaders *headers, const CallHandler *handler,
+                 void *userdata);
+void call_set_handler(Call *call, const CallHandler *handler, void *userdata);
+
+/* The handler must consume this or end the call, since credit is returned as bytes arrive. */
+Buffer *call_input(Call *call);
+bool call_input_ended(const Call *call);
+/* From now on only call_credit() lets the peer send more. Call it from on_call. */
+void call_hold_credit(Call *call);
+void call_credit(Call *call, size_t n);
+
+void call_send(Call *call, const void *message);
+/* Moves all of @bytes, which are framed already, to the backlog. */
+void call_forward(Call *call, Buffer *bytes);
+size_t call_backlog(const Call *call);
+/* A client has sent all it will. */
+void call_end_output(Call *call);
+
+/* After any of these the call is no longer the caller's, and its handler hears nothing more. */
+/* A server sends its backlog, then the status. NULL is OK. */
+Call *call_finish(Call *call, const Error *error);
+/* A client ends its output cleanly if nothing is stuck there, and cancels otherwise. */
+Call *call_release(Call *call);
+Call *call_cancel(Call *call);

@@ -1,0 +1,54 @@
+#pragma once
+
+#include "base/bus-service.h"
+#include "net/channel.h"
+#include "net/join.h"
+#include "net/uplink.h"
+
+/* What a hub and a node have in common: an identity, the way to get one, and a session at the relay. */
+typedef struct Member Member;
+
+typedef struct MemberHandler {
+        /* The main object, which gets MEMBER_INTERFACE. */
+        const char *path;
+        bool is_node;
+        /* on_change is also called when the identity is new. */
+        UplinkHandler uplink;
+        /* More keys are revoked. */
+        void (*on_revocations)(void *userdata);
+} MemberHandler;
+
+struct Member {
+        Daemon *daemon;
+        const MemberHandler *handler;
+        void *userdata;
+        /* Set by the owner once it exists. */
+        BusService *bus;
+
+        /* channels.identity and the uplink are NULL until the machine has joined. */
+        ChannelGroup channels;
+        Uplink *uplink;
+
+        char *announced;
+
+        Join *join;
+        sd_bus_message *join_call;
+};
+
+int member_init(Member *member, Daemon *daemon, const MemberHandler *handler, void *userdata, Error *error);
+/* The owner frees its channels first. */
+void member_done(Member *member);
+
+int member_add_object(Member *member, sd_bus *bus);
+/* For the owner's on_change: tells the journal and the bus. */
+void member_announce(Member *member);
+/* One sentence on the connection, for STATUS=. */
+char *member_describe(const Member *member);
+int member_require_joined(const Member *member, Error *error);
+
+/* Owner only: revokes @key for good, and tells every connected peer. */
+int member_revoke(Member *member, const Key *key, Error *error);
+
+static inline Identity *member_identity(const Member *member) {
+        return member->channels.identity;
+}

@@ -1,0 +1,22 @@
+net_dependencies = [base, nghttp2, openssl, threads]
+
+net = declare_dependency(
+  link_with: static_library(
+    'net',
+    'call.c',
+    'certificate.c',
+    'channel.c',
+    'connection.c',
+    'crypto.c',
+    'dialer.c',
+    'identity.c',
+    'join.c',
+    'member.c',
+    'request.c',
+    'tls.c',
+    'token.c',
+    'uplink.c',
+    dependencies: net_dependencies,
+  ),
+  dependencies: net_dependencies,
+)

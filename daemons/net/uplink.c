@@ -1,0 +1,180 @@
+#include "net/uplink.h"
+#include "relay.pb-c.h"
+
+#define SESSION_EVENT_SIZE_MAX (4 * KIB)
+#define REDIAL_DELAY_MIN (50 * USEC_PER_MSEC)
+#define REDIAL_DELAY_MAX (5 * USEC_PER_SEC)
+
+struct Uplink {
+        sd_event *event;
+        const Identity *identity;
+        const UplinkHandler *handler;
+        void *userdata;
+        char instance_id[RANDOM_ID_SIZE];
+
+        Connection *connection;
+        Call *session;
+        bool is_up;
+        /* Heartbeats while there is a connection, the redial while there is none. */
+        sd_event_source *timer;
+        usec_t last_tick;
+        unsigned n_failures, n_silent_ticks;
+        Error problem;
+};
+
+static int on_timer(sd_event_source *source, usec_t now, void *userdata);
+
+usec_t redial_delay(unsigned n_failures) {
+        usec_t ceiling = MIN(REDIAL_DELAY_MIN << MIN(n_failures, 16U), REDIAL_DELAY_MAX), jitter;
+
+        random_bytes(&jitter, sizeof(jitter));
+        return ceiling / 2 + jitter % (ceiling / 2);
+}
+
+/* The closed list of errors that dialling again cannot mend. */
+static const char *fatal_remedy(ErrorCode code) {
+        switch (code) {
+        case ERROR_UNAUTHENTICATED:
+                return "Join again with a new token.";
+        case ERROR_VERSION_REFUSED:
+                return "Upgrade nfltr.";
+        case ERROR_SESSION_REPLACED:
+                return "If this machine is a clone, join it under a name of its own.";
+        default:
+                return NULL;
+        }
+}
+
+static void go_down(Uplink *u, const Error *error) {
+        const char *remedy = fatal_remedy(error->code);
+
+        (void) error_set(&u->problem, error->code, "%s %s", error->message, remedy ?: "Trying again.");
+        u->is_up = false;
+        u->session = call_cancel(u->session);
+        connection_close(TAKE_PTR(u->connection), error);
+
+        timer_arm(u->event, &u->timer, remedy ? USEC_INFINITY : redial_delay(u->n_failures++), on_timer, u);
+        u->handler->on_change(false, u->userdata);
+}
+
+static void on_event(Uplink *u, const Relay__SessionEvent *event) {
+        const UplinkHandler *h = u->handler;
+        bool has_arrived = event->kind_case == RELAY__SESSION_EVENT__KIND_ARRIVED;
+
+        u->n_silent_ticks = 0;
+        if (!u->is_up) {
+                if (event->kind_case != RELAY__SESSION_EVENT__KIND_WELCOME)
+                        return;
+                u->is_up = true;
+                u->problem = (Error){};
+                h->on_change(true, u->userdata);
+        } else if (event->kind_case == RELAY__SESSION_EVENT__KIND_HEARTBEAT) {
+                /* Only a session that lasts resets the back-off. */
+                u->n_failures = 0;
+                if (h->on_heartbeat)
+                        h->on_heartbeat(u->userdata);
+        } else if (event->kind_case == RELAY__SESSION_EVENT__KIND_INCOMING)
+                h->on_incoming(event->incoming->call, u->userdata);
+        else if (h->on_presence &&
+                 (has_arrived || event->kind_case == RELAY__SESSION_EVENT__KIND_DEPARTED)) {
+                const char *name = (has_arrived ? event->arrived : event->departed)->name;
+
+                if (name_is_valid(name))
+                        h->on_presence(name, has_arrived, u->userdata);
+        }
+}
+
+static void on_input(Call *call, void *userdata) {
+        Uplink *u = userdata;
+
+        while (u->session == call) {
+                _cleanup_proto_ Relay__SessionEvent *event = NULL;
+
+                int r = frame_take(call_input(call), SESSION_EVENT_SIZE_MAX,
+                                   &relay__session_event__descriptor, &event);
+                if (r < 0)
+                        go_down(u, &(Error){ ERROR_STREAM_ERROR, "The relay sent a malformed message." });
+                if (r <= 0)
+                        return;
+                on_event(u, event);
+        }
+}
+
+/* A connection that ends takes the session with it, so this covers both. */
+static void on_session_close(const Error *error, void *userdata) {
+        Uplink *u = userdata;
+
+        u->session = NULL;
+        go_down(u, error ?: &(Error){ ERROR_STREAM_ERROR, "The relay ended the session." });
+}
+
+static void dial(Uplink *u) {
+        static const CallHandler handler = { .on_input = on_input, .on_close = on_session_close };
+        Relay__SessionRequest request = RELAY__SESSION_REQUEST__INIT;
+        Relay__Hello hello = RELAY__HELLO__INIT;
+
+        hello.version = RELAY_PROTOCOL_VERSION;
+        hello.instance_id = u->instance_id;
+        request.kind_case = RELAY__SESSION_REQUEST__KIND_HELLO;
+        request.hello = &hello;
+
+        u->n_silent_ticks = 0;
+        u->connection = connection_dial(u->event, &u->identity->relay, NULL, NULL);
+        u->session = call_start(u->connection,
+                                &(CallHeaders){ RELAY_METHOD("Connect"), u->identity->authorization },
+                                &handler, u);
+        call_send(u->session, &request);
+}
+
+void uplink_probe(Uplink *u) {
+        Relay__SessionRequest request = RELAY__SESSION_REQUEST__INIT;
+
+        request.kind_case = RELAY__SESSION_REQUEST__KIND_HEARTBEAT;
+        request.heartbeat = &(Relay__Empty) RELAY__EMPTY__INIT;
+        if (u->is_up)
+                call_send(u->session, &request);
+}
+
+static int on_timer(sd_event_source *source, usec_t now, void *userdata) {
+        Uplink *u = userdata;
+        bool has_slept = steady_now() - u->last_tick > 4 * HEARTBEAT_INTERVAL;
+
+        u->last_tick = steady_now();
+        timer_arm(u->event, &u->timer, HEARTBEAT_INTERVAL, on_timer, u);
+
+        if (!u->connection)
+                dial(u);
+        else if (has_slept || ++u->n_silent_ticks > 2)
+                go_down(u, &(Error){ ERROR_STREAM_ERROR, "The relay has been silent for too long." });
+        else
+                uplink_probe(u);
+        return 0;
+}
+
+Uplink *uplink_new(sd_event *event, const Identity *identity, const UplinkHandler *handler, void *userdata) {
+        Uplink *u = new0(Uplink, 1);
+
+        *u = (Uplink){ .event = event, .identity = identity, .handler = handler, .userdata = userdata };
+        random_id_make(u->instance_id);
+        timer_arm(event, &u->timer, 0, on_timer, u);
+        return u;
+}
+
+Uplink *uplink_free(Uplink *u) {
+        if (!u)
+                return NULL;
+
+        u->is_up = false;
+        call_release(u->session);
+        connection_close(u->connection, NULL);
+        sd_event_source_disable_unref(u->timer);
+        return mfree(u);
+}
+
+Connection *uplink_connection(const Uplink *u) {
+        return u && u->is_up ? u->connection : NULL;
+}
+
+const char *uplink_problem(const Uplink *u) {
+        return u ? u->problem.message : "";
+}

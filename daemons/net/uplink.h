@@ -1,0 +1,32 @@
+#pragma once
+
+#include "net/grpc.h"
+#include "net/identity.h"
+
+#define HEARTBEAT_INTERVAL (10 * USEC_PER_SEC)
+
+/* A machine's session at the relay, dialled again whenever it ends. */
+typedef struct Uplink Uplink;
+
+typedef struct UplinkHandler {
+        /* The session is up, or it is down and uplink_problem() says why. */
+        void (*on_change)(bool is_up, void *userdata);
+        void (*on_incoming)(uint64_t call, void *userdata);
+        /* Optional. The relay has answered a heartbeat. */
+        void (*on_heartbeat)(void *userdata);
+        /* Optional. A node has come or gone. */
+        void (*on_presence)(const char *name, bool is_present, void *userdata);
+} UplinkHandler;
+
+Uplink *uplink_new(sd_event *event, const Identity *identity, const UplinkHandler *handler, void *userdata);
+Uplink *uplink_free(Uplink *uplink);
+
+/* NULL unless the session is up. */
+Connection *uplink_connection(const Uplink *uplink);
+/* Empty while the session is up or the first attempt runs. */
+const char *uplink_problem(const Uplink *uplink);
+/* Sends a heartbeat now. */
+void uplink_probe(Uplink *uplink);
+
+/* How long to wait after @n_failures in a row: doubling up to a few seconds, with jitter. */
+usec_t redial_delay(unsigned n_failures);

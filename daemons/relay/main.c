@@ -1,0 +1,5 @@
+#include "relay/manager.h"
+
+int main(int argc, char **argv) {
+        return daemon_main(argc, argv, "relay", manager_run);
+}

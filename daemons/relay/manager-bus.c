@@ -1,0 +1,85 @@
+#include "base/log.h"
+#include "net/token.h"
+#include "relay/manager.h"
+
+#define OWNER_TOKEN_TTL USEC_PER_DAY
+
+typedef struct Creation {
+        sd_bus_message *call;
+        Token token;
+} Creation;
+
+static void on_account_created(const StoreJob *job, const Error *error) {
+        _cleanup_free_ Creation *creation = job->userdata;
+        _cleanup_message_ sd_bus_message *call = creation->call;
+
+        if (error) {
+                (void) bus_reply_error(call, error);
+                return;
+        }
+
+        _cleanup_free_ char *token = token_format(&creation->token);
+
+        log_info("Issued the owner's token for the account %s.", job->account);
+        (void) sd_bus_reply_method_return(call, "s", token);
+}
+
+static int method_create_account(sd_bus_message *call, void *userdata, sd_bus_error *bus_error) {
+        StoreJob job = { STORE_INVITE, .role = ROLE_OWNER, .ttl = OWNER_TOKEN_TTL,
+                         .on_done = on_account_created };
+        Manager *m = userdata;
+        const char *account;
+        Error error;
+
+        int r = sd_bus_message_read(call, "s", &account);
+        if (r < 0)
+                return r;
+        if (name_normalize(account, job.account) < 0)
+                return bus_refuse(call, ERROR_INVALID_ARGUMENT, "An account's name is " NAME_RULE ".");
+        if (isempty(m->address.host))
+                return bus_refuse(call, ERROR_INVALID_ARGUMENT,
+                                  "The relay has no Address=. Run `nfltrctl relay init`.");
+
+        Creation *creation = job.userdata = new0(Creation, 1);
+
+        *creation = (Creation){ sd_bus_message_ref(call), { m->address, key_random(), ROLE_OWNER } };
+        job.ticket_hash = token_ticket_hash(&creation->token);
+        if (store_submit(m->store, &job, &error) < 0)
+                on_account_created(&job, &error);
+        return 1;
+}
+
+static int get_property(sd_bus *bus, const char *path, const char *interface, const char *property,
+                        sd_bus_message *reply, void *userdata, sd_bus_error *error) {
+        const Manager *m = userdata;
+
+        if (streq(property, "Address"))
+                return sd_bus_message_append(reply, "s", strempty(m->config.address));
+        return sd_bus_message_append(
+                reply, "u",
+                (uint32_t) (streq(property, "Machines") ? m->router.n_machines : m->router.n_sessions));
+}
+
+static const sd_bus_vtable vtable[] = {
+        SD_BUS_VTABLE_START(0),
+        BUS_CONSTANT("Address", "s", get_property),
+        BUS_PROPERTY("Machines", "u", get_property),
+        BUS_PROPERTY("Sessions", "u", get_property),
+        BUS_METHOD("CreateAccount", SD_BUS_ARGS("s", account), SD_BUS_RESULT("s", owner_token),
+                   method_create_account),
+        SD_BUS_VTABLE_END,
+};
+
+static int add_objects(sd_bus *bus, void *userdata) {
+        return sd_bus_add_object_vtable(bus, NULL, RELAY_PATH, RELAY_INTERFACE, vtable, userdata);
+}
+
+static const char *action(sd_bus_message *call) {
+        return "xyz.nfltr.relay.manage";
+}
+
+int manager_serve_bus(Manager *m, Error *error) {
+        static const BusServiceHandler handler = { RELAY_BUS_NAME, add_objects, action };
+
+        return bus_service_new(m->daemon, &handler, m, &m->bus, error);
+}

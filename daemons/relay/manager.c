@@ -1,0 +1,87 @@
+#include "relay/manager.h"
+#include "base/config.h"
+#include "base/parse.h"
+#include "relay/server.h"
+#include "relay/streams.h"
+
+static const char *parse_public_address(const char *value, void *field) {
+        _cleanup_free_ char *host = NULL;
+
+        return parse_address(value, &host, &(uint16_t){}) < 0 ? "HOST or HOST:PORT" :
+                                                                setting_parse_string(value, field);
+}
+
+static const Setting settings[] = {
+        { "Address", parse_public_address, offsetof(RelayConfig, address) },
+        { "Certificate", setting_parse_path, offsetof(RelayConfig, certificate) },
+        { "PrivateKey", setting_parse_path, offsetof(RelayConfig, private_key) },
+        { "Pin", setting_parse_bool, offsetof(RelayConfig, pin) },
+        {},
+};
+
+static int load_config(Manager *m, Error *error) {
+        _cleanup_free_ char *host = NULL;
+
+        int r = config_load(&m->daemon->layout, "relay", settings, &m->config, error);
+        if (r < 0)
+                return r;
+        if (!m->config.certificate != !m->config.private_key)
+                return error_set(error, ERROR_INVALID_ARGUMENT,
+                                 "Set both Certificate= and PrivateKey=, or neither.");
+
+        m->address.port = RELAY_PORT;
+        if (m->config.address && parse_address(m->config.address, &host, &m->address.port) >= 0)
+                STRING_COPY(m->address.host, host);
+        return 0;
+}
+
+static int on_status_due(sd_event_source *source, void *userdata) {
+        Manager *m = userdata;
+
+        if (isempty(m->address.host))
+                daemon_status(m->daemon, false, "Not set up. Run `nfltrctl relay init`.");
+        else
+                daemon_status(m->daemon, false, "Serving %s: %zu of %zu machines connected.",
+                              m->config.address, m->router.n_sessions, m->router.n_machines);
+        bus_service_emit_changed(m->bus, RELAY_PATH, RELAY_INTERFACE,
+                                 (const char *[]){ "Machines", "Sessions", NULL });
+        return 0;
+}
+
+void manager_changed(Manager *m) {
+        defer_arm(m->daemon->event, &m->status_source, SD_EVENT_PRIORITY_IDLE, on_status_due, m);
+}
+
+static void add_machine(const char *account, const char *name, Role role, const Key *key_hash,
+                        void *userdata) {
+        router_add_machine(userdata, account, name, role, key_hash);
+}
+
+static void manager_done(Manager *m) {
+        store_free(m->store);
+        router_done(&m->router);
+        server_stop(m);
+        bus_service_free(m->bus);
+        sd_event_source_disable_unref(m->status_source);
+        SSL_CTX_free(m->tls);
+        free(m->config.address);
+        free(m->config.certificate);
+        free(m->config.private_key);
+}
+
+int manager_run(Daemon *daemon, Error *error) {
+        _cleanup_(manager_done) Manager m = { .daemon = daemon };
+        int r;
+
+        TAILQ_INIT(&m.clients);
+        router_init(&m.router, &stream_actions);
+
+        if ((r = load_config(&m, error)) < 0 || (r = manager_set_up_tls(&m, error)) < 0 ||
+            (r = store_open(daemon->event, daemon->state_directory, add_machine, &m.router, &m.store,
+                            error)) < 0 ||
+            (r = manager_serve_bus(&m, error)) < 0 || (r = server_start(&m, error)) < 0)
+                return r;
+
+        manager_changed(&m);
+        return daemon_loop(daemon, error);
+}

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "base/bus-service.h"
+#include "net/grpc.h"
+#include "relay/router.h"
+#include "relay/store.h"
+
+typedef struct RelayConfig {
+        char *address;
+        char *certificate, *private_key;
+        bool pin;
+} RelayConfig;
+
+typedef struct Manager {
+        Daemon *daemon;
+        RelayConfig config;
+        /* What goes into tokens. The host is empty until Address= is set. */
+        RelayAddress address;
+        SSL_CTX *tls;
+
+        Router router;
+        Store *store;
+        BusService *bus;
+        sd_event_source *status_source;
+
+        Listener *listener;
+        TAILQ_HEAD(, Client) clients;
+        size_t n_clients;
+} Manager;
+
+int manager_run(Daemon *daemon, Error *error);
+/* The number of machines or sessions has changed. */
+void manager_changed(Manager *m);
+
+int manager_serve_bus(Manager *m, Error *error);
+int manager_set_up_tls(Manager *m, Error *error);

@@ -1,0 +1,16 @@
+relay = declare_dependency(
+  link_with: static_library(
+    'relay',
+    'manager.c',
+    'manager-bus.c',
+    'router.c',
+    'server.c',
+    'service.c',
+    'store.c',
+    'streams.c',
+    'tls-setup.c',
+    dependencies: net,
+  ),
+  dependencies: net,
+)
+programs += {'name': 'nfltr-relay', 'main': files('main.c'), 'dependency': relay}

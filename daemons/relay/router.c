@@ -1,0 +1,219 @@
+#include "relay/router.h"
+#include "base/text.h"
+#include "net/grpc.h"
+
+static const Error peer_gone = { ERROR_AGENT_OFFLINE, "The other machine has left the relay." };
+
+void router_init(Router *router, const RouterActions *actions) {
+        *router = (Router){ .actions = actions };
+        TAILQ_INIT(&router->accounts);
+}
+
+void router_close_route(Router *router, Route *route, const Error *why) {
+        TAILQ_REMOVE(&route->from->outgoing, route, from_link);
+        TAILQ_REMOVE(&route->to->incoming, route, to_link);
+
+        router->actions->end(route->caller, why);
+        if (route->callee)
+                router->actions->end(route->callee, why);
+        free(route);
+}
+
+Presence__Peer machine_presence(const Machine *machine) {
+        Presence__Peer peer = PRESENCE__PEER__INIT;
+
+        peer.name = (char *) machine->name;
+        peer.role = (Trust__Role) machine->role;
+        peer.instance_id = (char *) machine->instance_id;
+        return peer;
+}
+
+static void tell_presence(Router *router, const Machine *hub, const Machine *node) {
+        Presence__Peer peer = machine_presence(node);
+
+        router->actions->notify(hub->session, node->session ? SESSION_EVENT(ARRIVED, arrived, &peer) :
+                                                              SESSION_EVENT(DEPARTED, departed, &peer));
+}
+
+static void announce_node(Router *router, const Machine *node) {
+        const Machine *hub;
+
+        TAILQ_FOREACH(hub, &node->account->present_hubs, hub_link)
+                tell_presence(router, hub, node);
+}
+
+void router_close_session(Router *router, Machine *machine, const Error *why) {
+        TAILQ_FOREACH_SAFE(route, &machine->outgoing, from_link)
+                router_close_route(router, route, &peer_gone);
+        TAILQ_FOREACH_SAFE(route, &machine->incoming, to_link)
+                router_close_route(router, route, &peer_gone);
+
+        if (!machine->session)
+                return;
+
+        router->actions->end(TAKE_PTR(machine->session), why);
+        router->n_sessions--;
+        if (role_is_hub(machine->role))
+                TAILQ_REMOVE(&machine->account->present_hubs, machine, hub_link);
+        else
+                announce_node(router, machine);
+}
+
+int router_open_session(Router *router, Machine *machine, const Relay__Hello *hello, void *stream,
+                        Error *error) {
+        static const Error reconnected = { ERROR_STREAM_ERROR, "This process has connected again." };
+        static const Error replaced = {
+                ERROR_SESSION_REPLACED, "Another process has connected to the relay with this machine's key."
+        };
+        Relay__Machine welcome = RELAY__MACHINE__INIT;
+        const Machine *other;
+
+        if (hello->version != RELAY_PROTOCOL_VERSION)
+                return error_set(error, ERROR_VERSION_REFUSED, "The relay speaks version %d, not %u.",
+                                 RELAY_PROTOCOL_VERSION, hello->version);
+        if (!name_is_valid(hello->instance_id))
+                return error_set(error, ERROR_INVALID_ARGUMENT, "An instance id is " NAME_RULE ".");
+
+        if (machine->session)
+                router_close_session(router, machine,
+                                     streq(machine->instance_id, hello->instance_id) ? &reconnected :
+                                                                                       &replaced);
+
+        machine->session = stream;
+        STRING_COPY(machine->instance_id, hello->instance_id);
+        router->n_sessions++;
+
+        welcome.account = machine->account->name;
+        welcome.name = machine->name;
+        welcome.role = (Trust__Role) machine->role;
+        router->actions->notify(stream, SESSION_EVENT(WELCOME, welcome, &welcome));
+
+        if (!role_is_hub(machine->role)) {
+                announce_node(router, machine);
+                return 0;
+        }
+
+        TAILQ_INSERT_TAIL(&machine->account->present_hubs, machine, hub_link);
+        TAILQ_FOREACH(other, &machine->account->machines, link)
+                if (other->session && other->role == ROLE_NODE)
+                        tell_presence(router, machine, other);
+        return 0;
+}
+
+/* Hubs reach nodes, and everyone reaches the owner, who enrols them. */
+static bool may_reach(const Machine *from, const Machine *to) {
+        return from != to && (to->role == ROLE_OWNER || (role_is_hub(from->role) && to->role == ROLE_NODE));
+}
+
+int router_dial(Router *router, Machine *from, const char *target, void *stream, Route **ret, Error *error) {
+        Machine *to = INDEX_FIND(&from->account->machines_by_name, target, Machine, name);
+        Relay__Incoming incoming = RELAY__INCOMING__INIT;
+        size_t n_routes = 0;
+        Route *route;
+
+        /* One answer for all three, so that a refusal reveals nothing. */
+        if (!to || !to->session || !may_reach(from, to))
+                return error_set(error, ERROR_AGENT_OFFLINE, "No machine of that name is connected.");
+
+        TAILQ_FOREACH(route, &to->incoming, to_link)
+                n_routes += route->from == from;
+        if (n_routes >= ROUTES_PER_PAIR_MAX)
+                return error_set(error, ERROR_LIMIT_EXCEEDED,
+                                 "At most %d streams may lead from one machine to another.",
+                                 ROUTES_PER_PAIR_MAX);
+
+        route = new0(Route, 1);
+        *route = (Route){ .id = ++router->last_route_id, .from = from, .to = to, .caller = stream };
+        TAILQ_INSERT_TAIL(&from->outgoing, route, from_link);
+        TAILQ_INSERT_HEAD(&to->incoming, route, to_link);
+
+        incoming.call = route->id;
+        incoming.from = from->name;
+        router->actions->notify(to->session, SESSION_EVENT(INCOMING, incoming, &incoming));
+
+        *ret = route;
+        return 0;
+}
+
+int router_accept(Machine *machine, uint64_t id, void *stream, Route **ret, Error *error) {
+        Route *route;
+
+        TAILQ_FOREACH(route, &machine->incoming, to_link)
+                if (route->id == id && !route->callee) {
+                        route->callee = stream;
+                        *ret = route;
+                        return 0;
+                }
+        return error_set(error, ERROR_AGENT_OFFLINE, "The caller has hung up.");
+}
+
+Machine *router_authenticate(const Router *router, const Key *key_hash) {
+        char hex[KEY_HEX_SIZE];
+
+        hex_encode(KEY_BYTES(*key_hash), hex);
+        return INDEX_FIND(&router->machines_by_key, hex, Machine, key_hash);
+}
+
+static Account *ensure_account(Router *router, const char *name) {
+        Account *account = INDEX_FIND(&router->accounts_by_name, name, Account, name);
+
+        if (account)
+                return account;
+
+        account = new0(Account, 1);
+        STRING_COPY(account->name, name);
+        TAILQ_INIT(&account->machines);
+        TAILQ_INIT(&account->present_hubs);
+        TAILQ_INSERT_TAIL(&router->accounts, account, link);
+        index_add(&router->accounts_by_name, account->name);
+        return account;
+}
+
+void router_add_machine(Router *router, const char *account, const char *name, Role role,
+                        const Key *key_hash) {
+        if (router_authenticate(router, key_hash))
+                return;
+
+        Machine *machine = new0(Machine, 1);
+
+        *machine = (Machine){ .account = ensure_account(router, account), .role = role };
+        STRING_COPY(machine->name, name);
+        hex_encode(KEY_BYTES(*key_hash), machine->key_hash);
+        TAILQ_INIT(&machine->outgoing);
+        TAILQ_INIT(&machine->incoming);
+
+        TAILQ_INSERT_TAIL(&machine->account->machines, machine, link);
+        index_add(&machine->account->machines_by_name, machine->name);
+        index_add(&router->machines_by_key, machine->key_hash);
+        router->n_machines++;
+}
+
+static void machine_free(Router *router, Machine *machine, const Error *why) {
+        router_close_session(router, machine, why);
+
+        TAILQ_REMOVE(&machine->account->machines, machine, link);
+        index_remove(&machine->account->machines_by_name, machine->name);
+        index_remove(&router->machines_by_key, machine->key_hash);
+        router->n_machines--;
+        free(machine);
+}
+
+void router_remove_machine(Router *router, const char *account_name, const char *name) {
+        Account *account = INDEX_FIND(&router->accounts_by_name, account_name, Account, name);
+        Machine *machine = account ? INDEX_FIND(&account->machines_by_name, name, Machine, name) : NULL;
+
+        if (machine)
+                machine_free(router, machine,
+                             &(Error){ ERROR_UNAUTHENTICATED, "The owner has revoked this machine." });
+}
+
+void router_done(Router *router) {
+        TAILQ_FOREACH_SAFE(account, &router->accounts, link) {
+                TAILQ_FOREACH_SAFE(machine, &account->machines, link)
+                        machine_free(router, machine,
+                                     &(Error){ ERROR_STREAM_ERROR, "The relay is stopping." });
+                index_remove(&router->accounts_by_name, account->name);
+                free(account);
+        }
+        TAILQ_INIT(&router->accounts);
+}

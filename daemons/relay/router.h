@@ -1,0 +1,79 @@
+#pragma once
+
+#include "base/error.h"
+#include "base/index.h"
+#include "net/certificate.h"
+#include "relay.pb-c.h"
+
+/* The relay's rules: who is who, who is present, and who may reach whom. No I/O. A stream is whatever the
+ * adapter passes in; the router only hands it back. */
+
+#define ROUTES_PER_PAIR_MAX 8
+
+#define SESSION_EVENT(KIND, member, value)                                                   \
+        (&(Relay__SessionEvent){ PROTOBUF_C_MESSAGE_INIT(&relay__session_event__descriptor), \
+                                 RELAY__SESSION_EVENT__KIND_##KIND, .member = (value) })
+
+typedef struct Account Account;
+typedef struct Machine Machine;
+
+typedef struct Route {
+        uint64_t id;
+        Machine *from, *to;
+        /* The callee's is NULL until it has accepted. */
+        void *caller, *callee;
+        TAILQ_ENTRY(Route) from_link, to_link;
+} Route;
+
+struct Machine {
+        Account *account;
+        char name[NAME_SIZE], key_hash[KEY_HEX_SIZE];
+        Role role;
+
+        void *session;
+        char instance_id[NAME_SIZE];
+        TAILQ_HEAD(, Route) outgoing, incoming;
+        TAILQ_ENTRY(Machine) link, hub_link;
+};
+
+struct Account {
+        char name[NAME_SIZE];
+        Index machines_by_name;
+        TAILQ_HEAD(, Machine) machines, present_hubs;
+        TAILQ_ENTRY(Account) link;
+};
+
+typedef struct RouterActions {
+        void (*notify)(void *session, const Relay__SessionEvent *event);
+        /* The router has forgotten @stream, and the adapter ends it. NULL is a clean end. */
+        void (*end)(void *stream, const Error *error);
+} RouterActions;
+
+typedef struct Router {
+        const RouterActions *actions;
+        TAILQ_HEAD(, Account) accounts;
+        Index accounts_by_name, machines_by_key;
+        uint64_t last_route_id;
+        size_t n_machines, n_sessions;
+} Router;
+
+void router_init(Router *router, const RouterActions *actions);
+void router_done(Router *router);
+
+/* Does nothing if the key is known. */
+void router_add_machine(Router *router, const char *account, const char *name, Role role,
+                        const Key *key_hash);
+/* Ends its streams. Does nothing if there is no such machine. */
+void router_remove_machine(Router *router, const char *account, const char *name);
+Machine *router_authenticate(const Router *router, const Key *key_hash);
+
+int router_open_session(Router *router, Machine *machine, const Relay__Hello *hello, void *stream,
+                        Error *error);
+/* Ends the session and the machine's routes. */
+void router_close_session(Router *router, Machine *machine, const Error *why);
+Presence__Peer machine_presence(const Machine *machine);
+
+int router_dial(Router *router, Machine *from, const char *target, void *stream, Route **ret, Error *error);
+int router_accept(Machine *machine, uint64_t id, void *stream, Route **ret, Error *error);
+/* Ends both streams. */
+void router_close_route(Router *router, Route *route, const Error *why);

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "relay/manager.h"
+
+/* The methods that take one message and give one. */
+typedef struct UnaryMethod UnaryMethod;
+
+const UnaryMethod *unary_method_find(const char *path);
+bool unary_method_is_public(const UnaryMethod *method);
+void unary_method_serve(const UnaryMethod *method, Manager *m, Call *call, const Key *key_hash);

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "net/certificate.h"
+
+/* Accounts, invitations and machines. Every change runs on the store's own thread as one transaction, so a
+ * sync never delays routing. */
+typedef struct Store Store;
+
+typedef enum StoreOperation {
+        /* Takes all but key_hash. Replaces an invitation to the same name that has not been redeemed. */
+        STORE_INVITE,
+        /* Takes ticket_hash, key_hash, and the name that an owner wants. Gives account, name and role. */
+        STORE_REDEEM,
+        /* Takes account and name. */
+        STORE_REVOKE,
+} StoreOperation;
+
+typedef struct StoreJob StoreJob;
+struct StoreJob {
+        StoreOperation operation;
+        char account[NAME_SIZE], name[NAME_SIZE];
+        Role role;
+        Key ticket_hash, key_hash;
+        usec_t ttl;
+
+        /* Called on the loop, in the order of submission. The job is freed next. */
+        void (*on_done)(const StoreJob *job, const Error *error);
+        void *userdata;
+};
+
+typedef void (*MachineVisitor)(const char *account, const char *name, Role role, const Key *key_hash,
+                               void *userdata);
+
+/* Calls @visit for every machine before it returns. */
+int store_open(sd_event *event, const char *directory, MachineVisitor visit, void *userdata, Store **ret,
+               Error *error);
+/* Finishes the jobs that are pending. */
+Store *store_free(Store *store);
+
+int store_submit(Store *store, const StoreJob *job, Error *error);

@@ -1,0 +1,182 @@
+#include "relay/streams.h"
+#include "base/log.h"
+#include "base/parse.h"
+#include "relay/server.h"
+
+/* Room for the presence of every machine that an account may have. */
+#define SESSION_BACKLOG_MAX (4 * MIB)
+
+typedef struct Stream {
+        Manager *manager;
+        Call *call;
+
+        /* A session, which has a machine once it has said hello. */
+        Key key_hash;
+        Machine *machine;
+        sd_event_source *eviction;
+
+        Route *route;
+} Stream;
+
+static Stream *stream_new(Manager *m, Call *call, const CallHandler *handler) {
+        Stream *s = new0(Stream, 1);
+
+        *s = (Stream){ m, call };
+        call_set_handler(call, handler, s);
+        return s;
+}
+
+static void stream_end(void *stream, const Error *error) {
+        Stream *s = stream;
+
+        if (s->machine) {
+                log_info("%s/%s has disconnected.", s->machine->account->name, s->machine->name);
+                manager_changed(s->manager);
+        }
+        call_finish(s->call, error);
+        sd_event_source_disable_unref(s->eviction);
+        free(s);
+}
+
+static void session_close(Stream *s, const Error *why) {
+        if (s->machine)
+                router_close_session(&s->manager->router, s->machine, why);
+        else
+                stream_end(s, why);
+}
+
+static int on_eviction(sd_event_source *source, usec_t now, void *userdata) {
+        Stream *s = userdata;
+
+        s->call = call_cancel(s->call);
+        session_close(s, NULL);
+        return 0;
+}
+
+static void session_notify(void *stream, const Relay__SessionEvent *event) {
+        Stream *s = stream;
+
+        /* The router is in the middle of something, so a client that does not read is evicted later. */
+        if (s->eviction || call_backlog(s->call) > SESSION_BACKLOG_MAX)
+                timer_arm(s->manager->daemon->event, &s->eviction, 0, on_eviction, s);
+        else
+                call_send(s->call, event);
+}
+
+const RouterActions stream_actions = { session_notify, stream_end };
+
+static int session_request(Stream *s, const Relay__SessionRequest *request, Error *error) {
+        Router *router = &s->manager->router;
+
+        if ((request->kind_case == RELAY__SESSION_REQUEST__KIND_HELLO) != !s->machine)
+                return error_set(error, ERROR_INVALID_ARGUMENT,
+                                 "A session starts with a hello, and has only one.");
+
+        if (s->machine) {
+                if (request->kind_case == RELAY__SESSION_REQUEST__KIND_HEARTBEAT)
+                        session_notify(
+                                s, SESSION_EVENT(HEARTBEAT, heartbeat, &(Relay__Empty) RELAY__EMPTY__INIT));
+                return 0;
+        }
+
+        Machine *machine = router_authenticate(router, &s->key_hash);
+        if (!machine)
+                return error_set(error, unknown_key.code, "%s", unknown_key.message);
+
+        int r = router_open_session(router, machine, request->hello, s, error);
+        if (r < 0)
+                return r;
+
+        s->machine = machine;
+        log_info("%s/%s has connected.", machine->account->name, machine->name);
+        manager_changed(s->manager);
+        return 0;
+}
+
+static void on_session_input(Call *call, void *userdata) {
+        Stream *s = userdata;
+        Error error;
+
+        for (;;) {
+                _cleanup_proto_ Relay__SessionRequest *request = NULL;
+
+                int r = frame_take(call_input(call), REQUEST_SIZE_MAX, &relay__session_request__descriptor,
+                                   &request);
+                if (r == 0)
+                        break;
+                if (r < 0)
+                        return session_close(s, bad_message(r));
+                if (session_request(s, request, &error) < 0)
+                        return session_close(s, &error);
+        }
+
+        if (call_input_ended(call))
+                session_close(s, NULL);
+}
+
+static void on_session_close(const Error *error, void *userdata) {
+        Stream *s = userdata;
+
+        s->call = NULL;
+        session_close(s, error);
+}
+
+void stream_serve_session(Manager *m, Call *call, const Key *key_hash) {
+        static const CallHandler handler = { .on_input = on_session_input, .on_close = on_session_close };
+
+        stream_new(m, call, &handler)->key_hash = *key_hash;
+}
+
+static Stream *other_half(const Stream *s) {
+        return s->route->caller == s ? s->route->callee : s->route->caller;
+}
+
+/* Bytes are passed on unread. Until there is a callee they wait here, and the window bounds them. */
+static void on_route_input(Call *call, void *userdata) {
+        Stream *s = userdata, *other = other_half(s);
+
+        if (other)
+                call_forward(other->call, call_input(call));
+        if (call_input_ended(call))
+                router_close_route(&s->manager->router, s->route, NULL);
+}
+
+/* A sender gets credit only for what has left towards the receiver: flow control from end to end. */
+static void on_route_sent(Call *call, size_t n, void *userdata) {
+        call_credit(other_half(userdata)->call, n);
+}
+
+static void on_route_close(const Error *error, void *userdata) {
+        Stream *s = userdata;
+
+        s->call = NULL;
+        router_close_route(&s->manager->router, s->route,
+                           &(Error){ ERROR_STREAM_ERROR, "The stream from the other machine was cut." });
+}
+
+static Stream *route_stream_new(Manager *m, Call *call) {
+        static const CallHandler handler = { on_route_input, on_route_sent, on_route_close };
+
+        call_hold_credit(call);
+        return stream_new(m, call, &handler);
+}
+
+void stream_serve_dial(Manager *m, Call *call, Machine *machine, const char *target) {
+        Stream *s = route_stream_new(m, call);
+        Error error;
+
+        if (router_dial(&m->router, machine, target, s, &s->route, &error) < 0)
+                stream_end(s, &error);
+}
+
+void stream_serve_accept(Manager *m, Call *call, Machine *machine, const char *route_id) {
+        Stream *s = route_stream_new(m, call);
+        uint64_t id = 0;
+        Error error;
+
+        (void) parse_unsigned(route_id, 1, UINT64_MAX, &id);
+        if (router_accept(machine, id, s, &s->route, &error) < 0)
+                return stream_end(s, &error);
+
+        call_forward(call, call_input(other_half(s)->call));
+}
