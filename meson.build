@@ -55,6 +55,8 @@ subdir('daemons/net')
 # Each directory adds its program: name, a static library with everything but main(), and where it goes.
 programs = []
 subdir('daemons/relay')
+subdir('daemons/hub')
+subdir('daemons/node')
 subdir('daemons/launcher')
 subdir('daemons/agent')
 

@@ -53,6 +53,16 @@ void strv_add(char ***strv, const char *value) {
         strv_take(strv, xstrdup(value));
 }
 
+bool strv_remove(char **strv, const char *value) {
+        STRV_FOREACH(s, strv)
+                if (streq(*s, value)) {
+                        free(*s);
+                        memmove(s, s + 1, (strv_length(s + 1) + 1) * sizeof(char *));
+                        return true;
+                }
+        return false;
+}
+
 bool strv_contains(char *const *strv, const char *value) {
         STRV_FOREACH(s, strv)
                 if (streq(*s, value))

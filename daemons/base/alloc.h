@@ -23,6 +23,8 @@ void string_copy(char *target, size_t size, const char *value);
 size_t strv_length(char *const *strv);
 void strv_take(char ***strv, char *value);
 void strv_add(char ***strv, const char *value);
+/* Returns true if @value was there. */
+bool strv_remove(char **strv, const char *value);
 bool strv_contains(char *const *strv, const char *value);
 char *strv_join(char *const *strv, const char *separator);
 /* Splits at any of @separators and drops empty words. */

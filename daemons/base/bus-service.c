@@ -94,6 +94,14 @@ void **bus_service_caller_state(BusService *s, sd_bus_message *call) {
         return &c->state;
 }
 
+void bus_service_forget_callers(BusService *s) {
+        Caller *c;
+
+        TAILQ_FOREACH(c, &s->callers, link)
+                if (c->state)
+                        s->handler->on_caller_gone(TAKE_PTR(c->state), s->userdata);
+}
+
 /* Answers the little that stock clients ask of a bus, so that `busctl --address` works on the socket. */
 static int on_peer_message(sd_bus_message *m, void *userdata, sd_bus_error *error) {
         Caller *c = userdata;

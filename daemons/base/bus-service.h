@@ -30,6 +30,9 @@ BusService *bus_service_free(BusService *service);
 /* Where to keep state about the sender of @call. NULL if it has left already. */
 void **bus_service_caller_state(BusService *service, sd_bus_message *call);
 
+/* Ends every such state, as if the callers had left. */
+void bus_service_forget_callers(BusService *service);
+
 /* Calls @emit for the bus, and for each peer that has called AddMatch. */
 void bus_service_emit(BusService *service, void (*emit)(sd_bus *bus, void *userdata), void *userdata);
 /* @names is NULL-terminated. */

@@ -33,3 +33,10 @@ char *bus_object_path(const char *prefix, const char *id) {
         (void) sd_bus_path_encode(prefix, id, &path);
         return must(path);
 }
+
+char *bus_object_id(const char *path, const char *prefix) {
+        char *id = NULL;
+
+        (void) sd_bus_path_decode(path, prefix, &id);
+        return id ?: xstrdup("");
+}

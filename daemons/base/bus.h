@@ -43,3 +43,5 @@ int error_from_bus(Error *error, const sd_bus_error *bus_error);
 
 /* The object below @prefix for @id. */
 char *bus_object_path(const char *prefix, const char *id);
+/* The way back. Gives "" for any other path. */
+char *bus_object_id(const char *path, const char *prefix);

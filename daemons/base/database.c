@@ -128,15 +128,20 @@ int database_write(Database *db, const char *sql, const Value *values) {
         return sqlite3_changes(db->handle);
 }
 
+void database_rollback(Database *db) {
+        (void) sqlite3_exec(db->handle, "ROLLBACK", NULL, NULL, NULL);
+        db->in_transaction = false;
+        db->failure.code = ERROR_NONE;
+}
+
 int database_commit(Database *db, Error *error) {
         if (EXCHANGE(db->in_transaction, false) && db->failure.code == ERROR_NONE)
                 run(db, "COMMIT", &(Value){});
         if (db->failure.code == ERROR_NONE)
                 return 0;
 
-        (void) sqlite3_exec(db->handle, "ROLLBACK", NULL, NULL, NULL);
         *error = db->failure;
-        db->failure.code = ERROR_NONE;
+        database_rollback(db);
         return error->code == ERROR_STORAGE_FULL ? -ENOSPC : -EIO;
 }
 

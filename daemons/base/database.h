@@ -37,6 +37,7 @@ int database_write(Database *db, const char *sql, const Value *values);
 /* Returns once the transaction is synced. After ERROR_STORAGE_FULL it has been rolled back and the database
  * is usable; after any other failure, what is on the disk is unknown and the process must start over. */
 int database_commit(Database *db, Error *error);
+void database_rollback(Database *db);
 
 typedef struct Row {
         Database *db;

@@ -19,33 +19,46 @@ struct Gate {
         sd_event_source *soon, *later;
         bool is_timed;
         Buffer held;
-        Error broken;
+        Error failure;
+        bool is_broken;
 
         void (*on_rollback)(void *userdata);
         void *userdata;
 };
 
-void gate_flush(Gate *gate) {
+static void release_all(Gate *gate, const Error *error) {
         _cleanup_buffer_ Buffer held = EXCHANGE(gate->held, (Buffer){});
-        Error error = gate->broken;
+        const Held *items = (const Held *) held.memory;
 
         gate->is_timed = false;
         timer_arm(gate->event, &gate->later, USEC_INFINITY, NULL, NULL);
+        for (size_t i = 0; i < held.size / sizeof(Held); i++)
+                items[i].release(items[i].payload, error);
+}
 
-        if (error.code == ERROR_NONE && database_commit(gate->db, &error) < 0) {
-                log_error("%s", error.message);
-                if (error.code != ERROR_STORAGE_FULL) {
-                        gate->broken = error;
-                        (void) sd_event_exit(gate->event, -EIO);
+const Error *gate_flush(Gate *gate) {
+        if (!gate->is_broken) {
+                int r = database_commit(gate->db, &gate->failure);
+                if (r >= 0) {
+                        release_all(gate, NULL);
+                        return NULL;
                 }
+
+                log_error("%s", gate->failure.message);
+                gate->is_broken = r != -ENOSPC;
         }
 
-        const Held *items = (const Held *) held.memory;
-        for (size_t i = 0; i < held.size / sizeof(Held); i++)
-                items[i].release(items[i].payload, error.code == ERROR_NONE ? NULL : &error);
-
-        if (error.code == ERROR_STORAGE_FULL && gate->on_rollback)
+        release_all(gate, &gate->failure);
+        if (gate->is_broken)
+                (void) sd_event_exit(gate->event, -EIO);
+        else if (gate->on_rollback)
                 gate->on_rollback(gate->userdata);
+        return &gate->failure;
+}
+
+void gate_discard(Gate *gate) {
+        release_all(gate, &gate->failure);
+        database_rollback(gate->db);
 }
 
 static int on_soon(sd_event_source *source, void *userdata) {

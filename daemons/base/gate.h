@@ -20,4 +20,7 @@ Gate *gate_free(Gate *gate);
 void gate_hold(Gate *gate, GateRelease release, void *payload);
 /* The same for what is in no hurry: it waits for a commit, but does not ask for one. */
 void gate_hold_lazily(Gate *gate, GateRelease release, void *payload);
-void gate_flush(Gate *gate);
+/* Commits now. Returns NULL, or what went wrong. */
+const Error *gate_flush(Gate *gate);
+/* For @on_rollback: drops what has been written and held since the failure. */
+void gate_discard(Gate *gate);

@@ -87,7 +87,10 @@ Bytes json_get_bytes(Json *object, const char *key) {
 }
 
 uint64_t json_get_unsigned(Json *object, const char *key) {
-        return json_object_get_uint64(json_get_typed(object, key, json_type_int));
+        double number = json_get_double(object, key);
+
+        /* JSON does not tell 1000 from 1e3. */
+        return number > 0 && number < 0x1p64 ? (uint64_t) number : 0;
 }
 
 double json_get_double(Json *object, const char *key) {
@@ -128,6 +131,14 @@ Json *json_new_text(Bytes text) {
                 text = buffer_bytes(&valid);
         }
         return must(json_object_new_string_len((const char *) text.data, (int) text.size));
+}
+
+Json *json_new_strings(char *const *strv) {
+        Json *array = json_new_array();
+
+        STRV_FOREACH(s, strv)
+                json_append(array, json_new_text(bytes_from_string(*s)));
+        return array;
 }
 
 Json *json_set(Json *object, const char *key, Json *value) {

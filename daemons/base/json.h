@@ -38,6 +38,7 @@ Json *json_new_object(void);
 Json *json_new_array(void);
 /* Whatever is not UTF-8 becomes U+FFFD. */
 Json *json_new_text(Bytes text);
+Json *json_new_strings(char *const *strv);
 
 /* These take over @value, and return it. */
 Json *json_set(Json *object, const char *key, Json *value);

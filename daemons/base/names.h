@@ -6,6 +6,8 @@
 #define NAME_SIZE 64
 #define AGENT_ID_SIZE 14
 #define RANDOM_ID_SIZE 33
+/* How much of a turn's id a hub shows to a node that may never have had it. */
+#define TURN_PREFIX_LENGTH 16
 
 #define NAME_RULE "1 to 63 letters, digits, '.', '_' or '-', starting with a letter or digit"
 

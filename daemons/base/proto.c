@@ -32,6 +32,14 @@ void *proto_unpack(const ProtobufCMessageDescriptor *descriptor, Bytes encoded) 
         return protobuf_c_message_unpack(descriptor, &allocator, encoded.size, encoded.data);
 }
 
+void *proto_duplicate(const void *message) {
+        _cleanup_buffer_ Buffer encoded = {};
+
+        proto_pack(&encoded, message);
+        return must(protobuf_c_message_unpack(((const ProtobufCMessage *) message)->descriptor, NULL,
+                                              encoded.size, encoded.memory));
+}
+
 void *proto_free(void *message) {
         protobuf_c_message_free_unpacked(message, NULL);
         return NULL;

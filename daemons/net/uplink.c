@@ -165,7 +165,9 @@ Uplink *uplink_free(Uplink *u) {
                 return NULL;
 
         u->is_up = false;
-        call_release(u->session);
+        /* Ending the session would end our channels before the relay has read their last words. */
+        if (u->session)
+                call_set_handler(u->session, NULL, NULL);
         connection_close(u->connection, NULL);
         sd_event_source_disable_unref(u->timer);
         return mfree(u);

@@ -7,8 +7,8 @@
 static const char *parse_public_address(const char *value, void *field) {
         _cleanup_free_ char *host = NULL;
 
-        return parse_address(value, &host, &(uint16_t){}) < 0 ? "HOST or HOST:PORT" :
-                                                                setting_parse_string(value, field);
+        return parse_address(value, &host, &(uint16_t){ 0 }) < 0 ? "HOST or HOST:PORT" :
+                                                                   setting_parse_string(value, field);
 }
 
 static const Setting settings[] = {

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "base/schema.h"
+
+#define CLI_HUB_ID "cli"
+#define WAIT_TIMEOUT_DEFAULT_MS 30000
+#define WAIT_TIMEOUT_MAX_MS 600000
+/* Claude Code shows a model no reply of more than about 50,000 characters. MCP's frames need the rest. */
+#define REPLY_SIZE_MAX 42000
+
+typedef enum ToolId {
+        TOOL_SPAWN_AGENT,
+        TOOL_WAIT_FOR_AGENTS,
+        TOOL_GET_RESULT,
+        TOOL_STOP_AGENT,
+        TOOL_LIST_AGENTS,
+        TOOL_LIST_NODES,
+        _TOOL_MAX,
+} ToolId;
+
+/* The one declaration of a hub tool. The D-Bus method, the MCP tool and the manual's page follow from it. */
+typedef struct Tool {
+        const char *name, *method, *description;
+        const Field *input, *output;
+        bool is_read_only;
+} Tool;
+
+extern const Tool hub_tools[_TOOL_MAX];
+extern const char hub_instructions[];

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "base/hub-tools.h"
+#include "hub/manager.h"
+
+/* The hub's D-Bus objects. Void pointers are the Manager. */
+
+/* manager-bus.c: the main object, and callers */
+int manager_serve_bus(Manager *m, Error *error);
+/* Fails for a caller that has left, or is fenced. */
+int caller_of(Manager *m, sd_bus_message *call, Client **ret, Error *error);
+void caller_fence(void *userdata, Client *client, const Hub *hub);
+
+/* hub-bus.c: an object for each hub id */
+int hub_bus_add_objects(sd_bus *bus, Manager *m);
+void hub_bus_completed(void *userdata, const Completion *completion);
+
+/* agent-bus.c: an object for each agent */
+int agent_bus_add_objects(sd_bus *bus, Manager *m);
+void agent_bus_changed(void *userdata, const Agent *agent);
+void agent_bus_log_grew(void *userdata, const Agent *agent);
+/* Ends the log reads that @client is waiting in. */
+void agent_bus_client_gone(Manager *m, const Client *client);
+
+/* tools.c */
+typedef struct ToolCall {
+        Manager *manager;
+        Engine *engine;
+        sd_bus_message *call;
+        Client *client;
+        Hub *hub;
+        /* Checked against the tool's input. */
+        Json *arguments;
+} ToolCall;
+
+/* Replies, now or later, unless it fails. */
+int tools_call(ToolId tool, const ToolCall *t, Error *error);
+void tools_answer_wait(void *userdata, Waiter *waiter, const Batch *batch, const Error *error);
+/* Makes the client's wait with that cookie return now, empty. */
+void tools_cancel_wait(Engine *e, Client *client, uint64_t cookie);

@@ -1,0 +1,268 @@
+/* From a completion to its one reader: sessions, waits, leases, and what is kept afterwards. */
+
+#include <stdio.h>
+
+#include "base/hub-tools.h"
+#include "hub/engine-private.h"
+
+/* A completion's fields other than its answer and error, as JSON. */
+#define COMPLETION_OVERHEAD 500
+#define SESSIONS_PER_PROJECT_MAX 100
+
+void client_init(Client *client) {
+        *client = (Client){};
+        TAILQ_INIT(&client->leases);
+        TAILQ_INIT(&client->waiters);
+}
+
+bool client_may_consume(const Client *client, const Hub *hub) {
+        return hub->epoch == 0 || hub->holder == client;
+}
+
+static bool agent_is_settled(const Agent *agent) {
+        const Turn *turn;
+
+        TAILQ_FOREACH(turn, &agent->turns, link)
+                if (!turn->outcome || turn->is_owed || !turn->outcome->is_consumed ||
+                    (turn->late_outcome && !turn->late_outcome->is_consumed))
+                        return false;
+        return true;
+}
+
+static void archive(Engine *e, Agent *agent) {
+        Node *node = TAILQ_FIRST(&agent->turns)->node;
+
+        if (node && node->offer) {
+                strv_add(&node->archived, agent->id);
+                e->writes->save_archived(e->store, node, agent->id, true);
+                send_archive(e, node, agent->id);
+        }
+        e->writes->delete_agent(e->store, agent, e->now);
+        model_remove_agent(&e->model, agent);
+}
+
+void review_settled(Engine *e, Agent *agent) {
+        bool is_settled = agent_is_settled(agent);
+        Hub *hub = agent->hub;
+
+        if (EXCHANGE(agent->is_settled, is_settled) == is_settled)
+                return;
+
+        if (!is_settled) {
+                TAILQ_REMOVE(&hub->settled, agent, settled_link);
+                hub->n_settled--;
+                return;
+        }
+
+        TAILQ_INSERT_TAIL(&hub->settled, agent, settled_link);
+        if (++hub->n_settled > SETTLED_AGENTS_MAX)
+                archive(e, TAILQ_FIRST(&hub->settled));
+}
+
+/* Looks for what a waiter can have now, and whether anything else can still come. */
+typedef struct Search {
+        const Waiter *waiter;
+        Batch batch;
+        size_t size;
+        bool is_worth_waiting;
+} Search;
+
+static void consider(Search *s, Completion *c) {
+        const Client *client = s->waiter->client;
+
+        if (!c || c->is_consumed || s->batch.has_more)
+                return;
+
+        /* Another's lease may yet be released. */
+        if (c->lessee && client_may_consume(client, s->waiter->hub)) {
+                s->is_worth_waiting |= c->lessee != client;
+                return;
+        }
+
+        s->size += COMPLETION_OVERHEAD + strlen(c->error) + c->answer_size + c->answer_size / 8;
+        if (s->batch.n == BATCH_MAX || (s->batch.n > 0 && s->size > REPLY_SIZE_MAX - 4 * KIB))
+                s->batch.has_more = true;
+        else
+                s->batch.completions[s->batch.n++] = c;
+}
+
+static int compare_seqs(const void *a, const void *b) {
+        uint64_t x = (*(Completion *const *) a)->seq, y = (*(Completion *const *) b)->seq;
+
+        return (x > y) - (x < y);
+}
+
+static void search(const Engine *e, Search *s) {
+        const Waiter *w = s->waiter;
+
+        if (!w->agent_ids) {
+                s->is_worth_waiting = w->hub->n_open_turns > 0;
+                for (Completion *c = TAILQ_FIRST(&w->hub->inbox); c && !s->batch.has_more;
+                     c = TAILQ_NEXT(c, inbox_link))
+                        consider(s, c);
+                return;
+        }
+
+        STRV_FOREACH(id, w->agent_ids) {
+                const Agent *agent = model_agent(&e->model, *id);
+
+                for (Turn *turn = agent ? TAILQ_FIRST(&agent->turns) : NULL; turn;
+                     turn = TAILQ_NEXT(turn, link)) {
+                        s->is_worth_waiting |= turn->state != TURN_ENDED;
+                        consider(s, turn->outcome);
+                        consider(s, turn->late_outcome);
+                }
+        }
+        qsort(s->batch.completions, s->batch.n, sizeof(Completion *), compare_seqs);
+}
+
+static void answer(Engine *e, Waiter *w, const Batch *batch, const Error *error) {
+        TAILQ_REMOVE(&w->hub->waiters, w, link);
+        TAILQ_REMOVE(&w->client->waiters, w, client_link);
+        w->client->n_waiters--;
+        e->actions->answer(e->userdata, w, batch, error);
+}
+
+static void try_answer(Engine *e, Waiter *w) {
+        Search s = { w };
+
+        search(e, &s);
+        if (s.batch.n == 0 && s.is_worth_waiting)
+                return;
+
+        for (size_t i = 0; i < s.batch.n && client_may_consume(w->client, w->hub); i++) {
+                Completion *c = s.batch.completions[i];
+
+                /* Stored, so that after a crash too it comes again marked as what it is. */
+                completion_set_lessee(c, w->client);
+                s.batch.is_redelivered[i] = EXCHANGE(c->was_leased, true);
+                e->writes->save_completion(e->store, c);
+        }
+        answer(e, w, &s.batch, NULL);
+}
+
+void serve_waiters(Engine *e, Hub *hub) {
+        /* Whoever asked for an agent by name comes before those who take anything. */
+        TAILQ_FOREACH_SAFE(w, &hub->waiters, link)
+                if (w->agent_ids)
+                        try_answer(e, w);
+        TAILQ_FOREACH_SAFE(w, &hub->waiters, link)
+                if (!w->agent_ids)
+                        try_answer(e, w);
+}
+
+void engine_wait(Engine *e, Waiter *w) {
+        TAILQ_INSERT_TAIL(&w->hub->waiters, w, link);
+        TAILQ_INSERT_TAIL(&w->client->waiters, w, client_link);
+        w->client->n_waiters++;
+        try_answer(e, w);
+}
+
+void engine_end_wait(Engine *e, Waiter *w, bool has_timed_out) {
+        answer(e, w, &(Batch){ .has_timed_out = has_timed_out }, NULL);
+}
+
+void engine_acknowledge(Engine *e, Hub *hub, uint64_t seq) {
+        Completion *c;
+
+        TAILQ_FOREACH(c, &hub->inbox, inbox_link)
+                if (c->seq >= seq)
+                        break;
+        if (!c || c->seq != seq)
+                return;
+
+        completion_set_lessee(c, NULL);
+        completion_set_consumed(c, true);
+        e->writes->save_completion(e->store, c);
+        review_settled(e, c->turn->agent);
+        serve_waiters(e, hub);
+}
+
+void engine_release(Engine *e, Hub *hub, Client *client, uint64_t seq) {
+        Completion *c;
+
+        TAILQ_FOREACH_REVERSE(c, &hub->completions, CompletionList, link)
+                if (c->seq <= seq)
+                        break;
+        if (!c || c->seq != seq || (c->lessee && c->lessee != client))
+                return;
+
+        completion_set_lessee(c, NULL);
+        if (c->is_consumed) {
+                completion_set_consumed(c, false);
+                e->writes->save_completion(e->store, c);
+                review_settled(e, c->turn->agent);
+        }
+        serve_waiters(e, hub);
+}
+
+void engine_client_gone(Engine *e, Client *client, const Error *why) {
+        TAILQ_FOREACH_SAFE(w, &client->waiters, client_link)
+                answer(e, w, NULL, why);
+
+        if (client->held)
+                TAKE_PTR(client->held)->holder = NULL;
+        client->description = mfree(client->description);
+
+        for (Completion *c; (c = TAILQ_FIRST(&client->leases));) {
+                completion_set_lessee(c, NULL);
+                serve_waiters(e, c->turn->agent->hub);
+        }
+}
+
+static bool is_same_session(const Hub *hub, const Attachment *a) {
+        return hub && streq(strempty(hub->session_id), a->session_id);
+}
+
+/* Of ID, ID-2, ID-3 and so on: the one that this session had, or else the first that is free. */
+static void choose_hub_id(const Engine *e, const Attachment *a, char ret[static NAME_SIZE]) {
+        bool has_free = false;
+
+        string_copy(ret, NAME_SIZE, a->hub_id);
+        for (int i = 1; i <= SESSIONS_PER_PROJECT_MAX && !a->is_exact; i++) {
+                _cleanup_free_ char *id = i == 1 ? xstrdup(a->hub_id) : xasprintf("%.58s-%d", a->hub_id, i);
+                const Hub *hub = model_hub(&e->model, id);
+
+                if (is_same_session(hub, a) || ((!hub || !hub->holder) && !EXCHANGE(has_free, true)))
+                        string_copy(ret, NAME_SIZE, id);
+                if (!hub || is_same_session(hub, a))
+                        return;
+        }
+}
+
+int engine_attach(Engine *e, Client *client, const Attachment *a, Error *error) {
+        static const Error fenced = { ERROR_HUB_FENCED, "A newer connection has taken this hub id over." };
+        char id[NAME_SIZE];
+        Hub *hub;
+
+        if (client->held)
+                return 0;
+        if (isempty(a->session_id) || !name_is_valid(a->hub_id) || streq(a->hub_id, CLI_HUB_ID))
+                return error_set(error, ERROR_INVALID_ARGUMENT,
+                                 "A session needs a session id, and a hub id other than " CLI_HUB_ID
+                                 " of " NAME_RULE ".");
+
+        choose_hub_id(e, a, id);
+        if (engine_hub(e, id, &hub, error) < 0)
+                return -EINVAL;
+        if (client->is_fenced || (a->epoch != 0 && a->epoch < hub->epoch))
+                return error_set(error, fenced.code, "%s", fenced.message);
+        if (hub->holder && !is_same_session(hub, a))
+                return error_set(error, ERROR_HUB_ID_HELD,
+                                 "The hub id %s is held by %s. End that session, or use another id.",
+                                 hub->id, hub->holder->description);
+
+        if (hub->holder) {
+                hub->holder->is_fenced = true;
+                e->actions->fence(e->userdata, hub->holder, hub);
+                engine_client_gone(e, hub->holder, &fenced);
+        }
+
+        hub->holder = client;
+        hub->epoch = a->epoch ?: hub->epoch + 1;
+        string_replace(&hub->session_id, a->session_id);
+        client->held = hub;
+        string_replace(&client->description, a->description);
+        e->writes->save_hub(e->store, hub);
+        return 0;
+}

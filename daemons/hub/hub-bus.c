@@ -1,0 +1,182 @@
+#include "base/log.h"
+#include "hub/bus.h"
+#include "hub/views.h"
+
+/* A prompt of the largest size in which every byte is escaped, and then some. */
+#define ARGUMENTS_SIZE_MAX (7 * PROMPT_SIZE_MAX)
+
+/* Any valid id is an object. It comes into being with its first call. */
+static int find_object(sd_bus *bus, const char *path, const char *interface, void *userdata, void **ret,
+                       sd_bus_error *error) {
+        _cleanup_free_ char *id = bus_object_id(path, HUB_HUBS_PATH);
+
+        *ret = userdata;
+        return name_is_valid(id);
+}
+
+static int enumerate(sd_bus *bus, const char *prefix, void *userdata, char ***ret, sd_bus_error *error) {
+        const Model *model = &((Manager *) userdata)->engine.model;
+        char **paths = *ret = new0(char *, model->n_hubs + 1);
+        const Hub *hub;
+
+        TAILQ_FOREACH(hub, &model->hubs, link)
+                *paths++ = bus_object_path(HUB_HUBS_PATH, hub->id);
+        return 0;
+}
+
+static int begin_call(Manager *m, sd_bus_message *call, ToolCall *ret, Error *error) {
+        _cleanup_free_ char *id = bus_object_id(sd_bus_message_get_path(call), HUB_HUBS_PATH);
+
+        *ret = (ToolCall){ m, manager_engine(m), call };
+        return caller_of(m, call, &ret->client, error) < 0 ? -EPERM :
+                                                             engine_hub(ret->engine, id, &ret->hub, error);
+}
+
+static int method_tool(sd_bus_message *call, void *userdata, sd_bus_error *bus_error) {
+        _cleanup_json_ Json *arguments = NULL;
+        const char *text;
+        ToolId tool = 0;
+        ToolCall t;
+        Error error;
+
+        while (!streq(hub_tools[tool].method, sd_bus_message_get_member(call)))
+                tool++;
+
+        int r = sd_bus_message_read(call, "s", &text);
+        if (r < 0)
+                return r;
+        if (strlen(text) > ARGUMENTS_SIZE_MAX)
+                return bus_refuse(call, ERROR_LIMIT_EXCEEDED,
+                                  "The arguments are too large. A prompt has at most 4 MiB.");
+
+        if (begin_call(userdata, call, &t, &error) < 0 ||
+            json_parse(bytes_from_string(isempty(text) ? "{}" : text), &arguments, &error) < 0 ||
+            schema_check(hub_tools[tool].input, arguments, &error) < 0)
+                return bus_reply_error(call, &error);
+
+        t.arguments = arguments;
+        return tools_call(tool, &t, &error) < 0 ? bus_reply_error(call, &error) : 1;
+}
+
+/* Acknowledge and Release. From a caller that only looks into a session's hub id, they do nothing. */
+static int method_settle(sd_bus_message *call, void *userdata, sd_bus_error *bus_error) {
+        bool acknowledges = streq(sd_bus_message_get_member(call), "Acknowledge");
+        const uint64_t *seqs;
+        size_t size;
+        ToolCall t;
+        Error error;
+
+        int r = sd_bus_message_read_array(call, 't', (const void **) &seqs, &size);
+        if (r < 0)
+                return r;
+        if (begin_call(userdata, call, &t, &error) < 0)
+                return bus_reply_error(call, &error);
+
+        for (size_t i = 0; i < size / sizeof(*seqs) && client_may_consume(t.client, t.hub); i++)
+                if (acknowledges)
+                        engine_acknowledge(t.engine, t.hub, seqs[i]);
+                else
+                        engine_release(t.engine, t.hub, t.client, seqs[i]);
+        return manager_reply_values(userdata, call, "");
+}
+
+static int method_cancel_wait(sd_bus_message *call, void *userdata, sd_bus_error *bus_error) {
+        uint64_t cookie;
+        ToolCall t;
+        Error error;
+
+        int r = sd_bus_message_read(call, "t", &cookie);
+        if (r < 0)
+                return r;
+        if (begin_call(userdata, call, &t, &error) < 0)
+                return bus_reply_error(call, &error);
+
+        tools_cancel_wait(t.engine, t.client, cookie);
+        return manager_reply_values(userdata, call, "");
+}
+
+static int get_property(sd_bus *bus, const char *path, const char *interface, const char *property,
+                        sd_bus_message *reply, void *userdata, sd_bus_error *error) {
+        _cleanup_free_ char *id = bus_object_id(path, HUB_HUBS_PATH);
+        const Hub *hub = model_hub(&((Manager *) userdata)->engine.model, id);
+
+        if (streq(property, "Id"))
+                return sd_bus_message_append(reply, "s", id);
+        return sd_bus_message_append(reply, "t", hub ? hub->last_seq : 0);
+}
+
+static const sd_bus_vtable *hub_vtable(void) {
+        static const sd_bus_vtable tool =
+                BUS_METHOD("", SD_BUS_ARGS("s", arguments), SD_BUS_RESULT("s", result), method_tool);
+        static const sd_bus_vtable fixed[] = {
+                SD_BUS_VTABLE_START(0),
+                BUS_CONSTANT("Id", "s", get_property),
+                BUS_PROPERTY("LastSeq", "t", get_property),
+                BUS_METHOD("Acknowledge", SD_BUS_ARGS("at", seqs), SD_BUS_NO_RESULT, method_settle),
+                BUS_METHOD("Release", SD_BUS_ARGS("at", seqs), SD_BUS_NO_RESULT, method_settle),
+                BUS_METHOD("CancelWait", SD_BUS_ARGS("t", cookie), SD_BUS_NO_RESULT, method_cancel_wait),
+                SD_BUS_SIGNAL_WITH_ARGS(
+                        "Completed",
+                        SD_BUS_ARGS("t", seq, "s", agent_id, "u", turn, "s", state, "s", reason), 0),
+        };
+        static sd_bus_vtable all[ELEMENTSOF(fixed) + _TOOL_MAX + 1];
+
+        sd_bus_vtable *entry = mempcpy(all, fixed, sizeof(fixed));
+        for (ToolId id = 0; id < _TOOL_MAX; id++, entry++) {
+                *entry = tool;
+                entry->x.method.member = hub_tools[id].method;
+        }
+        *entry = (sd_bus_vtable) SD_BUS_VTABLE_END;
+        return all;
+}
+
+int hub_bus_add_objects(sd_bus *bus, Manager *m) {
+        int r = sd_bus_add_fallback_vtable(bus, NULL, HUB_HUBS_PATH, HUB_INTERFACE, hub_vtable(),
+                                           find_object, m);
+
+        return r < 0 ? r : sd_bus_add_node_enumerator(bus, NULL, HUB_HUBS_PATH, enumerate, m);
+}
+
+/* A copy, since the agent may be archived by the time of the commit. */
+typedef struct Announcement {
+        Manager *manager;
+        char *path, agent_id[AGENT_ID_SIZE];
+        uint64_t seq;
+        uint32_t turn;
+        const char *state, *reason;
+} Announcement;
+
+static void emit_completed(sd_bus *bus, void *userdata) {
+        const Announcement *a = userdata;
+
+        (void) sd_bus_emit_signal(bus, a->path, HUB_INTERFACE, "Completed", "tsuss", a->seq, a->agent_id,
+                                  a->turn, a->state, a->reason);
+        (void) sd_bus_emit_properties_changed(bus, a->path, HUB_INTERFACE, "LastSeq", NULL);
+}
+
+static void release_announcement(void *payload, const Error *error) {
+        Announcement *a = payload;
+
+        if (!error) {
+                bus_service_emit(a->manager->bus, emit_completed, a);
+                log_agent(a->agent_id, "Turn %u %s%s%s.", a->turn, a->state, isempty(a->reason) ? "" : ": ",
+                          a->reason);
+        }
+        free(a->path);
+        free(a);
+}
+
+void hub_bus_completed(void *userdata, const Completion *c) {
+        const Agent *agent = c->turn->agent;
+        Announcement *a = new0(Announcement, 1);
+
+        *a = (Announcement){ userdata,
+                             bus_object_path(HUB_HUBS_PATH, agent->hub->id),
+                             "",
+                             c->seq,
+                             c->turn->number,
+                             state_name(c->state),
+                             error_name(c->reason) };
+        STRING_COPY(a->agent_id, agent->id);
+        gate_hold(a->manager->gate, release_announcement, a);
+}

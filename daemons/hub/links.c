@@ -1,0 +1,173 @@
+#include "hub/links.h"
+#include "base/log.h"
+
+#define LINKS_MAX 20000
+
+typedef struct Link {
+        Manager *manager;
+        TAILQ_ENTRY(Link) link;
+        char name[NAME_SIZE];
+        bool is_present;
+
+        Channel *channel;
+        /* Counts channels. What was meant for one must not go into the next, ahead of its reconciliation. */
+        uint64_t generation;
+        bool has_opened;
+        usec_t dialled;
+        sd_event_source *redial;
+        unsigned n_failures;
+} Link;
+
+typedef struct HeldMessage {
+        Link *link;
+        uint64_t generation;
+        Buffer framed;
+} HeldMessage;
+
+static Link *find_link(Manager *m, const char *name) {
+        return INDEX_FIND(&m->links_by_name, name, Link, name);
+}
+
+static void release_message(void *payload, const Error *error) {
+        HeldMessage *held = payload;
+
+        if (!error && held->link->channel && held->link->generation == held->generation)
+                channel_send_framed(held->link->channel, buffer_bytes(&held->framed));
+        buffer_done(&held->framed);
+        free(held);
+}
+
+void links_send(void *userdata, const Node *node, const Message *message) {
+        Manager *m = userdata;
+        HeldMessage *held = new0(HeldMessage, 1);
+
+        held->link = must(find_link(m, node->name));
+        held->generation = held->link->generation;
+        frame_pack(&held->framed, message);
+        gate_hold(m->gate, release_message, held);
+}
+
+static void hang_up(Link *l) {
+        if (l && l->channel)
+                channel_fail(l->channel, &(Error){ ERROR_STREAM_ERROR, "The hub hung up." });
+}
+
+void links_disconnect(void *userdata, const Node *node) {
+        hang_up(find_link(userdata, node->name));
+}
+
+void links_reset(Manager *m) {
+        Link *l;
+
+        TAILQ_FOREACH(l, &m->links, link)
+                hang_up(l);
+}
+
+static int on_heartbeat(sd_event_source *source, usec_t now, void *userdata) {
+        Manager *m = userdata;
+        usec_t delay = USEC_INFINITY;
+        Link *l;
+
+        TAILQ_FOREACH(l, &m->links, link)
+                if (channel_is_open(l->channel)) {
+                        channel_send(l->channel, EMPTY_MESSAGE(HEARTBEAT, heartbeat));
+                        delay = MIN(HEARTBEAT_INTERVAL, m->engine.lost_after / 3);
+                }
+
+        m->is_beating = delay != USEC_INFINITY;
+        timer_arm(m->daemon->event, &m->heartbeat, delay, on_heartbeat, m);
+        return 0;
+}
+
+static void on_open(Channel *channel, void *userdata) {
+        Link *l = userdata;
+
+        log_info("Reached the node %s.", l->name);
+        l->has_opened = true;
+        engine_node_connected(manager_engine(l->manager), channel_peer(channel));
+        if (!l->manager->is_beating)
+                (void) on_heartbeat(NULL, 0, l->manager);
+}
+
+static void on_message(Channel *channel, const Message *message, void *userdata) {
+        Link *l = userdata;
+        Engine *e = manager_engine(l->manager);
+
+        /* Only a channel that lasts resets the back-off. */
+        if (e->now - l->dialled > HEARTBEAT_INTERVAL)
+                l->n_failures = 0;
+        engine_node_message(e, model_ensure_node(&e->model, l->name), message);
+}
+
+static int dial(sd_event_source *source, usec_t now, void *userdata);
+
+static void on_close(Channel *channel, const Error *error, void *userdata) {
+        Link *l = userdata;
+        Engine *e = manager_engine(l->manager);
+        Node *node = model_node(&e->model, l->name);
+
+        /* A node that keeps failing is logged once. */
+        if (EXCHANGE(l->has_opened, false) || l->n_failures == 0)
+                log_info("No channel to the node %s: %s", l->name, error->message);
+
+        l->channel = channel_free(channel);
+        if (node)
+                engine_node_disconnected(e, node);
+        timer_arm(l->manager->daemon->event, &l->redial, redial_delay(l->n_failures++), dial, l);
+}
+
+static int dial(sd_event_source *source, usec_t now, void *userdata) {
+        static const ChannelHandler handler = { on_open, on_message, .on_close = on_close };
+        Link *l = userdata;
+        Member *member = &l->manager->member;
+
+        if (l->channel || !l->is_present || !uplink_connection(member->uplink))
+                return 0;
+
+        l->generation++;
+        l->dialled = steady_now();
+        l->channel = channel_dial(&member->channels, uplink_connection(member->uplink), l->name, ROLE_NODE,
+                                  &handler, l);
+        return 0;
+}
+
+void links_on_presence(const char *name, bool is_present, void *userdata) {
+        Manager *m = userdata;
+        Link *l = find_link(m, name);
+
+        if (!l) {
+                if (m->n_links >= LINKS_MAX)
+                        return;
+
+                l = new0(Link, 1);
+                l->manager = m;
+                STRING_COPY(l->name, name);
+                TAILQ_INSERT_TAIL(&m->links, l, link);
+                index_add(&m->links_by_name, l->name);
+                m->n_links++;
+        }
+
+        l->is_present = is_present;
+        if (is_present) {
+                l->n_failures = 0;
+                engine_node_present(manager_engine(m), name);
+                (void) dial(NULL, 0, l);
+        }
+}
+
+void links_forget_presence(Manager *m) {
+        Link *l;
+
+        TAILQ_FOREACH(l, &m->links, link)
+                l->is_present = false;
+}
+
+void links_done(Manager *m) {
+        TAILQ_FOREACH_SAFE(l, &m->links, link) {
+                index_remove(&m->links_by_name, l->name);
+                channel_free(l->channel);
+                sd_event_source_disable_unref(l->redial);
+                free(l);
+        }
+        sd_event_source_disable_unref(m->heartbeat);
+}

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "hub/manager.h"
+
+/* Keeps a channel to every node that the relay lists. The void pointers are the Manager. */
+void links_on_presence(const char *name, bool is_present, void *userdata);
+void links_forget_presence(Manager *m);
+
+void links_send(void *userdata, const Node *node, const Message *message);
+void links_disconnect(void *userdata, const Node *node);
+/* Drops every channel, so that all nodes reconcile again. */
+void links_reset(Manager *m);
+void links_done(Manager *m);

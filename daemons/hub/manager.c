@@ -1,0 +1,219 @@
+#include <stdarg.h>
+
+#include "base/config.h"
+#include "base/log.h"
+#include "hub/bus.h"
+#include "hub/links.h"
+#include "hub/owner.h"
+
+static const Setting settings[] = {
+        { "LostAfterSec", setting_parse_duration, offsetof(Engine, lost_after) },
+        {},
+};
+
+typedef struct HeldReply {
+        sd_bus_message *call, *reply;
+} HeldReply;
+
+static void release_reply(void *payload, const Error *error) {
+        HeldReply *held = payload;
+
+        if (error)
+                (void) bus_reply_error(held->call, error);
+        else
+                (void) sd_bus_send(NULL, held->reply, NULL);
+
+        sd_bus_message_unref(held->call);
+        sd_bus_message_unref(held->reply);
+        free(held);
+}
+
+int manager_reply(Manager *m, sd_bus_message *call, sd_bus_message *reply) {
+        HeldReply *held = new0(HeldReply, 1);
+
+        *held = (HeldReply){ sd_bus_message_ref(call), reply };
+        gate_hold(m->gate, release_reply, held);
+        return 1;
+}
+
+int manager_reply_values(Manager *m, sd_bus_message *call, const char *types, ...) {
+        _cleanup_message_ sd_bus_message *reply = NULL;
+        va_list ap;
+
+        int r = sd_bus_message_new_method_return(call, &reply);
+        if (r < 0)
+                return r;
+
+        va_start(ap, types);
+        r = sd_bus_message_appendv(reply, types, ap);
+        va_end(ap);
+        return r < 0 ? r : manager_reply(m, call, TAKE_PTR(reply));
+}
+
+int manager_reply_json(Manager *m, sd_bus_message *call, Json *result) {
+        _cleanup_free_ char *text = json_format_for_bus(result);
+
+        json_object_put(result);
+        return manager_reply_values(m, call, "s", text);
+}
+
+static int on_tick(sd_event_source *source, usec_t now, void *userdata) {
+        Manager *m = userdata;
+
+        m->armed_tick = 0;
+        engine_tick(manager_engine(m));
+        return 0;
+}
+
+/* Runs once after each burst of events, when nothing more urgent is left. */
+static int on_before_sleep(sd_event_source *source, void *userdata) {
+        Manager *m = userdata;
+        _cleanup_free_ char *connection = member_describe(&m->member);
+        size_t n_nodes = 0;
+        const Node *node;
+
+        TAILQ_FOREACH(node, &m->engine.model.nodes, link)
+                n_nodes += node->is_connected;
+
+        if (member_identity(&m->member))
+                daemon_status(m->daemon, false, "%s Nodes: %zu. Unfinished turns: %zu.", connection, n_nodes,
+                              m->engine.model.n_open_turns);
+        else
+                daemon_status(m->daemon, false, "%s", connection);
+        return 0;
+}
+
+static int on_after_event(sd_event_source *source, void *userdata) {
+        Manager *m = userdata;
+
+        if (EXCHANGE(m->armed_tick, m->engine.next_tick) != m->engine.next_tick)
+                timer_arm(m->daemon->event, &m->tick, usec_until(m->armed_tick, steady_now()), on_tick, m);
+        return 0;
+}
+
+Engine *manager_engine(Manager *m) {
+        defer_arm(m->daemon->event, &m->after_event, SD_EVENT_PRIORITY_NORMAL, on_after_event, m);
+        defer_arm(m->daemon->event, &m->before_sleep, SD_EVENT_PRIORITY_IDLE, on_before_sleep, m);
+        m->engine.now = steady_now();
+        return &m->engine;
+}
+
+static void probe_relay(void *userdata) {
+        uplink_probe(((Manager *) userdata)->member.uplink);
+}
+
+static const EngineActions engine_actions = {
+        .send = links_send,
+        .disconnect = links_disconnect,
+        .probe_relay = probe_relay,
+        .answer = tools_answer_wait,
+        .fence = caller_fence,
+        .agent_changed = agent_bus_changed,
+        .log_grew = agent_bus_log_grew,
+        .completed = hub_bus_completed,
+};
+
+static void on_revocations(void *userdata) {
+        Manager *m = userdata;
+        Identity *identity = member_identity(&m->member);
+        Node *node;
+
+        TAILQ_FOREACH(node, &m->engine.model.nodes, link)
+                if (identity && node->offer && identity_is_revoked(identity, &node->key))
+                        engine_node_revoked(manager_engine(m), node);
+}
+
+static int start_engine(Manager *m, Error *error) {
+        int r = store_load(m->db, &m->engine.model, error);
+
+        if (r < 0)
+                return r;
+
+        engine_start(manager_engine(m));
+        on_revocations(m);
+        return 0;
+}
+
+/* Memory is ahead of the disk. Starting over from the disk is what a restart would do, and is as safe. */
+static void on_rollback(void *userdata) {
+        Manager *m = userdata;
+        Error error;
+
+        bus_service_forget_callers(m->bus);
+        links_reset(m);
+        /* Letting the callers go has made writes and replies that belong to the old model. */
+        gate_discard(m->gate);
+        model_done(&m->engine.model);
+
+        if (start_engine(m, &error) < 0) {
+                log_error("%s", error.message);
+                (void) sd_event_exit(m->daemon->event, -EIO);
+        }
+}
+
+static void on_relay_heard(void *userdata) {
+        engine_relay_heard(manager_engine(userdata));
+}
+
+static void on_relay_change(bool is_up, void *userdata) {
+        Manager *m = userdata;
+
+        member_announce(&m->member);
+        if (is_up) {
+                on_relay_heard(m);
+                owner_retry_revocations(m);
+        } else {
+                engine_relay_down(manager_engine(m));
+                links_forget_presence(m);
+        }
+}
+
+static const MemberHandler member_handler = {
+        .path = HUB_PATH,
+        .uplink = { on_relay_change, owner_on_incoming, on_relay_heard, links_on_presence },
+        .on_revocations = on_revocations,
+};
+
+static void manager_done(Manager *m) {
+        if (m->gate) {
+                if (m->bus)
+                        bus_service_forget_callers(m->bus);
+                owner_done(m);
+                gate_flush(m->gate);
+        }
+        links_done(m);
+        member_done(&m->member);
+        gate_free(m->gate);
+        bus_service_free(m->bus);
+        model_done(&m->engine.model);
+        database_free(m->db);
+        sd_event_source_disable_unref(m->tick);
+        sd_event_source_disable_unref(m->after_event);
+        sd_event_source_disable_unref(m->before_sleep);
+}
+
+int manager_run(Daemon *daemon, Error *error) {
+        _cleanup_(manager_done) Manager m = { .daemon = daemon };
+        int r;
+
+        m.engine = (Engine){ .lost_after = LOST_AFTER_DEFAULT,
+                             .writes = &store_writes,
+                             .actions = &engine_actions,
+                             .userdata = &m };
+        model_init(&m.engine.model);
+        TAILQ_INIT(&m.links);
+        TAILQ_INIT(&m.visitors);
+        TAILQ_INIT(&m.followers);
+
+        if ((r = config_load(&daemon->layout, "hub", settings, &m.engine, error)) < 0 ||
+            (r = store_open(daemon->state_directory, &m.db, error)) < 0)
+                return r;
+
+        m.engine.store = m.db;
+        m.gate = gate_new(daemon->event, m.db, on_rollback, &m);
+        if ((r = member_init(&m.member, daemon, &member_handler, &m, error)) < 0 ||
+            (r = manager_serve_bus(&m, error)) < 0 || (r = start_engine(&m, error)) < 0)
+                return r;
+
+        return daemon_loop(daemon, error);
+}

@@ -1,0 +1,44 @@
+#pragma once
+
+#include "base/gate.h"
+#include "hub/store.h"
+#include "net/member.h"
+
+/* The adapters round the engine: its store, clock, channels and bus. */
+typedef struct Manager {
+        Daemon *daemon;
+        Engine engine;
+        Database *db;
+        Gate *gate;
+        Member member;
+        BusService *bus;
+        sd_event_source *tick, *after_event, *before_sleep;
+        usec_t armed_tick;
+
+        /* links.c */
+        TAILQ_HEAD(, Link) links;
+        Index links_by_name;
+        size_t n_links;
+        sd_event_source *heartbeat;
+        bool is_beating;
+
+        /* owner.c */
+        TAILQ_HEAD(, Visitor) visitors;
+        size_t n_visitors;
+
+        /* agent-bus.c */
+        TAILQ_HEAD(, Follower) followers;
+        size_t n_followers;
+} Manager;
+
+int manager_run(Daemon *daemon, Error *error);
+
+/* The engine with its clock set. Every event goes in through this. */
+Engine *manager_engine(Manager *m);
+
+/* Sends @reply once what has been written so far is synced. Takes over @reply. Returns 1. */
+int manager_reply(Manager *m, sd_bus_message *call, sd_bus_message *reply);
+/* The same with a reply made of these values. */
+int manager_reply_values(Manager *m, sd_bus_message *call, const char *types, ...);
+/* Takes over @result. */
+int manager_reply_json(Manager *m, sd_bus_message *call, Json *result);

@@ -1,0 +1,250 @@
+#include "hub/model.h"
+
+void model_init(Model *model) {
+        *model = (Model){};
+        TAILQ_INIT(&model->hubs);
+        TAILQ_INIT(&model->nodes);
+        TAILQ_INIT(&model->queue);
+}
+
+Hub *model_hub(const Model *model, const char *id) {
+        return INDEX_FIND(&model->hubs_by_id, id, Hub, id);
+}
+
+Agent *model_agent(const Model *model, const char *id) {
+        return INDEX_FIND(&model->agents_by_id, id, Agent, id);
+}
+
+Turn *model_turn(const Model *model, const char *id) {
+        return INDEX_FIND(&model->turns_by_id, id, Turn, id);
+}
+
+Node *model_node(const Model *model, const char *name) {
+        return INDEX_FIND(&model->nodes_by_name, name, Node, name);
+}
+
+Hub *model_ensure_hub(Model *model, const char *id) {
+        Hub *hub = model_hub(model, id);
+
+        if (hub)
+                return hub;
+
+        hub = new0(Hub, 1);
+        STRING_COPY(hub->id, id);
+        TAILQ_INIT(&hub->agents);
+        TAILQ_INIT(&hub->settled);
+        TAILQ_INIT(&hub->completions);
+        TAILQ_INIT(&hub->inbox);
+        TAILQ_INIT(&hub->open_turns);
+        TAILQ_INIT(&hub->waiters);
+        TAILQ_INSERT_TAIL(&model->hubs, hub, link);
+        index_add(&model->hubs_by_id, hub->id);
+        model->n_hubs++;
+        return hub;
+}
+
+Node *model_ensure_node(Model *model, const char *name) {
+        Node *node = model_node(model, name);
+
+        if (node)
+                return node;
+
+        node = new0(Node, 1);
+        STRING_COPY(node->name, name);
+        TAILQ_INIT(&node->turns);
+        TAILQ_INSERT_TAIL(&model->nodes, node, link);
+        index_add(&model->nodes_by_name, node->name);
+        return node;
+}
+
+Agent *model_add_agent(Model *model, Hub *hub, const char *id, Constraints *constraints,
+                       const char *summary) {
+        Agent *agent = new0(Agent, 1);
+
+        *agent = (Agent){ .hub = hub,
+                          .constraints = EXCHANGE(*constraints, (Constraints){}),
+                          .summary = xstrdup(summary) };
+        STRING_COPY(agent->id, id);
+        TAILQ_INIT(&agent->turns);
+        TAILQ_INSERT_HEAD(&hub->agents, agent, link);
+        index_add(&model->agents_by_id, agent->id);
+        return agent;
+}
+
+Turn *model_add_turn(Model *model, Agent *agent, const char *id, unsigned number, usec_t created) {
+        Turn *turn = new0(Turn, 1);
+
+        *turn = (Turn){ .agent = agent,
+                        .number = number,
+                        .state = TURN_QUEUED,
+                        .created = created,
+                        .last_activity = created };
+        STRING_COPY(turn->id, id);
+        TAILQ_INSERT_TAIL(&agent->turns, turn, link);
+        TAILQ_INSERT_TAIL(&model->queue, turn, queue_link);
+        TAILQ_INSERT_TAIL(&agent->hub->open_turns, turn, open_link);
+        index_add(&model->turns_by_id, turn->id);
+        agent->hub->n_open_turns++;
+        model->n_open_turns++;
+        return turn;
+}
+
+void turn_set_state(Model *model, Turn *turn, TurnState state) {
+        Hub *hub = turn->agent->hub;
+
+        if (turn->state == state)
+                return;
+        assert(turn->state != TURN_ENDED);
+
+        if (turn->state == TURN_QUEUED)
+                TAILQ_REMOVE(&model->queue, turn, queue_link);
+        /* A refused turn has had its wait. */
+        if (state == TURN_QUEUED)
+                TAILQ_INSERT_HEAD(&model->queue, turn, queue_link);
+        if (state == TURN_ENDED) {
+                TAILQ_REMOVE(&hub->open_turns, turn, open_link);
+                hub->n_open_turns--;
+                model->n_open_turns--;
+        }
+        turn->state = state;
+}
+
+void turn_set_node(Turn *turn, Node *node, bool is_owed) {
+        if (turn->is_owed) {
+                TAILQ_REMOVE(&turn->node->turns, turn, node_link);
+                turn->node->n_turns--;
+        }
+
+        turn->node = node;
+        turn->is_owed = is_owed;
+        if (is_owed) {
+                TAILQ_INSERT_TAIL(&node->turns, turn, node_link);
+                node->n_turns++;
+        }
+}
+
+Completion *model_add_completion(const Completion *template) {
+        Completion *c = new0(Completion, 1);
+
+        *c = *template;
+        c->error = xstrdup(strempty(template->error));
+        c->is_consumed = true;
+        *(c->is_superseded ? &c->turn->late_outcome : &c->turn->outcome) = c;
+        TAILQ_INSERT_TAIL(&c->turn->agent->hub->completions, c, link);
+        completion_set_consumed(c, template->is_consumed);
+        return c;
+}
+
+void completion_set_consumed(Completion *c, bool is_consumed) {
+        Hub *hub = c->turn->agent->hub;
+
+        if (EXCHANGE(c->is_consumed, is_consumed) == is_consumed)
+                return;
+
+        if (is_consumed) {
+                TAILQ_REMOVE(&hub->inbox, c, inbox_link);
+                hub->n_inbox--;
+                return;
+        }
+
+        Completion *before = TAILQ_LAST(&hub->inbox, CompletionList);
+        while (before && before->seq > c->seq)
+                before = TAILQ_PREV(before, CompletionList, inbox_link);
+        if (before)
+                TAILQ_INSERT_AFTER(&hub->inbox, before, c, inbox_link);
+        else
+                TAILQ_INSERT_HEAD(&hub->inbox, c, inbox_link);
+        hub->n_inbox++;
+}
+
+void completion_set_lessee(Completion *c, Client *lessee) {
+        if (c->lessee)
+                TAILQ_REMOVE(&c->lessee->leases, c, lease_link);
+        c->lessee = lessee;
+        if (lessee)
+                TAILQ_INSERT_TAIL(&lessee->leases, c, lease_link);
+}
+
+static void completion_free(Completion *c) {
+        if (!c)
+                return;
+
+        completion_set_lessee(c, NULL);
+        completion_set_consumed(c, true);
+        TAILQ_REMOVE(&c->turn->agent->hub->completions, c, link);
+        free(c->error);
+        free(c);
+}
+
+void model_remove_agent(Model *model, Agent *agent) {
+        Hub *hub = agent->hub;
+
+        TAILQ_FOREACH_SAFE(turn, &agent->turns, link) {
+                turn_set_state(model, turn, TURN_ENDED);
+                turn_set_node(turn, NULL, false);
+                completion_free(turn->outcome);
+                completion_free(turn->late_outcome);
+                index_remove(&model->turns_by_id, turn->id);
+                free(turn->activity);
+                free(turn->stop_message);
+                free(turn);
+        }
+
+        if (agent->is_settled) {
+                TAILQ_REMOVE(&hub->settled, agent, settled_link);
+                hub->n_settled--;
+        }
+        TAILQ_REMOVE(&hub->agents, agent, link);
+        index_remove(&model->agents_by_id, agent->id);
+        constraints_done(&agent->constraints);
+        free(agent->summary);
+        free(agent);
+}
+
+void model_done(Model *model) {
+        TAILQ_FOREACH_SAFE(hub, &model->hubs, link) {
+                TAILQ_FOREACH_SAFE(agent, &hub->agents, link)
+                        model_remove_agent(model, agent);
+                index_remove(&model->hubs_by_id, hub->id);
+                free(hub->session_id);
+                free(hub);
+        }
+        TAILQ_FOREACH_SAFE(node, &model->nodes, link) {
+                index_remove(&model->nodes_by_name, node->name);
+                proto_free(node->offer);
+                strv_free(node->archived);
+                free(node);
+        }
+        model_init(model);
+}
+
+int agent_find_turn(const Agent *agent, uint64_t number, Turn **ret, Error *error) {
+        TAILQ_FOREACH_REVERSE(*ret, &agent->turns, TurnList, link)
+                if (number == 0 || (*ret)->number == number)
+                        return 0;
+        return error_set(error, ERROR_NOT_FOUND, "The agent %s has no such turn. Its latest is %u.",
+                         agent->id, agent_latest_turn(agent)->number);
+}
+
+void usage_add(Usage *total, Usage more) {
+        total->tokens += more.tokens;
+        total->cost_usd += more.cost_usd;
+        total->cost_unreported |= more.cost_unreported;
+}
+
+Usage agent_usage(const Agent *agent) {
+        const Turn *turn;
+        Usage total = {};
+
+        TAILQ_FOREACH(turn, &agent->turns, link)
+                usage_add(&total, turn->usage);
+        return total;
+}
+
+unsigned node_free_slots(const Node *node) {
+        if (!node->is_connected || node->is_full)
+                return 0;
+
+        unsigned n_used = node->n_turns + node->offer->foreign_agents;
+        return n_used < node->offer->max_agents ? node->offer->max_agents - n_used : 0;
+}

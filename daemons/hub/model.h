@@ -1,0 +1,186 @@
+#pragma once
+
+#include "base/index.h"
+#include "hub/constraints.h"
+#include "net/channel.h"
+
+/* What the hub knows. Prompts, answers and logs are in the store only. Fields above a "Not stored" line
+ * survive a restart. */
+
+typedef struct Agent Agent;
+typedef struct Client Client;
+typedef struct Completion Completion;
+typedef struct Engine Engine;
+typedef struct Hub Hub;
+typedef struct Node Node;
+typedef struct Turn Turn;
+typedef struct Waiter Waiter;
+
+typedef struct Usage {
+        uint64_t tokens;
+        double cost_usd;
+        bool cost_unreported;
+} Usage;
+
+/* The numbers are stored. */
+typedef enum TurnState {
+        TURN_QUEUED = 0,
+        /* Bound to a node, which may or may not have heard of it. */
+        TURN_PLACED = 1,
+        TURN_RUNNING = 2,
+        TURN_ENDED = 3,
+} TurnState;
+
+struct Completion {
+        Turn *turn;
+        uint64_t seq;
+        Worker__State state;
+        ErrorCode reason;
+        char *error;
+        Usage usage;
+        uint64_t answer_size;
+        bool is_superseded, was_leased, is_consumed;
+
+        /* Not stored */
+        Client *lessee;
+        TAILQ_ENTRY(Completion) link, inbox_link, lease_link;
+};
+
+struct Turn {
+        char id[RANDOM_ID_SIZE];
+        Agent *agent;
+        unsigned number, attempt;
+        TurnState state;
+        usec_t created, last_activity;
+
+        Node *node;
+        char ledger_id[RANDOM_ID_SIZE];
+        /* The node has yet to give its outcome. This outlasts a turn that the hub has ended. */
+        bool is_owed;
+        uint64_t last_event, answer_size, log_size;
+        Usage usage;
+        char *activity;
+        ErrorCode stop_reason;
+        char *stop_message;
+
+        /* Not stored */
+        Completion *outcome, *late_outcome;
+        /* It was unfinished at start-up, so a node that the store does not know of may have it. */
+        bool is_doubtful;
+        /* Since when no node fits; 0 if one does. */
+        usec_t unmatched_since;
+        TAILQ_ENTRY(Turn) link, queue_link, node_link, open_link;
+};
+
+struct Agent {
+        char id[AGENT_ID_SIZE];
+        Hub *hub;
+        Constraints constraints;
+        char *summary;
+
+        /* Not stored */
+        TAILQ_HEAD(TurnList, Turn) turns;
+        bool is_settled;
+        TAILQ_ENTRY(Agent) link, settled_link;
+};
+
+/* One hub id: a set of agents and the inbox for their completions. */
+struct Hub {
+        char id[NAME_SIZE];
+        uint64_t last_seq;
+        /* Of the last session that held it. The epoch is 0 if none ever has. */
+        char *session_id;
+        uint64_t epoch;
+        /* Of all its agents, archived ones included. */
+        Usage usage;
+
+        /* Not stored */
+        Client *holder;
+        TAILQ_HEAD(AgentList, Agent) agents, settled;
+        TAILQ_HEAD(CompletionList, Completion) completions, inbox;
+        TAILQ_HEAD(, Turn) open_turns;
+        TAILQ_HEAD(, Waiter) waiters;
+        size_t n_settled, n_open_turns, n_inbox;
+        TAILQ_ENTRY(Hub) link;
+};
+
+struct Node {
+        char name[NAME_SIZE];
+        Key key;
+        /* NULL until it has reported, and after its revocation. */
+        Channel__Offer *offer;
+        bool is_away;
+        /* Agents whose workspaces it has yet to delete. */
+        char **archived;
+
+        /* Not stored */
+        char ledger_id[RANDOM_ID_SIZE];
+        bool is_connected, is_lost, is_full, has_reported;
+        usec_t last_heard;
+        /* Those that it owes an outcome. */
+        TAILQ_HEAD(, Turn) turns;
+        unsigned n_turns;
+        TAILQ_ENTRY(Node) link;
+};
+
+/* Whoever waits: one D-Bus caller. */
+struct Client {
+        Hub *held;
+        char *description;
+        /* Another connection of its session has taken its hub id. */
+        bool is_fenced;
+        TAILQ_HEAD(, Completion) leases;
+        TAILQ_HEAD(, Waiter) waiters;
+        size_t n_waiters;
+};
+
+struct Waiter {
+        Hub *hub;
+        Client *client;
+        /* NULL for all. */
+        char **agent_ids;
+        TAILQ_ENTRY(Waiter) link, client_link;
+};
+
+typedef struct Model {
+        TAILQ_HEAD(, Hub) hubs;
+        TAILQ_HEAD(, Node) nodes;
+        TAILQ_HEAD(, Turn) queue;
+        Index hubs_by_id, agents_by_id, turns_by_id, nodes_by_name;
+        size_t n_hubs, n_open_turns;
+} Model;
+
+void model_init(Model *model);
+void model_done(Model *model);
+
+Hub *model_hub(const Model *model, const char *id);
+Agent *model_agent(const Model *model, const char *id);
+Turn *model_turn(const Model *model, const char *id);
+Node *model_node(const Model *model, const char *name);
+
+Hub *model_ensure_hub(Model *model, const char *id);
+Node *model_ensure_node(Model *model, const char *name);
+/* Takes over @constraints. */
+Agent *model_add_agent(Model *model, Hub *hub, const char *id, Constraints *constraints,
+                       const char *summary);
+void model_remove_agent(Model *model, Agent *agent);
+/* The new turn is queued. */
+Turn *model_add_turn(Model *model, Agent *agent, const char *id, unsigned number, usec_t created);
+Completion *model_add_completion(const Completion *template);
+
+/* These keep the lists in step with the fields. */
+void turn_set_state(Model *model, Turn *turn, TurnState state);
+void turn_set_node(Turn *turn, Node *node, bool is_owed);
+void completion_set_consumed(Completion *completion, bool is_consumed);
+void completion_set_lessee(Completion *completion, Client *lessee);
+
+static inline Turn *agent_latest_turn(const Agent *agent) {
+        return TAILQ_LAST(&agent->turns, TurnList);
+}
+
+/* Number 0 is the latest. */
+int agent_find_turn(const Agent *agent, uint64_t number, Turn **ret, Error *error);
+
+void usage_add(Usage *total, Usage more);
+Usage agent_usage(const Agent *agent);
+unsigned node_free_slots(const Node *node);

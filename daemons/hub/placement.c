@@ -1,0 +1,113 @@
+/* The queue: which turn goes to which node, and when waiting for one ends. */
+
+#include "hub/engine-private.h"
+
+#define NODES_EXPLAINED_MAX 8
+
+static bool fits(const Turn *turn, const Node *node, Buffer *why) {
+        return node->offer && constraints_fit(&turn->agent->constraints, node->name, node->offer, why);
+}
+
+static bool may_place(const Engine *e, const Turn *turn) {
+        return !(turn->is_doubtful && e->is_in_doubt) && turn_deadline(turn) > e->now;
+}
+
+static usec_t queue_deadline(const Turn *turn) {
+        if (turn->unmatched_since == 0 || turn_deadline(turn) != USEC_INFINITY)
+                return turn_deadline(turn);
+        return turn->unmatched_since + MATCH_TIMEOUT;
+}
+
+/* The choice and the node's ledger id are committed before the dispatch leaves. */
+static void assign(Engine *e, Turn *turn, Node *node) {
+        turn_set_state(&e->model, turn, TURN_PLACED);
+        turn_set_node(turn, node, true);
+        STRING_COPY(turn->ledger_id, node->ledger_id);
+        turn->attempt++;
+        turn->unmatched_since = 0;
+
+        e->writes->save_turn(e->store, turn);
+        turn_drive(e, turn);
+}
+
+/* A turn that a node has fitted keeps waiting through a restart of that node or of the relay. */
+static void review_match(Engine *e, Turn *turn, bool is_new) {
+        bool was_matched = !is_new && turn->unmatched_since == 0;
+        const Node *node;
+
+        TAILQ_FOREACH(node, &e->model.nodes, link)
+                if ((node->is_connected || (was_matched && !node->is_lost)) && fits(turn, node, NULL))
+                        break;
+
+        if (node)
+                turn->unmatched_since = 0;
+        else if (turn->unmatched_since == 0)
+                turn->unmatched_since = e->now;
+        tick_by(e, queue_deadline(turn));
+}
+
+void place_turn(Engine *e, Turn *turn) {
+        Node *node, *best = NULL;
+
+        TAILQ_FOREACH(node, &e->model.nodes, link)
+                if (node_free_slots(node) > (best ? node_free_slots(best) : 0) && fits(turn, node, NULL))
+                        best = node;
+
+        if (best && may_place(e, turn))
+                assign(e, turn, best);
+        else
+                review_match(e, turn, turn->attempt == 0);
+}
+
+void fill_node(Engine *e, Node *node) {
+        TAILQ_FOREACH_SAFE(turn, &e->model.queue, queue_link) {
+                if (node_free_slots(node) == 0)
+                        return;
+                if (may_place(e, turn) && fits(turn, node, NULL))
+                        assign(e, turn, node);
+        }
+}
+
+void review_queue(Engine *e) {
+        Turn *turn;
+
+        TAILQ_FOREACH(turn, &e->model.queue, queue_link)
+                review_match(e, turn, false);
+}
+
+static void fail_unmatched(Engine *e, Turn *turn) {
+        _cleanup_buffer_ Buffer why = {};
+        size_t n_connected = 0;
+        const Node *node;
+        Error error;
+
+        if (e->relay_since == 0)
+                return turn_conclude(e, turn, WORKER__STATE__STATE_FAILED, ERROR_TRANSPORT_UNAVAILABLE,
+                                     "The hub is not connected to its relay. See `nfltrctl status`.");
+
+        TAILQ_FOREACH(node, &e->model.nodes, link)
+                if (node->is_connected && ++n_connected <= NODES_EXPLAINED_MAX) {
+                        buffer_printf(&why, " %s (", node->name);
+                        (void) fits(turn, node, &why);
+                        buffer_printf(&why, ")");
+                }
+        if (n_connected > NODES_EXPLAINED_MAX)
+                buffer_printf(&why, " and %zu more", n_connected - NODES_EXPLAINED_MAX);
+
+        (void) error_set(&error, ERROR_NO_WORKER,
+                         "no connected worker satisfies constraints %.500s. Connected:%s.",
+                         json_format(turn->agent->constraints.json),
+                         n_connected > 0 ? buffer_string(&why) : " no node");
+        turn_conclude(e, turn, WORKER__STATE__STATE_FAILED, error.code, error.message);
+}
+
+void expire_queue(Engine *e) {
+        TAILQ_FOREACH_SAFE(turn, &e->model.queue, queue_link)
+                if (queue_deadline(turn) > e->now)
+                        tick_by(e, queue_deadline(turn));
+                else if (turn->unmatched_since != 0)
+                        fail_unmatched(e, turn);
+                else
+                        turn_conclude(e, turn, WORKER__STATE__STATE_CANCELLED, ERROR_MAX_RUNTIME_EXCEEDED,
+                                      "The turn reached its timeout while it waited for a free slot.");
+}

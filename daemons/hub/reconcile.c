@@ -1,0 +1,429 @@
+/* What nodes say, and what their silence means. */
+
+#include "base/text.h"
+#include "hub/engine-private.h"
+#include "net/uplink.h"
+
+#define OFFER_SIZE_MAX (96 * KIB)
+/* A longer gap means that this machine slept, or was cut off. */
+#define RELAY_GAP_MAX (2 * HEARTBEAT_INTERVAL)
+#define TOKENS_PER_TURN_MAX (UINT64_C(1) << 40)
+#define COST_PER_TURN_MAX 1e9
+
+static void send_acknowledge(Engine *e, const Node *node, const char *turn_id) {
+        Channel__Acknowledge acknowledge = CHANNEL__ACKNOWLEDGE__INIT;
+
+        acknowledge.turn_id = (char *) turn_id;
+        e->actions->send(e->userdata, node, MESSAGE(ACKNOWLEDGE, acknowledge, &acknowledge));
+}
+
+void send_archive(Engine *e, const Node *node, const char *agent_id) {
+        Channel__Archive archive = CHANNEL__ARCHIVE__INIT;
+
+        archive.agent_id = (char *) agent_id;
+        if (node->is_connected)
+                e->actions->send(e->userdata, node, MESSAGE(ARCHIVE, archive, &archive));
+}
+
+static void drop_node(Engine *e, Node *node) {
+        node->is_connected = false;
+        e->actions->disconnect(e->userdata, node);
+}
+
+/* With @is_final the node will never give an outcome. Otherwise one may still come, as superseded. */
+static void lose_turn(Engine *e, Turn *turn, bool is_final, const char *what_happened) {
+        _cleanup_free_ char *message = xasprintf("The node %s %s. The turn may have done some of its work.",
+                                                 turn->node->name, what_happened);
+
+        if (is_final)
+                turn_set_node(turn, turn->node, false);
+
+        if (turn->state == TURN_ENDED) {
+                e->writes->save_turn(e->store, turn);
+                return review_settled(e, turn->agent);
+        }
+
+        turn->usage.cost_unreported = turn->agent->hub->usage.cost_unreported = true;
+        if (turn->stop_reason != ERROR_NONE)
+                turn_conclude(e, turn, WORKER__STATE__STATE_CANCELLED, turn->stop_reason,
+                              turn->stop_message);
+        else
+                turn_conclude(e, turn, WORKER__STATE__STATE_FAILED, ERROR_NODE_LOST, message);
+}
+
+static void end_doubt(Engine *e) {
+        Node *node;
+
+        e->is_in_doubt = false;
+        TAILQ_FOREACH(node, &e->model.nodes, link)
+                fill_node(e, node);
+}
+
+/* Only a relay that answers after a deadline shows that the silence was not ours. */
+static bool has_passed(Engine *e, usec_t deadline, bool has_relay_answered, bool *needs_probe) {
+        if (deadline > e->now)
+                tick_by(e, deadline);
+        else if (!has_relay_answered)
+                *needs_probe = true;
+        return deadline <= e->now && has_relay_answered;
+}
+
+void check_silence(Engine *e, bool has_relay_answered) {
+        bool needs_probe = false, has_lost = false;
+        Node *node;
+
+        if (e->relay_since == 0)
+                return;
+
+        TAILQ_FOREACH(node, &e->model.nodes, link) {
+                usec_t grace = node->is_away ? MAX(AWAY_GRACE, e->lost_after) : e->lost_after;
+
+                if (node->is_lost || !has_passed(e, MAX(node->last_heard, e->relay_since) + grace,
+                                                 has_relay_answered, &needs_probe))
+                        continue;
+
+                node->is_lost = has_lost = true;
+                drop_node(e, node);
+                TAILQ_FOREACH_SAFE(turn, &node->turns, node_link)
+                        if (turn->state != TURN_ENDED)
+                                lose_turn(e, turn, false,
+                                          node->is_away ? "stopped and did not come back" : "went silent");
+        }
+
+        if (has_lost)
+                review_queue(e);
+        if (e->is_in_doubt &&
+            has_passed(e, e->relay_since + e->lost_after, has_relay_answered, &needs_probe))
+                end_doubt(e);
+        if (needs_probe)
+                e->actions->probe_relay(e->userdata);
+}
+
+void engine_relay_heard(Engine *e) {
+        if (e->relay_since == 0 || e->now - e->relay_heard > RELAY_GAP_MAX)
+                e->relay_since = e->now;
+        e->relay_heard = e->now;
+        check_silence(e, true);
+}
+
+void engine_relay_down(Engine *e) {
+        e->relay_since = 0;
+}
+
+void engine_node_present(Engine *e, const char *name) {
+        if (!model_node(&e->model, name))
+                model_ensure_node(&e->model, name)->last_heard = e->now;
+}
+
+void engine_node_connected(Engine *e, const Principal *peer) {
+        _cleanup_free_ char(*prefixes)[TURN_PREFIX_LENGTH + 1] =
+                must(calloc(e->model.n_open_turns + 1, sizeof(*prefixes)));
+        _cleanup_free_ char **pointers = new0(char *, e->model.n_open_turns);
+        Channel__Reconcile reconcile = CHANNEL__RECONCILE__INIT;
+        Node *node = model_ensure_node(&e->model, peer->name);
+        size_t n = 0;
+        Turn *turn;
+        Hub *hub;
+
+        TAILQ_FOREACH(hub, &e->model.hubs, link)
+                TAILQ_FOREACH(turn, &hub->open_turns, open_link)
+                        if (turn->is_doubtful && turn->state != TURN_RUNNING && !node->has_reported) {
+                                STRING_COPY(prefixes[n], turn->id);
+                                pointers[n] = prefixes[n];
+                                n++;
+                        }
+
+        node->key = peer->key;
+        node->is_connected = false;
+        reconcile.doubtful_turns = pointers;
+        reconcile.n_doubtful_turns = n;
+        e->actions->send(e->userdata, node, MESSAGE(RECONCILE, reconcile, &reconcile));
+}
+
+void engine_node_disconnected(Engine *e, Node *node) {
+        node->is_connected = false;
+}
+
+void engine_node_revoked(Engine *e, Node *node) {
+        drop_node(e, node);
+        node->is_lost = true;
+        node->offer = proto_free(node->offer);
+        e->writes->save_node(e->store, node);
+
+        /* Each may archive others of this list. */
+        for (Turn *turn; (turn = TAILQ_FIRST(&node->turns));)
+                lose_turn(e, turn, true, "was revoked");
+        review_queue(e);
+}
+
+static bool take_offer(Node *node, const Channel__Offer *offer) {
+        if (!offer || offer->max_agents > AGENTS_PER_NODE_MAX ||
+            offer->foreign_agents > AGENTS_PER_NODE_MAX ||
+            channel__offer__get_packed_size(offer) > OFFER_SIZE_MAX)
+                return false;
+
+        proto_free(EXCHANGE(node->offer, proto_duplicate(offer)));
+        node->is_full = false;
+        return true;
+}
+
+/* The store is older than what happened: @node has this turn, whatever the store says. */
+static void claim(Engine *e, Turn *turn, Node *node) {
+        if (turn->state == TURN_RUNNING || (turn->state == TURN_ENDED && turn->node))
+                return;
+
+        if (turn->state != TURN_ENDED)
+                turn_set_state(&e->model, turn, TURN_RUNNING);
+        turn_set_node(turn, node, true);
+        STRING_COPY(turn->ledger_id, node->ledger_id);
+        review_settled(e, turn->agent);
+        turn_changed(e, turn);
+}
+
+/* A turn that the store has never heard of still has a result to deliver. */
+static Turn *adopt(Engine *e, const Channel__TurnReference *reference) {
+        Constraints constraints;
+        Error error;
+        Hub *hub;
+
+        if (!random_id_is_valid(reference->turn_id) || !agent_id_is_valid(reference->agent_id) ||
+            model_agent(&e->model, reference->agent_id) || e->model.n_open_turns >= OPEN_TURNS_MAX ||
+            engine_hub(e, reference->hub_id, &hub, &error) < 0)
+                return NULL;
+
+        (void) constraints_init(&constraints, NULL, &error);
+        Agent *agent = model_add_agent(&e->model, hub, reference->agent_id, &constraints,
+                                       "(recovered from its node)");
+        e->writes->save_agent(e->store, agent);
+        return model_add_turn(&e->model, agent, reference->turn_id, MAX(reference->number, 1U), e->now);
+}
+
+static void reconcile_turns(Engine *e, Node *node, const Channel__Report *report) {
+        Turn *turn;
+
+        /* A new ledger knows nothing of what the old one started, so nothing is sent to it again. */
+        TAILQ_FOREACH_SAFE(owed, &node->turns, node_link)
+                if (!streq(owed->ledger_id, node->ledger_id))
+                        lose_turn(e, owed, true, "has lost its ledger");
+
+        for (size_t i = 0; i < report->n_accepted_turns; i++)
+                if ((turn = model_turn(&e->model, report->accepted_turns[i])) && turn->is_doubtful)
+                        claim(e, turn, node);
+
+        for (size_t i = 0; i < report->n_open_turns; i++) {
+                const Channel__TurnReference *reference = report->open_turns[i];
+
+                if (strv_contains(node->archived, reference->agent_id))
+                        continue;
+
+                turn = model_turn(&e->model, reference->turn_id) ?: adopt(e, reference);
+                if (turn && (!turn->node || turn->node == node))
+                        claim(e, turn, node);
+                if (!turn || turn->node != node || !turn->is_owed)
+                        send_acknowledge(e, node, reference->turn_id);
+        }
+
+        TAILQ_FOREACH(turn, &node->turns, node_link)
+                turn_drive(e, turn);
+}
+
+static bool have_all_reported(const Engine *e) {
+        const Node *node;
+
+        TAILQ_FOREACH(node, &e->model.nodes, link)
+                if (!node->has_reported && !node->is_lost)
+                        return false;
+        return true;
+}
+
+static void on_report(Engine *e, Node *node, const Channel__Report *report) {
+        if (!random_id_is_valid(report->ledger_id) || !take_offer(node, report->offer))
+                return drop_node(e, node);
+
+        STRING_COPY(node->ledger_id, report->ledger_id);
+        node->is_connected = node->has_reported = true;
+        node->is_away = node->is_lost = false;
+        e->writes->save_node(e->store, node);
+
+        STRV_FOREACH(agent_id, node->archived)
+                send_archive(e, node, *agent_id);
+        reconcile_turns(e, node, report);
+
+        if (e->is_in_doubt && have_all_reported(e))
+                end_doubt(e);
+        fill_node(e, node);
+        review_queue(e);
+}
+
+static void on_offer(Engine *e, Node *node, const Channel__Offer *offer) {
+        bool is_only_load = offer->foreign_agents != node->offer->foreign_agents;
+
+        if (!take_offer(node, offer))
+                return drop_node(e, node);
+
+        fill_node(e, node);
+        if (!is_only_load) {
+                e->writes->save_node(e->store, node);
+                review_queue(e);
+        }
+}
+
+/* A refusal is durable, so this is the one case in which a turn may move. */
+static void on_refusal(Engine *e, Node *node, const Channel__Refusal *refusal) {
+        Turn *turn = model_turn(&e->model, refusal->turn_id);
+
+        if (!turn || turn->node != node || turn->state != TURN_PLACED || refusal->attempt < turn->attempt ||
+            !refusal->failure)
+                return;
+
+        ErrorCode code = error_from_name(refusal->failure->code) ?: ERROR_INTERNAL;
+        _cleanup_free_ char *message =
+                text_line(bytes_from_string(refusal->failure->message), ERROR_SIZE_MAX);
+
+        turn->attempt = refusal->attempt;
+        turn_set_node(turn, code == ERROR_AT_CAPACITY ? NULL : node, false);
+
+        if (turn->stop_reason != ERROR_NONE)
+                turn_conclude(e, turn, WORKER__STATE__STATE_CANCELLED, turn->stop_reason,
+                              turn->stop_message);
+        else if (code != ERROR_AT_CAPACITY)
+                turn_conclude(e, turn, WORKER__STATE__STATE_FAILED, code, message);
+        else {
+                node->is_full = true;
+                turn_set_state(&e->model, turn, TURN_QUEUED);
+                e->writes->save_turn(e->store, turn);
+                place_turn(e, turn);
+        }
+        fill_node(e, node);
+}
+
+/* Reports are totals for the turn, and never take usage back. */
+static void take_usage(Engine *e, Turn *turn, const Worker__Usage *report, bool is_final) {
+        Hub *hub = turn->agent->hub;
+
+        if (!report)
+                return;
+
+        Usage now = {
+                MAX(turn->usage.tokens, MIN(report->tokens, TOKENS_PER_TURN_MAX)),
+                report->cost_usd < COST_PER_TURN_MAX ? MAX(turn->usage.cost_usd, report->cost_usd) :
+                                                       turn->usage.cost_usd,
+                is_final && report->cost_unreported,
+        };
+
+        usage_add(&hub->usage, (Usage){ now.tokens - turn->usage.tokens, now.cost_usd - turn->usage.cost_usd,
+                                        now.cost_unreported });
+        turn->usage = now;
+        e->writes->save_hub(e->store, hub);
+}
+
+static void take_outcome(Engine *e, Turn *turn, const Worker__Outcome *outcome) {
+        _cleanup_free_ char *message = text_line(bytes_from_string(outcome->error), ERROR_SIZE_MAX);
+        bool has_completed = outcome->state == WORKER__STATE__STATE_COMPLETED;
+
+        take_usage(e, turn, outcome->usage, true);
+        turn_set_node(turn, turn->node, false);
+        turn_conclude(e, turn,
+                      has_completed || outcome->state == WORKER__STATE__STATE_CANCELLED ?
+                              outcome->state :
+                              WORKER__STATE__STATE_FAILED,
+                      has_completed                    ? ERROR_NONE :
+                      error_from_name(outcome->reason) ?:
+                                                         ERROR_INTERNAL,
+                      message);
+        review_settled(e, turn->agent);
+}
+
+static bool take_output(Engine *e, Turn *turn, const Worker__Output *output) {
+        uint64_t answer_size = turn->answer_size + (output->answer ? output->data.len : 0);
+        uint64_t log_size = turn->log_size + (output->log ? output->data.len : 0);
+
+        if (answer_size > ANSWER_SIZE_MAX || log_size > SPOOL_SIZE_MAX)
+                return false;
+
+        if (answer_size > turn->answer_size || log_size > turn->log_size)
+                e->writes->save_output(e->store, turn, output);
+        turn->answer_size = answer_size;
+        turn->log_size = log_size;
+        return true;
+}
+
+/* Returns true if the turn has changed in a way that people watch. */
+static bool take_event(Engine *e, Turn *turn, const Worker__Event *event) {
+        turn->last_event = event->number;
+        turn->last_activity = e->now;
+
+        if (event->kind_case == WORKER__EVENT__KIND_OUTCOME)
+                take_outcome(e, turn, event->outcome);
+        else if (event->kind_case == WORKER__EVENT__KIND_OUTPUT && !take_output(e, turn, event->output))
+                lose_turn(e, turn, true, "sent more output than a turn may have");
+        else if (event->kind_case == WORKER__EVENT__KIND_PROGRESS) {
+                if (!isempty(event->progress->activity))
+                        free(EXCHANGE(turn->activity, text_line(bytes_from_string(event->progress->activity),
+                                                                ACTIVITY_SIZE_MAX)));
+                take_usage(e, turn, event->progress->usage, false);
+                return true;
+        }
+        return false;
+}
+
+static void on_events(Engine *e, Node *node, const Channel__Events *events) {
+        Turn *turn = model_turn(&e->model, events->turn_id);
+
+        /* Our acknowledgement was lost, or the turn is not this node's. */
+        if (!turn || turn->node != node || !turn->is_owed) {
+                if (events->n_events > 0)
+                        send_acknowledge(e, node, events->turn_id);
+                return;
+        }
+
+        bool has_changed = turn->state == TURN_PLACED;
+        if (has_changed)
+                turn_set_state(&e->model, turn, TURN_RUNNING);
+
+        for (size_t i = 0; i < events->n_events && turn->is_owed; i++)
+                if (events->events[i]->number == turn->last_event + 1)
+                        has_changed |= take_event(e, turn, events->events[i]);
+
+        if (!turn->is_owed) {
+                send_acknowledge(e, node, events->turn_id);
+                return fill_node(e, node);
+        }
+
+        e->writes->save_turn(e->store, turn);
+        e->actions->log_grew(e->userdata, turn->agent);
+        if (has_changed)
+                e->actions->agent_changed(e->userdata, turn->agent);
+}
+
+static void on_archived(Engine *e, Node *node, const char *agent_id) {
+        if (strv_remove(node->archived, agent_id))
+                e->writes->save_archived(e->store, node, agent_id, false);
+}
+
+void engine_node_message(Engine *e, Node *node, const Message *m) {
+        node->last_heard = e->now;
+
+        if (!node->is_connected) {
+                if (m->kind_case == CHANNEL__MESSAGE__KIND_REPORT)
+                        on_report(e, node, m->report);
+                return;
+        }
+
+        switch (m->kind_case) {
+        case CHANNEL__MESSAGE__KIND_EVENTS:
+                return on_events(e, node, m->events);
+        case CHANNEL__MESSAGE__KIND_OFFER:
+                return on_offer(e, node, m->offer);
+        case CHANNEL__MESSAGE__KIND_REFUSAL:
+                return on_refusal(e, node, m->refusal);
+        case CHANNEL__MESSAGE__KIND_ARCHIVED:
+                return on_archived(e, node, m->archived->agent_id);
+        case CHANNEL__MESSAGE__KIND_LEAVING:
+                node->is_away = true;
+                node->is_connected = false;
+                return e->writes->save_node(e->store, node);
+        default:
+                return;
+        }
+}

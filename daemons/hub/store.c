@@ -1,0 +1,305 @@
+#include "hub/store.h"
+
+/* A request id is kept this long, and as long as its agent. */
+#define REQUEST_RETENTION (7 * USEC_PER_DAY)
+
+#define USAGE_COLUMNS "tokens INTEGER NOT NULL, cost_usd REAL NOT NULL, cost_unreported INTEGER NOT NULL"
+#define USAGE_VALUES(u) DB_INT((u).tokens), DB_REAL((u).cost_usd), DB_INT((u).cost_unreported)
+
+static const char *const migrations[] = {
+        "CREATE TABLE hubs (id TEXT PRIMARY KEY, last_seq INTEGER NOT NULL, session_id TEXT NOT NULL,"
+        "  epoch INTEGER NOT NULL, " USAGE_COLUMNS ") STRICT, WITHOUT ROWID;"
+
+        "CREATE TABLE nodes (name TEXT PRIMARY KEY, key BLOB NOT NULL, offer BLOB NOT NULL,"
+        "  is_away INTEGER NOT NULL) STRICT;"
+
+        "CREATE TABLE archived (node TEXT, agent_id TEXT, PRIMARY KEY (node, agent_id)) STRICT, WITHOUT "
+        "ROWID;"
+
+        "CREATE TABLE agents (id TEXT PRIMARY KEY, hub_id TEXT NOT NULL, constraints TEXT NOT NULL,"
+        "  summary TEXT NOT NULL) STRICT;"
+
+        "CREATE TABLE turns (id TEXT PRIMARY KEY, agent_id TEXT NOT NULL, number INTEGER NOT NULL,"
+        "  created INTEGER NOT NULL, state INTEGER NOT NULL, attempt INTEGER NOT NULL, node TEXT NOT NULL,"
+        "  ledger_id TEXT NOT NULL, is_owed INTEGER NOT NULL, last_event INTEGER NOT NULL,"
+        "  answer_size INTEGER NOT NULL, log_size INTEGER NOT NULL, last_activity INTEGER NOT NULL,"
+        "  activity TEXT NOT NULL, stop_reason TEXT NOT NULL, stop_message TEXT NOT NULL, " USAGE_COLUMNS
+        ") STRICT, WITHOUT ROWID;"
+
+        "CREATE TABLE completions (turn_id TEXT, is_superseded INTEGER, seq INTEGER NOT NULL,"
+        "  state INTEGER NOT NULL, reason TEXT NOT NULL, error TEXT NOT NULL, answer_size INTEGER NOT NULL,"
+        "  was_leased INTEGER NOT NULL, is_consumed INTEGER NOT NULL, " USAGE_COLUMNS
+        ", PRIMARY KEY (turn_id, is_superseded)) STRICT, WITHOUT ROWID;"
+
+        /* A turn's prompt (part -1), answer and log, in pieces. Each row knows where its piece ends. */
+        "CREATE TABLE pieces (turn_id TEXT NOT NULL, part INTEGER NOT NULL, end_offset INTEGER NOT NULL,"
+        "  data BLOB NOT NULL, PRIMARY KEY (turn_id, part, end_offset)) STRICT;"
+
+        "CREATE TABLE requests (hub_id TEXT, id TEXT, agent_id TEXT NOT NULL, digest BLOB NOT NULL,"
+        "  created INTEGER NOT NULL, PRIMARY KEY (hub_id, id)) STRICT;"
+
+        /* The owner's: see owner.c. */
+        "CREATE TABLE invitations (name TEXT PRIMARY KEY, role TEXT NOT NULL, ticket_hash BLOB NOT NULL,"
+        "  secret BLOB NOT NULL, expires INTEGER NOT NULL, key BLOB) STRICT;"
+        "CREATE TABLE relay_revocations (name TEXT PRIMARY KEY) STRICT",
+        NULL,
+};
+
+#define PART_PROMPT (-1)
+
+int store_open(const char *directory, Database **ret, Error *error) {
+        _cleanup_free_ char *path = xasprintf("%s/hub.db", directory);
+
+        return database_open(path, migrations, ret, error);
+}
+
+Key row_key(Row *row, int column) {
+        Key key = {};
+
+        (void) PROTO_COPY(key.bytes, proto_field(row_bytes(row, column)));
+        return key;
+}
+
+static void save_hub(void *db, const Hub *hub) {
+        DB_WRITE(db, "REPLACE INTO hubs VALUES (?, ?, ?, ?, ?, ?, ?)", DB_TEXT(hub->id),
+                 DB_INT(hub->last_seq), DB_TEXT(hub->session_id), DB_INT(hub->epoch),
+                 USAGE_VALUES(hub->usage));
+}
+
+static void save_node(void *db, const Node *node) {
+        _cleanup_buffer_ Buffer offer = {};
+
+        if (!node->offer) {
+                DB_WRITE(db, "DELETE FROM nodes WHERE name = ?", DB_TEXT(node->name));
+                DB_WRITE(db, "DELETE FROM archived WHERE node = ?", DB_TEXT(node->name));
+                return;
+        }
+
+        proto_pack(&offer, node->offer);
+        DB_WRITE(db,
+                 "INSERT INTO nodes VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET key = ?2, offer = ?3, "
+                 "is_away = ?4",
+                 DB_TEXT(node->name), DB_BLOB(KEY_BYTES(node->key)), DB_BLOB(buffer_bytes(&offer)),
+                 DB_INT(node->is_away));
+}
+
+static void save_agent(void *db, const Agent *agent) {
+        DB_WRITE(db, "INSERT INTO agents VALUES (?, ?, ?, ?)", DB_TEXT(agent->id), DB_TEXT(agent->hub->id),
+                 DB_TEXT(json_format(agent->constraints.json)), DB_TEXT(agent->summary));
+}
+
+static void save_turn(void *db, const Turn *t) {
+        DB_WRITE(db, "REPLACE INTO turns VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                 DB_TEXT(t->id), DB_TEXT(t->agent->id), DB_INT(t->number), DB_INT(t->created),
+                 DB_INT(t->state), DB_INT(t->attempt), DB_TEXT(t->node ? t->node->name : ""),
+                 DB_TEXT(t->ledger_id), DB_INT(t->is_owed), DB_INT(t->last_event), DB_INT(t->answer_size),
+                 DB_INT(t->log_size), DB_INT(t->last_activity), DB_TEXT(t->activity),
+                 DB_TEXT(error_name(t->stop_reason)), DB_TEXT(t->stop_message), USAGE_VALUES(t->usage));
+}
+
+static void save_completion(void *db, const Completion *c) {
+        DB_WRITE(db, "REPLACE INTO completions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                 DB_TEXT(c->turn->id), DB_INT(c->is_superseded), DB_INT(c->seq), DB_INT(c->state),
+                 DB_TEXT(error_name(c->reason)), DB_TEXT(c->error), DB_INT(c->answer_size),
+                 DB_INT(c->was_leased), DB_INT(c->is_consumed), USAGE_VALUES(c->usage));
+}
+
+static void save_piece(Database *db, const Turn *turn, int part, uint64_t offset, Bytes data) {
+        DB_WRITE(db, "INSERT INTO pieces VALUES (?, ?, ?, ?)", DB_TEXT(turn->id), DB_INT(part),
+                 DB_INT(offset + data.size), DB_BLOB(data));
+}
+
+static void read_pieces(Database *db, const Turn *turn, int part, uint64_t offset, size_t size,
+                        Buffer *out) {
+        DB_FOREACH(row, db,
+                   "SELECT end_offset, data FROM pieces WHERE turn_id = ? AND part = ? AND end_offset > ? "
+                   "ORDER BY end_offset",
+                   DB_TEXT(turn->id), DB_INT(part), DB_INT(offset)) {
+                Bytes piece = row_bytes(&row, 1);
+
+                piece = bytes_head(
+                        bytes_skip(piece, piece.size - MIN(piece.size, row_int(&row, 0) - offset)), size);
+                buffer_append(out, piece);
+                offset += piece.size;
+                size -= piece.size;
+                if (size == 0)
+                        break;
+        }
+}
+
+void store_read_part(Database *db, const Turn *turn, Part part, uint64_t offset, size_t size, Buffer *out) {
+        if (size > 0 && offset < part_size(turn, part))
+                read_pieces(db, turn, part, offset, size, out);
+}
+
+static void save_prompt(void *db, const Turn *turn, Bytes prompt) {
+        save_piece(db, turn, PART_PROMPT, 0, prompt);
+}
+
+static void load_prompt(void *db, const Turn *turn, Buffer *out) {
+        read_pieces(db, turn, PART_PROMPT, 0, SIZE_MAX, out);
+}
+
+static void save_output(void *db, const Turn *turn, const Worker__Output *output) {
+        if (output->answer)
+                save_piece(db, turn, PART_ANSWER, turn->answer_size, proto_bytes(output->data));
+        if (output->log)
+                save_piece(db, turn, PART_LOG, turn->log_size, proto_bytes(output->data));
+}
+
+static void save_request(void *db, const Hub *hub, const char *id, const PastRequest *request, usec_t now) {
+        DB_WRITE(db, "INSERT INTO requests VALUES (?, ?, ?, ?, ?)", DB_TEXT(hub->id), DB_TEXT(id),
+                 DB_TEXT(request->agent_id), DB_BLOB(KEY_BYTES(request->digest)), DB_INT(now));
+}
+
+static bool load_request(void *db, const Hub *hub, const char *id, PastRequest *ret) {
+        DB_FOREACH(row, db, "SELECT agent_id, digest FROM requests WHERE hub_id = ? AND id = ?",
+                   DB_TEXT(hub->id), DB_TEXT(id)) {
+                STRING_COPY(ret->agent_id, row_text(&row, 0));
+                ret->digest = row_key(&row, 1);
+                return true;
+        }
+        return false;
+}
+
+static void save_archived(void *db, const Node *node, const char *agent_id, bool is_pending) {
+        DB_WRITE(db,
+                 is_pending ? "REPLACE INTO archived VALUES (?, ?)" :
+                              "DELETE FROM archived WHERE node = ? AND agent_id = ?",
+                 DB_TEXT(node->name), DB_TEXT(agent_id));
+}
+
+static void delete_agent(void *db, const Agent *agent, usec_t now) {
+        const Turn *turn;
+
+        TAILQ_FOREACH(turn, &agent->turns, link) {
+                DB_WRITE(db, "DELETE FROM pieces WHERE turn_id = ?", DB_TEXT(turn->id));
+                DB_WRITE(db, "DELETE FROM completions WHERE turn_id = ?", DB_TEXT(turn->id));
+                DB_WRITE(db, "DELETE FROM turns WHERE id = ?", DB_TEXT(turn->id));
+        }
+        DB_WRITE(db, "DELETE FROM agents WHERE id = ?", DB_TEXT(agent->id));
+
+        /* A few of the oldest each time, which keeps up without ever scanning the table. */
+        DB_WRITE(db,
+                 "DELETE FROM requests WHERE rowid IN (SELECT rowid FROM requests"
+                 "  WHERE NOT EXISTS (SELECT 1 FROM agents WHERE id = agent_id) ORDER BY rowid LIMIT 4) AND "
+                 "created < ?",
+                 DB_INT(now - REQUEST_RETENTION));
+}
+
+const EngineStore store_writes = {
+        .save_hub = save_hub,
+        .save_node = save_node,
+        .save_agent = save_agent,
+        .save_turn = save_turn,
+        .save_completion = save_completion,
+        .save_prompt = save_prompt,
+        .save_output = save_output,
+        .save_request = save_request,
+        .save_archived = save_archived,
+        .delete_agent = delete_agent,
+        .load_prompt = load_prompt,
+        .load_request = load_request,
+};
+
+static Usage row_usage(Row *row, int first) {
+        return (Usage){ row_int(row, first), row_real(row, first + 1), row_int(row, first + 2) };
+}
+
+static void load_hubs_and_nodes(Database *db, Model *model) {
+        DB_FOREACH(row, db, "SELECT * FROM hubs") {
+                Hub *hub = model_ensure_hub(model, row_text(&row, 0));
+
+                hub->last_seq = row_int(&row, 1);
+                hub->session_id = xstrdup(row_text(&row, 2));
+                hub->epoch = row_int(&row, 3);
+                hub->usage = row_usage(&row, 4);
+        }
+
+        DB_FOREACH(row, db, "SELECT * FROM nodes ORDER BY rowid") {
+                Node *node = model_ensure_node(model, row_text(&row, 0));
+
+                node->key = row_key(&row, 1);
+                node->offer = proto_unpack(&channel__offer__descriptor, row_bytes(&row, 2));
+                node->is_away = row_int(&row, 3);
+        }
+
+        DB_FOREACH(row, db, "SELECT * FROM archived")
+                strv_add(&model_ensure_node(model, row_text(&row, 0))->archived, row_text(&row, 1));
+}
+
+static bool load_agent(Row *row, Model *model) {
+        _cleanup_(constraints_done) Constraints constraints = {};
+        _cleanup_json_ Json *json = NULL;
+        Error error;
+
+        if (json_parse(row_bytes(row, 2), &json, &error) < 0 ||
+            constraints_init(&constraints, json, &error) < 0)
+                return false;
+
+        model_add_agent(model, model_ensure_hub(model, row_text(row, 1)), row_text(row, 0), &constraints,
+                        row_text(row, 3));
+        return true;
+}
+
+static bool load_turn(Row *row, Model *model) {
+        Agent *agent = model_agent(model, row_text(row, 1));
+
+        if (!agent)
+                return false;
+
+        Turn *turn = model_add_turn(model, agent, row_text(row, 0), row_int(row, 2), row_int(row, 3));
+
+        turn_set_state(model, turn, row_int(row, 4));
+        turn->attempt = row_int(row, 5);
+        if (!isempty(row_text(row, 6))) {
+                turn_set_node(turn, model_ensure_node(model, row_text(row, 6)), row_int(row, 8));
+                /* A node that only an old turn names has been revoked, and nobody need wait for it. */
+                turn->node->is_lost = !turn->node->offer;
+        }
+        STRING_COPY(turn->ledger_id, row_text(row, 7));
+        turn->last_event = row_int(row, 9);
+        turn->answer_size = row_int(row, 10);
+        turn->log_size = row_int(row, 11);
+        turn->last_activity = row_int(row, 12);
+        turn->activity = xstrdup(row_text(row, 13));
+        turn->stop_reason = error_from_name(row_text(row, 14));
+        turn->stop_message = turn->stop_reason != ERROR_NONE ? xstrdup(row_text(row, 15)) : NULL;
+        turn->usage = row_usage(row, 16);
+        return true;
+}
+
+static bool load_completion(Row *row, Model *model) {
+        Turn *turn = model_turn(model, row_text(row, 0));
+
+        return turn && model_add_completion(&(Completion){
+                               .turn = turn,
+                               .is_superseded = row_int(row, 1),
+                               .seq = row_int(row, 2),
+                               .state = row_int(row, 3),
+                               .reason = error_from_name(row_text(row, 4)),
+                               .error = (char *) row_text(row, 5),
+                               .answer_size = row_int(row, 6),
+                               .was_leased = row_int(row, 7),
+                               .is_consumed = row_int(row, 8),
+                               .usage = row_usage(row, 9),
+                       });
+}
+
+int store_load(Database *db, Model *model, Error *error) {
+        bool is_sound = true;
+
+        load_hubs_and_nodes(db, model);
+        DB_FOREACH(row, db, "SELECT * FROM agents ORDER BY rowid")
+                is_sound &= load_agent(&row, model);
+        DB_FOREACH(row, db, "SELECT * FROM turns ORDER BY number, created")
+                is_sound &= load_turn(&row, model);
+        DB_FOREACH(row, db, "SELECT * FROM completions ORDER BY seq")
+                is_sound &= load_completion(&row, model);
+
+        int r = database_commit(db, error);
+        if (r >= 0 && !is_sound)
+                return error_set(error, ERROR_INVALID_ARGUMENT,
+                                 "hub.db is damaged. Restore it from a backup.");
+        return r;
+}

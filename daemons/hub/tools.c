@@ -1,0 +1,265 @@
+/* The hub tools: from checked arguments to the engine, and from the engine to a result. */
+
+#include "base/text.h"
+#include "hub/bus.h"
+#include "hub/views.h"
+
+#define PENDING_LISTED_MAX 100
+#define WAITS_PER_CLIENT_MAX 256
+/* What a result may take besides its list or its page. */
+#define ENVELOPE_SIZE (3 * KIB)
+#define LIST_SIZE_MAX (REPLY_SIZE_MAX - ENVELOPE_SIZE)
+/* The fields of one completion, and the frames that MCP adds to each entry of a list. */
+#define ENTRY_RESERVE 500
+#define FRAME_RESERVE 120
+
+typedef struct Wait {
+        Waiter waiter;
+        Manager *manager;
+        sd_bus_message *call;
+        sd_event_source *timeout;
+} Wait;
+
+static int reply_with_fleet(Manager *m, sd_bus_message *call, Json *result) {
+        json_set(result, "fleet", view_fleet(m));
+        (void) manager_reply_json(m, call, result);
+        return 0;
+}
+
+static int find_agent(const ToolCall *t, const char *typed, Agent **ret, Error *error) {
+        _cleanup_free_ char *id = text_trimmed(typed);
+
+        *ret = model_agent(&t->engine->model, id);
+        if (!*ret)
+                return error_set(error, ERROR_NOT_FOUND,
+                                 "There is no agent %.40s. List the agents; only the newest %d settled ones "
+                                 "are kept.",
+                                 id, SETTLED_AGENTS_MAX);
+        if ((*ret)->hub != t->hub)
+                return error_set(error, ERROR_NOT_FOUND, "The agent %s belongs to the hub id %s, not %s.",
+                                 id, (*ret)->hub->id, t->hub->id);
+        return 0;
+}
+
+static int spawn_agent(const ToolCall *t, Error *error) {
+        Spawn spawn = { json_get_bytes(t->arguments, "prompt"), json_get(t->arguments, "constraints"),
+                        json_get_string(t->arguments, "request_id") };
+        char id[AGENT_ID_SIZE];
+
+        if (member_require_joined(&t->manager->member, error) < 0 ||
+            engine_spawn(t->engine, t->hub, &spawn, id, error) < 0)
+                return -EINVAL;
+
+        const Agent *agent = model_agent(&t->engine->model, id);
+        Json *result = json_new_object();
+
+        json_set_string(result, "agent_id", id);
+        json_set_string(result, "status", agent ? turn_status(agent_latest_turn(agent)) : "archived");
+        return reply_with_fleet(t->manager, t->call, result);
+}
+
+static void set_pending(Json *result, const Model *model, const Waiter *w) {
+        Json *pending = json_set(result, "pending", json_new_array());
+        size_t n = w->agent_ids ? 0 : w->hub->n_open_turns;
+
+        STRV_FOREACH(id, w->agent_ids) {
+                const Agent *agent = model_agent(model, *id);
+
+                if (agent && agent_latest_turn(agent)->state != TURN_ENDED && n++ < PENDING_LISTED_MAX)
+                        json_append(pending, json_new_text(bytes_from_string(*id)));
+        }
+
+        for (const Turn *turn = w->agent_ids ? NULL : TAILQ_FIRST(&w->hub->open_turns);
+             turn && json_length(pending) < PENDING_LISTED_MAX; turn = TAILQ_NEXT(turn, open_link))
+                json_append(pending, json_new_text(bytes_from_string(turn->agent->id)));
+
+        json_set_unsigned(result, "pending_count", n);
+}
+
+static Json *view_batch(const Manager *m, const Waiter *w, const Batch *batch) {
+        Json *result = json_new_object(), *completions = json_set(result, "completions", json_new_array());
+        ssize_t room = LIST_SIZE_MAX;
+
+        for (size_t i = 0; i < batch->n; i++)
+                room -= ENTRY_RESERVE + (ssize_t) strlen(batch->completions[i]->error);
+
+        for (size_t i = 0; i < batch->n; i++) {
+                Json *view =
+                        view_completion(m, batch->completions[i], batch->is_redelivered[i], MAX(room, 0));
+
+                json_append(completions, view);
+                if (i + 1 < batch->n)
+                        room -= (ssize_t) strlen(
+                                json_format(json_get(view, "text") ?: json_get(view, "partial_answer")));
+        }
+
+        json_set_bool(result, "more", batch->has_more);
+        set_pending(result, &m->engine.model, w);
+        json_set_bool(result, "timed_out", batch->has_timed_out);
+        return result;
+}
+
+void tools_answer_wait(void *userdata, Waiter *waiter, const Batch *batch, const Error *error) {
+        Wait *w = container_of(waiter, Wait, waiter);
+
+        if (error)
+                (void) bus_reply_error(w->call, error);
+        else
+                (void) reply_with_fleet(w->manager, w->call, view_batch(w->manager, waiter, batch));
+
+        sd_event_source_disable_unref(w->timeout);
+        sd_bus_message_unref(w->call);
+        strv_free(waiter->agent_ids);
+        free(w);
+}
+
+void tools_cancel_wait(Engine *e, Client *client, uint64_t cookie) {
+        TAILQ_FOREACH_SAFE(waiter, &client->waiters, client_link) {
+                uint64_t own;
+
+                if (sd_bus_message_get_cookie(container_of(waiter, Wait, waiter)->call, &own) >= 0 &&
+                    own == cookie)
+                        engine_end_wait(e, waiter, false);
+        }
+}
+
+static int on_wait_timeout(sd_event_source *source, usec_t now, void *userdata) {
+        Wait *w = userdata;
+
+        engine_end_wait(manager_engine(w->manager), &w->waiter, true);
+        return 0;
+}
+
+static int wait_for_agents(const ToolCall *t, Error *error) {
+        Json *ids = json_get(t->arguments, "agent_ids"), *ack = json_get(t->arguments, "ack");
+        uint64_t timeout_ms = json_get(t->arguments, "timeout_ms") ?
+                                      json_get_unsigned(t->arguments, "timeout_ms") :
+                                      WAIT_TIMEOUT_DEFAULT_MS;
+        _cleanup_strv_ char **agent_ids = NULL;
+        Agent *agent;
+
+        if (t->client->n_waiters >= WAITS_PER_CLIENT_MAX)
+                return error_set(error, ERROR_LIMIT_EXCEEDED, "%d of your waits are pending already.",
+                                 WAITS_PER_CLIENT_MAX);
+
+        for (size_t i = 0; i < json_length(ids); i++) {
+                if (find_agent(t, json_object_get_string(json_at(ids, i)), &agent, error) < 0)
+                        return -ENOENT;
+                if (!strv_contains(agent_ids, agent->id))
+                        strv_add(&agent_ids, agent->id);
+        }
+
+        for (size_t i = 0; i < json_length(ack) && client_may_consume(t->client, t->hub); i++)
+                engine_acknowledge(t->engine, t->hub, json_object_get_uint64(json_at(ack, i)));
+
+        Wait *w = new0(Wait, 1);
+
+        *w = (Wait){ { t->hub, t->client, TAKE_PTR(agent_ids) }, t->manager, sd_bus_message_ref(t->call) };
+        timer_arm(t->manager->daemon->event, &w->timeout, timeout_ms * USEC_PER_MSEC, on_wait_timeout, w);
+        engine_wait(t->engine, &w->waiter);
+        return 0;
+}
+
+static int get_result(const ToolCall *t, Error *error) {
+        Part part = json_string_is(t->arguments, "part", "log") ? PART_LOG : PART_ANSWER;
+        Agent *agent;
+        Turn *turn;
+
+        if (find_agent(t, json_get_string(t->arguments, "agent_id"), &agent, error) < 0 ||
+            agent_find_turn(agent, json_get_unsigned(t->arguments, "turn"), &turn, error) < 0)
+                return -ENOENT;
+
+        Json *result = json_new_object();
+
+        view_page(t->manager, result, "text", turn, part, json_get_unsigned(t->arguments, "offset"),
+                  part_size(turn, part), LIST_SIZE_MAX);
+        json_set_unsigned(result, "total_bytes", part_size(turn, part));
+        (void) manager_reply_json(t->manager, t->call, result);
+        return 0;
+}
+
+static int stop_agent(const ToolCall *t, Error *error) {
+        const char *reason = json_get_string(t->arguments, "reason");
+        Agent *agent;
+
+        if (find_agent(t, json_get_string(t->arguments, "agent_id"), &agent, error) < 0)
+                return -ENOENT;
+
+        engine_stop(t->engine, agent, ERROR_STOPPED, isempty(reason) ? "The agent was stopped." : reason);
+        (void) manager_reply_json(t->manager, t->call, view_agent(agent));
+        return 0;
+}
+
+/* One page of a list. */
+typedef struct Page {
+        Json *result, *entries;
+        size_t size;
+        const char *last;
+} Page;
+
+static Page page_new(const char *key) {
+        Page page = { json_new_object() };
+
+        page.entries = json_set(page.result, key, json_new_array());
+        json_set(page.result, "next_after", NULL);
+        return page;
+}
+
+/* Takes over @entry. Returns false once the page is full. */
+static bool page_add(Page *page, const char *id, Json *entry) {
+        page->size += strlen(json_format(entry)) + FRAME_RESERVE;
+        if (page->last && page->size > LIST_SIZE_MAX) {
+                json_object_put(entry);
+                json_set_string(page->result, "next_after", page->last);
+                return false;
+        }
+
+        json_append(page->entries, entry);
+        page->last = id;
+        return true;
+}
+
+static int list_agents(const ToolCall *t, Error *error) {
+        const char *after = json_get_string(t->arguments, "after");
+        Agent *agent = TAILQ_FIRST(&t->hub->agents);
+
+        if (!isempty(after)) {
+                if (find_agent(t, after, &agent, error) < 0)
+                        return -ENOENT;
+                agent = TAILQ_NEXT(agent, link);
+        }
+
+        Page page = page_new("agents");
+        while (agent && page_add(&page, agent->id, view_agent(agent)))
+                agent = TAILQ_NEXT(agent, link);
+
+        json_set(page.result, "usage", view_usage(t->hub->usage));
+        return reply_with_fleet(t->manager, t->call, page.result);
+}
+
+static int list_nodes(const ToolCall *t, Error *error) {
+        const char *after = json_get_string(t->arguments, "after");
+        const Node *node = TAILQ_FIRST(&t->engine->model.nodes);
+
+        if (!isempty(after)) {
+                node = model_node(&t->engine->model, after);
+                if (!node)
+                        return error_set(error, ERROR_NOT_FOUND, "There is no node %.70s.", after);
+                node = TAILQ_NEXT(node, link);
+        }
+
+        Page page = page_new("nodes");
+        while (node && (!node->offer || page_add(&page, node->name, view_node(node))))
+                node = TAILQ_NEXT(node, link);
+        return reply_with_fleet(t->manager, t->call, page.result);
+}
+
+int tools_call(ToolId tool, const ToolCall *t, Error *error) {
+        static int (*const handlers[_TOOL_MAX])(const ToolCall *, Error *) = {
+                [TOOL_SPAWN_AGENT] = spawn_agent, [TOOL_WAIT_FOR_AGENTS] = wait_for_agents,
+                [TOOL_GET_RESULT] = get_result,   [TOOL_STOP_AGENT] = stop_agent,
+                [TOOL_LIST_AGENTS] = list_agents, [TOOL_LIST_NODES] = list_nodes,
+        };
+
+        return handlers[tool](t, error);
+}

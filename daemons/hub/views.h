@@ -1,0 +1,20 @@
+#pragma once
+
+#include "hub/manager.h"
+
+/* The model as the JSON that base/hub-tools.c declares. */
+const char *turn_status(const Turn *turn);
+const char *state_name(Worker__State state);
+/* The turn's scope unit, or "" if it has no node. */
+char *turn_worker(const Turn *turn);
+
+Json *view_usage(Usage usage);
+Json *view_fleet(const Manager *m);
+Json *view_node(const Node *node);
+Json *view_agent(const Agent *agent);
+/* Of the answer it holds as much as takes @room bytes of JSON. */
+Json *view_completion(const Manager *m, const Completion *completion, bool is_redelivered, size_t room);
+
+/* Sets @key to as much of a part from @offset on as takes @room bytes of JSON, and next_offset. */
+void view_page(const Manager *m, Json *object, const char *key, const Turn *turn, Part part, uint64_t offset,
+               uint64_t end, size_t room);

@@ -1,0 +1,126 @@
+#pragma once
+
+#include "net/channel.h"
+
+/* The node's rules, without I/O: a turn is launched at most once, and is kept until its hub has the outcome.
+ * As with the hub's engine, each call takes an event, with the time in Ledger.now, and gives back writes and
+ * actions, and the adapter carries an action out only once the writes before it are synced. */
+
+/* How long a worker has to end its turn, once told to or out of time. */
+#define KILL_GRACE (10 * USEC_PER_SEC)
+
+/* The numbers are stored. */
+typedef enum EntryState {
+        /* It may have been launched, so it never is again. */
+        ENTRY_LAUNCHING = 0,
+        /* The hub has the outcome. */
+        ENTRY_DONE = 1,
+        /* Only a later attempt may launch it. */
+        ENTRY_REFUSED = 2,
+        /* It was stopped before it came. */
+        ENTRY_TOMBSTONE = 3,
+} EntryState;
+
+/* What is stored of every turn, for good. */
+typedef struct Entry {
+        char turn_id[RANDOM_ID_SIZE], agent_id[AGENT_ID_SIZE];
+        char hub_key[KEY_HEX_SIZE], hub_id[NAME_SIZE];
+        unsigned number, attempt;
+        EntryState state;
+        char boot_id[RANDOM_ID_SIZE];
+        /* By CLOCK_BOOTTIME of that boot; 0 for none. */
+        usec_t deadline;
+} Entry;
+
+/* A hub daemon that has turns here, or a channel. */
+typedef struct Patron {
+        char key[KEY_HEX_SIZE];
+        bool is_reconciled, is_revoked, awaits_slot;
+        unsigned n_running;
+        TAILQ_ENTRY(Patron) link;
+        /* The adapter's. */
+        Channel *channel;
+        uint64_t generation;
+} Patron;
+
+/* A turn in ENTRY_LAUNCHING. */
+typedef struct Turn {
+        Entry entry;
+        Patron *patron;
+        /* It occupies a slot. */
+        bool is_running;
+        usec_t kill_at;
+        ErrorCode stop_reason;
+        char *stop_message;
+        TAILQ_ENTRY(Turn) link;
+        /* The adapter's. */
+        struct Worker *worker;
+} Turn;
+
+typedef struct LedgerStore {
+        void (*save)(void *store, const Entry *entry);
+        /* Finds the entry whose turn id starts with @prefix. */
+        bool (*load)(void *store, const char *prefix, Entry *ret);
+        /* Finds any entry of the agent. */
+        bool (*load_agent)(void *store, const char *agent_id, Entry *ret);
+} LedgerStore;
+
+typedef struct LedgerActions {
+        void (*send)(void *userdata, Patron *patron, const Message *message);
+        void (*launch)(void *userdata, Turn *turn, const Channel__Dispatch *dispatch);
+        /* Send the turn's events after that one, and those to come, for as long as the channel lasts. */
+        void (*watch)(void *userdata, Turn *turn, uint64_t after_event);
+        void (*stop)(void *userdata, Turn *turn);
+        void (*kill)(void *userdata, Turn *turn);
+        /* The turn is about to be freed, and its events can go. */
+        void (*forget)(void *userdata, Turn *turn);
+        /* Delete the workspace, then send Archived. */
+        void (*archive)(void *userdata, Patron *patron, const char *agent_id);
+} LedgerActions;
+
+typedef struct Ledger {
+        char id[RANDOM_ID_SIZE], boot_id[RANDOM_ID_SIZE];
+        usec_t now, next_tick;
+        const Channel__Offer *offer;
+
+        const LedgerStore *writes;
+        void *store;
+        const LedgerActions *actions;
+        void *userdata;
+
+        TAILQ_HEAD(, Patron) patrons;
+        TAILQ_HEAD(, Turn) turns;
+        Index patrons_by_key, turns_by_id;
+        unsigned n_turns, n_running;
+} Ledger;
+
+void ledger_init(Ledger *l);
+/* Frees the turns without forgetting them. Patrons stay. */
+void ledger_unload(Ledger *l);
+void ledger_done(Ledger *l);
+
+Patron *ledger_patron(Ledger *l, const char *key);
+Turn *ledger_turn(const Ledger *l, const char *id);
+/* For each entry in ENTRY_LAUNCHING at start-up. It counts as running until ledger_turn_ended(). */
+Turn *ledger_adopt(Ledger *l, const Entry *entry);
+
+void ledger_message(Ledger *l, Patron *patron, const Message *message);
+void ledger_offer_changed(Ledger *l);
+/* The worker has written its outcome, or is gone. */
+void ledger_turn_ended(Ledger *l, Turn *turn);
+void ledger_patron_revoked(Ledger *l, Patron *patron);
+void ledger_tick(Ledger *l);
+
+/* What to report of a worker that is gone and left no outcome. */
+void ledger_explain_loss(const Ledger *l, const Turn *turn, Error *ret);
+
+/* An Events message whose one event is an outcome that the node makes up. */
+typedef struct Verdict {
+        Worker__Usage usage;
+        Worker__Outcome outcome;
+        Worker__Event event, *pointer;
+        Channel__Events events;
+        Message message;
+} Verdict;
+
+const Message *verdict_init(Verdict *v, const char *turn_id, uint64_t number, const Error *why);

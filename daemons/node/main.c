@@ -1,0 +1,5 @@
+#include "node/manager.h"
+
+int main(int argc, char **argv) {
+        return daemon_main(argc, argv, "node", manager_run);
+}

@@ -1,0 +1,89 @@
+#include "node/manager.h"
+
+static int method_login(sd_bus_message *call, void *userdata, sd_bus_error *bus_error) {
+        const char *credential;
+        Error error;
+
+        int r = sd_bus_message_read(call, "s", &credential);
+        if (r < 0)
+                return r;
+        if (manager_set_credential(userdata, credential, &error) < 0)
+                return bus_reply_error(call, &error);
+        return sd_bus_reply_method_return(call, NULL);
+}
+
+static int method_list_agents(sd_bus_message *call, void *userdata, sd_bus_error *bus_error) {
+        _cleanup_message_ sd_bus_message *reply = NULL;
+        const Manager *m = userdata;
+        const Turn *turn;
+
+        int r = sd_bus_message_new_method_return(call, &reply);
+        if (r >= 0)
+                r = sd_bus_message_open_container(reply, 'a', "(susb)");
+        TAILQ_FOREACH(turn, &m->ledger.turns, link)
+                if (r >= 0)
+                        r = sd_bus_message_append(reply, "(susb)", turn->entry.agent_id, turn->entry.number,
+                                                  turn->entry.hub_id, turn->is_running);
+        if (r >= 0)
+                r = sd_bus_message_close_container(reply);
+        return r < 0 ? r : sd_bus_message_send(reply);
+}
+
+static int get_harnesses(sd_bus *bus, const char *path, const char *interface, const char *property,
+                         sd_bus_message *reply, void *userdata, sd_bus_error *error) {
+        const Channel__Offer *offer = ((Manager *) userdata)->offer;
+
+        int r = sd_bus_message_open_container(reply, 'a', "{ss}");
+        for (size_t i = 0; i < offer->n_flavors && r >= 0; i++)
+                r = sd_bus_message_append(reply, "{ss}", offer->flavors[i]->name,
+                                          offer->flavors[i]->problem);
+        return r < 0 ? r : sd_bus_message_close_container(reply);
+}
+
+static int get_property(sd_bus *bus, const char *path, const char *interface, const char *property,
+                        sd_bus_message *reply, void *userdata, sd_bus_error *error) {
+        const Manager *m = userdata;
+
+        if (streq(property, "MaxAgents"))
+                return sd_bus_message_append(reply, "u", m->offer->max_agents);
+        if (streq(property, "RunningAgents"))
+                return sd_bus_message_append(reply, "u", m->ledger.n_running);
+        if (streq(property, "SandboxProblem"))
+                return sd_bus_message_append(reply, "s",
+                                             m->abilities.probe ? m->abilities.probe->error : "");
+        return sd_bus_message_append(reply, "b",
+                                     streq(property, "Scopes") ? m->offer->scopes : m->offer->sandboxed);
+}
+
+static const sd_bus_vtable vtable[] = {
+        SD_BUS_VTABLE_START(0),
+        BUS_PROPERTY("MaxAgents", "u", get_property),
+        BUS_PROPERTY("RunningAgents", "u", get_property),
+        BUS_PROPERTY("Harnesses", "a{ss}", get_harnesses),
+        BUS_CONSTANT("Sandboxed", "b", get_property),
+        BUS_PROPERTY("SandboxProblem", "s", get_property),
+        BUS_PROPERTY("Scopes", "b", get_property),
+        BUS_METHOD("ListAgents", SD_BUS_NO_ARGS, SD_BUS_RESULT("a(susb)", agents), method_list_agents),
+        SD_BUS_METHOD_WITH_ARGS("Login", SD_BUS_ARGS("s", credential), SD_BUS_NO_RESULT, method_login,
+                                SD_BUS_VTABLE_UNPRIVILEGED | SD_BUS_VTABLE_SENSITIVE),
+        SD_BUS_VTABLE_END,
+};
+
+static int add_objects(sd_bus *bus, void *userdata) {
+        Manager *m = userdata;
+
+        int r = sd_bus_add_object_vtable(bus, NULL, NODE_PATH, NODE_INTERFACE, vtable, m);
+        return r < 0 ? r : member_add_object(&m->member, bus);
+}
+
+static const char *action(sd_bus_message *call) {
+        return "xyz.nfltr.node.manage";
+}
+
+int manager_serve_bus(Manager *m, Error *error) {
+        static const BusServiceHandler handler = { NODE_BUS_NAME, add_objects, action };
+
+        int r = bus_service_new(m->daemon, &handler, m, &m->bus, error);
+        m->member.bus = m->bus;
+        return r;
+}

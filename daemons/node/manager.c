@@ -1,0 +1,252 @@
+#include <ctype.h>
+#include <systemd/sd-id128.h>
+
+#include "base/config.h"
+#include "base/fs.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "node/hubs.h"
+#include "node/store.h"
+#include "node/worker.h"
+
+static int on_tick(sd_event_source *source, usec_t now, void *userdata) {
+        Manager *m = userdata;
+
+        m->armed_tick = 0;
+        ledger_tick(manager_ledger(m));
+        return 0;
+}
+
+static int on_after_event(sd_event_source *source, void *userdata) {
+        Manager *m = userdata;
+
+        if (EXCHANGE(m->armed_tick, m->ledger.next_tick) != m->ledger.next_tick)
+                timer_arm(m->daemon->event, &m->tick, usec_until(m->armed_tick, clock_now(CLOCK_BOOTTIME)),
+                          on_tick, m);
+        return 0;
+}
+
+static const Channel__Flavor *first_broken_flavor(const Manager *m) {
+        for (size_t i = 0; i < m->offer->n_flavors; i++)
+                if (!isempty(m->offer->flavors[i]->problem))
+                        return m->offer->flavors[i];
+        return NULL;
+}
+
+static int on_before_sleep(sd_event_source *source, void *userdata) {
+        Manager *m = userdata;
+        _cleanup_free_ char *connection = member_describe(&m->member);
+        const Channel__Flavor *broken = first_broken_flavor(m);
+
+        daemon_status(m->daemon, false, "%s Agents: %u of %u. %s", connection, m->ledger.n_running,
+                      m->offer->max_agents, broken ? broken->problem : "");
+        if (EXCHANGE(m->announced_running, m->ledger.n_running) != m->ledger.n_running)
+                bus_service_emit_changed(m->bus, NODE_PATH, NODE_INTERFACE,
+                                         (const char *[]){ "RunningAgents", NULL });
+        return 0;
+}
+
+Ledger *manager_ledger(Manager *m) {
+        defer_arm(m->daemon->event, &m->after_event, SD_EVENT_PRIORITY_NORMAL, on_after_event, m);
+        defer_arm(m->daemon->event, &m->before_sleep, SD_EVENT_PRIORITY_IDLE, on_before_sleep, m);
+        m->ledger.now = clock_now(CLOCK_BOOTTIME);
+        return &m->ledger;
+}
+
+static void update_offer(Manager *m) {
+        proto_free(EXCHANGE(m->offer, abilities_offer(&m->abilities)));
+        m->ledger.offer = m->offer;
+        ledger_offer_changed(manager_ledger(m));
+        bus_service_emit_changed(m->bus, NODE_PATH, NODE_INTERFACE, NULL);
+
+        for (size_t i = 0; i < m->offer->n_flavors; i++)
+                if (!isempty(m->offer->flavors[i]->problem))
+                        log_warning("Cannot run %s: %s", m->offer->flavors[i]->name,
+                                    m->offer->flavors[i]->problem);
+}
+
+static void on_probed(const LauncherRequest *request, const Launcher__Reply *reply) {
+        Launcher__Reply silence = LAUNCHER__REPLY__INIT;
+        Manager *m = request->userdata;
+
+        silence.error = (char *) "nfltr-launcher ended without an answer. Its log says why.";
+        m->is_probing = false;
+        proto_free(EXCHANGE(m->abilities.probe, proto_duplicate(reply ?: &silence)));
+        update_offer(m);
+}
+
+void manager_probe(Manager *m) {
+        if ((!m->abilities.probe || first_broken_flavor(m)) && !EXCHANGE(m->is_probing, true))
+                launcher_submit(m->launcher, &(LauncherRequest){ LAUNCHER__OPERATION__OPERATION_PROBE,
+                                                                 .on_reply = on_probed, .userdata = m });
+}
+
+static char *credential_path(const Manager *m) {
+        return xasprintf("%s/credential", m->daemon->state_directory);
+}
+
+static int parse_credential(const char *typed, char **ret, Error *error) {
+        Bytes text = text_trim(bytes_from_string(typed));
+
+        if (text.size >= 2 && strchr("'\"", text.data[0]) && text.data[text.size - 1] == text.data[0])
+                text = text_trim(BYTES(text.data + 1, text.size - 2));
+
+        _cleanup_free_ char *credential = xstrndup((const char *) text.data, text.size);
+        const char *equals = strchr(credential, '=');
+        bool is_valid = text.size > 0 && text.size <= CREDENTIAL_SIZE_MAX &&
+                        (!equals || !equals[strspn(equals, "=")]);
+
+        for (size_t i = 0; i < text.size; i++)
+                is_valid &= isascii(text.data[i]) && isgraph(text.data[i]);
+        if (!is_valid)
+                return error_set(error, ERROR_INVALID_ARGUMENT,
+                                 "Give the key or token alone, on one line: no spaces in it, and no NAME= "
+                                 "before it.");
+
+        *ret = TAKE_PTR(credential);
+        return 0;
+}
+
+int manager_set_credential(Manager *m, const char *typed, Error *error) {
+        _cleanup_free_ char *credential = NULL, *path = credential_path(m);
+
+        if (parse_credential(typed, &credential, error) < 0)
+                return -EINVAL;
+
+        int r = write_file(path, bytes_from_string(credential), 0600);
+        if (r < 0)
+                return error_set_errno(error, r, "Cannot write %s: %m", path);
+
+        log_info("Stored a new model credential.");
+        free(EXCHANGE(m->abilities.credential, TAKE_PTR(credential)));
+        update_offer(m);
+        manager_probe(m);
+        return 0;
+}
+
+static int load_abilities(Manager *m, Error *error) {
+        _cleanup_free_ char *path = credential_path(m);
+        _cleanup_buffer_ Buffer text = {};
+        int r;
+
+        if ((r = config_load(&m->daemon->layout, "node", node_settings, &m->abilities.config, error)) < 0 ||
+            (r = node_config_verify(&m->abilities.config, error)) < 0)
+                return r;
+
+        r = read_file(path, 2 * CREDENTIAL_SIZE_MAX, &text);
+        if (r < 0 ? r != -ENOENT :
+                    parse_credential(buffer_string(&text), &m->abilities.credential, error) < 0)
+                log_warning("Ignoring %s, which is unreadable or holds no credential.", path);
+
+        m->ledger.offer = m->offer = abilities_offer(&m->abilities);
+        return 0;
+}
+
+static const LedgerActions ledger_actions = {
+        .send = hubs_send,
+        .launch = worker_launch,
+        .watch = worker_watch,
+        .stop = worker_stop,
+        .kill = worker_kill,
+        .forget = worker_forget,
+        .archive = hubs_archive,
+};
+
+static void on_revocations(void *userdata) {
+        Manager *m = userdata;
+        Identity *identity = member_identity(&m->member);
+        Patron *patron;
+        Key key;
+
+        TAILQ_FOREACH(patron, &m->ledger.patrons, link)
+                if (identity && hex_decode(patron->key, key.bytes, KEY_SIZE) >= 0 &&
+                    identity_is_revoked(identity, &key))
+                        ledger_patron_revoked(manager_ledger(m), patron);
+}
+
+static int start_ledger(Manager *m, Error *error) {
+        int r = store_load(m->db, manager_ledger(m), error);
+
+        if (r < 0)
+                return r;
+
+        workers_adopt(m);
+        on_revocations(m);
+        return 0;
+}
+
+/* Memory is ahead of the disk. Starting over from the disk is what a restart would do, and is as safe. */
+static void on_rollback(void *userdata) {
+        Manager *m = userdata;
+        Error error;
+
+        hubs_reset(m, &(Error){ ERROR_STORAGE_FULL, "The node's disk is full." });
+        workers_release(m);
+        ledger_unload(&m->ledger);
+        gate_discard(m->gate);
+
+        if (start_ledger(m, &error) < 0) {
+                log_error("%s", error.message);
+                (void) sd_event_exit(m->daemon->event, -EIO);
+        }
+}
+
+static void on_relay_change(bool is_up, void *userdata) {
+        Manager *m = userdata;
+
+        member_announce(&m->member);
+        (void) manager_ledger(m);
+}
+
+static const MemberHandler member_handler = {
+        .path = NODE_PATH,
+        .is_node = true,
+        .uplink = { on_relay_change, hubs_on_incoming },
+        .on_revocations = on_revocations,
+};
+
+static void manager_done(Manager *m) {
+        gate_free(m->gate);
+        hubs_leave(m);
+        member_done(&m->member);
+        launcher_client_free(m->launcher);
+        workers_release(m);
+        ledger_done(&m->ledger);
+        bus_service_free(m->bus);
+        database_free(m->db);
+        proto_free(m->offer);
+        abilities_done(&m->abilities);
+        sd_event_source_disable_unref(m->spool_watch);
+        safe_close(m->spool_directory);
+        sd_event_source_disable_unref(m->tick);
+        sd_event_source_disable_unref(m->after_event);
+        sd_event_source_disable_unref(m->before_sleep);
+}
+
+int manager_run(Daemon *daemon, Error *error) {
+        _cleanup_(manager_done) Manager m = { .daemon = daemon, .spool_directory = -1 };
+        _cleanup_free_ char *launcher_socket = layout_socket_path(&daemon->layout, "launcher");
+        sd_id128_t boot_id = {};
+        int r;
+
+        m.ledger = (Ledger){ .writes = &store_writes, .actions = &ledger_actions, .userdata = &m };
+        ledger_init(&m.ledger);
+        TAILQ_INIT(&m.visitors);
+        (void) sd_id128_get_boot(&boot_id);
+        sd_id128_to_string(boot_id, m.ledger.boot_id);
+
+        if ((r = load_abilities(&m, error)) < 0 ||
+            (r = store_open(daemon->state_directory, &m.db, error)) < 0)
+                return r;
+
+        m.ledger.store = m.db;
+        m.gate = gate_new(daemon->event, m.db, on_rollback, &m);
+        m.launcher = launcher_client_new(daemon->event, launcher_socket);
+        if ((r = member_init(&m.member, daemon, &member_handler, &m, error)) < 0 ||
+            (r = manager_serve_bus(&m, error)) < 0 || (r = workers_start(&m, error)) < 0 ||
+            (r = start_ledger(&m, error)) < 0)
+                return r;
+
+        manager_probe(&m);
+        return daemon_loop(daemon, error);
+}

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "base/gate.h"
+#include "net/member.h"
+#include "node/launcher-client.h"
+#include "node/ledger.h"
+#include "node/offer.h"
+
+/* The adapters round the ledger: its store, clock, channels, workers and bus. */
+typedef struct Manager {
+        Daemon *daemon;
+        Abilities abilities;
+        Channel__Offer *offer;
+        bool is_probing;
+
+        Ledger ledger;
+        Database *db;
+        Gate *gate;
+        Member member;
+        BusService *bus;
+        LauncherClient *launcher;
+        sd_event_source *tick, *after_event, *before_sleep;
+        usec_t armed_tick;
+        unsigned announced_running;
+
+        /* hubs.c */
+        TAILQ_HEAD(, Visitor) visitors;
+        size_t n_visitors;
+
+        /* worker.c */
+        int spool_directory;
+        sd_event_source *spool_watch;
+} Manager;
+
+int manager_run(Daemon *daemon, Error *error);
+
+/* The ledger with its clock set. Every event goes in through this. */
+Ledger *manager_ledger(Manager *m);
+/* Asks the launcher what works, unless everything is known to. */
+void manager_probe(Manager *m);
+int manager_set_credential(Manager *m, const char *typed, Error *error);
+
+int manager_serve_bus(Manager *m, Error *error);

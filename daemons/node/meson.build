@@ -1,0 +1,17 @@
+node = declare_dependency(
+  link_with: static_library(
+    'node',
+    'hubs.c',
+    'launcher-client.c',
+    'ledger.c',
+    'manager-bus.c',
+    'manager.c',
+    'offer.c',
+    'spool-reader.c',
+    'store.c',
+    'worker.c',
+    dependencies: net,
+  ),
+  dependencies: net,
+)
+programs += {'name': 'nfltr-node', 'main': files('main.c'), 'dependency': node}

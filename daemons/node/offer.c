@@ -1,0 +1,99 @@
+#include <sched.h>
+
+#include "base/proto.h"
+#include "node/offer.h"
+
+#define CLAUDE_CODE "claude-code"
+/* Agents mostly wait for their model, but each may start a build. */
+#define AGENTS_PER_CPU 2
+#define MEMORY_PER_AGENT (UINT64_C(1536) * MIB)
+
+static unsigned default_max_agents(void) {
+        uint64_t memory = (uint64_t) sysconf(_SC_PHYS_PAGES) * (uint64_t) sysconf(_SC_PAGESIZE);
+        cpu_set_t cpus;
+        uint64_t n_cpus = sched_getaffinity(0, sizeof(cpus), &cpus) < 0 ? CPU_SETSIZE : CPU_COUNT(&cpus);
+
+        return MAX(MIN(n_cpus * AGENTS_PER_CPU, memory / MEMORY_PER_AGENT), UINT64_C(1));
+}
+
+static bool has_credential(const Abilities *a) {
+        static const char *const variables[] = {
+                "ANTHROPIC_API_KEY",       "ANTHROPIC_AUTH_TOKEN",   "CLAUDE_CODE_OAUTH_TOKEN",
+                "CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY",
+        };
+
+        for (size_t i = 0; i < ELEMENTSOF(variables); i++)
+                if (!isempty(strv_lookup(a->config.agent_environment, variables[i])))
+                        return true;
+        return a->credential;
+}
+
+static const char *flavor_problem(const Abilities *a, const char *flavor) {
+        if (!a->probe)
+                return "";
+        if (!isempty(a->probe->error) || !streq(flavor, CLAUDE_CODE))
+                return a->probe->error;
+        if (!isempty(a->probe->claude_error))
+                return a->probe->claude_error;
+        return has_credential(a) ? "" : "The node has no model credential. Run `nfltrctl node login` on it.";
+}
+
+static char *key_of(const char *pair) {
+        return xstrndup(pair, strcspn(pair, "="));
+}
+
+Channel__Offer *abilities_offer(const Abilities *a) {
+        char *const *harnesses = a->config.harnesses ?: (char *[]){ (char *) CLAUDE_CODE, NULL };
+        Channel__Offer *offer = new0(Channel__Offer, 1);
+
+        channel__offer__init(offer);
+        /* Until it is known what works, there is no room, and hubs wait as they do for a busy node. */
+        if (a->probe)
+                offer->max_agents = a->config.max_agents ?: default_max_agents();
+        offer->description = xstrdup(strempty(a->config.description));
+        offer->allow_all_tools = a->config.allow_all_tools;
+        offer->sandboxed = !a->config.no_sandbox;
+        offer->scopes = a->probe && a->probe->scopes;
+
+        offer->labels = new0(Channel__Label *, strv_length(a->config.labels));
+        STRV_FOREACH(pair, a->config.labels) {
+                Channel__Label *label = offer->labels[offer->n_labels++] = new0(Channel__Label, 1);
+
+                channel__label__init(label);
+                label->key = key_of(*pair);
+                label->value = xstrdup(*pair + strlen(label->key) + 1);
+        }
+
+        offer->flavors = new0(Channel__Flavor *, strv_length(harnesses));
+        STRV_FOREACH(harness, harnesses) {
+                Channel__Flavor *flavor = offer->flavors[offer->n_flavors++] = new0(Channel__Flavor, 1);
+
+                channel__flavor__init(flavor);
+                flavor->name = key_of(*harness);
+                flavor->problem = xstrdup(flavor_problem(a, flavor->name));
+        }
+        return offer;
+}
+
+void abilities_configure_job(const Abilities *a, const char *flavor, Worker__Job *job) {
+        job->environment = a->config.agent_environment;
+        job->n_environment = strv_length(a->config.agent_environment);
+        job->allow_all_tools = a->config.allow_all_tools;
+
+        if (streq(flavor, CLAUDE_CODE)) {
+                job->harness = WORKER__HARNESS__HARNESS_CLAUDE_CODE;
+                job->command = a->probe->claude_path;
+                job->credential = (char *) strempty(a->credential);
+        } else if (streq(flavor, "shell"))
+                job->harness = WORKER__HARNESS__HARNESS_SHELL;
+        else {
+                job->harness = WORKER__HARNESS__HARNESS_COMMAND;
+                job->command = (char *) strv_lookup(a->config.harnesses, flavor);
+        }
+}
+
+void abilities_done(Abilities *a) {
+        node_config_done(&a->config);
+        proto_free(a->probe);
+        free(a->credential);
+}

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "base/node-config.h"
+#include "channel.pb-c.h"
+#include "launcher.pb-c.h"
+
+/* What the node can do follows from these alone. No hub has a say in it. */
+typedef struct Abilities {
+        NodeConfig config;
+        /* NULL until the launcher has answered. */
+        Launcher__Reply *probe;
+        /* From `nfltrctl node login`, or NULL. */
+        char *credential;
+} Abilities;
+
+/* Free it with proto_free(). */
+Channel__Offer *abilities_offer(const Abilities *a);
+/* Fills in what the operator decides about a job. It points into @a, and @flavor is one that is on offer. */
+void abilities_configure_job(const Abilities *a, const char *flavor, Worker__Job *job);
+void abilities_done(Abilities *a);

@@ -1,0 +1,57 @@
+#include "node/spool-reader.h"
+
+static int take_event(SpoolReader *reader, Bytes *in, Worker__Event **ret) {
+        Bytes payload;
+
+        int r = frame_peek(*in, EVENT_SIZE_MAX, &payload);
+        if (r <= 0)
+                return r;
+
+        _cleanup_proto_ Worker__Event *event = proto_unpack(&worker__event__descriptor, payload);
+        if (!event || event->number != reader->n_events + 1)
+                return -EBADMSG;
+
+        bool is_answer = event->kind_case == WORKER__EVENT__KIND_OUTPUT && event->output->answer;
+        SpoolReader next = {
+                .offset = reader->offset + FRAME_PREFIX_SIZE + payload.size,
+                .n_events = event->number,
+                .answer_size = reader->answer_size + (is_answer ? event->output->data.len : 0),
+                .has_outcome = event->kind_case == WORKER__EVENT__KIND_OUTCOME,
+        };
+        if (next.offset > SPOOL_SIZE_MAX || next.answer_size > ANSWER_SIZE_MAX)
+                return -EBADMSG;
+
+        *in = bytes_skip(*in, FRAME_PREFIX_SIZE + payload.size);
+        *reader = next;
+        *ret = TAKE_PTR(event);
+        return 1;
+}
+
+int spool_read(SpoolReader *reader, Bytes in, uint64_t after_event, SpoolBatch *ret) {
+        int n_taken = 0;
+
+        ret->n = 0;
+        while (!reader->has_outcome && ret->n < SPOOL_BATCH_MAX) {
+                Worker__Event *event;
+
+                int r = take_event(reader, &in, &event);
+                if (r <= 0)
+                        return r < 0 && n_taken == 0 ? -EBADMSG : n_taken;
+                n_taken++;
+
+                /* A hub that asks has no outcome yet, whatever it has counted. */
+                if (reader->has_outcome)
+                        event->number = MAX(event->number, after_event + 1);
+
+                if (event->number > after_event)
+                        ret->events[ret->n++] = event;
+                else
+                        proto_free(event);
+        }
+        return n_taken;
+}
+
+void spool_batch_done(SpoolBatch *batch) {
+        while (batch->n > 0)
+                proto_free(batch->events[--batch->n]);
+}

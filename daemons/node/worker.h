@@ -1,0 +1,21 @@
+#pragma once
+
+#include "node/manager.h"
+
+/* A turn's worker as the node sees it: a spool to read, and a FIFO that has a reader for as long as the
+ * worker lives. Both are files named after the turn, so a node that restarts finds them again. */
+
+int workers_start(Manager *m, Error *error);
+/* Finds the workers of the ledger's turns, and deletes all other files. */
+void workers_adopt(Manager *m);
+/* Lets go of every worker, and leaves it running. */
+void workers_release(Manager *m);
+/* A channel can take more. */
+void workers_resume(Manager *m);
+
+/* The ledger's actions. The void pointers are the Manager. */
+void worker_launch(void *userdata, Turn *turn, const Channel__Dispatch *dispatch);
+void worker_watch(void *userdata, Turn *turn, uint64_t after_event);
+void worker_stop(void *userdata, Turn *turn);
+void worker_kill(void *userdata, Turn *turn);
+void worker_forget(void *userdata, Turn *turn);
