@@ -1,0 +1,23 @@
+launcher = declare_dependency(
+  link_with: static_library(
+    'launcher',
+    'account.c',
+    'child.c',
+    'claude.c',
+    'confine.c',
+    'keeper.c',
+    'operation.c',
+    'process.c',
+    'request.c',
+    'root.c',
+    'sandbox.c',
+    'scope.c',
+    'server.c',
+    'view.c',
+    'workspace.c',
+    dependencies: [base, seccomp],
+  ),
+  dependencies: [base, seccomp],
+)
+
+programs += {'name': 'nfltr-launcher', 'main': files('main.c'), 'dependency': launcher}

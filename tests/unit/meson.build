@@ -3,6 +3,7 @@ cmocka = dependency('cmocka')
 # test-NAME.c, and the code that it tests.
 unit_tests = {
   'claude-stream': agent,
+  'launcher-rules': launcher,
   'worker-spool': agent,
 }
 

@@ -1,0 +1,305 @@
+#include <poll.h>
+#include <sched.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <syslog.h>
+
+#include "base/fs.h"
+#include "launcher/child.h"
+#include "launcher/claude.h"
+#include "launcher/confine.h"
+#include "launcher/keeper.h"
+#include "launcher/process.h"
+#include "launcher/request.h"
+#include "launcher/root.h"
+#include "launcher/workspace.h"
+
+#define WORKER_NAME "nfltr-agent"
+#define WORKER_FD_FIRST 3
+#define WORKER_FILES_MAX 1024
+
+/* A sandbox under construction, in the child. Exit or exec releases it. */
+typedef struct Launch {
+        const Sandbox *sandbox;
+        const char *directory;
+        int launcher_fd, worker_fd, journal_fd;
+        char *claude;
+        /* As the agent sees them. */
+        const char *workspace, *home, *tmp;
+} Launch;
+
+/* Returns 0 in the child, where ret->fd is its own end. */
+static pid_t child_fork(unsigned long namespaces, Child *ret) {
+        int pair[2];
+
+        if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
+                return -errno;
+
+        /* Unlike unshare(), clone() makes this very child PID 1. We have no threads, so libc copes. */
+        pid_t pid = errno_result(namespaces ? syscall(SYS_clone, namespaces | SIGCHLD, 0, 0, 0, 0) : fork());
+
+        close(pair[pid != 0]);
+        if (pid < 0)
+                close(pair[0]);
+        else
+                *ret = (Child){ .pid = pid, .fd = pair[pid == 0] };
+        return pid;
+}
+
+static void send_report(int fd, const Report *report) {
+        (void) send(fd, report, sizeof(*report), MSG_NOSIGNAL);
+}
+
+static void send_error(int fd, const Error *error) {
+        Report report = {};
+
+        STRING_COPY(report.error, error->message);
+        send_report(fd, &report);
+}
+
+/* Leaves open only what the worker gets, in its place, and the socket to the launcher above that. */
+static int arrange_fds(Launch *l, const int *fds, Error *error) {
+        int keep[N_LAUNCH_FDS + 1], n = fds ? N_LAUNCH_FDS : 0;
+
+        for (int i = 0; i <= n; i++) {
+                keep[i] = fcntl(i < n ? fds[i] : l->launcher_fd, F_DUPFD_CLOEXEC, WORKER_FD_FIRST + n);
+                if (keep[i] < 0)
+                        return error_set_errno(error, errno, "Cannot pass on descriptors: %m");
+        }
+        l->launcher_fd = keep[n];
+
+        for (int i = 0; i < n; i++)
+                if ((keep[i] = dup2(keep[i], WORKER_FD_FIRST + i)) < 0)
+                        return error_set_errno(error, errno, "Cannot pass on descriptors: %m");
+
+        close_other_fds(keep, n + 1);
+        return 0;
+}
+
+/* What will be out of reach from inside. */
+static int open_host_files(Launch *l, Error *error) {
+        const Sandbox *s = l->sandbox;
+
+        l->worker_fd = open(s->worker_path, O_PATH | O_CLOEXEC);
+        if (l->worker_fd < 0)
+                return error_set_errno(error, errno, "Cannot open %s: %m. Install or build nfltr again.",
+                                       s->worker_path);
+
+        l->journal_fd = s->use_journal ? open("/run/systemd/journal/stdout", O_PATH | O_CLOEXEC) : -1;
+        l->claude = claude_find(s->config);
+        return 0;
+}
+
+static int isolate(Launch *l, Error *error) {
+        const Sandbox *s = l->sandbox;
+
+        int r = root_enter(s, l->directory, l->claude, error);
+        if (r >= 0)
+                r = account_assume(&s->account, error);
+        if (r >= 0)
+                r = confine_abstract_sockets(error);
+        if (r >= 0)
+                r = confine_system_calls(buffer_bytes(&s->filter), error);
+
+        l->workspace = SANDBOX_WORKSPACE;
+        l->home = SANDBOX_HOME;
+        l->tmp = "/tmp";
+        return r;
+}
+
+static int check_passage(const Launch *l, Error *error) {
+        for (const char *slash = l->workspace; (slash = strchr(slash + 1, '/'));) {
+                _cleanup_free_ char *parent = xstrndup(l->workspace, slash - l->workspace);
+
+                if (access(parent, X_OK) < 0)
+                        return error_set_errno(
+                                error, errno,
+                                "With --sandbox=none the user %s must reach its workspace, but "
+                                "cannot enter %s: %m. Run `chmod o+x %s`, or keep nfltr's "
+                                "state elsewhere.",
+                                l->sandbox->account.name, parent, parent);
+        }
+        return 0;
+}
+
+static int stay_on_host(Launch *l, Error *error) {
+        l->workspace = xasprintf("%s/" WORKSPACE_WORK, l->directory);
+        l->home = xasprintf("%s/" WORKSPACE_HOME, l->directory);
+        l->tmp = xasprintf("%s/" WORKSPACE_TMP, l->directory);
+
+        int r = account_assume(&l->sandbox->account, error);
+        if (r < 0)
+                return r;
+
+        /* The operator asked for no sandbox, so a kernel without seccomp is no reason to refuse. */
+        (void) confine_system_calls(buffer_bytes(&l->sandbox->filter), error);
+        return check_passage(l, error);
+}
+
+static int settle_in(const Launch *l, Error *error) {
+        struct rlimit files;
+
+        if (getrlimit(RLIMIT_NOFILE, &files) >= 0) {
+                files.rlim_cur = MIN(files.rlim_max, WORKER_FILES_MAX);
+                (void) setrlimit(RLIMIT_NOFILE, &files);
+        }
+
+        _cleanup_close_ int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+        if (null < 0 || dup2(null, STDIN_FILENO) < 0 || dup2(null, STDOUT_FILENO) < 0)
+                return error_set_errno(error, errno, "Cannot open /dev/null: %m");
+        if (chdir(l->workspace) < 0)
+                return error_set_errno(error, errno, "Cannot enter %s: %m", l->workspace);
+        return 0;
+}
+
+/* All that can be done while the service manager is still making the scope. */
+static int build(Launch *l, Error *error) {
+        const Sandbox *s = l->sandbox;
+        int r;
+
+        (void) setsid();
+        umask(0022);
+
+        if (s->isolated && !s->account.foreign && (r = account_map(&s->account)) < 0)
+                return sandbox_error(s, r, "setting up the user namespace", error);
+
+        r = open_host_files(l, error);
+        if (r >= 0)
+                r = workspace_populate(l->directory, &s->account, error);
+        if (r >= 0)
+                r = s->isolated ? isolate(l, error) : stay_on_host(l, error);
+        return r < 0 ? r : settle_in(l, error);
+}
+
+static char *fd_path(int fd) {
+        return xasprintf("/proc/self/fd/%d", fd);
+}
+
+/* The journal files a stream under the unit that connected it, so this has to wait for the scope. By then
+ * sd_journal_stream_fd() cannot see the socket. If it fails, the launcher's own stream remains. */
+static void connect_journal(const Launch *l) {
+        _cleanup_free_ char *path = fd_path(l->journal_fd);
+        /* Identifier, unit, priority, whether lines may name their own, and three kinds of forwarding. */
+        _cleanup_free_ char *header = xasprintf(WORKER_NAME "\n\n%d\n1\n0\n0\n0\n", LOG_INFO);
+        _cleanup_close_ int fd = unix_connect(path, SOCK_STREAM);
+
+        if (fd >= 0 && write_all(fd, bytes_from_string(header)) >= 0)
+                (void) dup2(fd, STDERR_FILENO);
+}
+
+static void reset_signals(void) {
+        sigset_t none;
+
+        for (int number = 1; number < NSIG; number++)
+                (void) signal(number, SIG_DFL);
+        sigemptyset(&none);
+        sigprocmask(SIG_SETMASK, &none, NULL);
+}
+
+static int worker_error(const Launch *l, int errnum, Error *error) {
+        return error_set_errno(
+                error, errnum,
+                "The user %s cannot run %s: %m. It must be a program that everyone may execute.",
+                l->sandbox->account.name, l->sandbox->worker_path);
+}
+
+static int execute_worker(const Launch *l, Error *error) {
+        const Sandbox *s = l->sandbox;
+        char *arguments[] = { WORKER_NAME, NULL };
+        char *environment[] = {
+                xasprintf("HOME=%s", l->home),
+                xasprintf("USER=%s", s->account.name),
+                xasprintf("LOGNAME=%s", s->account.name),
+                xasprintf("SHELL=%s", s->shell),
+                "PATH=" SANDBOX_PATH,
+                "LANG=C.UTF-8",
+                xasprintf("TMPDIR=%s", l->tmp),
+                NULL,
+        };
+
+        if (l->journal_fd >= 0)
+                connect_journal(l);
+        if (!s->isolated && keeper_fork(error) < 0)
+                return -ECHILD;
+
+        reset_signals();
+        send_report(l->launcher_fd, &(Report){});
+        fexecve(l->worker_fd, arguments, environment);
+        return worker_error(l, errno, error);
+}
+
+static int probe(const Launch *l, Error *error) {
+        _cleanup_free_ char *worker = fd_path(l->worker_fd);
+        const char *claude = l->sandbox->isolated ? SANDBOX_CLAUDE : l->claude;
+        Report report = {};
+
+        if (access(worker, X_OK) < 0)
+                return worker_error(l, errno, error);
+
+        if (claude_check(l->sandbox, l->claude, claude, error) < 0)
+                STRING_COPY(report.claude_error, error->message);
+        else
+                STRING_COPY(report.claude_path, claude);
+
+        send_report(l->launcher_fd, &report);
+        return 0;
+}
+
+static _Noreturn void run_sandbox(Launch *l, const int *fds) {
+        Error error = {};
+        char released;
+
+        int r = arrange_fds(l, fds, &error);
+        if (r >= 0)
+                r = build(l, &error);
+
+        /* Wait even after a failure, or the scope would fail for want of a process and hide the cause. */
+        if (recv(l->launcher_fd, &released, 1, 0) != 1)
+                _exit(EXIT_FAILURE);
+
+        if (r >= 0)
+                r = fds ? execute_worker(l, &error) : probe(l, &error);
+        if (r < 0)
+                send_error(l->launcher_fd, &error);
+        _exit(r < 0 ? EXIT_FAILURE : EXIT_SUCCESS);
+}
+
+int child_start_sandbox(const Sandbox *s, const char *directory, const int *fds, Child *ret, Error *error) {
+        unsigned long namespaces = 0;
+
+        if (s->isolated)
+                namespaces =
+                        CLONE_NEWPID | CLONE_NEWNS | CLONE_NEWIPC | (s->account.foreign ? 0 : CLONE_NEWUSER);
+
+        pid_t pid = child_fork(namespaces, ret);
+        if (pid == 0)
+                run_sandbox(&(Launch){ .sandbox = s, .directory = directory, .launcher_fd = ret->fd }, fds);
+        if (pid < 0)
+                return s->isolated ? sandbox_error(s, pid, "creating namespaces", error) :
+                                     error_set_errno(error, pid, "Cannot start a process: %m");
+        return 0;
+}
+
+void child_release(const Child *child) {
+        /* If the child is dead, its socket says so next. */
+        (void) send(child->fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+int child_start_removal(const char *directory, int pidfd, Child *ret, Error *error) {
+        pid_t pid = child_fork(0, ret);
+        if (pid != 0)
+                return pid < 0 ? error_set_errno(error, pid, "Cannot start a process: %m") : 0;
+
+        close_other_fds((int[]){ ret->fd, pidfd }, 2);
+        reset_signals();
+        if (pidfd >= 0)
+                (void) poll(&(struct pollfd){ pidfd, POLLIN }, 1, -1);
+
+        if (workspace_remove(directory, error) < 0)
+                send_error(ret->fd, error);
+        else
+                send_report(ret->fd, &(Report){});
+        _exit(EXIT_SUCCESS);
+}

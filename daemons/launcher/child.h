@@ -1,0 +1,28 @@
+#pragma once
+
+#include <limits.h>
+
+#include "launcher/sandbox.h"
+
+/* Whatever could block is done by a child, which has a socket to the launcher. */
+typedef struct Child {
+        pid_t pid;
+        int fd;
+} Child;
+
+/* A child's datagram. The last one before the socket closes counts; with none, the child was killed. */
+typedef struct Report {
+        /* Empty strings mean success. */
+        char error[ERROR_SIZE_MAX + 1];
+        char claude_error[ERROR_SIZE_MAX + 1];
+        char claude_path[PATH_MAX];
+} Report;
+
+/* Builds a sandbox round the agent's @directory and waits for child_release(). Then it becomes the worker
+ * with the N_LAUNCH_FDS of @fds or, if that is NULL, reports as a probe. */
+int child_start_sandbox(const Sandbox *sandbox, const char *directory, const int *fds, Child *ret,
+                        Error *error);
+void child_release(const Child *child);
+
+/* Deletes the agent's @directory, after the process behind @pidfd has exited, unless that is negative. */
+int child_start_removal(const char *directory, int pidfd, Child *ret, Error *error);

@@ -1,0 +1,277 @@
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include "base/config.h"
+#include "base/log.h"
+#include "launcher/child.h"
+#include "launcher/keeper.h"
+#include "launcher/operation.h"
+#include "launcher/process.h"
+#include "launcher/workspace.h"
+
+#define OPERATION_TIMEOUT (60 * USEC_PER_SEC)
+
+/* A request on its way to a reply. Each function that starts one returns 1 if the reply comes later. */
+typedef struct Operation {
+        Launcher *launcher;
+        TAILQ_ENTRY(Operation) link;
+        Request request;
+        ReplyHandler handler;
+        void *userdata;
+
+        char *directory;
+        /* The agent's turn that was running when the request came. */
+        Turn running;
+        Child child;
+        ScopeJob scope_job;
+        bool scoped, reported;
+        Report report;
+        sd_event_source *io, *deadline;
+} Operation;
+
+static int on_child_exit(sd_event_source *source, const siginfo_t *info, void *userdata) {
+        /* That drops the only reference. The loop reaps the child. */
+        return sd_event_source_set_floating(source, false);
+}
+
+/* Until here the child was not reaped, so its pid was safe to signal and to give to the service manager. */
+static void let_go_of_child(Operation *o, bool kill_it) {
+        if (o->child.pid <= 0)
+                return;
+        if (kill_it)
+                (void) kill(o->child.pid, SIGKILL);
+        (void) sd_event_add_child(o->launcher->daemon->event, NULL, o->child.pid, WEXITED, on_child_exit,
+                                  NULL);
+}
+
+static void operation_free(Operation *o) {
+        TAILQ_REMOVE(&o->launcher->operations, o, link);
+        scope_job_cancel(&o->scope_job);
+        sd_event_source_disable_unref(o->io);
+        sd_event_source_disable_unref(o->deadline);
+        safe_close(o->child.fd);
+        turn_done(&o->running);
+        free(o->directory);
+        free(o);
+}
+
+/* @failure is empty on success. */
+static void operation_finish(Operation *o, const char *failure) {
+        Launcher__Reply reply = LAUNCHER__REPLY__INIT;
+
+        reply.serial = o->request.serial;
+        reply.error = (char *) failure;
+        reply.scopes = o->scoped;
+        reply.claude_path = o->report.claude_path;
+        reply.claude_error = o->report.claude_error;
+        o->handler(&reply, o->userdata);
+
+        if (!isempty(failure))
+                (void) log_full(LOG_WARNING, o->request.agent_id[0] ? o->request.agent_id : NULL, 0, "%s",
+                                failure);
+        let_go_of_child(o, !isempty(failure));
+        operation_free(o);
+}
+
+static int on_deadline(sd_event_source *source, usec_t now, void *userdata) {
+        Operation *o = userdata;
+
+        operation_finish(o,
+                         o->scope_job.scopes ?
+                                 "The service manager did not start a scope in time. See its journal." :
+                                 "The agent's process is stuck in the kernel. Look for a hung file system.");
+        return 0;
+}
+
+static void arm_deadline(Operation *o) {
+        timer_arm(o->launcher->daemon->event, &o->deadline, OPERATION_TIMEOUT, on_deadline, o);
+}
+
+static int watch(Operation *o, int fd, sd_event_io_handler_t callback, Error *error) {
+        int r = sd_event_add_io(o->launcher->daemon->event, &o->io, fd, EPOLLIN, callback, o);
+
+        return r < 0 ? error_set_errno(error, r, "Cannot watch a process: %m") : 1;
+}
+
+/* A successful exec closes the child's end, as does its exit. */
+static int on_report(sd_event_source *source, int fd, uint32_t events, void *userdata) {
+        Operation *o = userdata;
+        ssize_t n;
+
+        while ((n = recv(fd, &o->report, sizeof(o->report), MSG_DONTWAIT)) > 0)
+                o->reported = true;
+
+        if (n == 0 || errno != EAGAIN)
+                operation_finish(o, o->reported ?
+                                            o->report.error :
+                                            "The launcher's child was killed before it was done. If "
+                                            "nobody stopped the agent, check MemoryMax= and the journal.");
+        return 0;
+}
+
+static int release_child(Operation *o, Error *error) {
+        child_release(&o->child);
+        return watch(o, o->child.fd, on_report, error);
+}
+
+static void on_scope(ScopeJob *job, const char *failure) {
+        Operation *o = container_of(job, Operation, scope_job);
+        Error error;
+
+        if (failure)
+                (void) error_set(&error, ERROR_LAUNCH_FAILED,
+                                 "The service manager did not start the agent's scope (%s). See `journalctl "
+                                 "%s-u 'nfltr-agent*'`.",
+                                 failure, geteuid() == 0 ? "" : "--user ");
+        if (failure || release_child(o, &error) < 0)
+                operation_finish(o, error.message);
+}
+
+static int prepare_sandbox(Launcher *l, Error *error) {
+        return l->sandbox ? 0 : sandbox_new(l->daemon, &l->config, &l->sandbox, error);
+}
+
+/* With no @fds it is a probe. */
+static int start_sandbox(Operation *o, const char *agent_id, unsigned turn, const int *fds, Error *error) {
+        Launcher *l = o->launcher;
+
+        int r = prepare_sandbox(l, error);
+        if (r < 0)
+                return r;
+
+        r = scopes_connect(&l->scopes, error);
+        if (r < 0 && l->daemon->layout.scope != SCOPE_DIRECTORY && l->sandbox->isolated)
+                return r;
+        o->scoped = r >= 0;
+
+        r = workspace_create(o->directory, error);
+        if (r >= 0)
+                r = child_start_sandbox(l->sandbox, o->directory, fds, &o->child, error);
+        if (r >= 0 && o->scoped)
+                r = scope_job_start(&o->scope_job, &l->scopes, agent_id, turn, o->child.pid, error);
+        if (r < 0)
+                return r;
+
+        /* Before the child is released, so that no turn ever runs which a later launcher cannot kill. */
+        if (fds)
+                r = turn_record(o->directory, turn, o->child.pid,
+                                l->sandbox->isolated ? SIGKILL : KEEPER_SIGNAL);
+        if (r < 0)
+                return error_set_errno(error, r, "Cannot record the turn in %s: %m", o->directory);
+
+        arm_deadline(o);
+        return o->scoped ? 1 : release_child(o, error);
+}
+
+static int start_probe(Operation *o, Error *error) {
+        char agent_id[AGENT_ID_SIZE];
+
+        agent_id_make(agent_id);
+        return start_sandbox(o, agent_id, 0, NULL, error);
+}
+
+/* Returns 1 if a turn was running. One that is not older than @limit is left alone, and is an error. */
+static int end_running_turn(Operation *o, uint64_t limit, Error *error) {
+        int r = turn_find(o->directory, &o->running);
+        if (r == 0)
+                return 0;
+        if (r > 0 && o->running.number >= limit)
+                return error_set(error, ERROR_ALREADY_EXISTS, "Turn %u of this agent is running already.",
+                                 o->running.number);
+
+        if (r > 0)
+                r = turn_kill(&o->running);
+        return r < 0 ? error_set_errno(error, r, "Cannot kill the agent's processes: %m") : 1;
+}
+
+static int start_launch(Operation *o, const int *fds, Error *error) {
+        Operation *other;
+
+        TAILQ_FOREACH(other, &o->launcher->operations, link)
+                if (other->request.operation == LAUNCHER__OPERATION__OPERATION_REMOVE &&
+                    streq(other->directory, o->directory))
+                        return error_set(error, ERROR_LAUNCH_FAILED,
+                                         "The agent's workspace is being deleted.");
+
+        /* The last turn's worker may still be on its way out. */
+        int r = end_running_turn(o, o->request.turn, error);
+        return r < 0 ? r : start_sandbox(o, o->request.agent_id, o->request.turn, fds, error);
+}
+
+static int on_turn_gone(sd_event_source *source, int fd, uint32_t events, void *userdata) {
+        operation_finish(userdata, "");
+        return 0;
+}
+
+static int start_kill(Operation *o, Error *error) {
+        int r = end_running_turn(o, UINT64_MAX, error);
+        if (r <= 0)
+                return r;
+
+        arm_deadline(o);
+        return watch(o, o->running.pidfd, on_turn_gone, error);
+}
+
+static int start_removal(Operation *o, Error *error) {
+        int r = end_running_turn(o, UINT64_MAX, error);
+
+        if (r >= 0)
+                r = child_start_removal(o->directory, o->running.pidfd, &o->child, error);
+        return r < 0 ? r : watch(o, o->child.fd, on_report, error);
+}
+
+static int operation_start(Operation *o, const int *fds, Error *error) {
+        switch (o->request.operation) {
+        case LAUNCHER__OPERATION__OPERATION_LAUNCH:
+                return start_launch(o, fds, error);
+        case LAUNCHER__OPERATION__OPERATION_KILL:
+                return start_kill(o, error);
+        case LAUNCHER__OPERATION__OPERATION_REMOVE:
+                return start_removal(o, error);
+        default:
+                return start_probe(o, error);
+        }
+}
+
+void launcher_perform(Launcher *launcher, const Request *request, const int *fds, ReplyHandler handler,
+                      void *userdata) {
+        const char *state = launcher->daemon->state_directory;
+        Operation *o = new0(Operation, 1);
+        Error error;
+
+        *o = (Operation){
+                .launcher = launcher,
+                .request = *request,
+                .handler = handler,
+                .userdata = userdata,
+                /* Probes run no code, so they share directories that stay empty. */
+                .directory = request->agent_id[0] ? xasprintf("%s/agents/%s", state, request->agent_id) :
+                                                    xasprintf("%s/probe", state),
+                .running.pidfd = -1,
+                .child.fd = -1,
+                .scope_job.on_done = on_scope,
+        };
+        TAILQ_INSERT_TAIL(&launcher->operations, o, link);
+
+        int r = operation_start(o, fds, &error);
+        if (r <= 0)
+                operation_finish(o, r < 0 ? error.message : "");
+}
+
+int launcher_init(Launcher *l, Daemon *daemon, Error *error) {
+        *l = (Launcher){ .daemon = daemon };
+        TAILQ_INIT(&l->operations);
+        scopes_init(&l->scopes, daemon->event, &l->config);
+
+        return config_load(&daemon->layout, "node", node_settings, &l->config, error);
+}
+
+void launcher_done(Launcher *l) {
+        /* A child that is not yet released exits when its socket closes. */
+        TAILQ_FOREACH_SAFE(o, &l->operations, link)
+                operation_free(o);
+
+        scopes_done(&l->scopes);
+        sandbox_free(l->sandbox);
+        node_config_done(&l->config);
+}

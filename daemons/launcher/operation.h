@@ -1,0 +1,24 @@
+#pragma once
+
+#include "launcher/request.h"
+#include "launcher/sandbox.h"
+#include "launcher/scope.h"
+
+typedef struct Launcher {
+        Daemon *daemon;
+        NodeConfig config;
+        /* NULL for as long as the configuration names a user or path that is missing. */
+        Sandbox *sandbox;
+        Scopes scopes;
+        TAILQ_HEAD(, Operation) operations;
+} Launcher;
+
+typedef void (*ReplyHandler)(const Launcher__Reply *reply, void *userdata);
+
+/* Call launcher_done() after a failure too. It drops pending operations without a reply. */
+int launcher_init(Launcher *launcher, Daemon *daemon, Error *error);
+void launcher_done(Launcher *launcher);
+
+/* Calls @handler exactly once, perhaps before it returns. It keeps no copy of @fds. */
+void launcher_perform(Launcher *launcher, const Request *request, const int *fds, ReplyHandler handler,
+                      void *userdata);

@@ -1,0 +1,45 @@
+#include <sys/stat.h>
+
+#include "base/proto.h"
+#include "launcher/request.h"
+
+static int check_launch(const Launcher__Request *m, const mode_t *fd_types, size_t n_fds, Error *error) {
+        if (m->turn == 0)
+                return error_set(error, ERROR_INVALID_ARGUMENT, "Turns count from 1.");
+        if (n_fds != N_LAUNCH_FDS || !S_ISREG(fd_types[LAUNCH_FD_JOB]) ||
+            !S_ISREG(fd_types[LAUNCH_FD_SPOOL]) || !S_ISFIFO(fd_types[LAUNCH_FD_COMMANDS]))
+                return error_set(error, ERROR_INVALID_ARGUMENT,
+                                 "A launch carries three descriptors: two files and a FIFO.");
+        return 0;
+}
+
+int request_parse(Bytes datagram, const mode_t *fd_types, size_t n_fds, Request *ret, Error *error) {
+        *ret = (Request){};
+
+        if (datagram.size > REQUEST_SIZE_MAX)
+                return error_set(error, ERROR_LIMIT_EXCEEDED, "The request is too long.");
+
+        _cleanup_proto_ Launcher__Request *m = proto_unpack(&launcher__request__descriptor, datagram);
+        if (!m)
+                return error_set(error, ERROR_INVALID_ARGUMENT, "The request is malformed.");
+
+        *ret = (Request){ .serial = m->serial, .operation = m->operation, .turn = m->turn };
+
+        if (!protobuf_c_enum_descriptor_get_value(&launcher__operation__descriptor, m->operation))
+                return error_set(error, ERROR_UNIMPLEMENTED,
+                                 "The launcher does not know operation %d. Restart it after an upgrade.",
+                                 (int) m->operation);
+
+        if (m->operation != LAUNCHER__OPERATION__OPERATION_PROBE) {
+                if (!agent_id_is_valid(m->agent_id))
+                        return error_set(error, ERROR_INVALID_ARGUMENT,
+                                         "The request has no valid agent id.");
+                STRING_COPY(ret->agent_id, m->agent_id);
+        }
+
+        if (m->operation == LAUNCHER__OPERATION__OPERATION_LAUNCH)
+                return check_launch(m, fd_types, n_fds, error);
+        if (n_fds > 0)
+                return error_set(error, ERROR_INVALID_ARGUMENT, "Only a launch carries descriptors.");
+        return 0;
+}

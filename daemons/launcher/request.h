@@ -1,0 +1,27 @@
+#pragma once
+
+#include "base/bytes.h"
+#include "base/error.h"
+#include "base/names.h"
+#include "launcher.pb-c.h"
+
+#define REQUEST_SIZE_MAX 256
+
+/* What a launch carries, in the order in which the worker gets them from descriptor 3 on. */
+enum {
+        LAUNCH_FD_JOB,
+        LAUNCH_FD_SPOOL,
+        LAUNCH_FD_COMMANDS,
+        N_LAUNCH_FDS,
+};
+
+typedef struct Request {
+        uint64_t serial;
+        Launcher__Operation operation;
+        char agent_id[AGENT_ID_SIZE];
+        unsigned turn;
+} Request;
+
+/* Checks a datagram that came with @n_fds descriptors of the given file types (S_IFREG and so on). Even on
+ * failure, ret->serial is the one to answer with. */
+int request_parse(Bytes datagram, const mode_t *fd_types, size_t n_fds, Request *ret, Error *error);

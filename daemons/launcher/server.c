@@ -1,0 +1,171 @@
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include "base/log.h"
+#include "base/proto.h"
+#include "launcher/server.h"
+
+#define CONNECTIONS_MAX 16
+/* For each connection. Further requests wait in the socket. */
+#define PENDING_MAX 64
+
+/* It outlives its peer until the last of its requests is done. */
+typedef struct Connection {
+        Server *server;
+        TAILQ_ENTRY(Connection) link;
+        int fd;
+        sd_event_source *source;
+        unsigned n_pending;
+        bool ended;
+        /* Framed replies for which the socket had no room. */
+        Buffer unsent;
+} Connection;
+
+typedef struct Datagram {
+        /* Each has room for one too many, so that request_parse() sees an excess. */
+        uint8_t data[REQUEST_SIZE_MAX + 1];
+        int fds[N_LAUNCH_FDS + 1];
+        mode_t fd_types[N_LAUNCH_FDS + 1];
+        size_t size, n_fds;
+} Datagram;
+
+static void datagram_done(Datagram *d) {
+        for (size_t i = 0; i < d->n_fds; i++)
+                safe_close(d->fds[i]);
+}
+
+static int datagram_receive(Datagram *d, int fd) {
+        _Alignas(struct cmsghdr) uint8_t control[CMSG_LEN(sizeof(d->fds))];
+        struct msghdr message = {
+                .msg_iov = &(struct iovec){ d->data, sizeof(d->data) },
+                .msg_iovlen = 1,
+                .msg_control = control,
+                .msg_controllen = sizeof(control),
+        };
+
+        int n = errno_result(recvmsg(fd, &message, MSG_CMSG_CLOEXEC));
+        if (n < 0)
+                return n;
+        d->size = n;
+
+        const struct cmsghdr *header = CMSG_FIRSTHDR(&message);
+        if (header && header->cmsg_level == SOL_SOCKET && header->cmsg_type == SCM_RIGHTS) {
+                d->n_fds = (header->cmsg_len - CMSG_LEN(0)) / sizeof(int);
+                memcpy(d->fds, CMSG_DATA(header), d->n_fds * sizeof(int));
+        }
+
+        for (size_t i = 0; i < d->n_fds; i++) {
+                struct stat st;
+
+                d->fd_types[i] = fstat(d->fds[i], &st) < 0 ? 0 : st.st_mode & S_IFMT;
+        }
+        return 0;
+}
+
+static void connection_free(Connection *c) {
+        TAILQ_REMOVE(&c->server->connections, c, link);
+        c->server->n_connections--;
+        sd_event_source_disable_unref(c->source);
+        safe_close(c->fd);
+        buffer_done(&c->unsent);
+        free(c);
+}
+
+static bool connection_takes_requests(const Connection *c) {
+        return !c->ended && c->n_pending < PENDING_MAX && c->unsent.size == 0;
+}
+
+/* Sends what it can and decides what to wait for. May free @c. */
+static void connection_update(Connection *c) {
+        Bytes reply;
+
+        while (frame_peek(buffer_bytes(&c->unsent), SIZE_MAX, &reply) > 0) {
+                /* After any other error nobody is left to read it. */
+                if (send(c->fd, reply.data, reply.size, MSG_NOSIGNAL) < 0 && errno == EAGAIN)
+                        break;
+                buffer_consume(&c->unsent, FRAME_PREFIX_SIZE + reply.size);
+        }
+
+        if (c->ended && c->n_pending == 0 && c->unsent.size == 0) {
+                connection_free(c);
+                return;
+        }
+
+        uint32_t events = c->unsent.size > 0 ? EPOLLOUT : 0;
+        if (connection_takes_requests(c))
+                events = EPOLLIN | EPOLLRDHUP;
+
+        (void) sd_event_source_set_io_events(c->source, events);
+        (void) sd_event_source_set_enabled(c->source, events ? SD_EVENT_ON : SD_EVENT_OFF);
+}
+
+static void on_reply(const Launcher__Reply *reply, void *userdata) {
+        Connection *c = userdata;
+
+        frame_pack(&c->unsent, reply);
+        c->n_pending--;
+        connection_update(c);
+}
+
+static void serve(Connection *c, const Datagram *d) {
+        Launcher__Reply refusal = LAUNCHER__REPLY__INIT;
+        Request request;
+        Error error;
+
+        c->n_pending++;
+        if (request_parse(BYTES(d->data, d->size), d->fd_types, d->n_fds, &request, &error) >= 0) {
+                launcher_perform(c->server->launcher, &request, d->fds, on_reply, c);
+                return;
+        }
+
+        refusal.serial = request.serial;
+        refusal.error = error.message;
+        on_reply(&refusal, c);
+}
+
+static int on_io(sd_event_source *source, int fd, uint32_t events, void *userdata) {
+        /* The descriptors are closed before the next request forks, so only their own worker has them. */
+        _cleanup_(datagram_done) Datagram d = {};
+        Connection *c = userdata;
+
+        int r = connection_takes_requests(c) ? datagram_receive(&d, fd) : -EAGAIN;
+
+        /* A request with only default values is empty too. */
+        if (r >= 0 && (d.size > 0 || !(events & (EPOLLHUP | EPOLLRDHUP))))
+                serve(c, &d);
+        else if (r != -EAGAIN)
+                c->ended = true;
+
+        connection_update(c);
+        return 0;
+}
+
+static void on_connection(int fd, void *userdata) {
+        Server *server = userdata;
+        Connection *c = new0(Connection, 1);
+
+        *c = (Connection){ .server = server, .fd = fd };
+        TAILQ_INSERT_TAIL(&server->connections, c, link);
+
+        int r = ++server->n_connections > CONNECTIONS_MAX ?
+                        -EUSERS :
+                        sd_event_add_io(server->launcher->daemon->event, &c->source, fd,
+                                        EPOLLIN | EPOLLRDHUP, on_io, c);
+        if (r < 0) {
+                (void) log_warning_errno(r, "Refusing a connection: %m");
+                connection_free(c);
+        }
+}
+
+int server_init(Server *server, Launcher *launcher, Error *error) {
+        *server = (Server){ .launcher = launcher };
+        TAILQ_INIT(&server->connections);
+
+        return daemon_listen(launcher->daemon, true, on_connection, server, &server->listener, error);
+}
+
+void server_done(Server *server) {
+        TAILQ_FOREACH_SAFE(c, &server->connections, link)
+                connection_free(c);
+        listener_free(server->listener);
+}
