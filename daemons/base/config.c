@@ -4,8 +4,10 @@
 
 #include "base/config.h"
 #include "base/fs.h"
+#include "base/text.h"
 
 #define CONFIG_SIZE_MAX MIB
+#define ADDED_LINES 1
 
 DEFINE_CLEANUP(struct ini_cfgobj *, ini_config_destroy)
 DEFINE_CLEANUP(struct ini_cfgfile *, ini_config_file_destroy)
@@ -27,6 +29,7 @@ static int apply_key(Reader *r, struct ini_cfgobj *ini, const char *section, con
                 uint32_t line = 0;
 
                 (void) value_get_line(value, &line);
+                line -= ADDED_LINES;
                 if (!setting)
                         return error_set(r->error, ERROR_INVALID_ARGUMENT,
                                          "%s:%u: there is no setting %s=. Correct or remove the line.",
@@ -50,7 +53,7 @@ static bool appears_before(char **keys, char **key) {
 static int apply_section(Reader *r, struct ini_cfgobj *ini, const char *section) {
         int n = 0, result = 0;
 
-        if (!streq(section, INI_DEFAULT_SECTION) && !strcaseeq(section, r->daemon))
+        if (!strcaseeq(section, r->daemon))
                 return error_set(r->error, ERROR_INVALID_ARGUMENT,
                                  "%s: unknown heading [%s]. Use [%s] or none.", r->path, section, r->daemon);
 
@@ -64,11 +67,15 @@ static int apply_section(Reader *r, struct ini_cfgobj *ini, const char *section)
 
 static int syntax_error(Reader *r, struct ini_cfgobj *ini) {
         char **messages = NULL;
+        const char *place = NULL;
 
-        (void) ini_config_get_errors(ini, &messages);
-        int result =
-                error_set(r->error, ERROR_INVALID_ARGUMENT, "%s: %s Each line must be Key=Value, in UTF-8.",
-                          r->path, messages && messages[0] ? messages[0] : "Cannot be parsed.");
+        /* The library gives the line only as part of "Error (5) on line 3: Equal sign is missing." */
+        if (ini_config_get_errors(ini, &messages) == 0 && messages[0])
+                place = strstr(messages[0], "line ");
+
+        int result = error_set(
+                r->error, ERROR_INVALID_ARGUMENT, "%s:%ld: expected Key=Value, a # comment or [%s].",
+                r->path, place ? strtol(place + strlen("line "), NULL, 10) - ADDED_LINES : 0, r->daemon);
         ini_config_free_errors(messages);
         return result;
 }
@@ -76,17 +83,21 @@ static int syntax_error(Reader *r, struct ini_cfgobj *ini) {
 static int load_file(Reader *r) {
         _cleanup_(ini_config_file_destroyp) struct ini_cfgfile *file = NULL;
         _cleanup_(ini_config_destroyp) struct ini_cfgobj *ini = NULL;
-        _cleanup_buffer_ Buffer text = {};
+        _cleanup_buffer_ Buffer saved = {}, text = {};
         int n = 0;
 
-        int result = read_file(r->path, CONFIG_SIZE_MAX, &text);
-        if (result < 0 && result != -ENOENT)
-                return error_set_errno(r->error, result, "Cannot read %s: %m", r->path);
-        if (text.size == 0)
-                return 0;
+        int result = read_file(r->path, CONFIG_SIZE_MAX, &saved);
+        if (result < 0)
+                return result == -ENOENT ? 0 :
+                                           error_set_errno(r->error, result, "Cannot read %s: %m", r->path);
 
-        if (ini_config_create(&ini) != 0 || ini_config_file_from_mem(text.memory, text.size, &file) != 0)
-                return error_set(r->error, ERROR_INVALID_ARGUMENT, "%s is not text. Save it as UTF-8.",
+        /* The library loses the first key of a file that starts without a heading. */
+        buffer_printf(&text, "[%s]\n", r->daemon);
+        buffer_append(&text, text_skip_bom(buffer_bytes(&saved)));
+
+        if (!text_is_utf8(buffer_bytes(&text)) || memchr(text.memory, '\0', text.size) ||
+            ini_config_create(&ini) != 0 || ini_config_file_from_mem(text.memory, text.size, &file) != 0)
+                return error_set(r->error, ERROR_INVALID_ARGUMENT, "%s is not UTF-8 text. Save it as UTF-8.",
                                  r->path);
         if (ini_config_parse(file, INI_STOP_ON_ANY, INI_MV1S_ALLOW | INI_MV2S_ALLOW | INI_MS_MERGE,
                              INI_PARSE_NOWRAP | INI_PARSE_NO_C_COMMENTS, ini) != 0)

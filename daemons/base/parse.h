@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/names.h"
 
+#define RELAY_PORT 7443
 #define DURATION_MAX (365 * USEC_PER_DAY)
 
 /* Values as people type them in options and configuration files. Each returns 0 or a negative errno. */

@@ -5,8 +5,6 @@
 #include "base/proto.h"
 #include "net/certificate.h"
 
-#define RELAY_PORT 7443
-
 typedef struct RelayAddress {
         char host[256];
         uint16_t port;

@@ -48,6 +48,8 @@ static int get_property(sd_bus *bus, const char *path, const char *interface, co
                 return sd_bus_message_append(reply, "u", m->offer->max_agents);
         if (streq(property, "RunningAgents"))
                 return sd_bus_message_append(reply, "u", m->ledger.n_running);
+        if (streq(property, "ConfiguredName"))
+                return sd_bus_message_append(reply, "s", strempty(m->abilities.config.name));
         if (streq(property, "SandboxProblem"))
                 return sd_bus_message_append(reply, "s",
                                              m->abilities.probe ? m->abilities.probe->error : "");
@@ -57,6 +59,7 @@ static int get_property(sd_bus *bus, const char *path, const char *interface, co
 
 static const sd_bus_vtable vtable[] = {
         SD_BUS_VTABLE_START(0),
+        BUS_CONSTANT("ConfiguredName", "s", get_property),
         BUS_PROPERTY("MaxAgents", "u", get_property),
         BUS_PROPERTY("RunningAgents", "u", get_property),
         BUS_PROPERTY("Harnesses", "a{ss}", get_harnesses),

@@ -1,0 +1,281 @@
+/* The verbs that act on one agent. */
+
+#include <signal.h>
+
+#include "base/parse.h"
+#include "base/text.h"
+#include "nfltrctl/verbs.h"
+#include "nfltrctl/wait.h"
+
+static char interruption_note[128];
+
+static void on_interrupt(int signal_number) {
+        (void) !write(STDERR_FILENO, interruption_note, strlen(interruption_note));
+        _exit(128 + signal_number);
+}
+
+static int set_constraint(Json *object, const char *key, Json *value, Error *error) {
+        bool was_set = json_get(object, key);
+
+        json_set(object, key, value);
+        return was_set ? error_set(error, ERROR_INVALID_ARGUMENT,
+                                   "The constraint %s is given twice. Give it once.", key) :
+                         0;
+}
+
+static int set_label(Json *constraints, const char *key, const char *value, Error *error) {
+        Json *labels = json_get(constraints, "labels") ?: json_set(constraints, "labels", json_new_object());
+
+        return set_constraint(labels, key, json_new_text(bytes_from_string(value)), error);
+}
+
+static int add_constraint(Json *constraints, const char *option, Error *error) {
+        _cleanup_free_ char *label = NULL;
+        char key[NAME_SIZE];
+        const char *value;
+        usec_t timeout;
+
+        if ((value = startswith(option, "flavor=")))
+                return set_label(constraints, "flavor", value, error);
+        if ((value = startswith(option, "label=")))
+                return parse_pair(value, key, &label) < 0 ?
+                               error_set(error, ERROR_INVALID_ARGUMENT, "--label takes KEY=VALUE.") :
+                               set_label(constraints, key, label, error);
+        if ((value = startswith(option, "timeout="))) {
+                if (parse_duration(value, &timeout) < 0 || timeout < USEC_PER_MSEC)
+                        return error_set(error, ERROR_INVALID_ARGUMENT,
+                                         "--timeout takes a duration such as 30s or 10m.");
+                return set_constraint(constraints, "timeout_ms",
+                                      must(json_object_new_uint64(timeout / USEC_PER_MSEC)), error);
+        }
+
+        if (parse_pair(option, key, &label) >= 0 &&
+            (streq(key, "machine") || streq(key, "model") || streq(key, "effort")))
+                return set_constraint(constraints, key, json_new_text(bytes_from_string(label)), error);
+        return 0;
+}
+
+static int spawn_arguments(const Cli *cli, Json *arguments, Error *error) {
+        _cleanup_buffer_ Buffer prompt = {};
+        char request_id[RANDOM_ID_SIZE];
+        Json *constraints = NULL;
+        int r;
+
+        if ((r = cli_read_operand(*cli->operands, PROMPT_SIZE_MAX, "prompt", &prompt, error)) < 0)
+                return r;
+        json_set(arguments, "prompt", json_new_text(buffer_bytes(&prompt)));
+
+        /* With an id, the call can be repeated if the hub restarts under it. */
+        random_id_make(request_id);
+        json_set_string(arguments, "request_id",
+                        isempty(cli_option(cli, "request-id")) ? request_id : cli_option(cli, "request-id"));
+
+        if (json_parse(bytes_from_string(cli_option(cli, "constraints") ?: "{}"), &constraints, error) < 0)
+                return error_set(error, error->code, "--constraints: %s", error->message);
+        json_set(arguments, "constraints", constraints ?: json_new_object());
+
+        if ((r = schema_check(hub_tools[TOOL_SPAWN_AGENT].input, arguments, error)) < 0)
+                return r;
+        STRV_FOREACH(option, cli->options)
+                if ((r = add_constraint(json_get(arguments, "constraints"), *option, error)) < 0)
+                        return r;
+        return 0;
+}
+
+static int run_spawn(const Cli *cli, Error *error) {
+        _cleanup_json_ Json *arguments = json_new_object(), *result = NULL;
+        _cleanup_free_ char *hub_id = NULL;
+        _cleanup_client_ Client hub = {};
+        int r;
+
+        if ((r = spawn_arguments(cli, arguments, error)) < 0 ||
+            (r = client_open(&hub, cli, &hub_service, error)) < 0 ||
+            (r = hub_choose_id(&hub, cli, NULL, &hub_id, error)) < 0 ||
+            (r = hub_call_tool(&hub, hub_id, TOOL_SPAWN_AGENT, arguments, &result, error)) < 0)
+                return r;
+
+        const char *agent_id = strempty(json_get_string(result, "agent_id"));
+        if (!cli_option(cli, "wait")) {
+                if (cli->json)
+                        print_json(result);
+                else
+                        puts(agent_id);
+                return 0;
+        }
+
+        snprintf(interruption_note, sizeof(interruption_note),
+                 "\n%s keeps running. Collect it with: nfltrctl wait %s\n", agent_id, agent_id);
+        signal(SIGINT, on_interrupt);
+        signal(SIGTERM, on_interrupt);
+
+        r = wait_for_answer(&hub, cli, hub_id, agent_id, error);
+        return r < 0 ? error_set(error, error->code, "%s The agent is %s.", error->message, agent_id) : r;
+}
+
+const Verb verb_spawn = {
+        "spawn",
+        "PROMPT|-",
+        "Start an agent, and print its id",
+        run_spawn,
+        1,
+        1,
+        OPTIONS({ "wait", NULL, "Wait, and print its answer instead", 'w' },
+                { "machine", "NAME", "Run it on this node" },
+                { "label", "K=V", "Run it on a node with this label; repeats" },
+                { "flavor", "HARNESS", "Use this harness (default: the node's first)" },
+                { "model", "MODEL", "Passed to the agent unchanged" },
+                { "effort", "LEVEL", "Passed to the agent unchanged" },
+                { "timeout", "DURATION", "End the turn after this, queueing included" },
+                { "request-id", "ID", "The same id gives the same agent again" },
+                { "constraints", "JSON", "Any constraint of spawn_agent" }, HUB_ID_OPTION),
+        .details =
+                "- reads the prompt from standard input. An interrupted --wait leaves the agent running.\n\n"
+                "  nfltrctl spawn --wait 'Write a prime sieve in C and say how fast it is.'\n"
+                "  nfltrctl spawn --flavor shell --machine build1 --timeout 10m - <job.sh\n",
+};
+
+static int run_stop(const Cli *cli, Error *error) {
+        _cleanup_client_ Client hub = {};
+
+        int r = client_open(&hub, cli, &hub_service, error);
+        for (char **typed = cli->operands; *typed && r >= 0; typed++) {
+                _cleanup_json_ Json *arguments = json_new_object(), *agent = NULL;
+                _cleanup_free_ char *hub_id = NULL;
+                char id[NAME_SIZE];
+
+                if ((r = agent_id_from_typed(*typed, id, error)) < 0 ||
+                    (r = hub_choose_id(&hub, cli, id, &hub_id, error)) < 0)
+                        break;
+
+                json_set_string(arguments, "agent_id", id);
+                json_set_string(arguments, "reason", cli_option(cli, "reason"));
+                if ((r = hub_call_tool(&hub, hub_id, TOOL_STOP_AGENT, arguments, &agent, error)) < 0)
+                        break;
+
+                bool is_at_work = json_string_is(agent, "status", "running") ||
+                                  json_string_is(agent, "status", "pending");
+                if (cli->json)
+                        print_json(agent);
+                else
+                        printf("%s %s\n", id,
+                               is_at_work ? "stopping" : strempty(json_get_string(agent, "status")));
+        }
+        return r;
+}
+
+const Verb verb_stop = {
+        "stop",
+        "AGENT...",
+        "Stop agents",
+        run_stop,
+        1,
+        UINT32_MAX,
+        OPTIONS({ "reason", "TEXT", "Goes into the completion" }),
+        .details = "The cancellation is a completion like any other, and `wait` prints it.\n",
+};
+
+static void print_field(const char *label, const char *value) {
+        if (!isempty(value))
+                printf("%13s: %s\n", label, value);
+}
+
+static int run_show(const Cli *cli, Error *error) {
+        static const char *const fields[][2] = {
+                { "Agent", "agent_id" },    { "Hub id", "hub_id" },
+                { "Status", "status" },     { "Prompt", "prompt_summary" },
+                { "Machine", "machine" },   { "Scope", "worker" },
+                { "Created", "created" },   { "Last activity", "last_activity" },
+                { "Progress", "progress" },
+        };
+        _cleanup_json_ Json *agent = NULL;
+        _cleanup_client_ Client hub = {};
+        int r;
+
+        if ((r = client_open(&hub, cli, &hub_service, error)) < 0 ||
+            (r = agent_show(&hub, *cli->operands, &agent, error)) < 0)
+                return r;
+
+        if (!cli->json) {
+                _cleanup_free_ char *usage = usage_describe(json_get(agent, "usage"));
+
+                for (size_t i = 0; i < ELEMENTSOF(fields); i++)
+                        print_field(fields[i][0], json_get_string(agent, fields[i][1]));
+                print_field("Usage", usage);
+        }
+
+        Json *completions = json_get(agent, "completions");
+        for (size_t i = 0; i < json_length(completions); i++) {
+                _cleanup_buffer_ Buffer answer = {};
+
+                if ((r = completion_fetch_answer(&hub, json_at(completions, i), &answer, error)) < 0)
+                        return r;
+                if (!cli->json) {
+                        putchar('\n');
+                        completion_print(json_at(completions, i), buffer_bytes(&answer));
+                }
+        }
+
+        if (cli->json)
+                print_json(agent);
+        return 0;
+}
+
+const Verb verb_show = {
+        "show", "AGENT", "Show an agent and its results, consuming nothing", run_show, 1, 1
+};
+
+static void print_log(const Cli *cli, Bytes text) {
+        if (!cli->json)
+                return print_text(stdout, text);
+
+        _cleanup_json_ Json *piece = json_new_object();
+
+        json_set(piece, "text", json_new_text(text));
+        print_json(piece);
+}
+
+static int run_logs(const Cli *cli, Error *error) {
+        int follows = cli_option(cli, "follow") != NULL, has_more = true, r;
+        _cleanup_buffer_ Buffer unprinted = {};
+        _cleanup_client_ Client hub = {};
+        _cleanup_free_ char *path = NULL;
+
+        if ((r = agent_path(*cli->operands, &path, error)) < 0 ||
+            (r = client_open(&hub, cli, &hub_service, error)) < 0)
+                return r;
+        if (follows)
+                hub.call_timeout = USEC_INFINITY;
+
+        for (uint64_t offset = 0; has_more;) {
+                _cleanup_message_ sd_bus_message *reply = NULL;
+                Bytes data;
+
+                if ((r = client_call(&hub, (Method){ "ReadLog", path, AGENT_INTERFACE }, &reply, error, "tb",
+                                     offset, follows)) < 0)
+                        return r;
+                if (sd_bus_message_read_array(reply, 'y', (const void **) &data.data, &data.size) < 0 ||
+                    sd_bus_message_read(reply, "b", &has_more) <= 0)
+                        return malformed_reply(error);
+
+                offset += data.size;
+                buffer_append(&unprinted, data);
+                data = has_more ? text_whole_characters(buffer_bytes(&unprinted)) : buffer_bytes(&unprinted);
+                if (data.size > 0 || !has_more)
+                        print_log(cli, data);
+                buffer_consume(&unprinted, data.size);
+                if ((r = flush_output(error)) < 0)
+                        return r;
+        }
+        return 0;
+}
+
+const Verb verb_logs = {
+        "logs",
+        "AGENT",
+        "Print what an agent has said and done",
+        run_logs,
+        1,
+        1,
+        OPTIONS({ "follow", NULL, "Keep printing until the turn ends", 'f' }),
+        .details = "With --json, each line is {\"text\": …} with the next piece of the log.\n",
+};

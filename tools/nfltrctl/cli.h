@@ -1,0 +1,71 @@
+#pragma once
+
+#include <stdio.h>
+
+#include "base/json.h"
+#include "base/layout.h"
+
+enum {
+        EXIT_TURN_FAILED = 1,
+        EXIT_USAGE = 2,
+        EXIT_REFUSED = 3,
+        EXIT_TIMEOUT = 4,
+        EXIT_UNREACHABLE = 5,
+};
+
+/* A table of them ends with an empty entry. No @argument makes it a switch. */
+typedef struct Option {
+        const char *name, *argument, *help;
+        char letter;
+} Option;
+
+typedef struct Verb Verb;
+
+/* One command line, parsed. */
+typedef struct Cli {
+        const Verb *verb;
+        /* NAME=VALUE, in the order given. A switch has the value "yes". */
+        char **options;
+        /* NULL-terminated. */
+        char **operands;
+        bool json;
+} Cli;
+
+struct Verb {
+        /* One word or two. */
+        const char *name, *operands, *summary;
+        /* Returns an exit status, or a negative number and an error. */
+        int (*run)(const Cli *cli, Error *error);
+        unsigned n_operands_min, n_operands_max;
+        const Option *options;
+        bool takes_node_options;
+        const char *details;
+};
+
+#define OPTIONS(...) ((const Option[]){ __VA_ARGS__, {} })
+#define HUB_ID_OPTION \
+        { "hub-id", "ID", "Work in this hub id rather than the command line's own" }
+
+/* @verbs is NULL-terminated, and its first is the default. Returns 0 if help was all that was wanted. */
+int cli_parse(Cli *cli, const Verb *const *verbs, int argc, char **argv, Error *error);
+void cli_done(Cli *cli);
+
+/* The last value given, or NULL. */
+const char *cli_option(const Cli *cli, const char *name);
+int cli_exit_status(ErrorCode code);
+/* Prints the error, and returns its exit status. */
+int cli_report(const Cli *cli, const Error *error);
+
+/* Where @daemon is: as the options or NFLTR_DIR say, else among the caller's user units if it is set up
+ * there, else the system's. With a NULL @daemon, where a new one would go. */
+int cli_layout(const Cli *cli, const char *daemon, Layout *ret, Error *error);
+
+/* The operand itself, or standard input if it is "-". */
+int cli_read_operand(const char *operand, size_t size_max, const char *what, Buffer *out, Error *error);
+
+void print_json(Json *value);
+/* Byte for byte, except that a terminal gets control characters spelled out. */
+void print_text(FILE *file, Bytes text);
+/* For people, on standard error. Safe for text from elsewhere. */
+void print_note(const char *format, ...) _printf_(1, 2);
+int flush_output(Error *error);

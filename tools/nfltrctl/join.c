@@ -1,0 +1,350 @@
+/* The verbs that build a fleet one role at a time. The daemons do the cryptography. */
+
+#include <termios.h>
+
+#include "base/parse.h"
+#include "nfltrctl/join.h"
+#include "nfltrctl/node-options.h"
+#include "nfltrctl/units.h"
+#include "nfltrctl/verbs.h"
+
+#define SECRET_SIZE_MAX (16 * KIB)
+#define AWAIT_TIMEOUT (30 * USEC_PER_SEC)
+
+/* A token goes to standard output alone, so that $(…) catches it. */
+static void print_result(const Cli *cli, const char *key, const char *value, bool is_token) {
+        _cleanup_json_ Json *result = json_new_object();
+
+        json_set_string(result, key, value);
+        if (cli->json)
+                print_json(result);
+        else if (is_token)
+                puts(value);
+}
+
+static int control_daemon(const Layout *layout, const char *command, const char *daemon, Error *error) {
+        _cleanup_free_ char *arguments = xasprintf("%s nfltr-%s.service", command, daemon);
+
+        return units_control(layout, arguments, error);
+}
+
+int daemon_bring_up(const Layout *layout, const ConfigFile *config, Error *error) {
+        int has_changed = config_file_save(config, error);
+
+        if (has_changed < 0 || control_daemon(layout, "enable", config->daemon, error) < 0)
+                return -EIO;
+        return control_daemon(layout, has_changed ? "restart" : "start", config->daemon, error);
+}
+
+int relay_bring_up(const Layout *layout, const ConfigFile *config, const char *listen, Error *error) {
+        int has_moved = listen ? units_set_relay_listener(layout, listen, error) : 0;
+
+        if (has_moved < 0 ||
+            (has_moved && units_control(layout, "stop nfltr-relay.service nfltr-relay.socket", error) < 0))
+                return -EIO;
+        return daemon_bring_up(layout, config, error);
+}
+
+int member_await(Client *client, Json **ret, Error *error) {
+        usec_t deadline = clock_now(CLOCK_MONOTONIC) + AWAIT_TIMEOUT;
+
+        for (;; usleep(5 * USEC_PER_MSEC)) {
+                _cleanup_json_ Json *p = NULL;
+
+                int r = client_properties(client, NULL, &p, error);
+                if (r < 0)
+                        return r;
+                if (json_get(p, "sandbox_problem"))
+                        return error_set(error, ERROR_UNSATISFIABLE, "%s",
+                                         json_get_string(p, "sandbox_problem"));
+
+                bool is_connected = json_get_bool(p, "connected");
+                if (is_connected &&
+                    (client->service != &node_service || json_get_unsigned(p, "max_agents") > 0)) {
+                        *ret = TAKE_PTR(p);
+                        return 0;
+                }
+                if (clock_now(CLOCK_MONOTONIC) >= deadline)
+                        return error_set(error, ERROR_DAEMON_UNREACHABLE,
+                                         "The %s has no answer from its %s. %s", client->service->daemon,
+                                         is_connected ? "launcher" : "relay",
+                                         strempty(json_get_string(p, "problem")));
+        }
+}
+
+void print_harness_problems(Json *node_properties) {
+        json_object_object_foreach(json_get(node_properties, "harnesses"), name, problem)
+                if (problem)
+                        print_note("%s cannot run yet. %s", name, json_object_get_string(problem));
+}
+
+static int set_relay_files(const Cli *cli, ConfigFile *config, Error *error) {
+        static const char *const files[][2] = { { "certificate", "Certificate" },
+                                                { "private-key", "PrivateKey" } };
+        _cleanup_free_ char *directory = must(get_current_dir_name());
+
+        if (!cli_option(cli, "certificate") != !cli_option(cli, "private-key"))
+                return error_set(error, ERROR_INVALID_ARGUMENT,
+                                 "Give both --certificate and --private-key, or neither.");
+
+        for (size_t i = 0; i < ELEMENTSOF(files) && cli_option(cli, "certificate"); i++) {
+                const char *typed = cli_option(cli, files[i][0]);
+                _cleanup_free_ char *path =
+                        typed[0] == '/' ? xstrdup(typed) : xasprintf("%s/%s", directory, typed);
+
+                if (access(path, R_OK) < 0 || strchr(path, '\n'))
+                        return negative(error_set_full(error, ERROR_INVALID_ARGUMENT, errno,
+                                                       "Cannot read %s: %m", path));
+                config_file_set(config, files[i][1], path);
+                config_file_set(config, "Pin", cli_option(cli, "pin") ?: "no");
+        }
+        return 0;
+}
+
+/* Gives what the socket unit is to listen on, or NULL to leave it. */
+static int set_relay_address(const Cli *cli, ConfigFile *config, char **ret_listen, Error *error) {
+        const char *typed = cli_option(cli, "address"), *listen = cli_option(cli, "listen");
+        _cleanup_free_ char *configured = config_file_get(config, "Address"), *host = NULL,
+                            *listen_host = NULL;
+        uint16_t port = RELAY_PORT;
+        uint64_t number;
+
+        if (parse_address(typed ?: strempty(configured), &host, &port) < 0)
+                return error_set(error, ERROR_INVALID_ARGUMENT,
+                                 "Give --address HOST or HOST:PORT: how the other machines reach this one.");
+
+        _cleanup_free_ char *address = format_address(host, port);
+        config_file_set(config, "Address", address);
+
+        if (!listen)
+                *ret_listen = typed ? xasprintf("%u", port) : NULL;
+        else if (parse_unsigned(listen, 1, UINT16_MAX, &number) >= 0)
+                *ret_listen = xasprintf("%u", (unsigned) number);
+        else if (parse_address(listen, &listen_host, &port) >= 0)
+                *ret_listen = format_address(listen_host, port);
+        else
+                return error_set(error, ERROR_INVALID_ARGUMENT, "--listen takes PORT or IP:PORT.");
+        return 0;
+}
+
+static int run_relay_init(const Cli *cli, Error *error) {
+        _cleanup_(config_file_done) ConfigFile config = {};
+        _cleanup_free_ char *listen = NULL, *token = NULL;
+        _cleanup_(layout_done) Layout layout = {};
+        _cleanup_client_ Client relay = {};
+        int r;
+
+        if ((r = cli_layout(cli, NULL, &layout, error)) < 0 ||
+            (r = config_file_open(&config, &layout, "relay", error)) < 0 ||
+            (r = set_relay_address(cli, &config, &listen, error)) < 0 ||
+            (r = set_relay_files(cli, &config, error)) < 0 || (r = units_prepare(&layout, error)) < 0 ||
+            (r = relay_bring_up(&layout, &config, listen, error)) < 0)
+                return r;
+
+        client_open_at(&relay, &layout, &relay_service);
+        r = client_call_string(&relay, (Method){ "CreateAccount" }, &token, error, "s",
+                               cli_option(cli, "account") ?: "default");
+        if (r < 0)
+                return r;
+
+        print_result(cli, "token", token, true);
+        print_note("On the machine that is to own the fleet, run within a day: nfltrctl hub join TOKEN");
+        return 0;
+}
+
+const Verb verb_relay_init = {
+        "relay init",
+        "",
+        "Run a relay here, and print the owner's token",
+        run_relay_init,
+        0,
+        0,
+        OPTIONS({ "address", "HOST[:PORT]", "How other machines reach it (default port: 7443)" },
+                { "listen", "[IP:]PORT", "Where it listens (default: that port, on every address)" },
+                { "account", "NAME", "For a further fleet on this relay (default: default)" },
+                { "certificate", "FILE", "Your own chain, in PEM (default: self-signed, and pinned)" },
+                { "private-key", "FILE", "Its key. The relay's user must be able to read both" },
+                { "pin", NULL, "Pin your certificate's key rather than rely on a CA" }),
+};
+
+/* The daemon joins before anything is written, so a bad token leaves the machine as it was. */
+static int join(const Cli *cli, const Service *service, Error *error) {
+        _cleanup_free_ char *name = NULL, *unit = xasprintf("nfltr-%s.service", service->daemon);
+        _cleanup_(config_file_done) ConfigFile config = {};
+        _cleanup_(layout_done) Layout layout = {};
+        _cleanup_json_ Json *properties = NULL;
+        _cleanup_buffer_ Buffer token = {};
+        _cleanup_client_ Client client = {};
+        bool is_node = service == &node_service;
+        Error ignored;
+        int r;
+
+        if ((r = cli_read_operand(*cli->operands, SECRET_SIZE_MAX, "token", &token, error)) < 0 ||
+            (r = cli_layout(cli, NULL, &layout, error)) < 0 || (r = units_prepare(&layout, error)) < 0 ||
+            (r = config_file_open(&config, &layout, service->daemon, error)) < 0 ||
+            (is_node && (r = node_options_apply(cli, &config, error)) < 0))
+                return r;
+
+        bool was_active = units_is_active(&layout, unit);
+        if ((r = control_daemon(&layout, "start", service->daemon, error)) < 0)
+                return r;
+
+        client_open_at(&client, &layout, service);
+        r = client_call_string(&client, (Method){ "Join", .interface = MEMBER_INTERFACE }, &name, error,
+                               "ss", buffer_string(&token), strempty(cli_option(cli, "name")));
+        if (r < 0) {
+                if (!was_active)
+                        (void) control_daemon(&layout, "stop", service->daemon, &ignored);
+                return r;
+        }
+
+        if ((r = daemon_bring_up(&layout, &config, error)) < 0)
+                return r;
+        if (member_await(&client, &properties, error) < 0)
+                return error_set(error, error->code, "Joined as %s, but: %s", name, error->message);
+
+        print_result(cli, "name", name, false);
+        print_note(is_node ? "Joined as the node %s." : "Joined as the hub %s.", name);
+        if (is_node)
+                print_harness_problems(properties);
+        else if (json_string_is(properties, "role", "owner"))
+                print_note("To add a machine that runs agents: nfltrctl invite NAME");
+        return 0;
+}
+
+static int run_hub_join(const Cli *cli, Error *error) {
+        return join(cli, &hub_service, error);
+}
+
+const Verb verb_hub_join = {
+        "hub join",
+        "TOKEN|-",
+        "Run a hub here; the first one owns the fleet",
+        run_hub_join,
+        1,
+        1,
+        OPTIONS({ "name", "NAME", "The owner's name (default: HOSTNAME-hub)" }),
+        .details = "- reads the token from standard input, which keeps it out of the process list.\n"
+                   "As root it enables a system unit, and otherwise a user unit.\n",
+};
+
+static int run_node_join(const Cli *cli, Error *error) {
+        return join(cli, &node_service, error);
+}
+
+const Verb verb_node_join = {
+        "node join",
+        "TOKEN|-",
+        "Run agents on this machine, for the fleet that invited it",
+        run_node_join,
+        1,
+        1,
+        .takes_node_options = true,
+        .details = "- reads the token from standard input, which keeps it out of the process list.\n"
+                   "As root it enables system units, and otherwise user units. The options go into "
+                   "node.conf.\n",
+};
+
+static int read_credential(Buffer *out, Error *error) {
+        _cleanup_free_ char *line = NULL;
+        struct termios normal, silent;
+
+        if (tcgetattr(STDIN_FILENO, &normal) < 0)
+                return cli_read_operand("-", SECRET_SIZE_MAX, "credential", out, error);
+
+        silent = normal;
+        silent.c_lflag = (silent.c_lflag & ~ECHO) | ECHONL;
+        (void) tcsetattr(STDIN_FILENO, TCSAFLUSH, &silent);
+        fputs("An Anthropic API key, or the token from `claude setup-token`: ", stderr);
+        if (getline(&line, &(size_t){ 0 }, stdin) > 0)
+                buffer_append(out, bytes_from_string(line));
+        (void) tcsetattr(STDIN_FILENO, TCSAFLUSH, &normal);
+        return 0;
+}
+
+static int run_node_login(const Cli *cli, Error *error) {
+        _cleanup_json_ Json *properties = NULL;
+        _cleanup_buffer_ Buffer credential = {};
+        _cleanup_client_ Client node = {};
+        int r;
+
+        /* A node that is not there should say so before anyone pastes a secret. */
+        if ((r = client_open(&node, cli, &node_service, error)) < 0 ||
+            (r = client_properties(&node, NULL, &properties, error)) < 0 ||
+            (r = read_credential(&credential, error)) < 0 ||
+            (r = client_call(&node, (Method){ "Login" }, NULL, error, "s", buffer_string(&credential))) < 0)
+                return r;
+
+        print_result(cli, "name", json_get_string(properties, "name"), false);
+        print_note("Stored the credential for this node alone.");
+        return 0;
+}
+
+const Verb verb_node_login = {
+        "node login",
+        "",
+        "Give this machine's node a model credential",
+        run_node_login,
+        0,
+        0,
+        .details = "It asks for an API key or a subscription token, or reads one from standard input.\n",
+};
+
+static int run_invite(const Cli *cli, Error *error) {
+        const char *role = cli_option(cli, "role") ?: "node";
+        _cleanup_free_ char *token = NULL;
+        _cleanup_client_ Client hub = {};
+        int r;
+
+        if ((r = client_open(&hub, cli, &hub_service, error)) < 0 ||
+            (r = client_call_string(&hub, (Method){ "Invite" }, &token, error, "ss", *cli->operands, role)) <
+                    0)
+                return r;
+
+        print_result(cli, "token", token, true);
+        print_note("On %s, run within an hour: %s join TOKEN", *cli->operands,
+                   strcaseeq(role, "node") ? "sudo nfltrctl node" : "nfltrctl hub");
+        return 0;
+}
+
+const Verb verb_invite = {
+        "invite",
+        "NAME",
+        "Print a token that lets one machine join",
+        run_invite,
+        1,
+        1,
+        OPTIONS({ "role", "node|hub", "What it joins as (default: node)" }),
+        .details = "The token works once, for an hour. This hub must be connected when the machine joins.\n",
+};
+
+static int run_revoke(const Cli *cli, Error *error) {
+        _cleanup_json_ Json *result = json_new_object();
+        _cleanup_message_ sd_bus_message *reply = NULL;
+        _cleanup_client_ Client hub = {};
+        int is_confirmed, r;
+
+        if ((r = client_open(&hub, cli, &hub_service, error)) < 0 ||
+            (r = client_call(&hub, (Method){ "Revoke" }, &reply, error, "s", *cli->operands)) < 0)
+                return r;
+        if (sd_bus_message_read(reply, "b", &is_confirmed) <= 0)
+                return malformed_reply(error);
+
+        json_set_bool(result, "relay_confirmed", is_confirmed);
+        if (cli->json)
+                print_json(result);
+        print_note("Revoked %s.%s", *cli->operands,
+                   is_confirmed ? "" : " The relay will be told once the hub reaches it.");
+        return 0;
+}
+
+const Verb verb_revoke = {
+        "revoke",
+        "NAME",
+        "Shut a machine out of the fleet for good",
+        run_revoke,
+        1,
+        1,
+        .details = "A revoked node's turns fail; a revoked hub's agents are stopped. The name can be "
+                   "invited again.\n",
+};

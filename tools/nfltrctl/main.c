@@ -1,0 +1,17 @@
+#include "nfltrctl/verbs.h"
+
+static const Verb *const verbs[] = {
+        &verb_status,   &verb_nodes,  &verb_spawn,     &verb_wait,       &verb_stop,   &verb_list,
+        &verb_show,     &verb_logs,   &verb_mcp,       &verb_up,         &verb_setup,  &verb_relay_init,
+        &verb_hub_join, &verb_invite, &verb_node_join, &verb_node_login, &verb_revoke, NULL,
+};
+
+int main(int argc, char **argv) {
+        _cleanup_(cli_done) Cli cli = {};
+        Error error = {};
+
+        int r = cli_parse(&cli, verbs, argc, argv, &error);
+        if (r > 0)
+                r = cli.verb->run(&cli, &error);
+        return r >= 0 && flush_output(&error) >= 0 ? r : cli_report(&cli, &error);
+}

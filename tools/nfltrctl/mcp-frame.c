@@ -1,0 +1,51 @@
+#include "nfltrctl/mcp-frame.h"
+#include "base/names.h"
+
+#define OPENING "<<<untrusted-content>>>"
+#define CLOSING "<<<end-untrusted-content>>>"
+#define STEM "untrusted-content>"
+
+/* A backslash before the ">" keeps the text readable and the marker out of it. */
+static Json *frame(Bytes text) {
+        _cleanup_buffer_ Buffer framed = {};
+        size_t n = strlen(STEM), copied = 0;
+
+        buffer_printf(&framed, OPENING "\n");
+        for (size_t end = n; end <= text.size; end++)
+                if (text.data[end - 1] == '>' &&
+                    strncasecmp((const char *) text.data + end - n, STEM, n) == 0) {
+                        buffer_append(&framed, BYTES(text.data + copied, end - 1 - copied));
+                        buffer_printf(&framed, "\\");
+                        copied = end - 1;
+                }
+        buffer_append(&framed, bytes_skip(text, copied));
+        buffer_printf(&framed, "\n" CLOSING);
+        return json_new_text(buffer_bytes(&framed));
+}
+
+static void frame_member(Json *object, const char *key) {
+        if (json_get_bytes(object, key).size > 0)
+                json_set(object, key, frame(json_get_bytes(object, key)));
+}
+
+/* A value that a model can only copy into a constraint needs no frame if it is one plain word. */
+static void frame_map(Json *map) {
+        json_object_object_foreach(map, key, value)
+                if (!name_is_valid(strempty(json_object_get_string(value))))
+                        frame_member(map, key);
+}
+
+void mcp_frame_untrusted(Json *result) {
+        static const char *const texts[] = { "text", "partial_answer", "error", "progress", "description" };
+        static const char *const maps[] = { "labels", "unavailable_flavors" };
+        static const char *const lists[] = { "completions", "agents", "nodes" };
+
+        for (size_t i = 0; i < ELEMENTSOF(texts); i++)
+                frame_member(result, texts[i]);
+        for (size_t i = 0; i < ELEMENTSOF(maps); i++)
+                if (json_get_typed(result, maps[i], json_type_object))
+                        frame_map(json_get(result, maps[i]));
+        for (size_t i = 0; i < ELEMENTSOF(lists); i++)
+                for (size_t j = 0; j < json_length(json_get(result, lists[i])); j++)
+                        mcp_frame_untrusted(json_at(json_get(result, lists[i]), j));
+}

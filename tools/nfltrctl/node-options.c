@@ -1,0 +1,74 @@
+#include <glob.h>
+#include <pwd.h>
+
+#include "base/fs.h"
+#include "base/node-config.h"
+#include "base/text.h"
+#include "nfltrctl/node-options.h"
+
+/* sudo resets PATH, so this also looks where the installers put it for the user who called sudo. */
+static char *find_claude(void) {
+        const struct passwd *caller =
+                geteuid() == 0 && getenv("SUDO_USER") ? getpwnam(getenv("SUDO_USER")) : NULL;
+        const char *home = caller ? caller->pw_dir : getenv("HOME");
+        char *found = find_executable("claude", strempty(getenv("PATH")));
+        glob_t matches = {};
+
+        if (found || isempty(home))
+                return found;
+
+        _cleanup_free_ char *pattern =
+                xasprintf("%s/{.local,.npm-global,.bun,.nvm/versions/node/*}/bin/claude", home);
+        if (glob(pattern, GLOB_BRACE, NULL, &matches) == 0)
+                found = xstrdup(matches.gl_pathv[0]);
+        globfree(&matches);
+        return found;
+}
+
+/* Symbolic links stay as they are, since Claude Code updates itself by changing one. */
+static char *option_value(const Setting *setting, const char *typed) {
+        _cleanup_free_ char *value = text_trimmed(typed), *directory = NULL;
+
+        if (setting->parse != setting_parse_path || isempty(value) || value[0] == '/')
+                return TAKE_PTR(value);
+
+        directory = must(get_current_dir_name());
+        return xasprintf("%s/%s", directory, value);
+}
+
+static const Setting *find_setting(const char *option, const char **ret_value) {
+        for (const Setting *s = node_settings; s->key; s++)
+                if (s->option && (*ret_value = strv_lookup((char *[]){ (char *) option, NULL }, s->option)))
+                        return s;
+        return NULL;
+}
+
+int node_options_apply(const Cli *cli, ConfigFile *file, Error *error) {
+        _cleanup_(node_config_done) NodeConfig config = {};
+        bool has_options = false;
+
+        STRV_FOREACH(option, cli->options) {
+                const char *typed;
+                const Setting *setting = find_setting(*option, &typed);
+
+                if (!setting)
+                        continue;
+                for (const Setting *s = node_settings; s->key && !has_options; s++)
+                        if (s->option)
+                                config_file_remove(file, s->key);
+                has_options = true;
+
+                _cleanup_free_ char *value = option_value(setting, typed);
+                if (setting_apply(setting, value, &config, error) < 0)
+                        return error_set(error, error->code, "--%s: %s", setting->option, error->message);
+                config_file_add(file, setting->key, value);
+        }
+
+        _cleanup_free_ char *claude = config_file_get(file, "ClaudePath"),
+                            *harness = config_file_get(file, "Harness");
+        if (!claude && (!harness || strv_contains(config.harnesses, "claude-code")) &&
+            (claude = find_claude()))
+                config_file_add(file, "ClaudePath", claude);
+
+        return node_config_verify(&config, error);
+}

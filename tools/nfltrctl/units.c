@@ -1,0 +1,101 @@
+#include <spawn.h>
+#include <sys/wait.h>
+#include <systemd/sd-daemon.h>
+
+#include "base/clock.h"
+#include "base/fs.h"
+#include "nfltrctl/cli.h"
+#include "nfltrctl/units.h"
+
+#define USER_MANAGER_TIMEOUT (10 * USEC_PER_SEC)
+
+static bool succeeds(const char *command_line) {
+        _cleanup_strv_ char **words = strv_split(command_line, " ");
+        int status;
+        pid_t pid;
+
+        return posix_spawnp(&pid, words[0], NULL, NULL, words, environ) == 0 &&
+               TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) == pid && status == 0;
+}
+
+static char *systemctl(const Layout *layout, const char *arguments) {
+        return xasprintf("systemctl%s --quiet %s", layout->scope == SCOPE_USER ? " --user" : "", arguments);
+}
+
+static int prepare_user_manager(Error *error) {
+        _cleanup_free_ char *linger = xasprintf("loginctl --no-ask-password enable-linger %u", getuid());
+        _cleanup_free_ char *runtime = xasprintf("/run/user/%u", getuid());
+
+        if (!succeeds(linger))
+                print_note("Without lingering, nfltr stops when you log out. To mend that: sudo loginctl "
+                           "enable-linger %u",
+                           getuid());
+
+        /* After su there is no session, and lingering has only just started the manager. */
+        (void) setenv("XDG_RUNTIME_DIR", runtime, isempty(getenv("XDG_RUNTIME_DIR")));
+
+        _cleanup_free_ char *socket = xasprintf("%s/systemd/private", getenv("XDG_RUNTIME_DIR"));
+        for (usec_t waited = 0; access(socket, F_OK) < 0; waited += 50 * USEC_PER_MSEC) {
+                if (waited >= USER_MANAGER_TIMEOUT)
+                        return error_set(error, ERROR_DAEMON_UNREACHABLE,
+                                         "Your user has no service manager. Log in directly rather than "
+                                         "with su, or use sudo.");
+                usleep(50 * USEC_PER_MSEC);
+        }
+        return 0;
+}
+
+int units_prepare(const Layout *layout, Error *error) {
+        if (layout->scope == SCOPE_DIRECTORY)
+                return 0;
+        if (sd_booted() <= 0)
+                return error_set(
+                        error, ERROR_DAEMON_UNREACHABLE,
+                        "systemd is not running here. `nfltrctl up --dir DIR` runs a fleet without it.");
+        if (layout->scope == SCOPE_USER)
+                return prepare_user_manager(error);
+        if (geteuid() != 0)
+                return error_set(error, ERROR_PERMISSION_DENIED,
+                                 "System units need root. Use sudo, or --user.");
+        return 0;
+}
+
+int units_control(const Layout *layout, const char *arguments, Error *error) {
+        _cleanup_free_ char *command = systemctl(layout, arguments);
+
+        if (layout->scope == SCOPE_DIRECTORY || succeeds(command))
+                return 0;
+        return error_set(
+                error, ERROR_DAEMON_UNREACHABLE,
+                "`%s` failed. If nfltr's units are installed, `journalctl%s -eu 'nfltr-*'` says why.",
+                command, layout->scope == SCOPE_USER ? " --user" : "");
+}
+
+bool units_is_active(const Layout *layout, const char *unit) {
+        _cleanup_free_ char *arguments = xasprintf("is-active %s", unit),
+                            *command = systemctl(layout, arguments);
+
+        return layout->scope == SCOPE_DIRECTORY || succeeds(command);
+}
+
+int units_set_relay_listener(const Layout *layout, const char *address, Error *error) {
+        /* The configuration is /etc/nfltr or ~/.config/nfltr, and systemd's lies beside it. */
+        _cleanup_free_ char *directory =
+                xasprintf("%.*s/systemd/%s/nfltr-relay.socket.d",
+                          (int) (strrchr(layout->config, '/') - layout->config), layout->config,
+                          layout->scope == SCOPE_USER ? "user" : "system");
+        _cleanup_free_ char *path = xasprintf("%s/50-nfltrctl.conf", directory);
+        _cleanup_free_ char *text = xasprintf("[Socket]\nListenStream=\nListenStream=%s\n", address);
+        _cleanup_buffer_ Buffer old = {};
+
+        if (layout->scope == SCOPE_DIRECTORY ||
+            (read_file(path, MIB, &old) >= 0 && streq(buffer_string(&old), text)))
+                return 0;
+
+        int r = make_directory(directory, 0755);
+        if (r >= 0)
+                r = write_file(path, bytes_from_string(text), 0644);
+        if (r < 0)
+                return error_set_errno(error, r, "Cannot write %s: %m", path);
+        return units_control(layout, "daemon-reload", error) < 0 ? -EIO : 1;
+}
