@@ -243,6 +243,7 @@ static void on_report(Engine *e, Node *node, const Channel__Report *report) {
         STRING_COPY(node->ledger_id, report->ledger_id);
         node->is_connected = node->has_reported = true;
         node->is_away = node->is_lost = false;
+        tick_by(e, e->now + e->lost_after);
         e->writes->save_node(e->store, node);
 
         STRV_FOREACH(agent_id, node->archived)
