@@ -141,6 +141,7 @@ static int run_relay_init(const Cli *cli, Error *error) {
             (r = relay_bring_up(&layout, &config, listen, error)) < 0)
                 return r;
 
+        units_linger(&layout);
         client_open_at(&relay, &layout, &relay_service);
         r = client_call_string(&relay, (Method){ "CreateAccount" }, &token, error, "s",
                                cli_option(cli, "account") ?: "default");
@@ -167,9 +168,19 @@ const Verb verb_relay_init = {
                 { "pin", NULL, "Pin your certificate's key rather than rely on a CA" }),
 };
 
-/* The daemon joins before anything is written, so a bad token leaves the machine as it was. */
+/* The command that stops whichever of the daemon's units do not run now, or NULL. */
+static char *undo_start(const Layout *layout, const char *daemon) {
+        _cleanup_free_ char *service = xasprintf("nfltr-%s.service", daemon),
+                            *socket = xasprintf("nfltr-%s.socket", daemon);
+
+        if (units_is_active(layout, service))
+                return NULL;
+        return xasprintf("stop %s %s", service, units_is_active(layout, socket) ? "" : socket);
+}
+
+/* The daemon joins before anything is configured or enabled, so a bad token leaves nothing set up. */
 static int join(const Cli *cli, const Service *service, Error *error) {
-        _cleanup_free_ char *name = NULL, *unit = xasprintf("nfltr-%s.service", service->daemon);
+        _cleanup_free_ char *name = NULL, *undo = NULL;
         _cleanup_(config_file_done) ConfigFile config = {};
         _cleanup_(layout_done) Layout layout = {};
         _cleanup_json_ Json *properties = NULL;
@@ -185,7 +196,7 @@ static int join(const Cli *cli, const Service *service, Error *error) {
             (is_node && (r = node_options_apply(cli, &config, error)) < 0))
                 return r;
 
-        bool was_active = units_is_active(&layout, unit);
+        undo = undo_start(&layout, service->daemon);
         if ((r = control_daemon(&layout, "start", service->daemon, error)) < 0)
                 return r;
 
@@ -193,11 +204,12 @@ static int join(const Cli *cli, const Service *service, Error *error) {
         r = client_call_string(&client, (Method){ "Join", .interface = MEMBER_INTERFACE }, &name, error,
                                "ss", buffer_string(&token), strempty(cli_option(cli, "name")));
         if (r < 0) {
-                if (!was_active)
-                        (void) control_daemon(&layout, "stop", service->daemon, &ignored);
+                if (undo)
+                        (void) units_control(&layout, undo, &ignored);
                 return r;
         }
 
+        units_linger(&layout);
         if ((r = daemon_bring_up(&layout, &config, error)) < 0)
                 return r;
         if (member_await(&client, &properties, error) < 0)

@@ -119,13 +119,21 @@ int form_fleet(const Cli *cli, const Layout *layout, Error *error) {
 
 static int set_up_relay(const Layout *layout, Error *error) {
         _cleanup_(config_file_done) ConfigFile config = {};
+        _cleanup_json_ Json *membership = NULL;
         _cleanup_free_ char *address = NULL;
+        _cleanup_client_ Client hub = {};
 
         int r = config_file_open(&config, layout, "relay", error);
         if (r < 0)
                 return r;
         if ((address = config_file_get(&config, "Address")))
                 return relay_bring_up(layout, &config, NULL, error);
+
+        /* A hub that has joined without a relay here uses one elsewhere. */
+        client_open_at(&hub, layout, &hub_service);
+        r = client_properties(&hub, NULL, &membership, error);
+        if (r < 0 || json_get(membership, "name"))
+                return r;
 
         for (uint16_t port = RELAY_PORT; port < RELAY_PORT + PORTS_TO_TRY && !address; port++) {
                 _cleanup_close_ int fd = listen_on_loopback(&port);
@@ -139,14 +147,6 @@ static int set_up_relay(const Layout *layout, Error *error) {
 
         config_file_set(&config, "Address", address);
         return relay_bring_up(layout, &config, address, error);
-}
-
-/* A hub that has joined without one uses a relay elsewhere. */
-static bool needs_local_relay(const Layout *layout) {
-        _cleanup_free_ char *identity = xasprintf("%s/hub/identity", layout->state);
-        _cleanup_free_ char *relay = layout_config_path(layout, "relay");
-
-        return access(identity, F_OK) < 0 || access(relay, F_OK) >= 0;
 }
 
 static int run_setup(const Cli *cli, Error *error) {
@@ -164,11 +164,11 @@ static int run_setup(const Cli *cli, Error *error) {
             (r = config_file_open(&hub, &layout, "hub", error)) < 0 ||
             (r = config_file_open(&node, &layout, "node", error)) < 0 ||
             (r = node_options_apply(cli, &node, error)) < 0 ||
-            (needs_local_relay(&layout) && (r = set_up_relay(&layout, error)) < 0) ||
-            (r = daemon_bring_up(&layout, &hub, error)) < 0 ||
+            (r = daemon_bring_up(&layout, &hub, error)) < 0 || (r = set_up_relay(&layout, error)) < 0 ||
             (r = daemon_bring_up(&layout, &node, error)) < 0 || (r = form_fleet(cli, &layout, error)) < 0)
                 return r;
 
+        units_linger(&layout);
         print_note("To let Claude Code spawn agents: claude mcp add nfltr -- nfltrctl mcp");
         return 0;
 }

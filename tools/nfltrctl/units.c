@@ -22,19 +22,25 @@ static char *systemctl(const Layout *layout, const char *arguments) {
         return xasprintf("systemctl%s --quiet %s", layout->scope == SCOPE_USER ? " --user" : "", arguments);
 }
 
-static int prepare_user_manager(Error *error) {
+void units_linger(const Layout *layout) {
         _cleanup_free_ char *linger = xasprintf("loginctl --no-ask-password enable-linger %u", getuid());
-        _cleanup_free_ char *runtime = xasprintf("/run/user/%u", getuid());
 
-        if (!succeeds(linger))
+        if (layout->scope == SCOPE_USER && !succeeds(linger))
                 print_note("Without lingering, nfltr stops when you log out. To mend that: sudo loginctl "
                            "enable-linger %u",
                            getuid());
+}
 
-        /* After su there is no session, and lingering has only just started the manager. */
+static int prepare_user_manager(const Layout *layout, Error *error) {
+        _cleanup_free_ char *runtime = xasprintf("/run/user/%u", getuid());
+
+        /* After su there is no session, and only lingering starts the manager. */
         (void) setenv("XDG_RUNTIME_DIR", runtime, isempty(getenv("XDG_RUNTIME_DIR")));
 
         _cleanup_free_ char *socket = xasprintf("%s/systemd/private", getenv("XDG_RUNTIME_DIR"));
+        if (access(socket, F_OK) < 0)
+                units_linger(layout);
+
         for (usec_t waited = 0; access(socket, F_OK) < 0; waited += 50 * USEC_PER_MSEC) {
                 if (waited >= USER_MANAGER_TIMEOUT)
                         return error_set(error, ERROR_DAEMON_UNREACHABLE,
@@ -53,7 +59,7 @@ int units_prepare(const Layout *layout, Error *error) {
                         error, ERROR_DAEMON_UNREACHABLE,
                         "systemd is not running here. `nfltrctl up --dir DIR` runs a fleet without it.");
         if (layout->scope == SCOPE_USER)
-                return prepare_user_manager(error);
+                return prepare_user_manager(layout, error);
         if (geteuid() != 0)
                 return error_set(error, ERROR_PERMISSION_DENIED,
                                  "System units need root. Use sudo, or --user.");
