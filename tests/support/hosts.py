@@ -274,6 +274,18 @@ class Host:
     def __repr__(self):
         return f"<Host {self.name}>"
 
+    @property
+    def is_running(self):
+        return self._init_pid is not None
+
+    def pids(self):
+        """Its processes, as this machine numbers them."""
+        pids = []
+        for directory, _, _ in os.walk(self._cgroup):
+            with contextlib.suppress(OSError):
+                pids += Path(directory, "cgroup.procs").read_text().split()
+        return pids
+
     def _prepare_disk(self):
         files = {
             "hostname": f"{self.name}\n",
@@ -369,7 +381,7 @@ class Host:
 
         The process returned is a wrapper that leads a process group: signal the command with os.killpg().
         """
-        if not self._init_pid:
+        if not self.is_running:
             raise RuntimeError(f"{self.name} is not running")
 
         words = ["bash", "-c", command] if isinstance(command, str) else [str(word) for word in command]
@@ -382,6 +394,16 @@ class Host:
         enter = ["nsenter", "--all", f"--target={self._init_pid}"]
         options = {"stdin": subprocess.DEVNULL, "text": True, **options}
         return subprocess.Popen([*join, *enter, *words], env=ENVIRONMENT, start_new_session=True, **options)
+
+    @contextlib.contextmanager
+    def started(self, command, user=None, env=None, **options):
+        """Like popen(), and ends the command after the block."""
+        with self.popen(command, user, env, **options) as process:
+            try:
+                yield process
+            finally:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGTERM)
 
     def run(self, command, user=None, env=None, stdin="", timeout=60, check=True):
         """Returns a CompletedProcess, whose output is bytes if `stdin` is."""

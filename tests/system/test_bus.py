@@ -1,0 +1,83 @@
+"""The hub on the real buses: who may call it, and what it announces."""
+
+import json
+import subprocess
+
+from support.hosts import wait_until
+from support.installed import CLI_HUB_PATH, HUB, Account, agent_path
+
+SPAWN = ["call", HUB, CLI_HUB_PATH, f"{HUB}.Hub", "SpawnAgent", "s", '{"prompt": "echo by busctl"}']
+INVITE = ["call", HUB, "/xyz/nfltr/Hub1", f"{HUB}.Manager", "Invite", "ss", "other", "node"]
+RULE = """
+polkit.addRule(function (action, subject) {
+    if (action.id == "xyz.nfltr.hub.operate" && subject.user == "alice")
+        return polkit.Result.YES;
+});
+"""
+
+
+def assert_refused(account, action, *commands):
+    for command in commands:
+        result = account.run(command, status=3 if command[0] == "nfltrctl" else 1)
+        assert result.stdout == ""
+        # busctl words the refusal itself.
+        assert (action if command[0] == "nfltrctl" else "Access denied") in result.stderr
+
+
+def test_an_unauthorised_user_can_neither_spawn_nor_read_results(host, root):
+    bob, agent = Account(host, "bob"), root.start("echo started; echo private")
+    on_agent = ["busctl", "call", HUB, agent_path(agent), f"{HUB}.Agent"]
+
+    assert_refused(
+        bob,
+        "xyz.nfltr.hub.operate",
+        ["nfltrctl", "spawn", "true"],
+        ["nfltrctl", "list"],
+        *(["nfltrctl", verb, agent] for verb in ("wait", "show", "logs", "stop")),
+        ["busctl", *SPAWN],
+        ["busctl", "call", HUB, CLI_HUB_PATH, f"{HUB}.Hub", "WaitForAgents", "s", "{}"],
+        [*on_agent, "Show"],
+        [*on_agent, "ReadAnswer", "u", "1"],
+    )
+    assert "private" not in bob.run(["busctl", "introspect", HUB, agent_path(agent)]).stdout
+    assert bob.json("status")["hub"]["connected"] is True
+    assert [each["agent_id"] for each in root.json("list")["agents"]] == [agent]
+    assert root.completion(agent)["text"] == "started\nprivate\n"
+
+
+def test_a_polkit_rule_lets_a_user_operate_but_not_manage(host, root):
+    alice = Account(host, "alice")
+    host.write("/etc/polkit-1/rules.d/50-nfltr.rules", RULE)
+    host.wait_until("nfltrctl list", user="alice")
+
+    assert alice.answer("echo by nfltrctl") == "by nfltrctl\n"
+    (reply,) = json.loads(alice.run(["busctl", "--json=short", *SPAWN]).stdout)["data"]
+    assert alice.completion(json.loads(reply)["agent_id"])["text"] == "by busctl\n"
+
+    invite, revoke = ["nfltrctl", "invite", "other"], ["nfltrctl", "revoke", "host"]
+    assert_refused(alice, "xyz.nfltr.hub.manage", invite, revoke, ["busctl", *INVITE])
+    assert "xyz.nfltr.node.manage" in alice.run("nfltrctl node login", stdin="made-up", status=3).stderr
+    assert_refused(Account(host, "bob"), "xyz.nfltr.hub.operate", ["nfltrctl", "spawn", "true"])
+
+
+def test_the_bus_announces_a_completion_and_the_change_of_status(host, operator):
+    agent = operator.start()
+    command = f"exec busctl {operator.manager} --json=short monitor {HUB} >/tmp/signals"
+
+    def signals(member, path):
+        lines = host.run("cat /tmp/signals").stdout.split("\n")[:-1]
+        messages = (each for each in map(json.loads, lines) if each["type"] == "signal")
+        return [
+            each["payload"]["data"] for each in messages if (each["member"], each["path"]) == (member, path)
+        ]
+
+    def statuses():
+        return [
+            changed["Status"]["data"] for _, changed, _ in signals("PropertiesChanged", agent_path(agent))
+        ]
+
+    with host.started(command, operator.user, stderr=subprocess.PIPE) as monitor:
+        assert "Monitoring" in monitor.stderr.readline()
+        operator.release(agent)
+        wait_until(lambda: "completed" in statuses(), what="PropertiesChanged")
+        assert wait_until(lambda: signals("Completed", CLI_HUB_PATH)) == [[1, agent, 1, "completed", ""]]

@@ -1,0 +1,71 @@
+"""What systemctl does to the daemons and to the agents' scopes."""
+
+from support.installed import scope_of
+
+DAEMONS = ["nfltr-relay", "nfltr-hub", "nfltr-launcher", "nfltr-node"]
+
+
+def assert_ran_once(account, agent):
+    completion = account.completion(agent)
+    assert (completion["state"], completion["text"]) == ("completed", "run\n")
+    assert account.json("wait", status=None)["completions"] == []
+
+
+def test_a_status_query_does_not_restart_a_stopped_node(operator):
+    operator.systemctl("stop", "nfltr-node")
+
+    assert operator.json("status", status=5)["node"]["running"] is False
+    operator.busctl("introspect", "xyz.nfltr.Node1", "/xyz/nfltr/Node1", status=1)
+    assert operator.systemctl("is-active", "nfltr-node", status=3) == "inactive"
+
+    operator.systemctl("start", "nfltr-node")
+    assert operator.answer("echo back") == "back\n"
+
+
+def test_no_restart_kill_or_upgrade_ends_an_agent(host, operator):
+    agent = operator.start()
+    operator.systemctl("restart", "nfltr-node")
+    assert operator.answer("echo restarted") == "restarted\n"
+    operator.systemctl("kill", "--signal=SIGKILL", *DAEMONS)
+    assert operator.answer("echo killed") == "killed\n"
+
+    before = operator.systemctl("show", "--property=MainPID", "nfltr-node")
+    host.install()
+    assert operator.systemctl("show", "--property=MainPID", "nfltr-node") != before
+    assert operator.answer("echo upgraded") == "upgraded\n"
+
+    operator.release(agent)
+    assert_ran_once(operator, agent)
+
+
+def test_a_result_that_the_node_never_saw_survives_a_crash_of_the_host(host, root):
+    finished, unfinished = root.start(), root.start()
+    root.systemctl("stop", "nfltr-node")
+    root.release(finished)
+    host.wait_until(f"! systemctl is-active {scope_of(finished)}")
+    host.crash()
+    host.boot()
+
+    assert root.completion(unfinished)["reason"] == "node_lost"
+    assert_ran_once(root, finished)
+
+
+def test_stopping_a_scope_cancels_its_turn_alone(operator):
+    stopped, other = operator.start(), operator.start()
+    operator.systemctl("stop", scope_of(stopped))
+
+    completion = operator.completion(stopped)
+    assert (completion["state"], completion["reason"]) == ("cancelled", "stopped")
+    operator.release(other)
+    assert_ran_once(operator, other)
+
+
+def test_purging_the_package_leaves_no_process_or_file(host, root):
+    root.start()
+    host.run("dpkg --purge nfltr")
+
+    assert host.run("pgrep -l nfltr", check=False).stdout == ""
+    assert (
+        host.run("find /etc /usr /var/lib -path '*nfltr*' -not -type d -not -name test-host.conf").stdout
+        == ""
+    )
