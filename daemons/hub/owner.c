@@ -57,26 +57,6 @@ static int check_request(const Manager *m, const char *typed, char name[static N
         return 0;
 }
 
-static void on_invited(const void *response, const Error *error, void *userdata) {
-        _cleanup_(errand_freep) Errand *errand = userdata;
-        const Token *token = &errand->token;
-        Manager *m = errand->manager;
-
-        if (error) {
-                (void) bus_reply_error(errand->call, error);
-                return;
-        }
-
-        Key ticket_hash = token_ticket_hash(token), secret = token_enrolment_secret(token);
-        _cleanup_free_ char *text = token_format(token);
-
-        DB_WRITE(m->db, "REPLACE INTO invitations VALUES (?, ?, ?, ?, ?, NULL)", DB_TEXT(token->name),
-                 DB_TEXT(role_name(token->role)), DB_BLOB(KEY_BYTES(ticket_hash)),
-                 DB_BLOB(KEY_BYTES(secret)), DB_INT(clock_now(CLOCK_REALTIME) + INVITATION_TTL));
-        log_info("Invited the %s %s.", role_name(token->role), token->name);
-        (void) manager_reply_values(m, errand->call, "s", text);
-}
-
 static bool find_enrolled_key(Manager *m, const char *name, Key *ret) {
         DB_FOREACH(row, m->db, "SELECT key FROM invitations WHERE name = ? AND key NOT NULL",
                    DB_TEXT(name)) {
@@ -91,13 +71,44 @@ static bool find_enrolled_key(Manager *m, const char *name, Key *ret) {
         return node && node->offer;
 }
 
+static int check_name_is_free(Manager *m, const char *name, Error *error) {
+        if (!find_enrolled_key(m, name, &(Key){}))
+                return 0;
+        return error_set(error, ERROR_ALREADY_EXISTS,
+                         "%s has joined already. Choose another name, or run `nfltrctl revoke %s` first.",
+                         name, name);
+}
+
+static void on_invited(const void *response, const Error *error, void *userdata) {
+        _cleanup_(errand_freep) Errand *errand = userdata;
+        const Token *token = &errand->token;
+        Manager *m = errand->manager;
+        Error taken;
+
+        /* An older invitation may have been used meanwhile, and its row holds the key to revoke. */
+        if (error || check_name_is_free(m, token->name, &taken) < 0) {
+                (void) bus_reply_error(errand->call, error ?: &taken);
+                return;
+        }
+
+        Key ticket_hash = token_ticket_hash(token), secret = token_enrolment_secret(token);
+        _cleanup_free_ char *text = token_format(token);
+
+        DB_WRITE(m->db, "REPLACE INTO invitations VALUES (?, ?, ?, ?, ?, NULL)", DB_TEXT(token->name),
+                 DB_TEXT(role_name(token->role)), DB_BLOB(KEY_BYTES(ticket_hash)),
+                 DB_BLOB(KEY_BYTES(secret)), DB_INT(clock_now(CLOCK_REALTIME) + INVITATION_TTL));
+        /* The name is free at the relay, so a revocation still owed to it would hit the new machine. */
+        DB_WRITE(m->db, "DELETE FROM relay_revocations WHERE name = ?", DB_TEXT(token->name));
+        log_info("Invited the %s %s.", role_name(token->role), token->name);
+        (void) manager_reply_values(m, errand->call, "s", text);
+}
+
 int owner_method_invite(sd_bus_message *call, void *userdata, sd_bus_error *bus_error) {
         Relay__InviteRequest request = RELAY__INVITE_REQUEST__INIT;
         Token token = { .secret = key_random() };
         const char *name, *role;
         Manager *m = userdata;
         Error error;
-        Key key;
 
         int r = sd_bus_message_read(call, "ss", &name, &role);
         if (r < 0)
@@ -108,11 +119,8 @@ int owner_method_invite(sd_bus_message *call, void *userdata, sd_bus_error *bus_
         token.role = role_from_name(role);
         if (token.role != ROLE_NODE && token.role != ROLE_HUB)
                 return bus_refuse(call, ERROR_INVALID_ARGUMENT, "The role is node or hub.");
-        if (find_enrolled_key(m, token.name, &key))
-                return bus_refuse(
-                        call, ERROR_ALREADY_EXISTS,
-                        "%s has joined already. Choose another name, or run `nfltrctl revoke %s` first.",
-                        token.name, token.name);
+        if (check_name_is_free(m, token.name, &error) < 0)
+                return bus_reply_error(call, &error);
         if (!uplink_connection(m->member.uplink))
                 return bus_refuse(call, ERROR_TRANSPORT_UNAVAILABLE,
                                   "The hub is not connected to its relay. %s",
@@ -237,8 +245,11 @@ static void on_visitor_message(Channel *channel, const Message *message, void *u
         if (failure)
                 return channel_refuse(channel, failure);
 
-        _cleanup_(X509_freep) X509 *certificate =
-                certificate_issue(&member_identity(&m->member)->fleet_private_key, &joiner);
+        Identity *identity = member_identity(&m->member);
+        _cleanup_(X509_freep) X509 *certificate = certificate_issue(&identity->fleet_private_key, &joiner);
+
+        /* These go first, or a relay could let the new machine meet none but revoked ones. */
+        channel_send(channel, MESSAGE(REVOCATIONS, revocations, &identity->revocations));
         certificate_encode(certificate, &der);
         channel_send(channel, MESSAGE(CERTIFICATE, certificate, proto_field(buffer_bytes(&der))));
         log_info("Enrolled the %s %s.", role_name(joiner.role), joiner.name);

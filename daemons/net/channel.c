@@ -165,9 +165,11 @@ static void on_message(Channel *c, const Message *m) {
 
         switch (m->kind_case) {
         case CHANNEL__MESSAGE__KIND_REVOCATIONS:
-                if (is_between_members(c) && identity_add_revocations(group->identity, m->revocations) > 0) {
+                if (c->peer.role != ROLE_NONE &&
+                    identity_add_revocations(group->identity, m->revocations) > 0) {
                         channel_group_spread_revocations(group);
-                        group->on_revocations(group->userdata);
+                        if (group->on_revocations)
+                                group->on_revocations(group->userdata);
                 }
                 break;
         case CHANNEL__MESSAGE__KIND_FAILURE:

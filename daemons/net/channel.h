@@ -30,7 +30,7 @@ typedef struct ChannelGroup {
         Identity *identity;
         TAILQ_HEAD(, Channel) channels;
 
-        /* A peer has brought revocations that were new. */
+        /* Optional. A peer has brought revocations that were new. */
         void (*on_revocations)(void *userdata);
         void *userdata;
 } ChannelGroup;

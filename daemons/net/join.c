@@ -63,7 +63,7 @@ static void on_owner_close(Channel *channel, const Error *error, void *userdata)
         j->channel = channel_free(channel);
         if (j->identity->self.role == j->token.role)
                 return succeed(j);
-        if (error->code != ERROR_AGENT_OFFLINE)
+        if (error->code != ERROR_AGENT_OFFLINE || !j->connection)
                 return fail(j, error);
         if (++j->n_attempts < OWNER_ATTEMPTS)
                 return timer_arm(j->group.event, &j->pause, OWNER_PAUSE, dial_owner, j);
@@ -131,16 +131,17 @@ static int pending_identity(const Token *token, const char *path, Identity **ret
         Key ticket_hash = token_ticket_hash(token);
 
         if (identity_load(path, &identity, error) < 0 || !identity ||
-            !key_equal(&identity->ticket_hash, &ticket_hash)) {
+            !key_equal(&identity->ticket_hash, &ticket_hash))
                 identity_free(EXCHANGE(identity, identity_new()));
-                identity->ticket_hash = ticket_hash;
-                identity->relay = token->relay;
-                identity->fleet_key = token->fleet_key;
 
-                int r = identity_save(identity, path, error);
-                if (r < 0)
-                        return r;
-        }
+        /* An earlier attempt leaves only its keys. What to trust comes from this token. */
+        identity->ticket_hash = ticket_hash;
+        identity->relay = token->relay;
+        identity->fleet_key = token->fleet_key;
+
+        int r = identity_save(identity, path, error);
+        if (r < 0)
+                return r;
 
         *ret = TAKE_PTR(identity);
         return 0;

@@ -1,5 +1,7 @@
-#include "net/token.h"
+#include <ctype.h>
+
 #include "base/text.h"
+#include "net/token.h"
 
 #define PREFIX "nfltr1_"
 #define CHECKSUM_SIZE 4
@@ -64,10 +66,12 @@ static bool read_fields(const Trust__Token *message, Token *ret) {
 }
 
 int token_parse(const char *text, Token *ret, Error *error) {
-        _cleanup_free_ char *trimmed = text_trimmed(text);
-        _cleanup_strv_ char **pieces =
-                strv_split(strlen(trimmed) < TOKEN_SIZE_MAX ? trimmed : "", WHITESPACE "'\"`");
-        _cleanup_free_ char *joined = strv_join(pieces, "");
+        char joined[TOKEN_SIZE_MAX] = "";
+
+        /* Mail and chat add line breaks, quotes, and beyond ASCII their typographic kin. */
+        for (size_t n = 0; *text && n < sizeof(joined) - 1; text++)
+                if (isascii(*text) && !strchr(WHITESPACE "'\"`", *text))
+                        joined[n++] = *text;
 
         if (strncasecmp(joined, PREFIX, strlen(PREFIX)) != 0)
                 return error_set(error, ERROR_INVALID_ARGUMENT,
