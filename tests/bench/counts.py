@@ -1,0 +1,69 @@
+"""What is counted rather than timed, from outside the host."""
+
+import re
+import signal
+import subprocess
+import tempfile
+import time
+
+from bench.testbed import DAEMONS, testbed
+
+TURNS = 50
+IDLE_SECONDS = 30
+# The launcher hangs up on the service manager 10 s after its last launch.
+SETTLE_SECONDS = 12
+SYNC_CALLS = "fsync,fdatasync,sync,syncfs,sync_file_range,msync"
+
+
+def _field(path, name):
+    return int(re.search(rf"^{name}:\s*(\d+)", path.read_text(), re.MULTILINE)[1])
+
+
+def _syncs_per_turn(bed, fleet):
+    attach = [f"--attach={process.name}" for process in bed.daemons(fleet).values()]
+    with tempfile.NamedTemporaryFile("r") as log:
+        command = ["strace", "--follow-forks", f"--trace={SYNC_CALLS}", f"--output={log.name}", *attach]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as strace:
+            try:
+                for _ in attach:
+                    if "attached" not in (line := strace.stderr.readline()):
+                        raise RuntimeError(line)
+                bed.run_jobs(fleet, TURNS)
+            finally:
+                strace.send_signal(signal.SIGINT)
+                strace.communicate()
+        return len(re.findall(r"^\d+ +\w*sync\w*\(", log.read(), re.MULTILINE)) / TURNS
+
+
+def syncs(fleets):
+    with testbed(fleets) as bed:
+        return {fleet: _syncs_per_turn(bed, fleet) for fleet in fleets}
+
+
+def memory(fleets):
+    """One fleet at a time, because fleets side by side would share their pages."""
+    sizes = {}
+    for fleet in fleets:
+        with testbed([fleet]) as bed:
+            bed.run_jobs(fleet, TURNS)
+            sizes[fleet] = (
+                sum(_field(each / "smaps_rollup", "Pss") for each in bed.daemons(fleet).values()) / 1024
+            )
+    return sizes
+
+
+def wakeups(fleets):
+    """A daemon that wakes goes back to sleep, which the kernel counts as a voluntary context switch."""
+
+    def sleeps(process):
+        return sum(_field(task / "status", "voluntary_ctxt_switches") for task in process.glob("task/*"))
+
+    with testbed(fleets) as bed:
+        for fleet in fleets:
+            bed.run_jobs(fleet, 1)
+        daemons = {fleet: bed.daemons(fleet) for fleet in fleets}
+        time.sleep(SETTLE_SECONDS)
+        before = {process: sleeps(process) for each in daemons.values() for process in each.values()}
+        time.sleep(IDLE_SECONDS)
+        since = {process: sleeps(process) - count for process, count in before.items()}
+        return {fleet: {name: since[daemons[fleet][name]] for name in DAEMONS} for fleet in fleets}

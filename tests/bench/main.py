@@ -1,0 +1,91 @@
+"""Measures the package beside multiplexed ssh on a throw-away host, and prints a Markdown table."""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+
+from bench import counts, timing
+from bench.testbed import DAEMONS, FLEETS, testbed
+from support import hosts
+
+COLUMNS = {"ssh": "ssh", "system": "System units", "user": "User units", "up": "`up`, no scopes"}
+ROWS = {
+    "spawn": "Spawn to result, ms",
+    "lone": f"The same after a pause of {timing.PAUSE} s, ms",
+    "mcp": "Through MCP, ms",
+    "dbus": "Through D-Bus, ms",
+    "throughput": "Jobs a second, 8 at a time",
+    "syncs": "Syncs per turn",
+    "memory": "Idle memory of the four daemons (PSS), MiB",
+    "wakeups": f"Idle wake-ups in {counts.IDLE_SECONDS} s: {', '.join(DAEMONS)}",
+}
+
+
+def measure(row, fleets):
+    print(f"Measuring {row}", file=sys.stderr)
+    if row not in timing.ROWS:
+        return getattr(counts, row)(fleets)
+
+    with testbed(fleets) as bed:
+        rounds = bed.time(row)
+    medians = {name: statistics.median(figures) for name, figures in rounds.items()}
+    return {
+        name: {"median": median, "ratio_to_ssh": median / medians["ssh"], "rounds": rounds[name]}
+        for name, median in medians.items()
+    }
+
+
+def number(value):
+    return f"{value:.0f}" if value >= 50 else f"{value:.1f}"
+
+
+def cell(column, figure):
+    match figure:
+        case None:
+            return ""
+        case {"median": median, "ratio_to_ssh": ratio, "rounds": rounds}:
+            text = f"{number(median)} ({number(min(rounds))}–{number(max(rounds))})"
+            return text if column == "ssh" else f"{text}, {ratio:.2f}×"
+        case dict():
+            return ", ".join(map(str, figure.values()))
+    return number(figure)
+
+
+def table(results, columns):
+    lines = [["", *(COLUMNS[column] for column in columns)], ["---"] * (1 + len(columns))]
+    for row, figures in results.items():
+        lines.append([ROWS[row], *(cell(column, figures.get(column)) for column in columns)])
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def build():
+    for command in ["tools/dependencies", "build", "hosts", "bench"], ["packaging/build", "deb"]:
+        subprocess.run(command, cwd=hosts.SOURCE, stdout=sys.stderr, check=True)
+    hosts.build_image()
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="tools/bench", description=__doc__)
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"{', '.join(ROWS)} (default: all)")
+    parser.add_argument("--fleet", action="append", choices=FLEETS, help="only this kind; repeats")
+    parser.add_argument("--json", action="store_true", help="print JSON, with every round")
+    parser.add_argument("--no-build", action="store_true", help="use the package in build/packages")
+    options = parser.parse_args()
+
+    if unknown := [row for row in options.rows if row not in ROWS]:
+        parser.error(f"there is no row {unknown[0]}. Choose from: {', '.join(ROWS)}")
+    if os.geteuid() != 0:
+        parser.error("booting a host needs root: sudo tools/bench")
+    if not options.no_build:
+        build()
+
+    fleets = [fleet for fleet in FLEETS if fleet in (options.fleet or FLEETS)]
+    results = {row: measure(row, fleets) for row in options.rows or ROWS}
+    print(json.dumps(results, indent=2) if options.json else table(results, ["ssh", *fleets]))
+
+
+if __name__ == "__main__":
+    main()
