@@ -21,6 +21,18 @@
 #define CONCATENATE_(a, b) a##b
 #define CONCATENATE(a, b) CONCATENATE_(a, b)
 
+/* Those of sys/param.h evaluate an argument twice. */
+#undef MIN
+#undef MAX
+#define MIN(a, b) CHOOSE(CONCATENATE(a_, __COUNTER__), a, <, CONCATENATE(b_, __COUNTER__), b)
+#define MAX(a, b) CHOOSE(CONCATENATE(a_, __COUNTER__), a, >, CONCATENATE(b_, __COUNTER__), b)
+#define CHOOSE(x, a, comparison, y, b)                                                                 \
+        ({                                                                                             \
+                __auto_type x = (a);                                                                   \
+                __auto_type y = (b);                                                                   \
+                (typeof(x + y)) x comparison(typeof(x + y)) y ? (typeof(x + y)) x : (typeof(x + y)) y; \
+        })
+
 #define ELEMENTSOF(array) (sizeof(array) / sizeof((array)[0]))
 #define container_of(pointer, type, member) ((type *) ((char *) (pointer) -offsetof(type, member)))
 
