@@ -1,1 +1,129 @@
-<node/>
+<!DOCTYPE node PUBLIC "-//freedesktop//DTD D-BUS Object Introspection 1.0//EN"
+ "https://www.freedesktop.org/standards/dbus/1.0/introspect.dtd">
+<node>
+  <interface name="xyz.nfltr.Member1">
+    <property name="Name" type="s" access="read">
+  </property>
+    <property name="Role" type="s" access="read">
+  </property>
+    <property name="Relay" type="s" access="read">
+  </property>
+    <property name="Connected" type="b" access="read">
+  </property>
+    <property name="Problem" type="s" access="read">
+  </property>
+    <method name="Join">
+      <arg type="s" name="token" direction="in" />
+      <arg type="s" name="name" direction="in" />
+      <arg type="s" name="joined_name" direction="out" />
+    </method>
+  </interface>
+  <interface name="xyz.nfltr.Hub1.Manager">
+    <method name="AttachSession">
+      <arg type="s" name="hub_id" direction="in" />
+      <arg type="b" name="exact" direction="in" />
+      <arg type="s" name="session_id" direction="in" />
+      <arg type="s" name="description" direction="in" />
+      <arg type="t" name="epoch" direction="in" />
+      <arg type="s" name="held_hub_id" direction="out" />
+      <arg type="t" name="held_epoch" direction="out" />
+    </method>
+    <method name="ListHubs">
+      <arg type="a(ssuuo)" name="hubs" direction="out" />
+    </method>
+    <method name="Invite">
+      <arg type="s" name="name" direction="in" />
+      <arg type="s" name="role" direction="in" />
+      <arg type="s" name="token" direction="out" />
+    </method>
+    <method name="Revoke">
+      <arg type="s" name="name" direction="in" />
+      <arg type="b" name="relay_confirmed" direction="out" />
+    </method>
+    <signal name="Fenced">
+      <arg type="s" name="hub_id" />
+    </signal>
+  </interface>
+  <interface name="xyz.nfltr.Hub1.Hub">
+    <property name="Id" type="s" access="read">
+      <annotation name="org.freedesktop.DBus.Property.EmitsChangedSignal" value="const" />
+    </property>
+    <property name="LastSeq" type="t" access="read">
+  </property>
+    <method name="Acknowledge">
+      <arg type="at" name="seqs" direction="in" />
+    </method>
+    <method name="Release">
+      <arg type="at" name="seqs" direction="in" />
+    </method>
+    <method name="CancelWait">
+      <arg type="t" name="cookie" direction="in" />
+    </method>
+    <signal name="Completed">
+      <arg type="t" name="seq" />
+      <arg type="s" name="agent_id" />
+      <arg type="u" name="turn" />
+      <arg type="s" name="state" />
+      <arg type="s" name="reason" />
+    </signal>
+    <method name="SpawnAgent">
+      <arg type="s" name="arguments" direction="in" />
+      <arg type="s" name="result" direction="out" />
+    </method>
+    <method name="WaitForAgents">
+      <arg type="s" name="arguments" direction="in" />
+      <arg type="s" name="result" direction="out" />
+    </method>
+    <method name="GetResult">
+      <arg type="s" name="arguments" direction="in" />
+      <arg type="s" name="result" direction="out" />
+    </method>
+    <method name="StopAgent">
+      <arg type="s" name="arguments" direction="in" />
+      <arg type="s" name="result" direction="out" />
+    </method>
+    <method name="ListAgents">
+      <arg type="s" name="arguments" direction="in" />
+      <arg type="s" name="result" direction="out" />
+    </method>
+    <method name="ListNodes">
+      <arg type="s" name="arguments" direction="in" />
+      <arg type="s" name="result" direction="out" />
+    </method>
+  </interface>
+  <interface name="xyz.nfltr.Hub1.Agent">
+    <property name="Id" type="s" access="read">
+      <annotation name="org.freedesktop.DBus.Property.EmitsChangedSignal" value="const" />
+    </property>
+    <property name="HubId" type="s" access="read">
+      <annotation name="org.freedesktop.DBus.Property.EmitsChangedSignal" value="const" />
+    </property>
+    <property name="Status" type="s" access="read">
+  </property>
+    <property name="Reason" type="s" access="read">
+  </property>
+    <property name="Machine" type="s" access="read">
+  </property>
+    <property name="Worker" type="s" access="read">
+  </property>
+    <property name="Turn" type="u" access="read">
+  </property>
+    <property name="Tokens" type="t" access="read">
+  </property>
+    <property name="CostUSD" type="d" access="read">
+  </property>
+    <method name="Show">
+      <arg type="s" name="result" direction="out" />
+    </method>
+    <method name="ReadAnswer">
+      <arg type="u" name="turn" direction="in" />
+      <arg type="ay" name="answer" direction="out" />
+    </method>
+    <method name="ReadLog">
+      <arg type="t" name="offset" direction="in" />
+      <arg type="b" name="follow" direction="in" />
+      <arg type="ay" name="data" direction="out" />
+      <arg type="b" name="more" direction="out" />
+    </method>
+  </interface>
+</node>

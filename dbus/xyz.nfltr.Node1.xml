@@ -1,1 +1,45 @@
-<node/>
+<!DOCTYPE node PUBLIC "-//freedesktop//DTD D-BUS Object Introspection 1.0//EN"
+ "https://www.freedesktop.org/standards/dbus/1.0/introspect.dtd">
+<node>
+  <interface name="xyz.nfltr.Member1">
+    <property name="Name" type="s" access="read">
+  </property>
+    <property name="Role" type="s" access="read">
+  </property>
+    <property name="Relay" type="s" access="read">
+  </property>
+    <property name="Connected" type="b" access="read">
+  </property>
+    <property name="Problem" type="s" access="read">
+  </property>
+    <method name="Join">
+      <arg type="s" name="token" direction="in" />
+      <arg type="s" name="name" direction="in" />
+      <arg type="s" name="joined_name" direction="out" />
+    </method>
+  </interface>
+  <interface name="xyz.nfltr.Node1.Manager">
+    <property name="ConfiguredName" type="s" access="read">
+      <annotation name="org.freedesktop.DBus.Property.EmitsChangedSignal" value="const" />
+    </property>
+    <property name="MaxAgents" type="u" access="read">
+  </property>
+    <property name="RunningAgents" type="u" access="read">
+  </property>
+    <property name="Harnesses" type="a{ss}" access="read">
+  </property>
+    <property name="Sandboxed" type="b" access="read">
+      <annotation name="org.freedesktop.DBus.Property.EmitsChangedSignal" value="const" />
+    </property>
+    <property name="SandboxProblem" type="s" access="read">
+  </property>
+    <property name="Scopes" type="b" access="read">
+  </property>
+    <method name="ListAgents">
+      <arg type="a(susb)" name="agents" direction="out" />
+    </method>
+    <method name="Login">
+      <arg type="s" name="credential" direction="in" />
+    </method>
+  </interface>
+</node>

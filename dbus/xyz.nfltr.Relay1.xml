@@ -1,1 +1,17 @@
-<node/>
+<!DOCTYPE node PUBLIC "-//freedesktop//DTD D-BUS Object Introspection 1.0//EN"
+ "https://www.freedesktop.org/standards/dbus/1.0/introspect.dtd">
+<node>
+  <interface name="xyz.nfltr.Relay1.Manager">
+    <property name="Address" type="s" access="read">
+      <annotation name="org.freedesktop.DBus.Property.EmitsChangedSignal" value="const" />
+    </property>
+    <property name="Machines" type="u" access="read">
+  </property>
+    <property name="Sessions" type="u" access="read">
+  </property>
+    <method name="CreateAccount">
+      <arg type="s" name="account" direction="in" />
+      <arg type="s" name="owner_token" direction="out" />
+    </method>
+  </interface>
+</node>

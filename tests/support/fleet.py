@@ -75,8 +75,9 @@ class Daemon:
 
     def stop(self, how=signal.SIGTERM):
         """Returns its exit status."""
-        self.process.send_signal(how)
+        # In the other order, SIGCONT can undo the stop that LeakSanitizer needs at exit, and it hangs.
         self.process.send_signal(signal.SIGCONT)
+        self.process.send_signal(how)
         return self.process.wait(TIMEOUT)
 
     def kill(self):

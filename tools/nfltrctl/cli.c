@@ -222,12 +222,12 @@ int cli_layout(const Cli *cli, const char *daemon, Layout *ret, Error *error) {
 }
 
 int cli_read_operand(const char *operand, size_t size_max, const char *what, Buffer *out, Error *error) {
-        if (!streq(operand, "-")) {
-                buffer_append(out, bytes_from_string(operand));
-                return 0;
-        }
+        int r = 0;
 
-        int r = read_all(STDIN_FILENO, size_max, out);
+        if (streq(operand, "-"))
+                r = read_all(STDIN_FILENO, size_max, out);
+        else
+                buffer_append(out, bytes_from_string(operand));
         if (r == -EFBIG)
                 return error_set(error, ERROR_LIMIT_EXCEEDED, "The %s is too large: the limit is %zu bytes.",
                                  what, size_max);

@@ -1,0 +1,56 @@
+"""Files that are made from the code are current. With NFLTR_REGENERATE=1 these tests rewrite them."""
+
+import os
+import subprocess
+import xml.etree.ElementTree as ElementTree
+from pathlib import Path
+
+import pytest
+
+SOURCE = Path(__file__).resolve().parents[2]
+DOCTYPE = (
+    '<!DOCTYPE node PUBLIC "-//freedesktop//DTD D-BUS Object Introspection 1.0//EN"\n'
+    ' "https://www.freedesktop.org/standards/dbus/1.0/introspect.dtd">\n'
+)
+
+
+def assert_current(path, content):
+    if os.environ.get("NFLTR_REGENERATE"):
+        path.write_text(content)
+    assert path.read_text() == content
+
+
+def own_interfaces(machine, daemon, name, path):
+    xml = machine.busctl(daemon, "introspect", "--xml-interface", name, path).stdout
+    return [
+        each for each in ElementTree.fromstring(xml).iter("interface") if each.get("name").startswith("xyz.")
+    ]
+
+
+@pytest.mark.parametrize("page", ["tools", "errors"])
+def test_reference_pages(build_dir, page):
+    content = subprocess.run(
+        [build_dir / "reference", page], capture_output=True, text=True, check=True
+    ).stdout
+    assert_current(SOURCE / "docs" / f"{page}.md", content)
+
+
+def test_interface_xml(fleet, hub, node):
+    agent = hub.run("true")["agent_id"]
+    services = {
+        "hub": (hub, ["", "/hub/cli", f"/agent/{agent}"]),
+        "node": (node, [""]),
+        "relay": (fleet.relay, [""]),
+    }
+
+    for daemon, (machine, paths) in services.items():
+        name = f"xyz.nfltr.{daemon.title()}1"
+        root = ElementTree.Element("node")
+        for path in paths:
+            root.extend(own_interfaces(machine, daemon, name, "/" + name.replace(".", "/") + path))
+        ElementTree.indent(root)
+
+        assert len(root) >= len(paths) and all(argument.get("name") for argument in root.iter("arg"))
+        assert_current(
+            SOURCE / "dbus" / f"{name}.xml", DOCTYPE + ElementTree.tostring(root, "unicode") + "\n"
+        )

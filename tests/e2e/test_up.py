@@ -1,0 +1,85 @@
+"""`nfltrctl up`: a whole fleet in the foreground."""
+
+import os
+import signal
+import socket
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from support.fleet import Hub, wait_until
+
+SHELL = ["--harness", "shell", "--allow-all-tools"]
+
+
+@pytest.fixture
+def machine(bare_fleet):
+    machine = bare_fleet.machine("up", Hub)
+    machine.configure("node", ReadWritePaths=bare_fleet.shared)
+    return machine
+
+
+@contextmanager
+def up(machine, *options):
+    with machine.popen("up", *options, stderr=None) as process:
+        try:
+            assert process.stdout.readline().startswith("ready")
+            yield process
+        finally:
+            process.terminate()
+    assert process.returncode == 0
+
+
+def daemons_of(process):
+    children = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
+    return {Path(f"/proc/{pid}/comm").read_text().strip(): int(pid) for pid in children}
+
+
+@pytest.mark.parametrize("victim", ["relay", "hub", "node", "launcher"])
+def test_a_daemon_that_dies_is_restarted(bare_fleet, machine, victim):
+    gate = bare_fleet.gate()
+    with up(machine, *SHELL) as process:
+        agent = machine.spawn(gate.script)
+        machine.await_log(agent, "started")
+        os.kill(daemons_of(process)[f"nfltr-{victim}"], signal.SIGKILL)
+        gate.open()
+
+        assert [each["text"] for each in machine.wait(agent)] == ["done\n"]
+        assert (machine.run("echo next")["text"], gate.runs()) == ("next\n", 1)
+
+
+def test_it_resumes_with_its_agents_and_options_even_if_its_port_is_taken(bare_fleet, machine):
+    gate = bare_fleet.gate()
+    with up(machine, *SHELL, "--name", "box", "--max-agents", "2"):
+        agent = machine.spawn(gate.script)
+        wait_until(gate.runs)
+        host, port = machine.json("status")["relay"]["address"].split(":")
+    assert "Is `nfltrctl up` running?" in machine.ctl("list", status=5).stderr
+
+    with socket.create_server((host, int(port))), up(machine):
+        gate.open()
+        (completion,) = machine.wait()
+        assert (completion["agent_id"], completion["machine"], gate.runs()) == (agent, "box", 1)
+        assert machine.nodes()["box"]["max_agents"] == 2
+
+
+def test_a_second_one_in_the_same_directory_is_refused(machine):
+    with up(machine, *SHELL):
+        assert "Another `nfltrctl up`" in machine.ctl("up", status=3).stderr
+        assert machine.run("echo fine")["text"] == "fine\n"
+
+
+def test_bad_options_and_configuration_name_the_cause(machine):
+    assert "needs --allow-all-tools" in machine.ctl("up", "--harness", "shell", status=2).stderr
+    assert "--max-agents: expected a number" in machine.ctl("up", "--max-agents", "0", status=2).stderr
+
+    (machine.directory / "config" / "hub.conf").write_text("\n# A comment\nLostAfter=5s\n")
+    assert "hub.conf:3: there is no setting LostAfter=" in machine.ctl("up", *SHELL, status=2).stderr
+
+
+def test_a_sandbox_that_cannot_be_built_is_a_refusal(machine):
+    machine.configure("node", ReadOnlyPaths="/no/such/path")
+    result = machine.ctl("up", *SHELL, status=3)
+    (refusal,) = [line for line in result.stderr.splitlines() if line.startswith("nfltrctl: ")]
+    assert "/no/such/path" in refusal and result.stdout == ""
