@@ -1,9 +1,32 @@
 cmocka = dependency('cmocka')
 
+# The hub and the node give their stores the same names, so the node's is built again under others.
+node_rig = static_library(
+  'node-rig',
+  'node-rig.c',
+  'rig.c',
+  '../../daemons/node/store.c',
+  c_args: ['-Dstore_open=node_store_open', '-Dstore_load=node_store_load', '-Dstore_writes=node_store_writes'],
+  dependencies: net,
+)
+rigs = declare_dependency(
+  link_with: [static_library('hub-rig', 'hub-rig.c', dependencies: net), node_rig],
+  include_directories: '.',
+  dependencies: [hub, node],
+)
+
 # test-NAME.c, and the code that it tests.
 unit_tests = {
+  'bytes': base,
   'claude-stream': agent,
+  'config': base,
+  'engine': rigs,
+  'json': base,
   'launcher-rules': launcher,
+  'ledger': rigs,
+  'parse': net,
+  'router': relay,
+  'simulation': rigs,
   'worker-spool': agent,
 }
 

@@ -1,0 +1,463 @@
+#include "hub-rig.h"
+#include "unit.h"
+
+#define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
+
+/* Each test starts with n0 linked and n1 unknown. Both have one slot. */
+static HubRig *rig;
+static Engine *e;
+/* Not on the stack, since the engine may hold them until the tear-down. */
+static RigWait first, second;
+
+static int set_up(void **state) {
+        rig = hub_rig_new(1);
+        e = &rig->engine;
+        hub_rig_link(rig, 0);
+        hub_rig_settle(rig);
+        return 0;
+}
+
+static int tear_down(void **state) {
+        hub_rig_free(rig);
+        return 0;
+}
+
+static void relink(unsigned node) {
+        hub_rig_link(rig, node);
+        hub_rig_settle(rig);
+}
+
+static void restart_hub(void) {
+        hub_rig_commit(rig);
+        hub_rig_restart(rig);
+}
+
+static void take_backup(void) {
+        hub_rig_commit(rig);
+        rig->has_backup = true;
+}
+
+/* A restart frees every Turn, so tests find theirs again. */
+static Turn *newest(void) {
+        return agent_latest_turn(TAILQ_FIRST(&rig->hub->agents));
+}
+
+static FakeWorker *worker(unsigned node) {
+        return node_rig_worker(rig->nodes[node], newest()->agent->id);
+}
+
+static Turn *start(void) {
+        Turn *turn = hub_rig_spawn(rig, NULL);
+
+        hub_rig_settle(rig);
+        assert_int_equal(turn->state, TURN_RUNNING);
+        return turn;
+}
+
+static void finish(unsigned node) {
+        fake_worker_finish(worker(node));
+        hub_rig_settle(rig);
+}
+
+static Turn *complete(void) {
+        Turn *turn = start();
+
+        finish(0);
+        return turn;
+}
+
+static const Completion *assert_outcome(const Turn *turn, ErrorCode reason) {
+        assert_non_null(turn->outcome);
+        const Completion *outcome = must(turn->outcome);
+
+        assert_code(outcome->reason, reason);
+        assert_int_equal(outcome->state == WORKER__STATE__STATE_COMPLETED, reason == ERROR_NONE);
+        return outcome;
+}
+
+static void assert_answer(const Turn *turn, const char *expected) {
+        _cleanup_buffer_ Buffer answer = {};
+
+        store_read_part(rig->db, turn, PART_ANSWER, 0, KIB, &answer);
+        assert_string_equal(buffer_string(&answer), expected);
+}
+
+static void assert_delivered(const RigWait *wait, uint64_t seq, bool is_redelivered) {
+        assert_int_equal(wait->batch.n, 1);
+        assert_int_equal(wait->batch.completions[0]->seq, seq);
+        assert_int_equal(wait->batch.is_redelivered[0], is_redelivered);
+}
+
+static ErrorCode request(const char *prompt, char ret[static AGENT_ID_SIZE]) {
+        Spawn spawn = { .prompt = bytes_from_string(prompt), .request_id = "once" };
+        Error error;
+
+        return engine_spawn(e, rig->hub, &spawn, ret, &error) < 0 ? error.code : ERROR_NONE;
+}
+
+static void a_request_id_makes_one_agent_even_across_a_restart(void **state) {
+        char id[AGENT_ID_SIZE], again[AGENT_ID_SIZE];
+
+        assert_code(request(" \n", id), ERROR_INVALID_ARGUMENT);
+        assert_code(request("work", id), ERROR_NONE);
+        restart_hub();
+        assert_code(request("work", again), ERROR_NONE);
+        assert_string_equal(again, id);
+        assert_code(request("other work", again), ERROR_REQUEST_ID_REUSED);
+        assert_int_equal(e->model.n_open_turns, 1);
+}
+
+static void a_turn_whose_dispatch_went_unanswered_never_moves(void **state) {
+        Turn *turn = hub_rig_spawn(rig, NULL);
+
+        assert_true(hub_rig_step_to_node(rig, 0));
+        hub_rig_cut(rig, 0);
+        relink(1);
+        assert_int_equal(turn->state, TURN_PLACED);
+        assert_null(worker(1));
+
+        relink(0);
+        finish(0);
+        assert_outcome(turn, ERROR_NONE);
+        assert_int_equal(worker(0)->n_launches, 1);
+}
+
+static void a_refused_turn_moves(void **state) {
+        rig->nodes[0]->offer.max_agents = 0;
+        Turn *turn = hub_rig_spawn(rig, NULL);
+
+        relink(1);
+        finish(1);
+        assert_outcome(turn, ERROR_NONE);
+        assert_int_equal(turn->attempt, 2);
+        assert_null(worker(0));
+}
+
+static void a_wiped_ledger_fails_its_turns_rather_than_rerun_them(void **state) {
+        Turn *turn = hub_rig_spawn(rig, NULL);
+
+        assert_true(hub_rig_step_to_node(rig, 0));
+        node_rig_commit(rig->nodes[0]);
+        node_rig_restart(rig->nodes[0], RESTART_WIPED);
+        relink(0);
+        assert_outcome(turn, ERROR_NODE_LOST);
+        assert_int_equal(worker(0)->n_launches, 1);
+}
+
+static void an_answer_arrives_whole_through_restarts_of_both_sides(void **state) {
+        start();
+        fake_worker_say(worker(0), "one ");
+        hub_rig_settle(rig);
+        fake_worker_say(worker(0), "two ");
+        assert_true(hub_rig_step_to_hub(rig, 0));
+        hub_rig_restart(rig);
+        node_rig_restart(rig->nodes[0], RESTART_PROCESS);
+        fake_worker_say(worker(0), "three");
+        finish(0);
+
+        relink(0);
+        assert_outcome(newest(), ERROR_NONE);
+        assert_answer(newest(), "one two three");
+}
+
+static void a_restored_hub_does_not_rerun_what_ran_since_the_backup(void **state) {
+        hub_rig_cut(rig, 0);
+        hub_rig_spawn(rig, NULL);
+        take_backup();
+        relink(1);
+        finish(1);
+
+        hub_rig_restart(rig);
+        engine_node_present(e, "n1");
+        relink(0);
+        relink(1);
+        assert_outcome(newest(), ERROR_RESULT_FORGOTTEN);
+        assert_null(worker(0));
+        assert_int_equal(worker(1)->n_launches, 1);
+}
+
+static void a_restored_hub_adopts_a_turn_that_it_never_heard_of(void **state) {
+        take_backup();
+        start();
+        fake_worker_say(worker(0), "found");
+        hub_rig_settle(rig);
+
+        hub_rig_restart(rig);
+        assert_true(TAILQ_EMPTY(&rig->hub->agents));
+        relink(0);
+        finish(0);
+        assert_outcome(newest(), ERROR_NONE);
+        assert_answer(newest(), "found");
+}
+
+static void the_first_outcome_wins_and_a_late_one_comes_once_as_superseded(void **state) {
+        Turn *turn = start();
+
+        hub_rig_cut(rig, 0);
+        engine_stop(e, turn->agent, ERROR_STOPPED, "enough");
+        finish(0);
+        relink(0);
+        relink(0);
+
+        assert_outcome(turn, ERROR_STOPPED);
+        hub_rig_wait(rig, 0, NULL, &first);
+        assert_int_equal(first.batch.n, 2);
+        assert_false(first.batch.completions[0]->is_superseded);
+        assert_true(first.batch.completions[1]->is_superseded);
+        assert_int_equal(first.batch.completions[1]->seq, 2);
+        assert_int_equal(first.batch.completions[1]->state, WORKER__STATE__STATE_COMPLETED);
+}
+
+static void a_stop_reaches_the_worker_after_a_restart(void **state) {
+        engine_stop(e, start()->agent, ERROR_STOPPED, "enough");
+        restart_hub();
+        relink(0);
+        assert_int_equal(worker(0)->n_stops, 1);
+        finish(0);
+        assert_outcome(newest(), ERROR_STOPPED);
+        assert_null(newest()->late_outcome);
+}
+
+static void a_lease_is_one_callers_until_it_leaves(void **state) {
+        complete();
+        hub_rig_wait(rig, 0, NULL, &first);
+        hub_rig_wait(rig, 1, NULL, &second);
+        assert_delivered(&first, 1, false);
+        engine_release(e, rig->hub, &rig->clients[1], 1);
+        assert_false(second.is_answered);
+
+        hub_rig_client_gone(rig, 0);
+        assert_delivered(&second, 1, true);
+}
+
+static void only_an_acknowledgement_consumes(void **state) {
+        complete();
+        hub_rig_wait(rig, 0, NULL, &first);
+        restart_hub();
+        hub_rig_wait(rig, 0, NULL, &first);
+        assert_delivered(&first, 1, true);
+
+        engine_acknowledge(e, rig->hub, 1);
+        restart_hub();
+        hub_rig_wait(rig, 0, NULL, &first);
+        assert_true(first.is_answered);
+        assert_int_equal(first.batch.n, 0);
+
+        engine_release(e, rig->hub, &rig->clients[0], 1);
+        hub_rig_wait(rig, 0, NULL, &first);
+        assert_delivered(&first, 1, true);
+}
+
+static void a_wait_for_one_agent_comes_before_a_wait_for_any(void **state) {
+        static char *ids[2];
+
+        ids[0] = start()->agent->id;
+        hub_rig_wait(rig, 0, NULL, &first);
+        hub_rig_wait(rig, 1, ids, &second);
+        finish(0);
+        assert_delivered(&second, 1, false);
+        assert_false(first.is_answered);
+}
+
+static void a_node_is_lost_after_32_seconds_of_silence(void **state) {
+        Turn *turn = start();
+
+        hub_rig_cut(rig, 0);
+        hub_rig_advance(rig, 32 * USEC_PER_SEC - 1);
+        assert_null(turn->outcome);
+        hub_rig_advance(rig, 1);
+        assert_outcome(turn, ERROR_NODE_LOST);
+
+        relink(0);
+        assert_int_equal(worker(0)->n_stops, 1);
+}
+
+static void assert_silence_counts_from_now(const Turn *turn) {
+        engine_relay_heard(e);
+        hub_rig_advance(rig, 31 * USEC_PER_SEC);
+        assert_null(turn->outcome);
+        hub_rig_advance(rig, USEC_PER_SEC);
+        assert_outcome(turn, ERROR_NODE_LOST);
+}
+
+static void a_relay_outage_loses_no_node(void **state) {
+        Turn *turn = start();
+
+        hub_rig_cut(rig, 0);
+        rig->is_relay_up = false;
+        engine_relay_down(e);
+        hub_rig_advance(rig, USEC_PER_HOUR);
+        rig->is_relay_up = true;
+        assert_silence_counts_from_now(turn);
+}
+
+static void a_nights_sleep_loses_no_node(void **state) {
+        Turn *turn = start();
+
+        e->now += 9 * USEC_PER_HOUR;
+        engine_tick(e);
+        hub_rig_cut(rig, 0);
+        assert_silence_counts_from_now(turn);
+}
+
+static void a_node_that_said_it_was_leaving_gets_15_minutes(void **state) {
+        start();
+        engine_node_message(e, hub_rig_node(rig, 0), EMPTY_MESSAGE(LEAVING, leaving));
+        restart_hub();
+        hub_rig_advance(rig, 15 * USEC_PER_MINUTE - 1);
+        assert_null(newest()->outcome);
+        hub_rig_advance(rig, 1);
+        assert_outcome(newest(), ERROR_NODE_LOST);
+}
+
+static void a_busy_fleet_queues_but_a_turn_that_fits_no_node_fails_in_30_seconds(void **state) {
+        FakeWorker *busy = node_rig_worker(rig->nodes[0], start()->agent->id);
+        Turn *unmatched = hub_rig_spawn(rig, "{\"labels\":{\"gpu\":\"yes\"}}");
+        Turn *bounded = hub_rig_spawn(rig, "{\"timeout_ms\":60000}");
+        Turn *patient = hub_rig_spawn(rig, NULL);
+
+        hub_rig_advance(rig, 30 * USEC_PER_SEC - 1);
+        assert_null(unmatched->outcome);
+        hub_rig_advance(rig, 1);
+        assert_contains(assert_outcome(unmatched, ERROR_NO_WORKER)->error,
+                        "n0 (it lacks the label gpu=yes)");
+        assert_null(bounded->outcome);
+
+        hub_rig_advance(rig, USEC_PER_HOUR);
+        assert_outcome(bounded, ERROR_MAX_RUNTIME_EXCEEDED);
+        fake_worker_finish(busy);
+        hub_rig_settle(rig);
+        assert_int_equal(patient->state, TURN_RUNNING);
+}
+
+static void time_in_the_queue_counts_against_the_timeout(void **state) {
+        hub_rig_cut(rig, 0);
+        hub_rig_spawn(rig, "{\"timeout_ms\":60000}");
+        hub_rig_advance(rig, 20 * USEC_PER_SEC);
+        relink(0);
+        assert_int_equal(worker(0)->timeout, 40 * USEC_PER_SEC);
+}
+
+static void only_the_newest_128_settled_agents_are_kept_and_no_unread_one_goes(void **state) {
+        char unread[AGENT_ID_SIZE], oldest[AGENT_ID_SIZE];
+
+        STRING_COPY(unread, complete()->agent->id);
+        STRING_COPY(oldest, complete()->agent->id);
+        engine_acknowledge(e, rig->hub, 2);
+        for (int i = 0; i < 128; i++) {
+                assert_non_null(model_agent(&e->model, oldest));
+                engine_acknowledge(e, rig->hub, complete()->outcome->seq);
+        }
+
+        restart_hub();
+        relink(0);
+        assert_null(model_agent(&e->model, oldest));
+        assert_non_null(model_agent(&e->model, unread));
+        assert_int_equal(rig->hub->n_settled, 128);
+        assert_int_equal(rig->nodes[0]->n_archived, 1);
+        assert_int_equal(strv_length(hub_rig_node(rig, 0)->archived), 0);
+}
+
+static ErrorCode attach(unsigned client, const char *session, bool is_exact, uint64_t epoch) {
+        Attachment a = { .hub_id = "test",
+                         .session_id = session,
+                         .description = session,
+                         .is_exact = is_exact,
+                         .epoch = epoch };
+        Error error;
+
+        return engine_attach(e, &rig->clients[client], &a, &error) < 0 ? error.code : ERROR_NONE;
+}
+
+static void a_second_session_gets_an_id_of_its_own_and_keeps_it(void **state) {
+        assert_code(attach(0, "one", false, 0), ERROR_NONE);
+        assert_code(attach(1, "two", true, 0), ERROR_HUB_ID_HELD);
+        assert_code(attach(1, "two", false, 0), ERROR_NONE);
+        assert_string_equal(rig->clients[1].held->id, "test-2");
+
+        restart_hub();
+        assert_code(attach(1, "two", false, 1), ERROR_NONE);
+        assert_string_equal(rig->clients[1].held->id, "test-2");
+}
+
+static void a_newer_connection_fences_the_older_for_good(void **state) {
+        start();
+        assert_code(attach(0, "one", false, 0), ERROR_NONE);
+        hub_rig_wait(rig, 0, NULL, &first);
+        assert_code(attach(1, "one", false, 0), ERROR_NONE);
+        assert_code(first.error, ERROR_HUB_FENCED);
+        assert_int_equal(rig->n_fenced, 1);
+
+        restart_hub();
+        assert_code(attach(0, "one", false, 1), ERROR_HUB_FENCED);
+        assert_code(attach(1, "one", false, 2), ERROR_NONE);
+}
+
+static void an_onlooker_takes_nothing_from_a_session(void **state) {
+        assert_code(attach(0, "one", false, 0), ERROR_NONE);
+        complete();
+        hub_rig_wait(rig, 1, NULL, &second);
+        hub_rig_wait(rig, 0, NULL, &first);
+        assert_delivered(&second, 1, false);
+        assert_delivered(&first, 1, false);
+}
+
+static void a_node_cannot_answer_or_claim_anothers_turn(void **state) {
+        Turn *turn = hub_rig_spawn(rig, NULL);
+        _cleanup_buffer_ Buffer dispatch = {};
+
+        /* n1 gets a copy of n0's dispatch, and so sends events for the turn and reports it as its own. */
+        buffer_append(&dispatch, buffer_bytes(&rig->to_node[0]));
+        hub_rig_cut(rig, 0);
+        relink(1);
+        buffer_append(&rig->to_node[1], buffer_bytes(&dispatch));
+        hub_rig_settle(rig);
+        fake_worker_say(worker(1), "forged");
+        fake_worker_finish(worker(1));
+        while (hub_rig_step_to_hub(rig, 1))
+                continue;
+        relink(1);
+
+        assert_null(turn->outcome);
+        assert_string_equal(turn->node->name, "n0");
+        assert_answer(turn, "");
+}
+
+static void revoking_a_node_ends_its_turns(void **state) {
+        start();
+        engine_node_revoked(e, hub_rig_node(rig, 0));
+        restart_hub();
+        assert_outcome(newest(), ERROR_NODE_LOST);
+        assert_false(newest()->is_owed);
+}
+
+int main(void) {
+        const struct CMUnitTest tests[] = {
+                TEST(a_request_id_makes_one_agent_even_across_a_restart),
+                TEST(a_turn_whose_dispatch_went_unanswered_never_moves),
+                TEST(a_refused_turn_moves),
+                TEST(a_wiped_ledger_fails_its_turns_rather_than_rerun_them),
+                TEST(an_answer_arrives_whole_through_restarts_of_both_sides),
+                TEST(a_restored_hub_does_not_rerun_what_ran_since_the_backup),
+                TEST(a_restored_hub_adopts_a_turn_that_it_never_heard_of),
+                TEST(the_first_outcome_wins_and_a_late_one_comes_once_as_superseded),
+                TEST(a_stop_reaches_the_worker_after_a_restart),
+                TEST(a_lease_is_one_callers_until_it_leaves),
+                TEST(only_an_acknowledgement_consumes),
+                TEST(a_wait_for_one_agent_comes_before_a_wait_for_any),
+                TEST(a_node_is_lost_after_32_seconds_of_silence),
+                TEST(a_relay_outage_loses_no_node),
+                TEST(a_nights_sleep_loses_no_node),
+                TEST(a_node_that_said_it_was_leaving_gets_15_minutes),
+                TEST(a_busy_fleet_queues_but_a_turn_that_fits_no_node_fails_in_30_seconds),
+                TEST(time_in_the_queue_counts_against_the_timeout),
+                TEST(only_the_newest_128_settled_agents_are_kept_and_no_unread_one_goes),
+                TEST(a_second_session_gets_an_id_of_its_own_and_keeps_it),
+                TEST(a_newer_connection_fences_the_older_for_good),
+                TEST(an_onlooker_takes_nothing_from_a_session),
+                TEST(a_node_cannot_answer_or_claim_anothers_turn),
+                TEST(revoking_a_node_ends_its_turns),
+        };
+
+        return cmocka_run_group_tests(tests, NULL, NULL);
+}
