@@ -77,4 +77,5 @@ subdir('units')
 
 if get_option('tests')
   subdir('tests/unit')
+  subdir('tests/fuzz')
 endif
