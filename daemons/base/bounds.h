@@ -8,10 +8,19 @@
 /* Past this the worker ends the log with a line that says so. The answer is not affected. */
 #define LOG_SIZE_MAX (64 * MIB)
 
+/* Of a turn's patch, and of its bundle. */
+#define EDITS_SIZE_MAX (64 * MIB)
+/* Of one bundle that a local repository is sent in. */
+#define BUNDLE_SIZE_MAX (2048 * MIB)
+/* A longer message is not steered into a live session, but starts the next turn. */
+#define STEER_SIZE_MAX (48 * KIB)
+/* Of all the files that CopyFiles= names for one repository. */
+#define COPIED_FILES_SIZE_MAX MIB
+
 /* Of one Output, one encoded Event, and a turn's whole spool. */
 #define OUTPUT_SIZE_MAX (64 * KIB)
 #define EVENT_SIZE_MAX (OUTPUT_SIZE_MAX + 4 * KIB)
-#define SPOOL_SIZE_MAX (128 * MIB)
+#define SPOOL_SIZE_MAX (256 * MIB)
 
 #define ACTIVITY_SIZE_MAX 200
 #define ERROR_SIZE_MAX 2000

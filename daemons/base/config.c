@@ -30,7 +30,7 @@ static int apply_key(Reader *r, struct ini_cfgobj *ini, const char *section, con
 
                 (void) value_get_line(value, &line);
                 line -= ADDED_LINES;
-                if (!setting)
+                if (!setting || !setting->parse)
                         return error_set(r->error, ERROR_INVALID_ARGUMENT,
                                          "%s:%u: there is no setting %s=. Correct or remove the line.",
                                          r->path, line, key);
@@ -50,10 +50,19 @@ static bool appears_before(char **keys, char **key) {
         return false;
 }
 
-static int apply_section(Reader *r, struct ini_cfgobj *ini, const char *section) {
+static int apply_section(const Reader *file, struct ini_cfgobj *ini, const char *section) {
+        _cleanup_free_ char *word = xstrndup(section, strcspn(section, WHITESPACE));
+        const Setting *heading = setting_find(file->table, word);
+        Reader reader = *file, *r = &reader;
         int n = 0, result = 0;
 
-        if (!strcaseeq(section, r->daemon))
+        if (heading && heading->open) {
+                r->table = heading->members;
+                r->config = heading->open(section + strlen(word), file->config);
+                if (!r->config)
+                        return error_set(r->error, ERROR_INVALID_ARGUMENT,
+                                         "%s: [%s] needs a valid pattern after %s.", r->path, section, word);
+        } else if (!strcaseeq(section, r->daemon))
                 return error_set(r->error, ERROR_INVALID_ARGUMENT,
                                  "%s: unknown heading [%s]. Use [%s] or none.", r->path, section, r->daemon);
 

@@ -49,6 +49,12 @@ typedef enum ErrorFlags {
         X(RATE_LIMITED, "rate_limited", RETRYABLE, 8, "The model's API is limiting or overloaded.") \
         X(OUT_OF_MEMORY, "out_of_memory", 0, 8, "The agent reached its memory limit.") \
         X(OUTPUT_TOO_LARGE, "output_too_large", 0, 8, "The answer is past the limit; its start is the partial answer.") \
+        X(CONTRACT_VIOLATION, "contract_violation", 0, 9, "The answer misses output_validation; it is the partial answer.") \
+        X(SESSION_LOST, "session_lost", RETRY_SAFE, 5, "The session or workspace to continue in is gone.") \
+        X(REPOSITORY_NOT_ALLOWED, "repository_not_allowed", RETRY_SAFE, 7, "The repository or a submodule is not on the node's list.") \
+        X(WORKSPACE_FAILED, "workspace_failed", RETRY_SAFE, 9, "The repository could not be fetched or checked out.") \
+        X(SETUP_FAILED, "setup_failed", RETRY_SAFE, 9, "The repository's set-up command failed, before any token was spent.") \
+        X(ARTIFACTS_FAILED, "workspace_artifacts_failed", 0, 13, "The agent's edits could not be collected, pushed or fetched.") \
         X(SPOOL_CORRUPT, "spool_corrupt", 0, 15, "The worker's events are damaged.")
 /* clang-format on */
 

@@ -2,6 +2,7 @@
 
 #include "base/node-config.h"
 #include "base/parse.h"
+#include "base/repository.h"
 #include "base/text.h"
 
 #define LABELS_MAX 64
@@ -101,8 +102,22 @@ static const char *parse_sandbox(const char *value, void *field) {
         return NULL;
 }
 
+static const char *parse_repositories(const char *value, void *field) {
+        _cleanup_strv_ char **words = strv_split(value, WHITESPACE ",");
+
+        list_reset(value, field);
+        STRV_FOREACH(word, words) {
+                char *pattern = repository_pattern(*word);
+
+                if (!pattern)
+                        return "remotes such as github.com/acme/app, in which * stands for any name";
+                strv_take(field, pattern);
+        }
+        return NULL;
+}
+
 static const char *parse_words(const char *value, void *field) {
-        _cleanup_strv_ char **words = strv_split(value, WHITESPACE);
+        _cleanup_strv_ char **words = strv_split(value, value[0] == '/' ? WHITESPACE : WHITESPACE ",");
 
         list_reset(value, field);
         STRV_FOREACH(word, words)
@@ -137,7 +152,29 @@ static const char *parse_tasks(const char *value, void *field) {
 
 #define FIELD(member) offsetof(NodeConfig, member)
 
+static const Setting repository_settings[] = {
+        { "Setup", setting_parse_string, offsetof(RepositoryConfig, setup_command) },
+        { "CopyFiles", parse_paths, offsetof(RepositoryConfig, copy_files) },
+        { "Cache", setting_parse_bool, offsetof(RepositoryConfig, has_cache) },
+        { "TrustSettings", setting_parse_bool, offsetof(RepositoryConfig, trusts_settings) },
+        {},
+};
+
+static void *open_repository(const char *argument, void *userdata) {
+        NodeConfig *config = userdata;
+        char *pattern = repository_pattern(argument);
+
+        if (!pattern)
+                return NULL;
+
+        config->repositories = must(
+                reallocarray(config->repositories, config->n_repositories + 1, sizeof(RepositoryConfig)));
+        config->repositories[config->n_repositories] = (RepositoryConfig){ pattern };
+        return &config->repositories[config->n_repositories++];
+}
+
 const Setting node_settings[] = {
+        { "Repository", .members = repository_settings, .open = open_repository },
         { "Name", parse_name, FIELD(name), "name", "NAME", "The machine's name (an invitation fixes it)" },
         { "MaxAgents", parse_max_agents, FIELD(max_agents), "max-agents", "N",
           "Agents at a time (default: from CPUs and memory)" },
@@ -154,6 +191,16 @@ const Setting node_settings[] = {
           "Let agents run any command in their sandbox" },
         { "Sandbox", parse_sandbox, FIELD(no_sandbox), "sandbox", "full|none",
           "none is for a node that is itself a container" },
+        { "AllowRepo", parse_repositories, FIELD(allow_repos), "allow-repo", "PATTERN",
+          "Remotes that agents may work on, such as 'github.com/acme/*'; repeats" },
+        { "Workspace", setting_parse_path, FIELD(workspace), "workspace", "DIR",
+          "A checkout of yours for agents to start from, or work in" },
+        { "ServeHubs", parse_words, FIELD(serve_hubs), "serve-hubs", "NAME,…",
+          "Take work only from these hubs" },
+        { "RequirePin", setting_parse_bool, FIELD(requires_pin), "require-pin", NULL,
+          "Take only work that names this machine" },
+        { "DiskMax", parse_memory, FIELD(disk_max) },
+        { "KeepFree", parse_memory, FIELD(keep_free) },
         { "AgentUser", setting_parse_string, FIELD(agent_user) },
         { "SupplementaryGroups", parse_words, FIELD(supplementary_groups) },
         { "ReadOnlyPaths", parse_paths, FIELD(read_only_paths) },
@@ -181,6 +228,16 @@ void node_config_done(NodeConfig *config) {
         strv_free(config->harnesses);
         free(config->claude_path);
         strv_free(config->agent_environment);
+        strv_free(config->serve_hubs);
+        strv_free(config->allow_repos);
+        free(config->workspace);
+        for (RepositoryConfig *r = config->repositories; r < config->repositories + config->n_repositories;
+             r++) {
+                free(r->pattern);
+                free(r->setup_command);
+                strv_free(r->copy_files);
+        }
+        free(config->repositories);
         free(config->agent_user);
         strv_free(config->supplementary_groups);
         strv_free(config->read_only_paths);

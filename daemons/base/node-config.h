@@ -2,6 +2,14 @@
 
 #include "base/setting.h"
 
+/* A section [Repository PATTERN] of node.conf. */
+typedef struct RepositoryConfig {
+        char *pattern;
+        char *setup_command;
+        char **copy_files; /* /SOURCE or /SOURCE:TARGET */
+        bool has_cache, trusts_settings;
+} RepositoryConfig;
+
 /* node.conf, which nfltrctl writes and both the node and its launcher read. Lists are strvs, unset strings
  * are NULL, and unset numbers 0. */
 typedef struct NodeConfig {
@@ -14,6 +22,14 @@ typedef struct NodeConfig {
         char **agent_environment; /* KEY=VALUE */
         bool allow_all_tools;
         bool no_sandbox;
+
+        char **serve_hubs; /* patterns */
+        bool requires_pin;
+        char **allow_repos; /* patterns, from repository_pattern() */
+        char *workspace;
+        uint64_t disk_max, keep_free;
+        RepositoryConfig *repositories;
+        size_t n_repositories;
 
         char *agent_user;
         char **supplementary_groups;

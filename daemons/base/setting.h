@@ -12,6 +12,11 @@ typedef struct Setting {
         size_t offset;
         /* Set if nfltrctl has a command-line option for it. No @argument makes that a switch. */
         const char *option, *argument, *help;
+
+        /* Instead of all that, for a heading [KEY ARGUMENT]: its keys, and where they go, or NULL to refuse
+         * it. */
+        const struct Setting *members;
+        void *(*open)(const char *argument, void *config);
 } Setting;
 
 /* Finds a key, whatever its letter case. */
