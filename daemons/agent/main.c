@@ -61,6 +61,9 @@ int main(void) {
                 return EXIT_FAILURE;
         }
 
+        /* Started from a descriptor, it would show as that descriptor's number. */
+        (void) prctl(PR_SET_NAME, "nfltr-agent");
+
         /* Left alone, glibc raises this after one large block and then keeps such blocks when freed. */
         (void) mallopt(M_MMAP_THRESHOLD, 256 * KIB);
 

@@ -7,6 +7,7 @@ agent = declare_dependency(
     'claude-log.c',
     'claude-stream.c',
     'claude-usage.c',
+    'oom.c',
     'process.c',
     'script.c',
     'spool.c',

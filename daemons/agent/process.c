@@ -3,6 +3,7 @@
 #include <spawn.h>
 #include <sys/wait.h>
 
+#include "agent/oom.h"
 #include "agent/process.h"
 #include "base/clock.h"
 #include "base/fs.h"
@@ -62,6 +63,8 @@ static int spawn(const Invocation *invocation, const int fds[static SECRET_FD + 
 
 int process_start(Process *process, const Invocation *invocation, Error *error) {
         _cleanup_close_ int input = -1, output = -1, errors = -1, secret = -1;
+
+        process->oom_kills_before = oom_kill_count();
 
         int r = open_pipe(&process->output_fd, &output, false);
         if (r >= 0)
@@ -166,6 +169,14 @@ int process_kill_all(Process *process) {
                 (void) sigtimedwait(&child, NULL, &timeout);
         }
         return 0;
+}
+
+bool process_ran_out_of_memory(const Process *process) {
+        /* A shell passes its child's death on as 128 plus the signal. */
+        bool was_killed = WIFEXITED(process->status) ? WEXITSTATUS(process->status) == 128 + SIGKILL :
+                                                       WTERMSIG(process->status) == SIGKILL;
+
+        return was_killed && oom_kill_count() > process->oom_kills_before;
 }
 
 char *process_describe_exit(const Process *process) {

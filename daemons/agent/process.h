@@ -26,6 +26,7 @@ typedef struct Process {
         /* Yet to be written. With input_ends set, end-of-file follows it. */
         Buffer input;
         bool input_ends;
+        uint64_t oom_kills_before;
 } Process;
 
 #define PROCESS_INIT ((Process){ .input_fd = -1, .output_fd = -1, .error_fd = -1 })
@@ -45,3 +46,5 @@ int process_kill_all(Process *process);
 
 /* "exited with status 3" */
 char *process_describe_exit(const Process *process);
+/* Whether SIGKILL ended it, and the kernel has killed for lack of memory since it started. */
+bool process_ran_out_of_memory(const Process *process);

@@ -73,6 +73,15 @@ void turn_fail_with_exit(Turn *turn, const char *subject, const char *circumstan
         _cleanup_buffer_ Buffer quote = {};
         Error error;
 
+        if (process_ran_out_of_memory(&turn->process)) {
+                (void) error_set(&error, ERROR_OUT_OF_MEMORY,
+                                 "%s ran out of memory, and the kernel killed it. Raise the node's "
+                                 "MemoryMax=, or run fewer agents there.",
+                                 subject);
+                turn_decide(turn, &error);
+                return;
+        }
+
         /* Escaping makes it longer, so it comes first: the last words matter most. */
         text_append_printable(&quote, text_trim(buffer_bytes(&turn->error_tail)));
         const char *separator = quote.size > ERROR_TAIL_SIZE ? ": …" : quote.size > 0 ? ": " : ".";
