@@ -3,6 +3,7 @@
 #include "base/schema.h"
 
 #define CLI_HUB_ID "cli"
+#define SPAWN_BATCH_MAX 100
 #define WAIT_TIMEOUT_DEFAULT_MS 30000
 #define WAIT_TIMEOUT_MAX_MS 600000
 /* Claude Code shows a model no reply of more than about 50,000 characters. MCP's frames need the rest. */
@@ -10,16 +11,21 @@
 
 typedef enum ToolId {
         TOOL_SPAWN_AGENT,
+        TOOL_SPAWN_AGENTS,
+        TOOL_SEND_MESSAGE,
         TOOL_WAIT_FOR_AGENTS,
         TOOL_GET_RESULT,
         TOOL_STOP_AGENT,
         TOOL_LIST_AGENTS,
         TOOL_LIST_NODES,
+        TOOL_LIST_WORKER_PEERS,
+        TOOL_FETCH_BRANCH,
         _TOOL_MAX,
 } ToolId;
 
 /* The one declaration of a hub tool. The D-Bus method, the MCP tool and the manual's page follow from it. */
 typedef struct Tool {
+        /* A tool without a method is nfltrctl's own, since it works on the caller's files. */
         const char *name, *method, *description;
         const Field *input, *output;
         bool is_read_only;

@@ -42,6 +42,9 @@ Json *schema_describe(const Field *members) {
         json_set_bool(schema, "additionalProperties", false);
 
         for (const Field *field = members; field->name; field++) {
+                if (field->is_internal)
+                        continue;
+
                 Json *property = describe_value(field);
 
                 if (field->is_array) {

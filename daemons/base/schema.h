@@ -27,6 +27,8 @@ struct Field {
         /* Each ends with an empty entry. */
         const Field *members;
         const char *const *choices;
+        /* nfltrctl sets it, so a model is not told of it. */
+        bool is_internal;
 };
 
 const char *field_type_name(FieldType type);
