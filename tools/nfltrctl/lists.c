@@ -1,6 +1,7 @@
 /* The verbs that print tables. */
 
 #include <inttypes.h>
+#include <langinfo.h>
 #include <libsmartcols.h>
 #include <locale.h>
 
@@ -15,7 +16,9 @@ DEFINE_CLEANUP(Table *, scols_unref_table)
 static Table *table_new(const char *headings) {
         _cleanup_strv_ char **names = strv_split(headings, " ");
 
-        (void) setlocale(LC_CTYPE, "");
+        /* Cells are UTF-8, which the library would spell out byte by byte in the C locale. */
+        if (!setlocale(LC_CTYPE, "") || !streq(nl_langinfo(CODESET), "UTF-8"))
+                (void) setlocale(LC_CTYPE, "C.UTF-8");
 
         Table *table = must(scols_new_table());
         STRV_FOREACH(name, names)
@@ -105,27 +108,34 @@ static int run_list(const Cli *cli, Error *error) {
 
 const Verb verb_list = { "list", "", "List agents", run_list, 0, 0, OPTIONS(HUB_ID_OPTION) };
 
+static void append_list(Buffer *cell, Json *strings) {
+        for (size_t i = 0; i < json_length(strings); i++)
+                buffer_printf(cell, "%s%s", cell->size > 0 ? "," : "",
+                              json_object_get_string(json_at(strings, i)));
+}
+
 static void add_node(Table *table, Json *node) {
-        _cleanup_buffer_ Buffer flavors = {}, labels = {};
+        _cleanup_buffer_ Buffer flavors = {}, labels = {}, repositories = {};
         _cleanup_free_ char *agents =
                 xasprintf("%" PRIu64 "/%" PRIu64, json_get_unsigned(node, "running_agents"),
                           json_get_unsigned(node, "max_agents"));
 
-        for (size_t i = 0; i < json_length(json_get(node, "flavors")); i++)
-                buffer_printf(&flavors, "%s%s", i > 0 ? "," : "",
-                              json_object_get_string(json_at(json_get(node, "flavors"), i)));
+        append_list(&flavors, json_get(node, "flavors"));
+        buffer_append(&repositories, json_get_bytes(node, "checkout"));
+        append_list(&repositories, json_get(node, "repositories"));
         json_object_object_foreach(json_get(node, "labels"), key, value)
                 buffer_printf(&labels, "%s%s=%s", labels.size > 0 ? "," : "", key,
                               json_object_get_string(value));
 
-        table_add(table, (const char *[]){ json_get_string(node, "machine"), json_get_string(node, "state"),
-                                           agents, buffer_string(&flavors), buffer_string(&labels),
-                                           json_get_string(node, "description") });
+        table_add(table,
+                  (const char *[]){ json_get_string(node, "machine"), json_get_string(node, "state"), agents,
+                                    buffer_string(&flavors), buffer_string(&labels),
+                                    buffer_string(&repositories), json_get_string(node, "description") });
 }
 
 static void print_nodes(Json *nodes) {
         _cleanup_(scols_unref_tablep) Table *table =
-                table_new("MACHINE STATE AGENTS HARNESSES LABELS DESCRIPTION");
+                table_new("MACHINE STATE AGENTS HARNESSES LABELS REPOSITORIES DESCRIPTION");
 
         for (size_t i = 0; i < json_length(nodes); i++)
                 add_node(table, json_at(nodes, i));

@@ -13,6 +13,7 @@ ctl = declare_dependency(
     'mcp-frame.c',
     'mcp.c',
     'node-options.c',
+    'send.c',
     'setup.c',
     'status.c',
     'units.c',

@@ -1,6 +1,7 @@
 /* Printing completions, each once: print, flush, and only then acknowledge. */
 
 #include <inttypes.h>
+#include <signal.h>
 
 #include "base/parse.h"
 #include "base/text.h"
@@ -8,6 +9,7 @@
 #include "nfltrctl/wait.h"
 
 #define PROGRESS_INTERVAL USEC_PER_SEC
+#define RETRY_INTERVAL (250 * USEC_PER_MSEC)
 #define PROGRESS_SIZE_MAX 78
 #define CLEAR_LINE "\r\033[K"
 #define IDS_PER_CALL 1000
@@ -71,6 +73,20 @@ static char *completion_heading(Json *c) {
         return buffer_take_string(&line);
 }
 
+/* NULL if the turn left none. */
+static char *describe_edits(Json *c) {
+        const char *id = strempty(json_get_string(c, "agent_id")), *branch = json_get_string(c, "branch");
+
+        if (branch)
+                return xasprintf("Branch %s at %.12s%s. Read it with `nfltrctl diff %s`, get it with "
+                                 "`nfltrctl fetch %s`.",
+                                 branch, strempty(json_get_string(c, "sha")),
+                                 json_get_bool(c, "pushed") ? ", pushed" : "", id, id);
+        if (json_length(json_get(c, "artifacts")) > 0)
+                return xasprintf("It left a patch. Read it with `nfltrctl diff %s`.", id);
+        return NULL;
+}
+
 static void print_answer(Bytes answer, bool ends_line) {
         print_text(stdout, answer);
         if (ends_line && answer.size > 0 && answer.data[answer.size - 1] != '\n')
@@ -78,10 +94,12 @@ static void print_answer(Bytes answer, bool ends_line) {
 }
 
 void completion_print(Json *completion, Bytes answer) {
-        _cleanup_free_ char *heading = completion_heading(completion);
+        _cleanup_free_ char *heading = completion_heading(completion), *edits = describe_edits(completion);
 
         printf("== %s\n", heading);
         print_answer(answer, true);
+        if (edits)
+                printf("-- %s\n", edits);
 }
 
 static int completion_exit_status(Json *completion) {
@@ -154,69 +172,146 @@ static void show_progress(Client *hub, const char *agent_id, usec_t elapsed) {
         fprintf(stderr, CLEAR_LINE "%s", line);
 }
 
-static int next_completion(Client *hub, const char *hub_id, const char *agent_id, bool shows_progress,
-                           Json **ret, Error *error) {
-        char *ids[] = { (char *) agent_id, NULL };
+/* One turn that the command waits for. */
+typedef struct Awaited {
+        Client *hub;
+        const Cli *cli;
+        const char *hub_id, *agent_id;
+        uint64_t turn, printed_seq;
+        /* The turn may end before it has the message, which then starts the next one. */
+        bool may_slip, shows_progress;
+} Awaited;
+
+/* Prints and acknowledges it. With nothing else in the output, an answer stands bare, for scripts. */
+static int deliver(Awaited *a, Json *completion, bool is_bare, Error *error) {
+        _cleanup_json_ Json *completions = json_new_array();
+        _cleanup_buffer_ Buffer answer = {};
+
+        if (a->shows_progress)
+                fputs(CLEAR_LINE, stderr);
+
+        int r = completion_fetch_answer(a->hub, json_append(completions, json_object_get(completion)),
+                                        &answer, error);
+        if (r < 0)
+                return r;
+
+        int status = completion_exit_status(completion);
+        if (a->cli->json)
+                print_json(completion);
+        else if (!is_bare)
+                completion_print(completion, buffer_bytes(&answer));
+        else {
+                _cleanup_free_ char *heading = completion_heading(completion),
+                                    *edits = describe_edits(completion);
+
+                print_answer(buffer_bytes(&answer), isatty(STDOUT_FILENO));
+                if (status != EXIT_SUCCESS || a->shows_progress)
+                        print_note("%s", heading);
+                if (edits)
+                        print_note("%s", edits);
+        }
+
+        a->printed_seq = json_get_unsigned(completion, "seq");
+        r = acknowledge(a->hub, a->hub_id, completions, error);
+        return r < 0 ? r : status;
+}
+
+static bool is_outcome(Awaited *a, Json *completion) {
+        _cleanup_json_ Json *agent = NULL;
+        Error ignored;
+
+        if (json_get_unsigned(completion, "turn") != a->turn || json_get_bool(completion, "superseded"))
+                return false;
+        if (!EXCHANGE(a->may_slip, false) || agent_show(a->hub, a->agent_id, &agent, &ignored) < 0 ||
+            json_get_unsigned(agent, "turns") <= a->turn)
+                return true;
+
+        a->turn++;
+        return false;
+}
+
+static int await_outcome(Awaited *a, Error *error) {
+        char *ids[] = { (char *) a->agent_id, NULL };
         usec_t start = clock_now(CLOCK_MONOTONIC);
 
         for (;;) {
                 _cleanup_json_ Json *result = NULL, *agent = NULL;
+                uint64_t printed_before = a->printed_seq;
 
-                int r = call_wait(hub, hub_id, ids, shows_progress ? PROGRESS_INTERVAL : USEC_INFINITY,
-                                  &result, error);
+                int r = call_wait(a->hub, a->hub_id, ids,
+                                  a->shows_progress ? PROGRESS_INTERVAL : USEC_INFINITY, &result, error);
                 if (r < 0)
                         return r;
 
-                if (json_get_bool(result, "timed_out")) {
-                        if (shows_progress)
-                                show_progress(hub, agent_id, clock_now(CLOCK_MONOTONIC) - start);
-                        continue;
+                Json *completions = json_get(result, "completions");
+                for (size_t i = 0; i < json_length(completions); i++) {
+                        Json *completion = json_at(completions, i);
+
+                        if (is_outcome(a, completion))
+                                return deliver(a, completion, a->printed_seq == 0, error);
+                        if (json_get_unsigned(completion, "seq") > a->printed_seq &&
+                            (r = deliver(a, completion, false, error)) < 0)
+                                return r;
                 }
+
+                if (a->shows_progress)
+                        show_progress(a->hub, a->agent_id, clock_now(CLOCK_MONOTONIC) - start);
+                if (json_get_bool(result, "timed_out") || a->printed_seq != printed_before)
+                        continue;
 
                 /* A repeated request id, or another `wait`, may have consumed it. Here it is, marked. */
-                if (json_length(json_get(result, "completions")) == 0 &&
-                    (r = agent_show(hub, agent_id, &agent, error)) < 0)
+                if ((r = agent_show(a->hub, a->agent_id, &agent, error)) < 0)
                         return r;
 
-                Json *completions = json_get(agent ?: result, "completions");
-                if (json_length(completions) == 0)
-                        return malformed_reply(error);
+                completions = json_get(agent, "completions");
+                for (size_t i = 0; i < json_length(completions); i++) {
+                        Json *completion = json_at(completions, i);
 
-                *ret = json_object_get(json_at(completions, 0));
-                if (agent) {
-                        json_object_object_del(*ret, "delivered");
-                        json_set_bool(*ret, "redelivered", true);
+                        if (is_outcome(a, completion)) {
+                                json_set_bool(completion, "redelivered",
+                                              json_get_bool(completion, "delivered"));
+                                json_object_object_del(completion, "delivered");
+                                return deliver(a, completion, a->printed_seq == 0, error);
+                        }
                 }
-                return 0;
+
+                /* A completion that is left for a session keeps the hub from waiting. */
+                usleep(RETRY_INTERVAL);
         }
 }
 
-int wait_for_answer(Client *hub, const Cli *cli, const char *hub_id, const char *agent_id, Error *error) {
-        bool shows_progress = isatty(STDERR_FILENO) && !cli->json;
-        _cleanup_json_ Json *completions = json_new_array();
-        _cleanup_buffer_ Buffer answer = {};
-        Json *completion = NULL;
+static char interruption_note[128];
 
-        int r = next_completion(hub, hub_id, agent_id, shows_progress, &completion, error);
-        if (shows_progress)
+static void on_interrupt(int signal_number) {
+        (void) !write(STDERR_FILENO, interruption_note, strlen(interruption_note));
+        _exit(128 + signal_number);
+}
+
+int wait_for_turn(Client *hub, const Cli *cli, const char *hub_id, Json *started, Error *error) {
+        Awaited a = { hub,
+                      cli,
+                      hub_id,
+                      strempty(json_get_string(started, "agent_id")),
+                      json_get_unsigned(started, "turn") ?: 1,
+                      .may_slip = json_string_is(started, "mode", "steer"),
+                      .shows_progress = isatty(STDERR_FILENO) && !cli->json };
+
+        snprintf(interruption_note, sizeof(interruption_note),
+                 "\n%s keeps running. Collect it with: nfltrctl wait %s\n", a.agent_id, a.agent_id);
+        signal(SIGINT, on_interrupt);
+        signal(SIGTERM, on_interrupt);
+
+        int r = await_outcome(&a, error);
+        if (r < 0 && a.shows_progress)
                 fputs(CLEAR_LINE, stderr);
-        if (r < 0 ||
-            (r = completion_fetch_answer(hub, json_append(completions, completion), &answer, error)) < 0)
-                return r;
+        return r;
+}
 
-        int status = completion_exit_status(completion);
-        if (cli->json)
-                print_json(completion);
-        else {
-                _cleanup_free_ char *heading = completion_heading(completion);
+int wait_for_answer(Client *hub, const Cli *cli, const char *hub_id, const char *agent_id, Error *error) {
+        _cleanup_json_ Json *started = json_new_object();
 
-                print_answer(buffer_bytes(&answer), isatty(STDOUT_FILENO));
-                if (status != EXIT_SUCCESS || shows_progress)
-                        print_note("%s", heading);
-        }
-
-        r = acknowledge(hub, hub_id, completions, error);
-        return r < 0 ? r : status;
+        json_set_string(started, "agent_id", agent_id);
+        return wait_for_turn(hub, cli, hub_id, started, error);
 }
 
 typedef struct Collection {

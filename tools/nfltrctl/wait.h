@@ -4,6 +4,9 @@
 
 /* Waits for one agent, prints its answer, acknowledges it, and returns the exit status. */
 int wait_for_answer(Client *hub, const Cli *cli, const char *hub_id, const char *agent_id, Error *error);
+/* The same for the turn in @started, a result of spawn_agent or send_message. The agent's earlier
+ * completions that nobody has had are printed first. */
+int wait_for_turn(Client *hub, const Cli *cli, const char *hub_id, Json *started, Error *error);
 
 /* Gives the agent as Agent.Show has it. */
 int agent_show(Client *hub, const char *agent, Json **ret, Error *error);
