@@ -23,11 +23,12 @@
 /* A sandbox under construction, in the child. Exit or exec releases it. */
 typedef struct Launch {
         const Sandbox *sandbox;
-        const char *directory;
+        const Request *request;
+        Places places;
         int launcher_fd, worker_fd, journal_fd;
         char *claude;
         /* As the agent sees them. */
-        const char *workspace, *home, *tmp;
+        const char *workspace, *home, *tmp, *mirror, *cache;
 } Launch;
 
 /* Returns 0 in the child, where ret->fd is its own end. */
@@ -95,7 +96,7 @@ static int open_host_files(Launch *l, Error *error) {
 static int isolate(Launch *l, Error *error) {
         const Sandbox *s = l->sandbox;
 
-        int r = root_enter(s, l->directory, l->claude, error);
+        int r = root_enter(s, &l->places, l->claude, error);
         if (r >= 0)
                 r = account_assume(&s->account, error);
         if (r >= 0)
@@ -106,6 +107,8 @@ static int isolate(Launch *l, Error *error) {
         l->workspace = SANDBOX_WORKSPACE;
         l->home = SANDBOX_HOME;
         l->tmp = "/tmp";
+        l->mirror = l->places.mirror ? SANDBOX_MIRROR : NULL;
+        l->cache = l->places.cache ? SANDBOX_CACHE : NULL;
         return r;
 }
 
@@ -117,17 +120,20 @@ static int check_passage(const Launch *l, Error *error) {
                         return error_set_errno(
                                 error, errno,
                                 "With --sandbox=none the user %s must reach its workspace, but "
-                                "cannot enter %s: %m. Run `chmod o+x %s`, or keep nfltr's "
-                                "state elsewhere.",
+                                "cannot enter %s: %m. Run `chmod o+x %s`, or keep it elsewhere.",
                                 l->sandbox->account.name, parent, parent);
         }
         return 0;
 }
 
 static int stay_on_host(Launch *l, Error *error) {
-        l->workspace = xasprintf("%s/" WORKSPACE_WORK, l->directory);
-        l->home = xasprintf("%s/" WORKSPACE_HOME, l->directory);
-        l->tmp = xasprintf("%s/" WORKSPACE_TMP, l->directory);
+        const Places *p = &l->places;
+
+        l->workspace = p->checkout ?: xasprintf("%s/" WORKSPACE_WORK, p->directory);
+        l->home = xasprintf("%s/" WORKSPACE_HOME, p->directory);
+        l->tmp = xasprintf("%s/" WORKSPACE_TMP, p->directory);
+        l->mirror = p->mirror;
+        l->cache = p->cache;
 
         int r = account_assume(&l->sandbox->account, error);
         if (r < 0)
@@ -136,6 +142,20 @@ static int stay_on_host(Launch *l, Error *error) {
         /* The operator asked for no sandbox, so a kernel without seccomp is no reason to refuse. */
         (void) confine_system_calls(buffer_bytes(&l->sandbox->filter), error);
         return check_passage(l, error);
+}
+
+static int check_places(const Launch *l, Error *error) {
+        const char *user = l->sandbox->account.name;
+
+        if (l->places.checkout && access(l->workspace, R_OK | W_OK | X_OK) < 0)
+                return error_set_errno(error, errno,
+                                       "Agents run as %s, who cannot write to the checkout %s: %m. Name its "
+                                       "owner with AgentUser= in node.conf, or let %s write there.",
+                                       user, l->places.checkout, user);
+        if (l->mirror && access(l->mirror, X_OK) < 0)
+                return error_set_errno(error, errno, "Agents run as %s, who cannot enter the mirror %s: %m",
+                                       user, l->places.mirror);
+        return 0;
 }
 
 static int settle_in(const Launch *l, Error *error) {
@@ -167,9 +187,11 @@ static int build(Launch *l, Error *error) {
 
         r = open_host_files(l, error);
         if (r >= 0)
-                r = workspace_populate(l->directory, &s->account, error);
+                r = places_prepare(&l->places, s, l->request, error);
         if (r >= 0)
                 r = s->isolated ? isolate(l, error) : stay_on_host(l, error);
+        if (r >= 0)
+                r = check_places(l, error);
         return r < 0 ? r : settle_in(l, error);
 }
 
@@ -205,19 +227,31 @@ static int worker_error(const Launch *l, int errnum, Error *error) {
                 l->sandbox->account.name, l->sandbox->worker_path);
 }
 
+static void add_variable(char ***environment, const char *name, const char *value) {
+        if (value)
+                strv_take(environment, xasprintf("%s=%s", name, value));
+}
+
+static char **make_environment(const Launch *l) {
+        const Sandbox *s = l->sandbox;
+        char **environment = NULL;
+
+        add_variable(&environment, "HOME", l->home);
+        add_variable(&environment, "USER", s->account.name);
+        add_variable(&environment, "LOGNAME", s->account.name);
+        add_variable(&environment, "SHELL", s->shell);
+        add_variable(&environment, "PATH", SANDBOX_PATH);
+        add_variable(&environment, "LANG", "C.UTF-8");
+        add_variable(&environment, "TMPDIR", l->tmp);
+        add_variable(&environment, "NFLTR_MIRROR", l->mirror);
+        add_variable(&environment, "NFLTR_CACHE", l->cache);
+        return environment;
+}
+
 static int execute_worker(const Launch *l, Error *error) {
         const Sandbox *s = l->sandbox;
         char *arguments[] = { WORKER_NAME, NULL };
-        char *environment[] = {
-                xasprintf("HOME=%s", l->home),
-                xasprintf("USER=%s", s->account.name),
-                xasprintf("LOGNAME=%s", s->account.name),
-                xasprintf("SHELL=%s", s->shell),
-                "PATH=" SANDBOX_PATH,
-                "LANG=C.UTF-8",
-                xasprintf("TMPDIR=%s", l->tmp),
-                NULL,
-        };
+        _cleanup_strv_ char **environment = make_environment(l);
 
         if (l->journal_fd >= 0)
                 connect_journal(l);
@@ -266,7 +300,8 @@ static _Noreturn void run_sandbox(Launch *l, const int *fds) {
         _exit(r < 0 ? EXIT_FAILURE : EXIT_SUCCESS);
 }
 
-int child_start_sandbox(const Sandbox *s, const char *directory, const int *fds, Child *ret, Error *error) {
+int child_start_sandbox(const Sandbox *s, const Request *request, const char *directory, const int *fds,
+                        Child *ret, Error *error) {
         unsigned long namespaces = 0;
 
         if (s->isolated)
@@ -275,7 +310,11 @@ int child_start_sandbox(const Sandbox *s, const char *directory, const int *fds,
 
         pid_t pid = child_fork(namespaces, ret);
         if (pid == 0)
-                run_sandbox(&(Launch){ .sandbox = s, .directory = directory, .launcher_fd = ret->fd }, fds);
+                run_sandbox(&(Launch){ .sandbox = s,
+                                       .request = request,
+                                       .places.directory = directory,
+                                       .launcher_fd = ret->fd },
+                            fds);
         if (pid < 0)
                 return s->isolated ? sandbox_error(s, pid, "creating namespaces", error) :
                                      error_set_errno(error, pid, "Cannot start a process: %m");

@@ -2,6 +2,7 @@
 
 #include <limits.h>
 
+#include "launcher/request.h"
 #include "launcher/sandbox.h"
 
 /* Whatever could block is done by a child, which has a socket to the launcher. */
@@ -20,8 +21,8 @@ typedef struct Report {
 
 /* Builds a sandbox round the agent's @directory and waits for child_release(). Then it becomes the worker
  * with the N_LAUNCH_FDS of @fds or, if that is NULL, reports as a probe. */
-int child_start_sandbox(const Sandbox *sandbox, const char *directory, const int *fds, Child *ret,
-                        Error *error);
+int child_start_sandbox(const Sandbox *sandbox, const Request *request, const char *directory,
+                        const int *fds, Child *ret, Error *error);
 void child_release(const Child *child);
 
 /* Deletes the agent's @directory, after the process behind @pidfd has exited, unless that is negative. */

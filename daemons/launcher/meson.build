@@ -7,6 +7,7 @@ launcher = declare_dependency(
     'confine.c',
     'keeper.c',
     'operation.c',
+    'places.c',
     'process.c',
     'request.c',
     'root.c',

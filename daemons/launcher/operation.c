@@ -6,6 +6,7 @@
 #include "launcher/child.h"
 #include "launcher/keeper.h"
 #include "launcher/operation.h"
+#include "launcher/places.h"
 #include "launcher/process.h"
 #include "launcher/workspace.h"
 
@@ -146,7 +147,7 @@ static int start_sandbox(Operation *o, const char *agent_id, unsigned turn, cons
 
         r = workspace_create(o->directory, error);
         if (r >= 0)
-                r = child_start_sandbox(l->sandbox, o->directory, fds, &o->child, error);
+                r = child_start_sandbox(l->sandbox, &o->request, o->directory, fds, &o->child, error);
         if (r >= 0 && o->scoped)
                 r = scope_job_start(&o->scope_job, &l->scopes, agent_id, turn, o->child.pid, error);
         if (r < 0)
@@ -233,9 +234,17 @@ static int operation_start(Operation *o, const int *fds, Error *error) {
         }
 }
 
+static char *directory_of(const Daemon *daemon, const Request *request) {
+        if (request->agent_id[0])
+                return xasprintf("%s/agents/%s", daemon->state_directory, request->agent_id);
+        if (request->operation == LAUNCHER__OPERATION__OPERATION_REMOVE)
+                return cache_directory(daemon, request->cache);
+        /* Probes run no code, so they share directories that stay empty. */
+        return xasprintf("%s/probe", daemon->state_directory);
+}
+
 void launcher_perform(Launcher *launcher, const Request *request, const int *fds, ReplyHandler handler,
                       void *userdata) {
-        const char *state = launcher->daemon->state_directory;
         Operation *o = new0(Operation, 1);
         Error error;
 
@@ -244,9 +253,7 @@ void launcher_perform(Launcher *launcher, const Request *request, const int *fds
                 .request = *request,
                 .handler = handler,
                 .userdata = userdata,
-                /* Probes run no code, so they share directories that stay empty. */
-                .directory = request->agent_id[0] ? xasprintf("%s/agents/%s", state, request->agent_id) :
-                                                    xasprintf("%s/probe", state),
+                .directory = directory_of(launcher->daemon, request),
                 .running.pidfd = -1,
                 .child.fd = -1,
                 .scope_job.on_done = on_scope,

@@ -13,6 +13,12 @@ static int check_launch(const Launcher__Request *m, const mode_t *fd_types, size
         return 0;
 }
 
+static bool names_agent(const Launcher__Request *m) {
+        if (m->operation == LAUNCHER__OPERATION__OPERATION_REMOVE)
+                return m->agent_id[0] || !m->cache[0];
+        return m->operation != LAUNCHER__OPERATION__OPERATION_PROBE;
+}
+
 int request_parse(Bytes datagram, const mode_t *fd_types, size_t n_fds, Request *ret, Error *error) {
         *ret = (Request){};
 
@@ -23,14 +29,23 @@ int request_parse(Bytes datagram, const mode_t *fd_types, size_t n_fds, Request 
         if (!m)
                 return error_set(error, ERROR_INVALID_ARGUMENT, "The request is malformed.");
 
-        *ret = (Request){ .serial = m->serial, .operation = m->operation, .turn = m->turn };
+        *ret = (Request){
+                .serial = m->serial, .operation = m->operation, .turn = m->turn, .shared = m->shared
+        };
 
         if (!protobuf_c_enum_descriptor_get_value(&launcher__operation__descriptor, m->operation))
                 return error_set(error, ERROR_UNIMPLEMENTED,
                                  "The launcher does not know operation %d. Restart it after an upgrade.",
                                  (int) m->operation);
 
-        if (m->operation != LAUNCHER__OPERATION__OPERATION_PROBE) {
+        if ((m->mirror[0] && !random_id_is_valid(m->mirror)) ||
+            (m->cache[0] && !random_id_is_valid(m->cache)))
+                return error_set(error, ERROR_INVALID_ARGUMENT,
+                                 "The key of a mirror or a cache is 32 hexadecimal digits.");
+        STRING_COPY(ret->mirror, m->mirror);
+        STRING_COPY(ret->cache, m->cache);
+
+        if (names_agent(m)) {
                 if (!agent_id_is_valid(m->agent_id))
                         return error_set(error, ERROR_INVALID_ARGUMENT,
                                          "The request has no valid agent id.");

@@ -20,6 +20,9 @@ typedef struct Request {
         Launcher__Operation operation;
         char agent_id[AGENT_ID_SIZE];
         unsigned turn;
+        /* Keys, or empty. */
+        char mirror[RANDOM_ID_SIZE], cache[RANDOM_ID_SIZE];
+        bool shared;
 } Request;
 
 /* Checks a datagram that came with @n_fds descriptors of the given file types (S_IFREG and so on). Even on

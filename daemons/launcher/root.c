@@ -35,28 +35,9 @@ static const struct {
 static const struct {
         const char *name, *path;
 } own_directories[] = {
-        { WORKSPACE_WORK, SANDBOX_WORKSPACE },
         { WORKSPACE_HOME, SANDBOX_HOME },
         { WORKSPACE_TMP, "/var/tmp" },
 };
-
-/* Opens the directory that holds @path, starting at @top. It follows no symbolic link: an earlier turn may
- * have put one on the way, and we may be root. */
-static int open_parent(const char *top, const char *path, bool create) {
-        _cleanup_strv_ char **names = strv_split(path, "/");
-        _cleanup_close_ int fd = errno_result(open(top, O_PATH | O_CLOEXEC));
-
-        for (char **name = names; fd >= 0 && name[1]; name++) {
-                if (streq(*name, ".."))
-                        return -EINVAL;
-                if (create)
-                        (void) mkdirat(fd, *name, 0755);
-
-                int next = errno_result(openat(fd, *name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
-                safe_close(EXCHANGE(fd, next));
-        }
-        return TAKE_FD(fd);
-}
 
 /* Mounts @name, with all that is mounted below it, at @path in the new root. */
 static int bind_at(int directory_fd, const char *name, const char *path, bool writable) {
@@ -64,9 +45,9 @@ static int bind_at(int directory_fd, const char *name, const char *path, bool wr
                                                  MOUNT_ATTR_NOSUID | (writable ? 0 : MOUNT_ATTR_RDONLY) };
         struct stat st;
 
-        _cleanup_close_ int tree =
-                open_tree(directory_fd, name,
-                          OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE | AT_SYMLINK_NOFOLLOW);
+        _cleanup_close_ int tree = open_tree(directory_fd, name,
+                                             OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE |
+                                                     AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH);
         if (tree < 0 || fstat(tree, &st) < 0 ||
             mount_setattr(tree, "", AT_EMPTY_PATH | AT_RECURSIVE, &attributes, sizeof(attributes)) < 0)
                 return -errno;
@@ -203,6 +184,35 @@ static int add_private(const Sandbox *s, const char *directory, Error *error) {
         return 0;
 }
 
+/* The operator's checkout may hold the directory of `nfltrctl up`. */
+static int add_checkout(const Sandbox *s, const char *checkout) {
+        int r = bind_host(checkout, SANDBOX_WORKSPACE, true);
+
+        STRV_FOREACH(secret, s->view.secrets) {
+                const char *rest = path_below(checkout, *secret);
+
+                if (r >= 0 && rest) {
+                        _cleanup_free_ char *path = xasprintf(SANDBOX_WORKSPACE "%s", rest);
+
+                        r = add_view_entry(&(ViewEntry){ .kind = VIEW_HIDDEN, .path = path });
+                }
+        }
+        return r;
+}
+
+static int add_places(const Sandbox *s, const Places *p, Error *error) {
+        _cleanup_free_ char *own = xasprintf("%s/" WORKSPACE_WORK, p->directory);
+
+        int r = p->checkout ? add_checkout(s, p->checkout) : bind_at(AT_FDCWD, own, SANDBOX_WORKSPACE, true);
+        if (r < 0)
+                return mount_error(s, r, SANDBOX_WORKSPACE, error);
+        if (p->mirror && (r = bind_at(p->mirror_fd, "", SANDBOX_MIRROR, false)) < 0)
+                return mount_error(s, r, SANDBOX_MIRROR, error);
+        if (p->cache && (r = bind_at(AT_FDCWD, p->cache, SANDBOX_CACHE, true)) < 0)
+                return mount_error(s, r, SANDBOX_CACHE, error);
+        return 0;
+}
+
 static int add_shared(const Sandbox *s, Error *error) {
         int r;
 
@@ -217,7 +227,7 @@ static int add_shared(const Sandbox *s, Error *error) {
         return 0;
 }
 
-int root_enter(const Sandbox *s, const char *directory, const char *claude, Error *error) {
+int root_enter(const Sandbox *s, const Places *places, const char *claude, Error *error) {
         struct mount_attr read_only = { .attr_set = MOUNT_ATTR_RDONLY };
 
         /* Private rather than slave, or a later mount on the host would arrive, and writable. */
@@ -226,7 +236,9 @@ int root_enter(const Sandbox *s, const char *directory, const char *claude, Erro
             chdir(s->mount_point) < 0)
                 return mount_error(s, errno, "a new root", error);
 
-        int r = add_private(s, directory, error);
+        int r = add_private(s, places->directory, error);
+        if (r >= 0)
+                r = add_places(s, places, error);
         if (r >= 0)
                 r = add_shared(s, error);
         if (r < 0)

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "launcher/sandbox.h"
+#include "launcher/places.h"
 
 /* In new mount and PID namespaces: builds the agent's root, moves into it and lets go of the host's.
- * @directory is the agent's own on the host. @claude may be NULL. */
-int root_enter(const Sandbox *sandbox, const char *directory, const char *claude, Error *error);
+ * @claude may be NULL. */
+int root_enter(const Sandbox *sandbox, const Places *places, const char *claude, Error *error);

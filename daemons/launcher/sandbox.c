@@ -22,6 +22,7 @@ int sandbox_new(const Daemon *daemon, const NodeConfig *config, Sandbox **ret, E
         _cleanup_(sandbox_freep) Sandbox *s = new0(Sandbox, 1);
 
         *s = (Sandbox){
+                .daemon = daemon,
                 .config = config,
                 .isolated = !config->no_sandbox,
                 .use_journal = daemon->layout.scope != SCOPE_DIRECTORY,

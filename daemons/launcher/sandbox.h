@@ -9,6 +9,7 @@
 
 /* What all of a node's sandboxes have in common, worked out once. */
 typedef struct Sandbox {
+        const Daemon *daemon;
         const NodeConfig *config;
         /* False for Sandbox=none. */
         bool isolated;

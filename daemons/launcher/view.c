@@ -15,14 +15,14 @@ static const struct {
         const char *path;
         bool takes_entries;
 } reserved[] = {
-        { SANDBOX_WORKSPACE }, { SANDBOX_HOME }, { SANDBOX_CLAUDE },   { "/proc" },
-        { "/dev/pts" },        { "/run", true }, { "/var/tmp", true },
+        { SANDBOX_WORKSPACE }, { SANDBOX_HOME },     { SANDBOX_CLAUDE }, { "/proc" },       { "/dev/pts" },
+        { "/run", true },      { "/var/tmp", true }, { SANDBOX_MIRROR }, { SANDBOX_CACHE },
 };
 
-static bool path_contains(const char *directory, const char *path) {
+const char *path_below(const char *directory, const char *path) {
         const char *rest = startswith(path, directory);
 
-        return rest && (rest[0] == '\0' || rest[0] == '/' || streq(directory, "/"));
+        return rest && (rest[0] == '\0' || rest[0] == '/' || streq(directory, "/")) ? rest : NULL;
 }
 
 void view_add(View *view, ViewKind kind, const char *path, const char *link_target) {
@@ -46,7 +46,7 @@ bool view_shows(const View *view, const char *path) {
         for (size_t i = view->n_entries; i-- > 0;) {
                 const ViewEntry *entry = view->entries + i;
 
-                if (path_contains(entry->path, path))
+                if (path_below(entry->path, path))
                         return entry->kind == VIEW_READ_ONLY || entry->kind == VIEW_READ_WRITE;
         }
         return false;
@@ -54,15 +54,15 @@ bool view_shows(const View *view, const char *path) {
 
 int view_check_path(const char *path, char **secrets, Error *error) {
         for (size_t i = 0; i < ELEMENTSOF(reserved); i++)
-                if (path_contains(path, reserved[i].path) ||
-                    (!reserved[i].takes_entries && path_contains(reserved[i].path, path)))
+                if (path_below(path, reserved[i].path) ||
+                    (!reserved[i].takes_entries && path_below(reserved[i].path, path)))
                         return error_set(error, ERROR_LAUNCH_FAILED,
                                          "Agents cannot be given %s, since they have their own %s. Name "
                                          "another path in ReadOnlyPaths= or ReadWritePaths=.",
                                          path, reserved[i].path);
 
         STRV_FOREACH(secret, secrets)
-                if (path_contains(*secret, path))
+                if (path_below(*secret, path))
                         return error_set(error, ERROR_LAUNCH_FAILED,
                                          "Agents cannot be given %s, since %s is nfltr's own. Name another "
                                          "path in ReadOnlyPaths= or ReadWritePaths=.",
@@ -86,7 +86,7 @@ static void add_system(View *view) {
                 view_add(view, VIEW_EMPTY, home, NULL);
 }
 
-static int add_configured(View *view, ViewKind kind, char **paths, char **secrets, Error *error) {
+static int add_configured(View *view, ViewKind kind, char **paths, Error *error) {
         STRV_FOREACH(path, paths) {
                 _cleanup_free_ char *real = realpath(*path, NULL);
 
@@ -97,7 +97,7 @@ static int add_configured(View *view, ViewKind kind, char **paths, char **secret
                                                *path,
                                                kind == VIEW_READ_ONLY ? "ReadOnlyPaths" : "ReadWritePaths");
 
-                int r = view_check_path(real, secrets, error);
+                int r = view_check_path(real, view->secrets, error);
                 if (r < 0)
                         return r;
 
@@ -117,23 +117,23 @@ static void add_secrets(char ***secrets, const Layout *layout) {
 
 int view_init(View *view, const NodeConfig *config, const Layout *layout, Error *error) {
         _cleanup_(layout_done) Layout system = {};
-        _cleanup_strv_ char **secrets = NULL;
+
+        *view = (View){};
 
         /* The machine may have a system installation beside this one. */
         (void) layout_init(&system, SCOPE_SYSTEM, NULL, error);
-        add_secrets(&secrets, &system);
-        add_secrets(&secrets, layout);
+        add_secrets(&view->secrets, &system);
+        add_secrets(&view->secrets, layout);
 
-        *view = (View){};
         add_system(view);
 
-        int r = add_configured(view, VIEW_READ_WRITE, config->read_write_paths, secrets, error);
+        int r = add_configured(view, VIEW_READ_WRITE, config->read_write_paths, error);
         if (r >= 0)
-                r = add_configured(view, VIEW_READ_ONLY, config->read_only_paths, secrets, error);
+                r = add_configured(view, VIEW_READ_ONLY, config->read_only_paths, error);
         if (r < 0)
                 return r;
 
-        STRV_FOREACH(secret, secrets)
+        STRV_FOREACH(secret, view->secrets)
                 if (view_shows(view, *secret))
                         view_add(view, VIEW_HIDDEN, *secret, NULL);
         return 0;
@@ -145,5 +145,6 @@ void view_done(View *view) {
                 free(view->entries[i].link_target);
         }
         free(view->entries);
+        strv_free(view->secrets);
         *view = (View){};
 }

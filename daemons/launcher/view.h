@@ -6,6 +6,8 @@
 /* The same in every sandbox. */
 #define SANDBOX_WORKSPACE "/workspace"
 #define SANDBOX_HOME "/home/agent"
+#define SANDBOX_MIRROR "/mirror"
+#define SANDBOX_CACHE "/cache"
 #define SANDBOX_CLAUDE "/harness/claude"
 
 typedef enum ViewKind {
@@ -26,6 +28,8 @@ typedef struct ViewEntry {
 typedef struct View {
         ViewEntry *entries;
         size_t n_entries;
+        /* nfltr's own directories. */
+        char **secrets;
 } View;
 
 /* Resolves the system's and the operator's paths. Call view_done() after a failure too. */
@@ -34,6 +38,8 @@ void view_done(View *view);
 
 /* The rest takes absolute paths without symbolic links, and does no I/O. */
 
+/* What follows @directory in @path, or NULL if @path lies outside it. */
+const char *path_below(const char *directory, const char *path);
 /* Replaces any entry for @path. */
 void view_add(View *view, ViewKind kind, const char *path, const char *link_target);
 bool view_shows(const View *view, const char *path);

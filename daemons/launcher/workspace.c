@@ -27,16 +27,23 @@ static int make_owned(const char *path, const Account *account) {
         return account->foreign ? errno_result(lchown(path, account->uid, account->gid)) : 0;
 }
 
+int workspace_make_owned(const char *path, const Account *account, Error *error) {
+        int r = make_owned(path, account);
+
+        return r < 0 ? error_set_errno(error, r, "Cannot create %s for the user %s: %m", path,
+                                       account->name) :
+                       0;
+}
+
 int workspace_populate(const char *directory, const Account *account, Error *error) {
         static const char *const names[] = { WORKSPACE_WORK, WORKSPACE_HOME, WORKSPACE_TMP };
 
         for (size_t i = 0; i < ELEMENTSOF(names); i++) {
                 _cleanup_free_ char *path = xasprintf("%s/%s", directory, names[i]);
 
-                int r = make_owned(path, account);
+                int r = workspace_make_owned(path, account, error);
                 if (r < 0)
-                        return error_set_errno(error, r, "Cannot create %s for the user %s: %m", path,
-                                               account->name);
+                        return r;
         }
         return 0;
 }

@@ -13,7 +13,9 @@ void fuzz(Bytes input) {
                         continue;
 
                 assert(request.operation == LAUNCHER__OPERATION__OPERATION_PROBE ||
-                       agent_id_is_valid(request.agent_id));
+                       agent_id_is_valid(request.agent_id) ||
+                       (request.operation == LAUNCHER__OPERATION__OPERATION_REMOVE && !request.agent_id[0] &&
+                        random_id_is_valid(request.cache)));
                 assert(n_fds ==
                        (request.operation == LAUNCHER__OPERATION__OPERATION_LAUNCH ? N_LAUNCH_FDS : 0));
         }
