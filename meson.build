@@ -59,6 +59,7 @@ subdir('daemons/hub')
 subdir('daemons/node')
 subdir('daemons/launcher')
 subdir('daemons/agent')
+subdir('daemons/git')
 subdir('tools/nfltrctl')
 
 # They are linked here so that they lie side by side, which lets `nfltrctl up` run from the build directory.

@@ -1,3 +1,4 @@
+#include <ctype.h>
 #include <signal.h>
 #include <spawn.h>
 #include <sys/mman.h>
@@ -5,9 +6,11 @@
 
 #include "base/fs.h"
 #include "base/git.h"
+#include "base/repository.h"
 
 #define OUTPUT_MAX (16 * MIB)
-#define QUOTE_SIZE 800
+#define QUOTE_SIZE 500
+#define BUNDLE_HEADER_MAX (256 * KIB)
 
 static int spawn(const Git *git, const char *const *arguments, int output_fd, int error_fd, pid_t *ret) {
         _cleanup_strv_ char **argv = NULL, **environment = NULL;
@@ -36,7 +39,10 @@ static int spawn(const Git *git, const char *const *arguments, int output_fd, in
         posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
 
         posix_spawn_file_actions_init(&actions);
-        posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+        if (git->input_fd > 0)
+                posix_spawn_file_actions_adddup2(&actions, git->input_fd, STDIN_FILENO);
+        else
+                posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
         if (output_fd < 0)
                 posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
         else
@@ -68,9 +74,8 @@ int git_run_to(const Git *git, const char *const *arguments, int output_fd, Erro
         if (r >= 0)
                 r = errno_result(TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)));
         if (r < 0)
-                return negative(error_set_full(error, git->failure, r,
-                                               "Cannot run git in %s: %m. Is git installed?",
-                                               git->directory ?: "this directory"));
+                return error_set(error, git->failure, "Cannot run git in %s: %s. Is git installed?",
+                                 git->directory ?: "this directory", strerror(-r));
         if (status == 0)
                 return 0;
 
@@ -94,5 +99,117 @@ int git_run(const Git *git, const char *const *arguments, char **ret, Error *err
 
         text.size -= text.size > 0 && text.memory[text.size - 1] == '\n';
         *ret = buffer_take_string(&text);
+        return 0;
+}
+
+int git_known_commits(const Git *git, char *const *commits, char ***ret, Error *error) {
+        _cleanup_strv_ char **arguments = strv_split("rev-list --no-walk --ignore-missing", " ");
+        _cleanup_free_ char *known = NULL;
+
+        STRV_FOREACH(commit, commits)
+                if (commit_is_valid(*commit))
+                        strv_add(&arguments, *commit);
+        strv_add(&arguments, "--");
+
+        int r = strv_length(commits) == 0 ? 0 : git_run(git, (const char *const *) arguments, &known, error);
+        if (r >= 0)
+                *ret = strv_split(strempty(known), "\n");
+        return r;
+}
+
+bool git_has_commit(const Git *git, const char *commit) {
+        _cleanup_free_ char *type = NULL;
+        Error ignored;
+
+        return GIT(git, &type, &ignored, "cat-file", "-t", commit) >= 0 && streq(type, "commit");
+}
+
+char *git_origin(const Git *git) {
+        _cleanup_free_ char *url = NULL;
+        Error ignored;
+
+        if (GIT(git, &url, &ignored, "config", "--get", "remote.origin.url") < 0)
+                return NULL;
+
+        /* Over HTTP the user's name is often a token too. */
+        char *host = startswith(url, "http") ? strstr(url, "://") : NULL;
+        char *at = host ? memrchr(host, '@', 3 + strcspn(host + 3, "/")) : NULL;
+        if (at)
+                memmove(host + 3, at + 1, strlen(at));
+
+        _cleanup_free_ char *origin = xasprintf("%s%s", url[0] == '/' ? "file://" : "", url);
+        _cleanup_free_ char *name = strchr(origin, ':') ? repository_name(origin) : NULL;
+        return name ? TAKE_PTR(origin) : NULL;
+}
+
+char *git_checkout_name(const Git *git) {
+        _cleanup_free_ char *origin = git_origin(git);
+
+        if (origin)
+                return repository_name(origin);
+
+        _cleanup_strv_ char **parts = strv_split(git->directory, "/");
+        _cleanup_free_ char *typed = xasprintf("local/%s", parts ? parts[strv_length(parts) - 1] : "");
+        for (char *p = typed + strlen("local/"); *p; p++)
+                if (!isalnum((unsigned char) *p) && !strchr(".-", *p))
+                        *p = '_';
+        return repository_name(typed) ?: xstrdup("local/repository");
+}
+
+/* Leaves @fd at the pack that follows the header. */
+static int read_bundle_header(int fd, char ***bases, char ***tips) {
+        _cleanup_free_ char *header = new0(char, BUNDLE_HEADER_MAX + 1);
+        char *end = pread(fd, header, BUNDLE_HEADER_MAX, 0) > 0 ? strstr(header, "\n\n") : NULL;
+
+        if (!end || (!startswith(header, "# v2 git bundle\n") && !startswith(header, "# v3 git bundle\n")))
+                return -EBADMSG;
+        *end = '\0';
+
+        _cleanup_strv_ char **lines = strv_split(header, "\n");
+        STRV_FOREACH(line, lines + 1) {
+                char *id = *line + (**line == '-');
+
+                if (startswith(*line, "@object-format="))
+                        continue;
+                *strchrnul(id, ' ') = '\0';
+                if (!commit_is_valid(id))
+                        return -EBADMSG;
+                strv_add(id == *line ? tips : bases, id);
+        }
+        return errno_result(lseek(fd, end + 2 - header, SEEK_SET));
+}
+
+int git_take_bundle(const Git *git, int fd, const char *expected, char **ret_tip, Error *error) {
+        _cleanup_strv_ char **bases = NULL, **tips = NULL, **known = NULL;
+        Git reader = *git;
+
+        if (read_bundle_header(fd, &bases, &tips) < 0 || !tips)
+                return error_set(error, git->failure, "The file is not a git bundle.");
+        if (expected && !strv_contains(tips, expected))
+                return error_set(error, git->failure, "The bundle ends in %s, not in %s.", tips[0],
+                                 expected);
+
+        int r = git_known_commits(git, bases, &known, error);
+        if (r < 0)
+                return r;
+        STRV_FOREACH(base, bases)
+                if (!strv_contains(known, *base)) {
+                        error_set_full(error, git->failure, ENOENT,
+                                       "The bundle builds on the commit %s, which this repository lacks.",
+                                       *base);
+                        return -ENOENT;
+                }
+
+        /* Before version 2.46, git fetch ignores fetch.fsckObjects for a bundle. */
+        reader.input_fd = fd;
+        r = GIT(&reader, NULL, error, "index-pack", "--stdin", "--fix-thin", expected ? "--strict" : NULL);
+        if (r < 0)
+                return r;
+
+        const char *tip = expected ?: tips[0];
+        if (!git_has_commit(git, tip))
+                return error_set(error, git->failure, "The bundle does not hold the commit %s.", tip);
+        if (ret_tip)
+                *ret_tip = xstrdup(tip);
         return 0;
 }

@@ -10,13 +10,28 @@ typedef struct Git {
         char **environment;
         /* The code that a failure gets. */
         ErrorCode failure;
+        /* Optional: its standard input, in place of /dev/null. */
+        int input_fd;
 } Git;
 
-/* @arguments ends with NULL. Standard input is /dev/null, and standard output goes to @output_fd unless that
- * is negative. A failure quotes the end of standard error. */
+/* @arguments ends with NULL. Standard output goes to @output_fd unless that is negative. A failure quotes
+ * the end of standard error. */
 int git_run_to(const Git *git, const char *const *arguments, int output_fd, Error *error);
 /* Gives standard output, of up to 16 MiB and less its last newline. @ret may be NULL. */
 int git_run(const Git *git, const char *const *arguments, char **ret, Error *error);
 
 #define GIT_ARGUMENTS(...) ((const char *const[]){ __VA_ARGS__, NULL })
 #define GIT(git, ret, error, ...) git_run(git, GIT_ARGUMENTS(__VA_ARGS__), ret, error)
+
+/* Gives those of @commits, which are full ids, that the repository has. */
+int git_known_commits(const Git *git, char *const *commits, char ***ret, Error *error);
+bool git_has_commit(const Git *git, const char *commit);
+/* The URL of the remote "origin", less any password. NULL if there is none, or none that has a name. */
+char *git_origin(const Git *git);
+/* The canonical name of the origin of the checkout at git->directory, or else "local/BASENAME". */
+char *git_checkout_name(const Git *git);
+
+/* Stores the objects of the bundle in the file @fd, and changes no ref. With @expected the bundle is not
+ * trusted: it must end in that commit, and every object is checked. Returns -ENOENT if the repository lacks
+ * a commit that the bundle builds on. @ret_tip may be NULL. */
+int git_take_bundle(const Git *git, int fd, const char *expected, char **ret_tip, Error *error);

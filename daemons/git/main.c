@@ -1,0 +1,95 @@
+#include <stdio.h>
+#include <sys/stat.h>
+
+#include "base/fs.h"
+#include "base/proto.h"
+#include "base/repository.h"
+#include "git/checkout.h"
+#include "git/mirror.h"
+#include "git/operations.h"
+
+#define REQUEST_SIZE_MAX (4 * MIB)
+
+static void set_up_environment(void) {
+        /* Whatever started the node may have been inside a repository. */
+        static const char *const unwanted[] = { "GIT_DIR",
+                                                "GIT_WORK_TREE",
+                                                "GIT_COMMON_DIR",
+                                                "GIT_INDEX_FILE",
+                                                "GIT_NAMESPACE",
+                                                "GIT_OBJECT_DIRECTORY",
+                                                "GIT_ALTERNATE_OBJECT_DIRECTORIES" };
+
+        for (size_t i = 0; i < ELEMENTSOF(unwanted); i++)
+                unsetenv(unwanted[i]);
+        setenv("GIT_ALLOW_PROTOCOL", "https:http:ssh:git:file", true);
+        setenv("GIT_NO_REPLACE_OBJECTS", "1", true);
+
+        /* Nobody is there to answer git, ssh or a credential manager. */
+        setenv("GIT_TERMINAL_PROMPT", "0", true);
+        setenv("GIT_ASKPASS", "", false);
+        setenv("SSH_ASKPASS", "false", true);
+        setenv("SSH_ASKPASS_REQUIRE", "force", true);
+        setenv("GCM_INTERACTIVE", "never", true);
+
+        /* Agents read the mirror as another user. */
+        umask(022);
+}
+
+static int run(const Git__Request *request, Outcome *outcome, Error *error) {
+        if (request->operation == GIT__OPERATION__OPERATION_INSPECT) {
+                _cleanup_git_ Git checkout = checkout_git(request->url);
+
+                outcome->name = git_checkout_name(&checkout);
+                return 0;
+        }
+
+        if (!isempty(request->url) && request->url[0] != '/' &&
+            !(outcome->name = repository_name(request->url)))
+                return error_set(error, ERROR_REPOSITORY_NOT_ALLOWED, "'%s' is not a repository's address.",
+                                 request->url);
+        if (isempty(request->mirror))
+                return error_set(error, ERROR_INTERNAL, "The request names no mirror.");
+        if (request->operation == GIT__OPERATION__OPERATION_PREPARE)
+                return prepare(request, outcome, error);
+        if (request->operation == GIT__OPERATION__OPERATION_PUSH)
+                return push(request, error);
+        return error_set(error, ERROR_INTERNAL, "nfltr-git does not know the operation. Restart the node.");
+}
+
+int main(int argc, char **argv) {
+        _cleanup_buffer_ Buffer input = {}, output = {};
+        _cleanup_proto_ Git__Request *request = NULL;
+        Git__Reply reply = GIT__REPLY__INIT;
+        Outcome outcome = {};
+        Error error = {};
+
+        if (argc == 1 && read_all(STDIN_FILENO, REQUEST_SIZE_MAX, &input) >= 0)
+                request = proto_unpack(&git__request__descriptor, buffer_bytes(&input));
+        if (!request) {
+                fputs("nfltr-git is run by nfltr-node, with a request on standard input.\n", stderr);
+                return EXIT_FAILURE;
+        }
+
+        set_up_environment();
+        if (run(request, &outcome, &error) < 0) {
+                if (request->operation == GIT__OPERATION__OPERATION_PUSH)
+                        error.code = ERROR_ARTIFACTS_FAILED;
+                else if (error.code != ERROR_REPOSITORY_NOT_ALLOWED)
+                        error.code = ERROR_WORKSPACE_FAILED;
+                reply.reason = (char *) error_name(error.code);
+                reply.error = error.message;
+        } else {
+                reply.name = (char *) strempty(outcome.name);
+                reply.commit = (char *) strempty(outcome.commit);
+                reply.missing_tips = outcome.missing_tips;
+                reply.n_missing_tips = strv_length(outcome.missing_tips);
+        }
+        reply.disk_bytes = disk_usage(request->mirror);
+        proto_pack(&output, &reply);
+
+        free(outcome.name);
+        free(outcome.commit);
+        strv_free(outcome.missing_tips);
+        return write_all(STDOUT_FILENO, buffer_bytes(&output)) < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+}

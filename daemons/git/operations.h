@@ -1,0 +1,13 @@
+#pragma once
+
+#include "base/error.h"
+#include "git.pb-c.h"
+
+/* What a Reply is made from. */
+typedef struct Outcome {
+        char *name, *commit;
+        char **missing_tips;
+} Outcome;
+
+int prepare(const Git__Request *request, Outcome *outcome, Error *error);
+int push(const Git__Request *request, Error *error);

@@ -1,0 +1,6 @@
+#pragma once
+
+#include "git/mirror.h"
+
+/* Fetches the submodules of @commit, and theirs. Relative addresses start from @url, which may be NULL. */
+int submodules_fetch(Mirror *m, const char *url, const char *commit, char *const *allowed, Error *error);
