@@ -4,6 +4,7 @@
 
 #include "base/parse.h"
 #include "base/text.h"
+#include "nfltrctl/local-work.h"
 #include "nfltrctl/verbs.h"
 #include "nfltrctl/wait.h"
 
@@ -23,10 +24,13 @@ static int set_constraint(Json *object, const char *key, Json *value, Error *err
                          0;
 }
 
-static int set_label(Json *constraints, const char *key, const char *value, Error *error) {
-        Json *labels = json_get(constraints, "labels") ?: json_set(constraints, "labels", json_new_object());
+static Json *member(Json *constraints, const char *key) {
+        return json_get(constraints, key) ?: json_set(constraints, key, json_new_object());
+}
 
-        return set_constraint(labels, key, json_new_text(bytes_from_string(value)), error);
+static int set_label(Json *constraints, const char *key, const char *value, Error *error) {
+        return set_constraint(member(constraints, "labels"), key, json_new_text(bytes_from_string(value)),
+                              error);
 }
 
 static int add_constraint(Json *constraints, const char *option, Error *error) {
@@ -49,8 +53,20 @@ static int add_constraint(Json *constraints, const char *option, Error *error) {
                                       must(json_object_new_uint64(timeout / USEC_PER_MSEC)), error);
         }
 
+        if (startswith(option, "mutates-workspace="))
+                return set_constraint(constraints, "mutates_workspace", must(json_object_new_boolean(true)),
+                                      error);
+        if (startswith(option, "include-dirty="))
+                return set_constraint(member(constraints, "workspace"), "include_dirty",
+                                      must(json_object_new_boolean(true)), error);
+        if ((value = startswith(option, "repo=") ?: startswith(option, "ref=")))
+                return set_constraint(member(constraints, "workspace"),
+                                      startswith(option, "ref=") ? "ref" : "repo",
+                                      json_new_text(bytes_from_string(value)), error);
+
         if (parse_pair(option, key, &label) >= 0 &&
-            (streq(key, "machine") || streq(key, "model") || streq(key, "effort")))
+            (streq(key, "machine") || streq(key, "model") || streq(key, "effort") ||
+             streq(key, "isolation") || streq(key, "pin")))
                 return set_constraint(constraints, key, json_new_text(bytes_from_string(label)), error);
         return 0;
 }
@@ -79,20 +95,31 @@ static int spawn_arguments(const Cli *cli, Json *arguments, Error *error) {
         STRV_FOREACH(option, cli->options)
                 if ((r = add_constraint(json_get(arguments, "constraints"), *option, error)) < 0)
                         return r;
-        return 0;
+
+        Json *workspace = json_get(json_get(arguments, "constraints"), "workspace");
+        if (workspace && !json_get(workspace, "repo"))
+                return error_set(error, ERROR_INVALID_ARGUMENT, "--ref and --include-dirty need --repo.");
+        /* Again, so that a mistake is found before a repository is sent. */
+        return schema_check(hub_tools[TOOL_SPAWN_AGENT].input, arguments, error);
 }
 
 static int run_spawn(const Cli *cli, Error *error) {
         _cleanup_json_ Json *arguments = json_new_object(), *result = NULL;
-        _cleanup_free_ char *hub_id = NULL;
+        _cleanup_free_ char *hub_id = NULL, *note = NULL;
         _cleanup_client_ Client hub = {};
         int r;
 
         if ((r = spawn_arguments(cli, arguments, error)) < 0 ||
             (r = client_open(&hub, cli, &hub_service, error)) < 0 ||
             (r = hub_choose_id(&hub, cli, NULL, &hub_id, error)) < 0 ||
+            (r = local_work_send(&hub, json_get(arguments, "constraints"), ".", &note, error)) < 0 ||
             (r = hub_call_tool(&hub, hub_id, TOOL_SPAWN_AGENT, arguments, &result, error)) < 0)
                 return r;
+
+        if (note) {
+                print_note("%s", note);
+                json_set_string(result, "note", note);
+        }
 
         const char *agent_id = strempty(json_get_string(result, "agent_id"));
         if (!cli_option(cli, "wait")) {
@@ -120,7 +147,13 @@ const Verb verb_spawn = {
         1,
         1,
         OPTIONS({ "wait", NULL, "Wait, and print its answer instead", 'w' },
+                { "repo", "URL|DIR", "Work in a clone of this; a DIR is sent from here" },
+                { "ref", "REF", "Start from this branch, tag or commit" },
+                { "include-dirty", NULL, "Send DIR's uncommitted edits too" },
+                { "mutates-workspace", NULL, "Bring its edits back, for diff and fetch" },
+                { "isolation", "MODE", "per_task (default), or shared: the node's checkout" },
                 { "machine", "NAME", "Run it on this node" },
+                { "pin", "MODE", "hard (default), or soft: take another node if need be" },
                 { "label", "K=V", "Run it on a node with this label; repeats" },
                 { "flavor", "HARNESS", "Use this harness (default: the node's first)" },
                 { "model", "MODEL", "Passed to the agent unchanged" },
@@ -131,6 +164,7 @@ const Verb verb_spawn = {
         .details =
                 "- reads the prompt from standard input. An interrupted --wait leaves the agent running.\n\n"
                 "  nfltrctl spawn --wait 'Write a prime sieve in C and say how fast it is.'\n"
+                "  nfltrctl spawn --repo . --mutates-workspace 'Make test_parse pass.'\n"
                 "  nfltrctl spawn --flavor shell --machine build1 --timeout 10m - <job.sh\n",
 };
 

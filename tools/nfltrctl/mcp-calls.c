@@ -1,6 +1,8 @@
 /* Tool calls in flight. They overlap, outlast a restart of the hub, and lose no completion when cancelled.
  */
 
+#include "nfltrctl/edits.h"
+#include "nfltrctl/local-work.h"
 #include "nfltrctl/mcp-frame.h"
 #include "nfltrctl/mcp.h"
 
@@ -13,6 +15,8 @@ struct ToolCall {
         TAILQ_ENTRY(ToolCall) link;
         Json *request, *arguments;
         ToolId tool;
+        /* Ours, to add to the hub's result. */
+        char *note;
         bool is_cancelled;
 
         sd_bus_slot *slot;
@@ -33,6 +37,7 @@ static void call_free(Mcp *m, ToolCall *c) {
         unsend(c);
         json_object_put(c->request);
         json_object_put(c->arguments);
+        free(c->note);
         free(c);
 }
 
@@ -155,6 +160,8 @@ static void call_finish(Mcp *m, ToolCall *c) {
                 json_append(seqs, json_object_get(json_get(json_at(completions, i), "seq")));
 
         mcp_frame_untrusted(result);
+        if (c->note)
+                json_set_string(result, "note", c->note);
 
         bool is_consumed = !c->is_cancelled && send_tool_result(c->request, result, false) &&
                            !json_get(c->arguments, "ack");
@@ -163,6 +170,22 @@ static void call_finish(Mcp *m, ToolCall *c) {
 
         call_free(m, c);
         settle(m, is_consumed ? "Acknowledge" : "Release", seqs);
+}
+
+static const char *project_directory(void) {
+        return getenv("CLAUDE_PROJECT_DIR") ?: ".";
+}
+
+static void call_fetch_branch(Mcp *m, ToolCall *c) {
+        _cleanup_json_ Json *result = NULL;
+        Error error;
+
+        if (fetch_branch(&m->hub, json_get_string(c->arguments, "agent_id"), project_directory(),
+                         json_get_string(c->arguments, "repo"), &result, &error) < 0)
+                return call_fail(m, c, &error);
+
+        (void) send_tool_result(c->request, result, false);
+        call_free(m, c);
 }
 
 void mcp_call_tool(Mcp *m, Json *request, ToolId tool) {
@@ -184,10 +207,17 @@ void mcp_call_tool(Mcp *m, Json *request, ToolId tool) {
                 return call_fail(m, c, &error);
 
         /* With an id, the call can be repeated if the hub restarts under it. */
-        if (tool == TOOL_SPAWN_AGENT && isempty(json_get_string(c->arguments, "request_id"))) {
+        if ((tool == TOOL_SPAWN_AGENT || tool == TOOL_SPAWN_AGENTS || tool == TOOL_SEND_MESSAGE) &&
+            isempty(json_get_string(c->arguments, "request_id"))) {
                 random_id_make(request_id);
                 json_set_string(c->arguments, "request_id", request_id);
         }
+
+        if (tool == TOOL_FETCH_BRANCH)
+                return call_fetch_branch(m, c);
+        if (local_work_send(&m->hub, json_get(c->arguments, "constraints"), project_directory(), &c->note,
+                            &error) < 0)
+                call_fail(m, c, &error);
 }
 
 static void call_cancel(Mcp *m, ToolCall *c) {
