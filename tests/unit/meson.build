@@ -25,6 +25,7 @@ unit_tests = {
   'launcher-rules': launcher,
   'ledger': rigs,
   'parse': net,
+  'repository': base,
   'router': relay,
   'simulation': rigs,
   'worker-spool': agent,
