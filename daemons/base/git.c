@@ -135,7 +135,7 @@ char *git_origin(const Git *git) {
         char *host = startswith(url, "http") ? strstr(url, "://") : NULL;
         char *at = host ? memrchr(host, '@', 3 + strcspn(host + 3, "/")) : NULL;
         if (at)
-                memmove(host + 3, at + 1, strlen(at));
+                memmove(host + 3, at + 1, strlen(at + 1) + 1);
 
         _cleanup_free_ char *origin = xasprintf("%s%s", url[0] == '/' ? "file://" : "", url);
         _cleanup_free_ char *name = strchr(origin, ':') ? repository_name(origin) : NULL;
