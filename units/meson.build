@@ -21,12 +21,14 @@ scopes = {
     'target': 'multi-user.target',
     'confinement': isolation + '\n\n' + filters,
     'launcher_privileges': fs.read('launcher-privileges.conf').strip(),
+    'node_home': 'StateDirectory=nfltr/node-home',
     'launcher_client': 'SocketUser=nfltr-node',
   },
   'user': {
     'target': 'default.target',
     'confinement': filters,
     'launcher_privileges': '',
+    'node_home': '',
     'launcher_client': '',
   },
 }

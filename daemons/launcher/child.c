@@ -9,6 +9,7 @@
 #include "base/fs.h"
 #include "launcher/child.h"
 #include "launcher/claude.h"
+#include "launcher/command.h"
 #include "launcher/confine.h"
 #include "launcher/keeper.h"
 #include "launcher/process.h"
@@ -62,7 +63,10 @@ static void send_error(int fd, const Error *error) {
 
 /* Leaves open only what the worker gets, in its place, and the socket to the launcher above that. */
 static int arrange_fds(Launch *l, const int *fds, Error *error) {
-        int keep[N_LAUNCH_FDS + 1], n = fds ? N_LAUNCH_FDS : 0;
+        int keep[N_EXEC_FDS + 1], n = 0;
+
+        if (fds)
+                n = request_is_exec(l->request) ? N_EXEC_FDS : N_LAUNCH_FDS;
 
         for (int i = 0; i <= n; i++) {
                 keep[i] = fcntl(i < n ? fds[i] : l->launcher_fd, F_DUPFD_CLOEXEC, WORKER_FD_FIRST + n);
@@ -211,15 +215,6 @@ static void connect_journal(const Launch *l) {
                 (void) dup2(fd, STDERR_FILENO);
 }
 
-static void reset_signals(void) {
-        sigset_t none;
-
-        for (int number = 1; number < NSIG; number++)
-                (void) signal(number, SIG_DFL);
-        sigemptyset(&none);
-        sigprocmask(SIG_SETMASK, &none, NULL);
-}
-
 static int worker_error(const Launch *l, int errnum, Error *error) {
         return error_set_errno(
                 error, errnum,
@@ -264,6 +259,24 @@ static int execute_worker(const Launch *l, Error *error) {
         return worker_error(l, errno, error);
 }
 
+static int execute_command(const Launch *l, Error *error) {
+        _cleanup_strv_ char **environment = make_environment(l);
+        int fds[N_EXEC_FDS];
+
+        for (int i = 0; i < N_EXEC_FDS; i++)
+                fds[i] = WORKER_FD_FIRST + i;
+        STRV_FOREACH(variable, l->sandbox->config->agent_environment)
+                strv_add(&environment, *variable);
+
+        if (!l->sandbox->isolated && keeper_fork(error) < 0)
+                return -ECHILD;
+
+        int r = command_run(fds, l->launcher_fd, environment, error);
+        if (r >= 0)
+                send_report(l->launcher_fd, &(Report){ .exit_status = r });
+        return r;
+}
+
 static int probe(const Launch *l, Error *error) {
         _cleanup_free_ char *worker = fd_path(l->worker_fd);
         const char *claude = l->sandbox->isolated ? SANDBOX_CLAUDE : l->claude;
@@ -293,7 +306,9 @@ static _Noreturn void run_sandbox(Launch *l, const int *fds) {
         if (recv(l->launcher_fd, &released, 1, 0) != 1)
                 _exit(EXIT_FAILURE);
 
-        if (r >= 0)
+        if (r >= 0 && request_is_exec(l->request))
+                r = execute_command(l, &error);
+        else if (r >= 0)
                 r = fds ? execute_worker(l, &error) : probe(l, &error);
         if (r < 0)
                 send_error(l->launcher_fd, &error);

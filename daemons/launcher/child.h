@@ -17,10 +17,11 @@ typedef struct Report {
         char error[ERROR_SIZE_MAX + 1];
         char claude_error[ERROR_SIZE_MAX + 1];
         char claude_path[PATH_MAX];
+        int exit_status;
 } Report;
 
 /* Builds a sandbox round the agent's @directory and waits for child_release(). Then it becomes the worker
- * with the N_LAUNCH_FDS of @fds or, if that is NULL, reports as a probe. */
+ * or runs a command, with the request's @fds, or if that is NULL reports as a probe. */
 int child_start_sandbox(const Sandbox *sandbox, const Request *request, const char *directory,
                         const int *fds, Child *ret, Error *error);
 void child_release(const Child *child);

@@ -4,6 +4,7 @@ launcher = declare_dependency(
     'account.c',
     'child.c',
     'claude.c',
+    'command.c',
     'confine.c',
     'keeper.c',
     'operation.c',

@@ -1,3 +1,4 @@
+#include <dirent.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
@@ -10,6 +11,7 @@
 #include "launcher/process.h"
 #include "launcher/workspace.h"
 
+#define COMMANDS "commands"
 #define OPERATION_TIMEOUT (60 * USEC_PER_SEC)
 
 /* A request on its way to a reply. Each function that starts one returns 1 if the reply comes later. */
@@ -27,6 +29,8 @@ typedef struct Operation {
         ScopeJob scope_job;
         bool scoped, reported;
         Report report;
+        /* How a command ended, while its directory is being deleted. */
+        Report *outcome;
         sd_event_source *io, *deadline;
 } Operation;
 
@@ -45,20 +49,51 @@ static void let_go_of_child(Operation *o, bool kill_it) {
                                   NULL);
 }
 
+static void stop_watching(Operation *o) {
+        scope_job_cancel(&o->scope_job);
+        o->io = sd_event_source_disable_unref(o->io);
+        o->deadline = sd_event_source_disable_unref(o->deadline);
+        safe_close(o->child.fd);
+        o->child = (Child){ .fd = -1 };
+        o->reported = false;
+}
+
 static void operation_free(Operation *o) {
         TAILQ_REMOVE(&o->launcher->operations, o, link);
-        scope_job_cancel(&o->scope_job);
-        sd_event_source_disable_unref(o->io);
-        sd_event_source_disable_unref(o->deadline);
-        safe_close(o->child.fd);
+        stop_watching(o);
+        free(o->outcome);
         turn_done(&o->running);
         free(o->directory);
         free(o);
 }
 
+static int start_removal(Operation *o, Error *error);
+
+/* However a command ends, its directory goes before the reply does. */
+static int clear_command(Operation *o, const char *failure, Error *error) {
+        o->outcome = new0(Report, 1);
+        o->outcome->exit_status = o->report.exit_status;
+        STRING_COPY(o->outcome->error, failure);
+
+        let_go_of_child(o, false);
+        stop_watching(o);
+        return start_removal(o, error);
+}
+
 /* @failure is empty on success. */
 static void operation_finish(Operation *o, const char *failure) {
         Launcher__Reply reply = LAUNCHER__REPLY__INIT;
+        Error error;
+
+        if (request_is_exec(&o->request) && !o->outcome) {
+                if (clear_command(o, failure, &error) > 0)
+                        return;
+                failure = error.message;
+        }
+        if (o->outcome) {
+                reply.exit_status = o->outcome->exit_status;
+                failure = o->outcome->error[0] ? o->outcome->error : failure;
+        }
 
         reply.serial = o->request.serial;
         reply.error = (char *) failure;
@@ -111,6 +146,10 @@ static int on_report(sd_event_source *source, int fd, uint32_t events, void *use
 }
 
 static int release_child(Operation *o, Error *error) {
+        /* A command takes as long as it likes. */
+        if (request_is_exec(&o->request))
+                o->deadline = sd_event_source_disable_unref(o->deadline);
+
         child_release(&o->child);
         return watch(o, o->child.fd, on_report, error);
 }
@@ -229,12 +268,20 @@ static int operation_start(Operation *o, const int *fds, Error *error) {
                 return start_kill(o, error);
         case LAUNCHER__OPERATION__OPERATION_REMOVE:
                 return start_removal(o, error);
+        case LAUNCHER__OPERATION__OPERATION_EXEC:
+                return start_sandbox(o, basename(o->directory), 1, fds, error);
         default:
                 return start_probe(o, error);
         }
 }
 
 static char *directory_of(const Daemon *daemon, const Request *request) {
+        if (request_is_exec(request)) {
+                char id[AGENT_ID_SIZE];
+
+                agent_id_make(id);
+                return xasprintf("%s/" COMMANDS "/%s", daemon->state_directory, id);
+        }
         if (request->agent_id[0])
                 return xasprintf("%s/agents/%s", daemon->state_directory, request->agent_id);
         if (request->operation == LAUNCHER__OPERATION__OPERATION_REMOVE)
@@ -243,8 +290,8 @@ static char *directory_of(const Daemon *daemon, const Request *request) {
         return xasprintf("%s/probe", daemon->state_directory);
 }
 
-void launcher_perform(Launcher *launcher, const Request *request, const int *fds, ReplyHandler handler,
-                      void *userdata) {
+static void perform_in(Launcher *launcher, const char *directory, const Request *request, const int *fds,
+                       ReplyHandler handler, void *userdata) {
         Operation *o = new0(Operation, 1);
         Error error;
 
@@ -253,7 +300,7 @@ void launcher_perform(Launcher *launcher, const Request *request, const int *fds
                 .request = *request,
                 .handler = handler,
                 .userdata = userdata,
-                .directory = directory_of(launcher->daemon, request),
+                .directory = xstrdup(directory),
                 .running.pidfd = -1,
                 .child.fd = -1,
                 .scope_job.on_done = on_scope,
@@ -265,11 +312,37 @@ void launcher_perform(Launcher *launcher, const Request *request, const int *fds
                 operation_finish(o, r < 0 ? error.message : "");
 }
 
+void launcher_perform(Launcher *launcher, const Request *request, const int *fds, ReplyHandler handler,
+                      void *userdata) {
+        _cleanup_free_ char *directory = directory_of(launcher->daemon, request);
+
+        perform_in(launcher, directory, request, fds, handler, userdata);
+}
+
+static void ignore_reply(const Launcher__Reply *reply, void *userdata) {
+}
+
+/* Commands end with their launcher, which then cannot delete their directories. */
+static void clear_old_commands(Launcher *l) {
+        _cleanup_free_ char *parent = xasprintf("%s/" COMMANDS, l->daemon->state_directory);
+        _cleanup_free_ struct dirent **entries = NULL;
+
+        for (int i = scandir(parent, &entries, NULL, NULL); i-- > 0; free(entries[i])) {
+                _cleanup_free_ char *directory = xasprintf("%s/%s", parent, entries[i]->d_name);
+
+                if (agent_id_is_valid(entries[i]->d_name))
+                        perform_in(l, directory,
+                                   &(Request){ .operation = LAUNCHER__OPERATION__OPERATION_REMOVE }, NULL,
+                                   ignore_reply, NULL);
+        }
+}
+
 int launcher_init(Launcher *l, Daemon *daemon, Error *error) {
         *l = (Launcher){ .daemon = daemon };
         TAILQ_INIT(&l->operations);
         scopes_init(&l->scopes, daemon->event, &l->config);
 
+        clear_old_commands(l);
         return config_load(&daemon->layout, "node", node_settings, &l->config, error);
 }
 

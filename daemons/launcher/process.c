@@ -1,6 +1,7 @@
 #include <inttypes.h>
 #include <limits.h>
 #include <poll.h>
+#include <signal.h>
 #include <stdio.h>
 #include <sys/pidfd.h>
 #include <systemd/sd-id128.h>
@@ -114,4 +115,13 @@ void close_other_fds(const int *keep, size_t n_keep) {
                         return;
                 first = next + 1;
         }
+}
+
+void reset_signals(void) {
+        sigset_t none;
+
+        for (int number = 1; number < NSIG; number++)
+                (void) signal(number, SIG_DFL);
+        sigemptyset(&none);
+        sigprocmask(SIG_SETMASK, &none, NULL);
 }

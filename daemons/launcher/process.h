@@ -30,3 +30,5 @@ void turn_done(Turn *turn);
 
 /* Closes every descriptor from 3 up that is not in @keep, where negative ones are ignored. */
 void close_other_fds(const int *keep, size_t n_keep);
+/* Gives every signal its default action, and blocks none. */
+void reset_signals(void);

@@ -13,10 +13,24 @@ static int check_launch(const Launcher__Request *m, const mode_t *fd_types, size
         return 0;
 }
 
+static int check_exec(const mode_t *fd_types, size_t n_fds, Error *error) {
+        if (n_fds != N_EXEC_FDS || !S_ISSOCK(fd_types[EXEC_FD_CONTROL]))
+                return error_set(error, ERROR_INVALID_ARGUMENT,
+                                 "A command carries a socket, and standard input, output and error.");
+
+        /* It would lead out of the sandbox. */
+        for (size_t i = 0; i < n_fds; i++)
+                if (S_ISDIR(fd_types[i]))
+                        return error_set(error, ERROR_INVALID_ARGUMENT,
+                                         "Standard input, output and error cannot be directories.");
+        return 0;
+}
+
 static bool names_agent(const Launcher__Request *m) {
         if (m->operation == LAUNCHER__OPERATION__OPERATION_REMOVE)
                 return m->agent_id[0] || !m->cache[0];
-        return m->operation != LAUNCHER__OPERATION__OPERATION_PROBE;
+        return m->operation != LAUNCHER__OPERATION__OPERATION_PROBE &&
+               m->operation != LAUNCHER__OPERATION__OPERATION_EXEC;
 }
 
 int request_parse(Bytes datagram, const mode_t *fd_types, size_t n_fds, Request *ret, Error *error) {
@@ -54,7 +68,9 @@ int request_parse(Bytes datagram, const mode_t *fd_types, size_t n_fds, Request 
 
         if (m->operation == LAUNCHER__OPERATION__OPERATION_LAUNCH)
                 return check_launch(m, fd_types, n_fds, error);
+        if (request_is_exec(ret))
+                return check_exec(fd_types, n_fds, error);
         if (n_fds > 0)
-                return error_set(error, ERROR_INVALID_ARGUMENT, "Only a launch carries descriptors.");
+                return error_set(error, ERROR_INVALID_ARGUMENT, "This request carries no descriptors.");
         return 0;
 }

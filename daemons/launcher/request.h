@@ -15,6 +15,15 @@ enum {
         N_LAUNCH_FDS,
 };
 
+/* What OPERATION_EXEC carries. No request has more. */
+enum {
+        EXEC_FD_CONTROL,
+        EXEC_FD_INPUT,
+        EXEC_FD_OUTPUT,
+        EXEC_FD_ERRORS,
+        N_EXEC_FDS,
+};
+
 typedef struct Request {
         uint64_t serial;
         Launcher__Operation operation;
@@ -24,6 +33,10 @@ typedef struct Request {
         char mirror[RANDOM_ID_SIZE], cache[RANDOM_ID_SIZE];
         bool shared;
 } Request;
+
+static inline bool request_is_exec(const Request *request) {
+        return request->operation == LAUNCHER__OPERATION__OPERATION_EXEC;
+}
 
 /* Checks a datagram that came with @n_fds descriptors of the given file types (S_IFREG and so on). Even on
  * failure, ret->serial is the one to answer with. */

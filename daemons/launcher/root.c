@@ -93,8 +93,12 @@ static int add_view_entry(const ViewEntry *entry) {
                 r = add_file_system("tmpfs", entry->path, MS_RDONLY, "mode=0");
                 /* What we cannot reach, the agent cannot either. */
                 return r == -ENOENT || r == -EACCES ? 0 : r;
+        case VIEW_READ_ONLY:
+                r = bind_host(entry->path, entry->path, false);
+                /* A toolchain may have been removed since the launcher started. */
+                return r == -ENOENT && access(entry->path, F_OK) < 0 ? 0 : r;
         default:
-                return bind_host(entry->path, entry->path, entry->kind == VIEW_READ_WRITE);
+                return bind_host(entry->path, entry->path, true);
         }
 }
 

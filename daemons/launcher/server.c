@@ -24,8 +24,8 @@ typedef struct Connection {
 typedef struct Datagram {
         /* Each has room for one too many, so that request_parse() sees an excess. */
         uint8_t data[REQUEST_SIZE_MAX + 1];
-        int fds[N_LAUNCH_FDS + 1];
-        mode_t fd_types[N_LAUNCH_FDS + 1];
+        int fds[N_EXEC_FDS + 1];
+        mode_t fd_types[N_EXEC_FDS + 1];
         size_t size, n_fds;
 } Datagram;
 
@@ -107,13 +107,25 @@ static void on_reply(const Launcher__Reply *reply, void *userdata) {
         connection_update(c);
 }
 
+/* The system's socket is open to the node's user too. */
+static int check_operator(const Connection *c, Error *error) {
+        struct ucred peer;
+
+        if (getsockopt(c->fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){ sizeof(peer) }) < 0 ||
+            (peer.uid != 0 && peer.uid != geteuid()))
+                return error_set(error, ERROR_PERMISSION_DENIED,
+                                 "Only root and the launcher's own user may run a command.");
+        return 0;
+}
+
 static void serve(Connection *c, const Datagram *d) {
         Launcher__Reply refusal = LAUNCHER__REPLY__INIT;
         Request request;
         Error error;
 
         c->n_pending++;
-        if (request_parse(BYTES(d->data, d->size), d->fd_types, d->n_fds, &request, &error) >= 0) {
+        if (request_parse(BYTES(d->data, d->size), d->fd_types, d->n_fds, &request, &error) >= 0 &&
+            (!request_is_exec(&request) || check_operator(c, &error) >= 0)) {
                 launcher_perform(c->server->launcher, &request, d->fds, on_reply, c);
                 return;
         }

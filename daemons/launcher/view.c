@@ -1,5 +1,6 @@
 #include "launcher/view.h"
 #include "base/alloc.h"
+#include "base/log.h"
 
 /* Those that the host lacks are left out. /var is mostly services' data, so only tools' parts are here. */
 /* clang-format off */
@@ -87,9 +88,18 @@ static void add_system(View *view) {
 }
 
 static int add_configured(View *view, ViewKind kind, char **paths, Error *error) {
+        const char *home = getenv("HOME");
+
         STRV_FOREACH(path, paths) {
                 _cleanup_free_ char *real = realpath(*path, NULL);
 
+                /* `nfltrctl setup` lists versions of toolchains, which their owner may since have removed.
+                 */
+                if (!real && errno == ENOENT && kind == VIEW_READ_ONLY && !isempty(home) &&
+                    path_below(home, *path)) {
+                        log_warning("Agents do without %s, which is gone.", *path);
+                        continue;
+                }
                 if (!real)
                         return error_set_errno(error, errno,
                                                "Cannot give agents %s: %m. Create it, or remove it from %s= "

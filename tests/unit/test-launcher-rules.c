@@ -50,6 +50,25 @@ static void test_a_request_cannot_name_a_path(void **state) {
         assert_false(accepts(REMOVE, AGENT "/..", 0, NULL, 0));
 }
 
+static void test_a_key_cannot_name_a_path(void **state) {
+        static const char *const keys[] = { "0123456789abcdef0123456789abcdef",
+                                            "../../../../../../../../../../..", "0123" };
+
+        for (size_t i = 0; i < 2 * ELEMENTSOF(keys); i++) {
+                Launcher__Request message = LAUNCHER__REQUEST__INIT;
+                _cleanup_buffer_ Buffer wire = {};
+                Request request;
+                Error error;
+
+                /* Only a cache is removed without an agent. */
+                message.operation = REMOVE;
+                message.agent_id = i % 2 ? AGENT : "";
+                *(i % 2 ? &message.mirror : &message.cache) = (char *) keys[i / 2];
+                proto_pack(&wire, &message);
+                assert_int_equal(request_parse(buffer_bytes(&wire), NULL, 0, &request, &error) >= 0, i < 2);
+        }
+}
+
 static void test_only_known_requests_are_accepted(void **state) {
         static const uint8_t huge[REQUEST_SIZE_MAX + 1];
         Request request;
@@ -104,6 +123,7 @@ int main(void) {
         const struct CMUnitTest tests[] = {
                 cmocka_unit_test(test_a_launch_needs_a_turn_and_its_three_descriptors),
                 cmocka_unit_test(test_a_request_cannot_name_a_path),
+                cmocka_unit_test(test_a_key_cannot_name_a_path),
                 cmocka_unit_test(test_only_known_requests_are_accepted),
                 cmocka_unit_test(test_the_deepest_entry_decides_what_is_shown),
                 cmocka_unit_test(test_the_operator_cannot_expose_nfltr_or_cover_the_sandbox),

@@ -4,7 +4,9 @@
 #include "base/fs.h"
 #include "base/node-config.h"
 #include "base/text.h"
+#include "nfltrctl/drop-in.h"
 #include "nfltrctl/node-options.h"
+#include "nfltrctl/units.h"
 
 /* sudo resets PATH, so this also looks where the installers put it for the user who called sudo. */
 static char *find_claude(void) {
@@ -43,6 +45,29 @@ static const Setting *find_setting(const char *option, const char **ret_value) {
         return NULL;
 }
 
+/* The system unit hides /home and /tmp. A bind mount also leads past a home directory that is closed. */
+static int expose_workspace(ConfigFile *file, Error *error) {
+        _cleanup_free_ char *workspace = config_file_get(file, "Workspace");
+        _cleanup_buffer_ Buffer text = {};
+
+        buffer_printf(&text, "[Service]\nProtectHome=tmpfs\nBindReadOnlyPaths=\"-");
+        for (const char *c = strempty(workspace); *c; c++) {
+                if (strchr("%\"\\", *c))
+                        buffer_printf(&text, "%c", *c == '%' ? '%' : '\\');
+                buffer_printf(&text, "%c", *c);
+        }
+        buffer_printf(&text, "\"\n");
+
+        int r = drop_in_update("/etc/systemd/system/nfltr-node.service.d", "50-nfltrctl.conf",
+                               isempty(workspace) ? NULL : buffer_string(&text), error);
+        if (r <= 0)
+                return r;
+
+        /* The node restarts when its file counts as changed. */
+        file->original = mfree(file->original);
+        return units_control(&(Layout){ SCOPE_SYSTEM }, "daemon-reload", error);
+}
+
 int node_options_apply(const Cli *cli, ConfigFile *file, Error *error) {
         _cleanup_(node_config_done) NodeConfig config = {};
         bool has_options = false;
@@ -70,5 +95,6 @@ int node_options_apply(const Cli *cli, ConfigFile *file, Error *error) {
             (claude = find_claude()))
                 config_file_add(file, "ClaudePath", claude);
 
-        return node_config_verify(&config, error);
+        int r = node_config_verify(&config, error);
+        return r >= 0 && file->scope == SCOPE_SYSTEM ? expose_workspace(file, error) : r;
 }

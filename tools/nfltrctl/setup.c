@@ -6,6 +6,7 @@
 #include "nfltrctl/join.h"
 #include "nfltrctl/node-options.h"
 #include "nfltrctl/setup.h"
+#include "nfltrctl/toolchains.h"
 #include "nfltrctl/units.h"
 #include "nfltrctl/verbs.h"
 
@@ -149,6 +150,14 @@ static int set_up_relay(const Layout *layout, Error *error) {
         return relay_bring_up(layout, &config, address, error);
 }
 
+static int set_up_node(const Layout *layout, const ConfigFile *config, Error *error) {
+        int r = layout->scope == SCOPE_USER && geteuid() != 0 ? toolchains_share(config, error) : 0;
+
+        if (r > 0)
+                r = units_control(layout, "stop nfltr-node.service", error);
+        return r < 0 ? r : daemon_bring_up(layout, config, error);
+}
+
 static int run_setup(const Cli *cli, Error *error) {
         _cleanup_(config_file_done) ConfigFile hub = {}, node = {};
         _cleanup_(layout_done) Layout layout = {};
@@ -165,7 +174,7 @@ static int run_setup(const Cli *cli, Error *error) {
             (r = config_file_open(&node, &layout, "node", error)) < 0 ||
             (r = node_options_apply(cli, &node, error)) < 0 ||
             (r = daemon_bring_up(&layout, &hub, error)) < 0 || (r = set_up_relay(&layout, error)) < 0 ||
-            (r = daemon_bring_up(&layout, &node, error)) < 0 || (r = form_fleet(cli, &layout, error)) < 0)
+            (r = set_up_node(&layout, &node, error)) < 0 || (r = form_fleet(cli, &layout, error)) < 0)
                 return r;
 
         units_linger(&layout);
@@ -183,5 +192,7 @@ const Verb verb_setup = {
         .takes_node_options = true,
         .details = "As root it enables system units, and otherwise lingering user units. The relay listens "
                    "on loopback\n"
-                   "only. Run it again with other options to describe the node anew.\n",
+                   "only. Run it again with other options to describe the node anew.\n"
+                   "An ordinary user's agents can read that user's cargo, rustup, nvm, pyenv and "
+                   "~/.local/bin.\n",
 };
