@@ -89,6 +89,13 @@ static int syntax_error(Reader *r, struct ini_cfgobj *ini) {
         return result;
 }
 
+/* The library takes an indented comment for a key. */
+static void append_unindented(Buffer *out, Bytes text) {
+        for (size_t i = 0; i < text.size; i++)
+                if (out->memory[out->size - 1] != '\n' || (text.data[i] != ' ' && text.data[i] != '\t'))
+                        buffer_append(out, BYTES(text.data + i, 1));
+}
+
 static int load_file(Reader *r) {
         _cleanup_(ini_config_file_destroyp) struct ini_cfgfile *file = NULL;
         _cleanup_(ini_config_destroyp) struct ini_cfgobj *ini = NULL;
@@ -102,7 +109,7 @@ static int load_file(Reader *r) {
 
         /* The library loses the first key of a file that starts without a heading. */
         buffer_printf(&text, "[%s]\n", r->daemon);
-        buffer_append(&text, text_skip_bom(buffer_bytes(&saved)));
+        append_unindented(&text, text_skip_bom(buffer_bytes(&saved)));
 
         if (!text_is_utf8(buffer_bytes(&text)) || memchr(text.memory, '\0', text.size) ||
             ini_config_create(&ini) != 0 || ini_config_file_from_mem(text.memory, text.size, &file) != 0)

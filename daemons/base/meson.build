@@ -6,6 +6,7 @@ base = declare_dependency(
   link_with: static_library(
     'base',
     'alloc.c',
+    'answer.c',
     'bus-service.c',
     'bus.c',
     'bytes.c',

@@ -40,6 +40,14 @@ void *proto_duplicate(const void *message) {
                                               encoded.size, encoded.memory));
 }
 
+bool proto_equal(const void *a, const void *b) {
+        _cleanup_buffer_ Buffer x = {}, y = {};
+
+        proto_pack(&x, a);
+        proto_pack(&y, b);
+        return x.size == y.size && memcmp(x.memory, y.memory, x.size) == 0;
+}
+
 void *proto_free(void *message) {
         protobuf_c_message_free_unpacked(message, NULL);
         return NULL;

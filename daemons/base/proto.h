@@ -22,6 +22,7 @@ bool proto_copy(void *target, size_t size, ProtobufCBinaryData field);
  * checked: validate them, or pass them through text_line(). An absent submessage is NULL. */
 void *proto_unpack(const ProtobufCMessageDescriptor *descriptor, Bytes encoded);
 void *proto_duplicate(const void *message);
+bool proto_equal(const void *a, const void *b);
 void *proto_free(void *message);
 static inline void proto_freep(void *pointer) {
         proto_free(*(void **) pointer);

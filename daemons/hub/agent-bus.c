@@ -3,7 +3,7 @@
 
 #define LOG_READ_SIZE MIB
 #define FOLLOWERS_MAX 4096
-/* Each answer's share of Show. */
+/* How much of the latest answer Show has. */
 #define SHOWN_ANSWER_SIZE (32 * KIB)
 
 /* A ReadLog that waits for more. */
@@ -55,9 +55,11 @@ static int method_show(sd_bus_message *call, void *userdata, sd_bus_error *bus_e
                 const Completion *both[] = { turn->outcome, turn->late_outcome };
 
                 for (size_t i = 0; i < ELEMENTSOF(both) && both[i]; i++)
-                        json_set_bool(json_append(completions,
-                                                  view_completion(m, both[i], false, SHOWN_ANSWER_SIZE)),
-                                      "delivered", both[i]->is_consumed);
+                        json_set_bool(
+                                json_append(completions,
+                                            view_completion(m, both[i], false,
+                                                            TAILQ_NEXT(turn, link) ? 0 : SHOWN_ANSWER_SIZE)),
+                                "delivered", both[i]->is_consumed);
         }
         return manager_reply_json(m, call, view);
 }
@@ -68,23 +70,39 @@ static int new_bytes_reply(sd_bus_message *call, const Buffer *data, sd_bus_mess
         return r < 0 ? r : sd_bus_message_append_array(*ret, 'y', buffer_bytes(data).data, data->size);
 }
 
-static int method_read_answer(sd_bus_message *call, void *userdata, sd_bus_error *bus_error) {
+static int reply_part(Manager *m, sd_bus_message *call, Part part, uint32_t number, uint64_t offset) {
         _cleanup_message_ sd_bus_message *reply = NULL;
-        _cleanup_buffer_ Buffer answer = {};
-        Manager *m = userdata;
-        uint32_t number;
+        _cleanup_buffer_ Buffer data = {};
         Error error;
         Turn *turn;
 
-        int r = sd_bus_message_read(call, "u", &number);
-        if (r < 0)
-                return r;
-        if (agent_find_turn(agent_at(m, sd_bus_message_get_path(call)), number, &turn, &error) < 0)
+        if (agent_find_turn(agent_at(m, sd_bus_message_get_path(call)), number, part, &turn, &error) < 0)
                 return bus_reply_error(call, &error);
 
-        store_read_part(m->db, turn, PART_ANSWER, 0, ANSWER_SIZE_MAX, &answer);
-        r = new_bytes_reply(call, &answer, &reply);
+        store_writes.load_part(m->db, turn, part, offset, ANSWER_SIZE_MAX, &data);
+        int r = new_bytes_reply(call, &data, &reply);
         return r < 0 ? r : manager_reply(m, call, TAKE_PTR(reply));
+}
+
+static int method_read_answer(sd_bus_message *call, void *userdata, sd_bus_error *bus_error) {
+        uint32_t number;
+
+        int r = sd_bus_message_read(call, "u", &number);
+        return r < 0 ? r : reply_part(userdata, call, PART_ANSWER, number, 0);
+}
+
+static int method_read_part(sd_bus_message *call, void *userdata, sd_bus_error *bus_error) {
+        const char *name;
+        uint32_t number;
+        uint64_t offset;
+        Part part;
+
+        int r = sd_bus_message_read(call, "sut", &name, &number, &offset);
+        if (r < 0)
+                return r;
+        if (part_from_name(name, &part) < 0)
+                return bus_refuse(call, ERROR_INVALID_ARGUMENT, "A part is answer, log, patch or bundle.");
+        return reply_part(userdata, call, part, number, offset);
 }
 
 /* An agent's log is that of its turns, one after the other. Returns 0 if @follows and there is nothing yet.
@@ -95,8 +113,8 @@ static int reply_log(Manager *m, sd_bus_message *call, const Agent *agent, uint6
         const Turn *turn;
 
         TAILQ_FOREACH(turn, &agent->turns, link) {
-                store_read_part(m->db, turn, PART_LOG, offset, LOG_READ_SIZE - data.size, &data);
-                offset -= MIN(offset, turn->log_size);
+                store_writes.load_part(m->db, turn, PART_LOG, offset, LOG_READ_SIZE - data.size, &data);
+                offset -= MIN(offset, turn->sizes[PART_LOG]);
         }
 
         bool is_at_end = data.size < LOG_READ_SIZE,
@@ -154,11 +172,10 @@ void agent_bus_log_grew(void *userdata, const Agent *agent) {
                         follower_free(m, f);
 }
 
-void agent_bus_client_gone(Manager *m, const Client *client) {
+void agent_bus_client_gone(Manager *m, const Client *client, const Error *why) {
         TAILQ_FOREACH_SAFE(f, &m->followers, link)
                 if (f->client == client) {
-                        (void) bus_refuse(f->call, ERROR_DAEMON_UNREACHABLE,
-                                          "The hub is starting over. Call again.");
+                        (void) bus_reply_error(f->call, why);
                         follower_free(m, f);
                 }
 }
@@ -202,6 +219,8 @@ static const sd_bus_vtable vtable[] = {
         BUS_PROPERTY("CostUSD", "d", get_property),
         BUS_METHOD("Show", SD_BUS_NO_ARGS, SD_BUS_RESULT("s", result), method_show),
         BUS_METHOD("ReadAnswer", SD_BUS_ARGS("u", turn), SD_BUS_RESULT("ay", answer), method_read_answer),
+        BUS_METHOD("ReadPart", SD_BUS_ARGS("s", part, "u", turn, "t", offset), SD_BUS_RESULT("ay", data),
+                   method_read_part),
         BUS_METHOD("ReadLog", SD_BUS_ARGS("t", offset, "b", follow), SD_BUS_RESULT("ay", data, "b", more),
                    method_read_log),
         SD_BUS_VTABLE_END,

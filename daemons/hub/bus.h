@@ -20,9 +20,9 @@ int agent_bus_add_objects(sd_bus *bus, Manager *m);
 void agent_bus_changed(void *userdata, const Agent *agent);
 void agent_bus_log_grew(void *userdata, const Agent *agent);
 /* Ends the log reads that @client is waiting in. */
-void agent_bus_client_gone(Manager *m, const Client *client);
+void agent_bus_client_gone(Manager *m, const Client *client, const Error *why);
 
-/* tools.c */
+/* A call to a hub id's object. */
 typedef struct ToolCall {
         Manager *manager;
         Engine *engine;
@@ -33,6 +33,12 @@ typedef struct ToolCall {
         Json *arguments;
 } ToolCall;
 
+/* inbox.c */
+int inbox_peek(const ToolCall *t, uint64_t after_seq, uint64_t timeout_ms, Error *error);
+void inbox_changed(Manager *m, const Hub *hub);
+void inbox_client_gone(Manager *m, const Client *client, const Error *why);
+
+/* tools.c */
 /* Replies, now or later, unless it fails. */
 int tools_call(ToolId tool, const ToolCall *t, Error *error);
 void tools_answer_wait(void *userdata, Waiter *waiter, const Batch *batch, const Error *error);

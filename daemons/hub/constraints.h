@@ -3,17 +3,32 @@
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/names.h"
+#include "base/repository.h"
 #include "channel.pb-c.h"
+
+/* Zero is no limit. */
+typedef struct Budget {
+        uint64_t max_tokens;
+        double max_usd;
+} Budget;
+
+int budget_verify(Budget budget, Error *error);
 
 /* Where and how an agent runs. Strings point into @json, and are NULL if not given. */
 typedef struct Constraints {
         Json *json;
         char machine[NAME_SIZE];
-        Json *labels;
+        bool is_pin_soft;
+        Json *labels, *output_validation;
         const char *model, *effort;
         usec_t timeout;
-        uint64_t max_tokens;
-        double max_usd;
+        Budget budget;
+
+        /* A URL or, with a commit and a local id, the name of a local repository. */
+        const char *repo, *ref, *commit, *local_id;
+        /* Its canonical name. Owned. */
+        char *repository;
+        bool is_shared, mutates;
 } Constraints;
 
 /* @json has passed schema_check(), or is NULL. */

@@ -5,12 +5,11 @@
 #include "base/hub-tools.h"
 #include "hub/engine-private.h"
 
-/* A completion's fields other than its answer and error, as JSON. */
-#define COMPLETION_OVERHEAD 500
 #define SESSIONS_PER_PROJECT_MAX 100
 
 void client_init(Client *client) {
         *client = (Client){};
+        random_id_make(client->id);
         TAILQ_INIT(&client->leases);
         TAILQ_INIT(&client->waiters);
 }
@@ -30,7 +29,7 @@ static bool agent_is_settled(const Agent *agent) {
 }
 
 static void archive(Engine *e, Agent *agent) {
-        Node *node = TAILQ_FIRST(&agent->turns)->node;
+        Node *node = agent_home(agent);
 
         if (node && node->offer) {
                 strv_add(&node->archived, agent->id);
@@ -59,6 +58,11 @@ void review_settled(Engine *e, Agent *agent) {
                 archive(e, TAILQ_FIRST(&hub->settled));
 }
 
+size_t completion_overhead(const Completion *c) {
+        return 620 + 2 * strlen(c->error) + (c->edits.has_patch ? 400 : 0) +
+               (c->shows_result ? 2 * c->answer_size : 0);
+}
+
 /* Looks for what a waiter can have now, and whether anything else can still come. */
 typedef struct Search {
         const Waiter *waiter;
@@ -79,7 +83,7 @@ static void consider(Search *s, Completion *c) {
                 return;
         }
 
-        s->size += COMPLETION_OVERHEAD + strlen(c->error) + c->answer_size + c->answer_size / 8;
+        s->size += completion_overhead(c) + c->answer_size + c->answer_size / 8;
         if (s->batch.n == BATCH_MAX || (s->batch.n > 0 && s->size > REPLY_SIZE_MAX - 4 * KIB))
                 s->batch.has_more = true;
         else
@@ -214,6 +218,11 @@ static bool is_same_session(const Hub *hub, const Attachment *a) {
         return hub && streq(strempty(hub->session_id), a->session_id);
 }
 
+static bool is_held(const Hub *hub, const Attachment *a) {
+        return hub &&
+               (hub->holder || (hub->may_be_held && a->is_alive && a->is_alive(hub->session_process)));
+}
+
 /* Of ID, ID-2, ID-3 and so on: the one that this session had, or else the first that is free. */
 static void choose_hub_id(const Engine *e, const Attachment *a, char ret[static NAME_SIZE]) {
         bool has_free = false;
@@ -223,7 +232,7 @@ static void choose_hub_id(const Engine *e, const Attachment *a, char ret[static 
                 _cleanup_free_ char *id = i == 1 ? xstrdup(a->hub_id) : xasprintf("%.58s-%d", a->hub_id, i);
                 const Hub *hub = model_hub(&e->model, id);
 
-                if (is_same_session(hub, a) || ((!hub || !hub->holder) && !EXCHANGE(has_free, true)))
+                if (is_same_session(hub, a) || (!is_held(hub, a) && !EXCHANGE(has_free, true)))
                         string_copy(ret, NAME_SIZE, id);
                 if (!hub || is_same_session(hub, a))
                         return;
@@ -247,10 +256,10 @@ int engine_attach(Engine *e, Client *client, const Attachment *a, Error *error) 
                 return -EINVAL;
         if (client->is_fenced || (a->epoch != 0 && a->epoch < hub->epoch))
                 return error_set(error, fenced.code, "%s", fenced.message);
-        if (hub->holder && !is_same_session(hub, a))
+        if (is_held(hub, a) && !is_same_session(hub, a))
                 return error_set(error, ERROR_HUB_ID_HELD,
                                  "The hub id %s is held by %s. End that session, or use another id.",
-                                 hub->id, hub->holder->description);
+                                 hub->id, hub->holder ? hub->holder->description : hub->session_process);
 
         if (hub->holder) {
                 hub->holder->is_fenced = true;
@@ -261,6 +270,8 @@ int engine_attach(Engine *e, Client *client, const Attachment *a, Error *error) 
         hub->holder = client;
         hub->epoch = a->epoch ?: hub->epoch + 1;
         string_replace(&hub->session_id, a->session_id);
+        string_replace(&hub->session_process, a->process);
+        hub->may_be_held = false;
         client->held = hub;
         string_replace(&client->description, a->description);
         e->writes->save_hub(e->store, hub);

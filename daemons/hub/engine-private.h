@@ -17,9 +17,29 @@ static inline usec_t turn_deadline(const Turn *turn) {
 /* engine.c */
 void turn_changed(Engine *e, Turn *turn);
 /* Records an outcome. The first ends the turn; a second is delivered as superseded. */
+void turn_complete(Engine *e, const Completion *outcome);
+/* The same for one that the hub makes up. */
 void turn_conclude(Engine *e, Turn *turn, Worker__State state, ErrorCode reason, const char *message);
 /* Tells the turn's node, if it is connected, what the hub wants of it now. It is safe to repeat. */
 void turn_drive(Engine *e, Turn *turn);
+
+/* requests.c */
+/* Offers the worker the messages that it has not consumed. It is safe to repeat. */
+void send_messages(Engine *e, const Turn *turn);
+void forget_message(Engine *e, Turn *turn, const char *id);
+void forget_messages(Engine *e, Turn *turn);
+/* Those that came too late for @ended become the agent's next turn. */
+void continue_with_messages(Engine *e, Turn *ended);
+
+/* budget.c */
+int check_hub_budget(const Hub *hub, Error *error);
+/* Its own, and its hub id's. */
+int check_agent_budget(const Agent *agent, Error *error);
+Budget budget_left(const Agent *agent);
+void enforce_hub_budget(Engine *e, Hub *hub);
+
+/* events.c */
+void take_events(Engine *e, Node *node, const Channel__Events *events);
 
 /* placement.c */
 void place_turn(Engine *e, Turn *turn);
@@ -28,6 +48,8 @@ void fill_node(Engine *e, Node *node);
 /* What nodes offer has changed, or which of them count. */
 void review_queue(Engine *e);
 void expire_queue(Engine *e);
+/* @node is lost, and never said whether it has had the doubtful turns. */
+void fail_doubtful(Engine *e, const Node *node);
 
 /* delivery.c */
 void serve_waiters(Engine *e, Hub *hub);
@@ -35,5 +57,8 @@ void serve_waiters(Engine *e, Hub *hub);
 void review_settled(Engine *e, Agent *agent);
 
 /* reconcile.c */
+/* With @is_final the node will never give an outcome. Otherwise one may still come, as superseded. */
+void lose_turn(Engine *e, Turn *turn, bool is_final, const char *what_happened);
+void send_acknowledge(Engine *e, const Node *node, const char *turn_id);
 void check_silence(Engine *e, bool has_relay_answered);
 void send_archive(Engine *e, const Node *node, const char *agent_id);

@@ -1,37 +1,42 @@
-/* The life of a turn: spawn, dispatch, stop and outcome. */
+/* The life of a turn: dispatch, stop and outcome. */
 
 #include "base/text.h"
 #include "hub/engine-private.h"
-
-#define SUMMARY_SIZE_MAX 80
 
 void turn_changed(Engine *e, Turn *turn) {
         e->writes->save_turn(e->store, turn);
         e->actions->agent_changed(e->userdata, turn->agent);
 }
 
-void turn_conclude(Engine *e, Turn *turn, Worker__State state, ErrorCode reason, const char *message) {
+void turn_complete(Engine *e, const Completion *outcome) {
+        Turn *turn = outcome->turn;
         Hub *hub = turn->agent->hub;
-        Completion *c = model_add_completion(&(Completion){
-                .turn = turn,
-                .seq = ++hub->last_seq,
-                .state = state,
-                .reason = reason,
-                .error = (char *) message,
-                .usage = turn->usage,
-                .answer_size = turn->answer_size,
-                .is_superseded = turn->state == TURN_ENDED,
-        });
+        Completion filled = *outcome;
+
+        filled.seq = ++hub->last_seq;
+        filled.usage = turn->usage;
+        filled.answer_size = turn->sizes[PART_ANSWER];
+        filled.is_superseded = turn->state == TURN_ENDED;
+        /* Whether the worker noticed first or the hub did. */
+        if (filled.reason == ERROR_BUDGET_EXCEEDED)
+                filled.state = WORKER__STATE__STATE_FAILED;
+
+        Completion *c = model_add_completion(&filled);
 
         turn_set_state(&e->model, turn, TURN_ENDED);
         turn->last_activity = e->now;
         e->writes->save_hub(e->store, hub);
         e->writes->save_completion(e->store, c);
+        continue_with_messages(e, turn);
 
         serve_waiters(e, hub);
         turn_changed(e, turn);
         e->actions->completed(e->userdata, c);
         e->actions->log_grew(e->userdata, turn->agent);
+}
+
+void turn_conclude(Engine *e, Turn *turn, Worker__State state, ErrorCode reason, const char *message) {
+        turn_complete(e, &(Completion){ turn, .state = state, .reason = reason, .error = (char *) message });
 }
 
 static void send_stop(Engine *e, Turn *turn, Channel__TurnReference *reference, ErrorCode reason,
@@ -47,10 +52,27 @@ static void send_stop(Engine *e, Turn *turn, Channel__TurnReference *reference, 
         e->actions->send(e->userdata, turn->node, MESSAGE(STOP, stop, &stop));
 }
 
+static Channel__Workspace describe_workspace(const Constraints *c, char **tips) {
+        Channel__Workspace workspace = CHANNEL__WORKSPACE__INIT;
+
+        workspace.url = (char *) (c->local_id ? "" : strempty(c->repo));
+        workspace.ref = (char *) strempty(c->ref);
+        workspace.commit = (char *) strempty(c->commit);
+        workspace.local_id = (char *) strempty(c->local_id);
+        workspace.name = (char *) strempty(c->repository);
+        workspace.tips = tips;
+        workspace.n_tips = strv_length(tips);
+        workspace.shared = c->is_shared;
+        workspace.returns_edits = c->mutates;
+        return workspace;
+}
+
 static void send_dispatch(Engine *e, Turn *turn, Channel__TurnReference *reference) {
         const Constraints *constraints = &turn->agent->constraints;
         Channel__Dispatch dispatch = CHANNEL__DISPATCH__INIT;
         Worker__Task task = WORKER__TASK__INIT;
+        Channel__Workspace workspace;
+        _cleanup_strv_ char **tips = NULL;
         _cleanup_buffer_ Buffer prompt = {};
 
         dispatch.turn = reference;
@@ -58,15 +80,24 @@ static void send_dispatch(Engine *e, Turn *turn, Channel__TurnReference *referen
         dispatch.after_event = turn->last_event;
 
         if (turn->state == TURN_PLACED) {
+                Budget budget = budget_left(turn->agent);
+
                 e->writes->load_prompt(e->store, turn, &prompt);
                 task.prompt = proto_field(buffer_bytes(&prompt));
                 task.model = (char *) strempty(constraints->model);
                 task.effort = (char *) strempty(constraints->effort);
                 task.timeout_usec = constraints->timeout > 0 ? usec_until(turn_deadline(turn), e->now) : 0;
-                task.max_tokens = constraints->max_tokens;
-                task.max_usd = constraints->max_usd;
+                task.max_tokens = budget.max_tokens;
+                task.max_usd = budget.max_usd;
                 dispatch.flavor = (char *) strempty(constraints_flavor(constraints, turn->node->offer));
                 dispatch.task = &task;
+                dispatch.pinned = streq(constraints->machine, turn->node->name);
+
+                if (constraints->local_id)
+                        tips = e->writes->load_tips(e->store, constraints->local_id);
+                workspace = describe_workspace(constraints, tips);
+                if (constraints->repo || constraints->mutates || !isempty(turn->node->offer->checkout))
+                        dispatch.workspace = &workspace;
         }
         e->actions->send(e->userdata, turn->node, MESSAGE(DISPATCH, dispatch, &dispatch));
 }
@@ -103,63 +134,11 @@ int engine_hub(Engine *e, const char *id, Hub **ret, Error *error) {
         return 0;
 }
 
-static Key spawn_digest(const Spawn *spawn, const Constraints *constraints) {
-        Key parts[] = { sha256(spawn->prompt), sha256(bytes_from_string(json_format(constraints->json))) };
-
-        return sha256(BYTES_OF(parts));
-}
-
-int engine_spawn(Engine *e, Hub *hub, const Spawn *spawn, char ret_agent_id[static AGENT_ID_SIZE],
-                 Error *error) {
-        _cleanup_(constraints_done) Constraints constraints = {};
-        char turn_id[RANDOM_ID_SIZE];
-        PastRequest request;
-
-        if (text_trim(spawn->prompt).size == 0)
-                return error_set(error, ERROR_INVALID_ARGUMENT,
-                                 "The prompt is empty. Say what the agent is to do.");
-        if (constraints_init(&constraints, spawn->constraints, error) < 0)
-                return -EINVAL;
-
-        Key digest = spawn_digest(spawn, &constraints);
-        if (!isempty(spawn->request_id) &&
-            e->writes->load_request(e->store, hub, spawn->request_id, &request)) {
-                if (!key_equal(&request.digest, &digest))
-                        return error_set(error, ERROR_REQUEST_ID_REUSED,
-                                         "This request id made the agent %s, from another prompt or other "
-                                         "constraints. Use a new one.",
-                                         request.agent_id);
-                string_copy(ret_agent_id, AGENT_ID_SIZE, request.agent_id);
-                return 0;
-        }
-        if (e->model.n_open_turns >= OPEN_TURNS_MAX)
-                return error_set(error, ERROR_LIMIT_EXCEEDED,
-                                 "%d turns are unfinished. Wait for some, or stop them.", OPEN_TURNS_MAX);
-
-        request.digest = digest;
-        do
-                agent_id_make(request.agent_id);
-        while (model_agent(&e->model, request.agent_id));
-        random_id_make(turn_id);
-
-        _cleanup_free_ char *summary = text_line(spawn->prompt, SUMMARY_SIZE_MAX);
-        Agent *agent = model_add_agent(&e->model, hub, request.agent_id, &constraints, summary);
-        Turn *turn = model_add_turn(&e->model, agent, turn_id, 1, e->now);
-
-        e->writes->save_agent(e->store, agent);
-        e->writes->save_turn(e->store, turn);
-        e->writes->save_prompt(e->store, turn, spawn->prompt);
-        if (!isempty(spawn->request_id))
-                e->writes->save_request(e->store, hub, spawn->request_id, &request, e->now);
-
-        place_turn(e, turn);
-        string_copy(ret_agent_id, AGENT_ID_SIZE, agent->id);
-        return 0;
-}
-
 void engine_stop(Engine *e, Agent *agent, ErrorCode reason, const char *message) {
         Turn *turn = agent_latest_turn(agent);
 
+        /* What was said before a stop must not start the agent again. */
+        forget_messages(e, turn);
         if (turn->state == TURN_ENDED || turn->stop_reason != ERROR_NONE)
                 return;
 
@@ -184,6 +163,7 @@ void engine_start(Engine *e) {
         TAILQ_FOREACH(hub, &e->model.hubs, link) {
                 Turn *turn;
 
+                hub->may_be_held = !isempty(hub->session_process);
                 TAILQ_FOREACH(turn, &hub->open_turns, open_link)
                         turn->is_doubtful = true;
 

@@ -14,10 +14,13 @@
 #define OPEN_TURNS_MAX 100000
 #define HUBS_MAX 10000
 
-/* An earlier spawn with the same request id. */
+/* What a request did. */
 typedef struct PastRequest {
         char agent_id[AGENT_ID_SIZE];
         Key digest;
+        /* For a message: the turn that is to get it, and whether that is the live one. */
+        unsigned turn;
+        bool is_steer;
 } PastRequest;
 
 typedef struct EngineStore {
@@ -27,14 +30,25 @@ typedef struct EngineStore {
         void (*save_turn)(void *store, const Turn *turn);
         void (*save_completion)(void *store, const Completion *completion);
         void (*save_prompt)(void *store, const Turn *turn, Bytes prompt);
-        /* Before the turn's sizes count it. */
-        void (*save_output)(void *store, const Turn *turn, const Worker__Output *output);
+        /* Appends, before the turn's sizes count it. */
+        void (*save_part)(void *store, const Turn *turn, Part part, Bytes data);
+        void (*delete_edits)(void *store, const Turn *turn);
+        void (*save_message)(void *store, const Turn *turn, const char *id, Bytes text);
+        void (*delete_message)(void *store, const char *id);
         void (*save_request)(void *store, const Hub *hub, const char *id, const PastRequest *request,
                              usec_t now);
         void (*save_archived)(void *store, const Node *node, const char *agent_id, bool is_pending);
         void (*delete_agent)(void *store, const Agent *agent, usec_t now);
 
         void (*load_prompt)(void *store, const Turn *turn, Buffer *out);
+        /* Appends up to @size bytes from @offset on. */
+        void (*load_part)(void *store, const Turn *turn, Part part, uint64_t offset, size_t size,
+                          Buffer *out);
+        void (*load_message)(void *store, const char *id, Buffer *out);
+        /* Of a local repository's bundles, oldest first. */
+        char **(*load_tips)(void *store, const char *local_id);
+        void (*load_bundle_piece)(void *store, const char *local_id, const char *tip, uint64_t offset,
+                                  Buffer *out);
         bool (*load_request)(void *store, const Hub *hub, const char *id, PastRequest *ret);
 } EngineStore;
 
@@ -75,7 +89,7 @@ struct Engine {
 
         /* Silence counts only from when the relay has been heard without a gap. 0 while it is down. */
         usec_t relay_since, relay_heard;
-        /* Doubtful turns are not placed until every node has reported, or has had its time. */
+        /* Some node that may have had a doubtful turn has not reported yet. */
         bool is_in_doubt;
 };
 
@@ -83,7 +97,7 @@ struct Engine {
 void engine_start(Engine *e);
 void engine_tick(Engine *e);
 
-/* From clients (engine.c) */
+/* From clients (requests.c, engine.c, budget.c) */
 
 typedef struct Spawn {
         Bytes prompt;
@@ -93,14 +107,24 @@ typedef struct Spawn {
 } Spawn;
 
 int engine_hub(Engine *e, const char *id, Hub **ret, Error *error);
-int engine_spawn(Engine *e, Hub *hub, const Spawn *spawn, char ret_agent_id[static AGENT_ID_SIZE],
-                 Error *error);
+/* All of them, or none. */
+int engine_spawn_all(Engine *e, Hub *hub, const Spawn *spawns, size_t n,
+                     char (*ret_agent_ids)[AGENT_ID_SIZE], Error *error);
+static inline int engine_spawn(Engine *e, Hub *hub, const Spawn *spawn,
+                               char ret_agent_id[static AGENT_ID_SIZE], Error *error) {
+        return engine_spawn_all(e, hub, spawn, 1, (char(*)[AGENT_ID_SIZE]) ret_agent_id, error);
+}
+int engine_send(Engine *e, Agent *agent, Bytes text, const char *request_id, PastRequest *ret, Error *error);
+int engine_set_budget(Engine *e, Hub *hub, Budget budget, Error *error);
 void engine_stop(Engine *e, Agent *agent, ErrorCode reason, const char *message);
 
 /* Sessions, waits and leases (delivery.c) */
 
 typedef struct Attachment {
         const char *hub_id, *session_id, *description;
+        /* Optional: names the session's process, and tells whether such a one still lives. */
+        const char *process;
+        bool (*is_alive)(const char *process);
         /* If the id is held, fail rather than take one like it. */
         bool is_exact;
         /* 0 at first. A connection that attaches again gives what it got, and loses to any newer one. */
@@ -115,6 +139,8 @@ void engine_client_gone(Engine *e, Client *client, const Error *why);
  */
 bool client_may_consume(const Client *client, const Hub *hub);
 
+/* The most that a completion takes in a reply besides its answer. */
+size_t completion_overhead(const Completion *c);
 /* The caller owns @waiter. It may be answered before this returns. */
 void engine_wait(Engine *e, Waiter *waiter);
 void engine_end_wait(Engine *e, Waiter *waiter, bool has_timed_out);

@@ -39,7 +39,7 @@ static int method_tool(sd_bus_message *call, void *userdata, sd_bus_error *bus_e
         ToolCall t;
         Error error;
 
-        while (!streq(hub_tools[tool].method, sd_bus_message_get_member(call)))
+        while (!streq(strempty(hub_tools[tool].method), sd_bus_message_get_member(call)))
                 tool++;
 
         int r = sd_bus_message_read(call, "s", &text);
@@ -95,6 +95,33 @@ static int method_cancel_wait(sd_bus_message *call, void *userdata, sd_bus_error
         return manager_reply_values(userdata, call, "");
 }
 
+static int method_set_budget(sd_bus_message *call, void *userdata, sd_bus_error *bus_error) {
+        Budget budget;
+        ToolCall t;
+        Error error;
+
+        int r = sd_bus_message_read(call, "td", &budget.max_tokens, &budget.max_usd);
+        if (r < 0)
+                return r;
+        if (begin_call(userdata, call, &t, &error) < 0 ||
+            engine_set_budget(t.engine, t.hub, budget, &error) < 0)
+                return bus_reply_error(call, &error);
+        return manager_reply_values(userdata, call, "");
+}
+
+static int method_peek_inbox(sd_bus_message *call, void *userdata, sd_bus_error *bus_error) {
+        uint64_t after_seq, timeout_ms;
+        ToolCall t;
+        Error error;
+
+        int r = sd_bus_message_read(call, "tt", &after_seq, &timeout_ms);
+        if (r < 0)
+                return r;
+        if (begin_call(userdata, call, &t, &error) < 0 || inbox_peek(&t, after_seq, timeout_ms, &error) < 0)
+                return bus_reply_error(call, &error);
+        return 1;
+}
+
 static int get_property(sd_bus *bus, const char *path, const char *interface, const char *property,
                         sd_bus_message *reply, void *userdata, sd_bus_error *error) {
         _cleanup_free_ char *id = bus_object_id(path, HUB_HUBS_PATH);
@@ -115,6 +142,10 @@ static const sd_bus_vtable *hub_vtable(void) {
                 BUS_METHOD("Acknowledge", SD_BUS_ARGS("at", seqs), SD_BUS_NO_RESULT, method_settle),
                 BUS_METHOD("Release", SD_BUS_ARGS("at", seqs), SD_BUS_NO_RESULT, method_settle),
                 BUS_METHOD("CancelWait", SD_BUS_ARGS("t", cookie), SD_BUS_NO_RESULT, method_cancel_wait),
+                BUS_METHOD("SetBudget", SD_BUS_ARGS("t", max_tokens, "d", max_usd), SD_BUS_NO_RESULT,
+                           method_set_budget),
+                BUS_METHOD("PeekInbox", SD_BUS_ARGS("t", after_seq, "t", timeout_ms),
+                           SD_BUS_RESULT("s", result), method_peek_inbox),
                 SD_BUS_SIGNAL_WITH_ARGS(
                         "Completed",
                         SD_BUS_ARGS("t", seq, "s", agent_id, "u", turn, "s", state, "s", reason), 0),
@@ -122,10 +153,11 @@ static const sd_bus_vtable *hub_vtable(void) {
         static sd_bus_vtable all[ELEMENTSOF(fixed) + _TOOL_MAX + 1];
 
         sd_bus_vtable *entry = mempcpy(all, fixed, sizeof(fixed));
-        for (ToolId id = 0; id < _TOOL_MAX; id++, entry++) {
-                *entry = tool;
-                entry->x.method.member = hub_tools[id].method;
-        }
+        for (ToolId id = 0; id < _TOOL_MAX; id++)
+                if (hub_tools[id].method) {
+                        *entry = tool;
+                        entry++->x.method.member = hub_tools[id].method;
+                }
         *entry = (sd_bus_vtable) SD_BUS_VTABLE_END;
         return all;
 }
@@ -179,4 +211,5 @@ void hub_bus_completed(void *userdata, const Completion *c) {
                              error_name(c->reason) };
         STRING_COPY(a->agent_id, agent->id);
         gate_hold(a->manager->gate, release_announcement, a);
+        inbox_changed(userdata, agent->hub);
 }

@@ -1,3 +1,6 @@
+#include <signal.h>
+
+#include "hub/bundles.h"
 #include "hub/bus.h"
 #include "hub/owner.h"
 
@@ -27,11 +30,13 @@ int caller_of(Manager *m, sd_bus_message *call, Client **ret, Error *error) {
 }
 
 static void on_caller_gone(void *state, void *userdata) {
+        static const Error starting_over = { ERROR_DAEMON_UNREACHABLE,
+                                             "The hub is starting over. Call again." };
         Caller *caller = state;
 
-        engine_client_gone(manager_engine(userdata), &caller->client,
-                           &(Error){ ERROR_DAEMON_UNREACHABLE, "The hub is starting over. Call again." });
-        agent_bus_client_gone(userdata, &caller->client);
+        engine_client_gone(manager_engine(userdata), &caller->client, &starting_over);
+        agent_bus_client_gone(userdata, &caller->client, &starting_over);
+        inbox_client_gone(userdata, &caller->client, &starting_over);
         sd_bus_message_unref(caller->attachment);
         free(caller);
 }
@@ -46,6 +51,46 @@ void caller_fence(void *userdata, Client *client, const Hub *hub) {
             (!sender || sd_bus_message_set_destination(signal, sender) >= 0) &&
             sd_bus_message_append(signal, "s", hub->id) >= 0)
                 (void) sd_bus_message_send(signal);
+}
+
+/* A pid means something only within one boot. */
+static char *describe_process(pid_t pid) {
+        sd_id128_t boot = {};
+
+        (void) sd_id128_get_boot(&boot);
+        return xasprintf("process %d of boot " SD_ID128_FORMAT_STR, pid, SD_ID128_FORMAT_VAL(boot));
+}
+
+static bool process_is_alive(const char *process) {
+        pid_t pid = (pid_t) strtol(strempty(startswith(process, "process ")), NULL, 10);
+        _cleanup_free_ char *now = describe_process(pid);
+
+        return pid > 0 && streq(now, process) && (kill(pid, 0) >= 0 || errno == EPERM);
+}
+
+static char *sender_process(sd_bus_message *call) {
+        _cleanup_(sd_bus_creds_unrefp) sd_bus_creds *creds = NULL;
+        pid_t pid = 0;
+
+        if (sd_bus_query_sender_creds(call, SD_BUS_CREDS_PID, &creds) >= 0)
+                (void) sd_bus_creds_get_pid(creds, &pid);
+        return describe_process(pid);
+}
+
+static int method_find_session(sd_bus_message *call, void *userdata, sd_bus_error *bus_error) {
+        const Hub *hub, *found = NULL;
+        Manager *m = userdata;
+        const char *session_id;
+
+        int r = sd_bus_message_read(call, "s", &session_id);
+        if (r < 0)
+                return r;
+
+        TAILQ_FOREACH(hub, &m->engine.model.hubs, link)
+                if (hub->epoch > 0 && streq(strempty(hub->session_id), session_id) &&
+                    (!found || hub->holder))
+                        found = hub;
+        return manager_reply_values(m, call, "s", found ? found->id : "");
 }
 
 static int method_attach_session(sd_bus_message *call, void *userdata, sd_bus_error *bus_error) {
@@ -63,7 +108,11 @@ static int method_attach_session(sd_bus_message *call, void *userdata, sd_bus_er
                 return bus_refuse(call, ERROR_LIMIT_EXCEEDED,
                                   "A session's id and description have at most 300 bytes.");
 
+        _cleanup_free_ char *process = sender_process(call);
+
         a.is_exact = is_exact;
+        a.process = process;
+        a.is_alive = process_is_alive;
         if (caller_of(m, call, &client, &error) < 0 ||
             engine_attach(manager_engine(m), client, &a, &error) < 0)
                 return bus_reply_error(call, &error);
@@ -101,6 +150,12 @@ static const sd_bus_vtable vtable[] = {
         BUS_METHOD("AttachSession",
                    SD_BUS_ARGS("s", hub_id, "b", exact, "s", session_id, "s", description, "t", epoch),
                    SD_BUS_RESULT("s", held_hub_id, "t", held_epoch), method_attach_session),
+        BUS_METHOD("FindSession", SD_BUS_ARGS("s", session_id), SD_BUS_RESULT("s", hub_id),
+                   method_find_session),
+        BUS_METHOD("ListBundles", SD_BUS_ARGS("s", local_id), SD_BUS_RESULT("as", tips),
+                   bundles_method_list),
+        BUS_METHOD("AppendBundle", SD_BUS_ARGS("s", local_id, "s", tip, "t", offset, "ay", data, "b", last),
+                   SD_BUS_NO_RESULT, bundles_method_append),
         BUS_METHOD("ListHubs", SD_BUS_NO_ARGS, SD_BUS_RESULT("a(ssuuo)", hubs), method_list_hubs),
         BUS_METHOD("Invite", SD_BUS_ARGS("s", name, "s", role), SD_BUS_RESULT("s", token),
                    owner_method_invite),

@@ -204,6 +204,7 @@ int manager_run(Daemon *daemon, Error *error) {
         TAILQ_INIT(&m.links);
         TAILQ_INIT(&m.visitors);
         TAILQ_INIT(&m.followers);
+        TAILQ_INIT(&m.peeks);
 
         if ((r = config_load(&daemon->layout, "hub", settings, &m.engine, error)) < 0 ||
             (r = store_open(daemon->state_directory, &m.db, error)) < 0)

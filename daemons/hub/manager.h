@@ -29,6 +29,10 @@ typedef struct Manager {
         /* agent-bus.c */
         TAILQ_HEAD(, Follower) followers;
         size_t n_followers;
+
+        /* inbox.c */
+        TAILQ_HEAD(, Peek) peeks;
+        size_t n_peeks;
 } Manager;
 
 int manager_run(Daemon *daemon, Error *error);

@@ -186,6 +186,7 @@ void model_remove_agent(Model *model, Agent *agent) {
                 completion_free(turn->late_outcome);
                 index_remove(&model->turns_by_id, turn->id);
                 free(turn->activity);
+                strv_free(turn->messages);
                 free(turn->stop_message);
                 free(turn);
         }
@@ -207,6 +208,7 @@ void model_done(Model *model) {
                         model_remove_agent(model, agent);
                 index_remove(&model->hubs_by_id, hub->id);
                 free(hub->session_id);
+                free(hub->session_process);
                 free(hub);
         }
         TAILQ_FOREACH_SAFE(node, &model->nodes, link) {
@@ -218,12 +220,41 @@ void model_done(Model *model) {
         model_init(model);
 }
 
-int agent_find_turn(const Agent *agent, uint64_t number, Turn **ret, Error *error) {
-        TAILQ_FOREACH_REVERSE(*ret, &agent->turns, TurnList, link)
-                if (number == 0 || (*ret)->number == number)
+Node *agent_home(const Agent *agent) {
+        const Turn *turn;
+
+        TAILQ_FOREACH_REVERSE(turn, &agent->turns, TurnList, link)
+                if (turn->node)
+                        return turn->node;
+        return NULL;
+}
+
+int agent_find_turn(const Agent *agent, uint64_t number, Part part, Turn **ret, Error *error) {
+        bool is_edit = part == PART_PATCH || part == PART_BUNDLE;
+
+        TAILQ_FOREACH_REVERSE(*ret, &agent->turns, TurnList, link) {
+                const Completion *c = (*ret)->late_outcome ?: (*ret)->outcome;
+
+                if ((number == 0 || (*ret)->number == number) && (!is_edit || (c && c->edits.has_patch)))
                         return 0;
+        }
+
+        if (is_edit)
+                return error_set(error, ERROR_NOT_FOUND,
+                                 "The agent %s has returned no edits. It may have made none, be at work "
+                                 "still, or lack mutates_workspace.",
+                                 agent->id);
         return error_set(error, ERROR_NOT_FOUND, "The agent %s has no such turn. Its latest is %u.",
                          agent->id, agent_latest_turn(agent)->number);
+}
+
+int part_from_name(const char *name, Part *ret) {
+        static const char *const names[_PART_MAX] = { "answer", "log", "patch", "bundle" };
+
+        for (*ret = 0; *ret < _PART_MAX; (*ret)++)
+                if (streq(names[*ret], name))
+                        return 0;
+        return -EINVAL;
 }
 
 void usage_add(Usage *total, Usage more) {

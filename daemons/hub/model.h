@@ -31,6 +31,22 @@ typedef enum TurnState {
         TURN_ENDED = 3,
 } TurnState;
 
+/* What a turn writes. The numbers are stored. */
+typedef enum Part {
+        PART_ANSWER = 0,
+        PART_LOG = 1,
+        PART_PATCH = 2,
+        PART_BUNDLE = 3,
+        _PART_MAX,
+} Part;
+
+/* There is a bundle if there is a commit. */
+typedef struct Edits {
+        bool has_patch, is_pushed;
+        char base[COMMIT_SIZE], commit[COMMIT_SIZE];
+        Key patch_hash, bundle_hash;
+} Edits;
+
 struct Completion {
         Turn *turn;
         uint64_t seq;
@@ -39,7 +55,8 @@ struct Completion {
         char *error;
         Usage usage;
         uint64_t answer_size;
-        bool is_superseded, was_leased, is_consumed;
+        Edits edits;
+        bool shows_result, is_superseded, was_leased, is_consumed;
 
         /* Not stored */
         Client *lessee;
@@ -57,7 +74,9 @@ struct Turn {
         char ledger_id[RANDOM_ID_SIZE];
         /* The node has yet to give its outcome. This outlasts a turn that the hub has ended. */
         bool is_owed;
-        uint64_t last_event, answer_size, log_size;
+        uint64_t last_event, sizes[_PART_MAX];
+        /* The ids of messages that the harness has not consumed. */
+        char **messages;
         Usage usage;
         char *activity;
         ErrorCode stop_reason;
@@ -89,13 +108,16 @@ struct Hub {
         char id[NAME_SIZE];
         uint64_t last_seq;
         /* Of the last session that held it. The epoch is 0 if none ever has. */
-        char *session_id;
+        char *session_id, *session_process;
         uint64_t epoch;
+        Budget budget;
         /* Of all its agents, archived ones included. */
         Usage usage;
 
         /* Not stored */
         Client *holder;
+        /* Its session may be alive, and not have noticed yet that the hub has restarted. */
+        bool may_be_held;
         TAILQ_HEAD(AgentList, Agent) agents, settled;
         TAILQ_HEAD(CompletionList, Completion) completions, inbox;
         TAILQ_HEAD(, Turn) open_turns;
@@ -109,13 +131,13 @@ struct Node {
         Key key;
         /* NULL until it has reported, and after its revocation. */
         Channel__Offer *offer;
-        bool is_away;
+        bool is_away, is_lost;
         /* Agents whose workspaces it has yet to delete. */
         char **archived;
 
         /* Not stored */
         char ledger_id[RANDOM_ID_SIZE];
-        bool is_connected, is_lost, is_full, has_reported;
+        bool is_connected, is_full, has_reported;
         usec_t last_heard;
         /* Those that it owes an outcome. */
         TAILQ_HEAD(, Turn) turns;
@@ -125,6 +147,7 @@ struct Node {
 
 /* Whoever waits: one D-Bus caller. */
 struct Client {
+        char id[RANDOM_ID_SIZE];
         Hub *held;
         char *description;
         /* Another connection of its session has taken its hub id. */
@@ -178,8 +201,12 @@ static inline Turn *agent_latest_turn(const Agent *agent) {
         return TAILQ_LAST(&agent->turns, TurnList);
 }
 
-/* Number 0 is the latest. */
-int agent_find_turn(const Agent *agent, uint64_t number, Turn **ret, Error *error);
+/* Where its session and workspace are: the last node that had a turn of it, or NULL. */
+Node *agent_home(const Agent *agent);
+/* Number 0 is the latest; for a patch or bundle, the latest that has one. */
+int agent_find_turn(const Agent *agent, uint64_t number, Part part, Turn **ret, Error *error);
+/* Fails unless @name is answer, log, patch or bundle. */
+int part_from_name(const char *name, Part *ret);
 
 void usage_add(Usage *total, Usage more);
 Usage agent_usage(const Agent *agent);

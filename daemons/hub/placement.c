@@ -5,11 +5,43 @@
 #define NODES_EXPLAINED_MAX 8
 
 static bool fits(const Turn *turn, const Node *node, Buffer *why) {
+        const Turn *previous = TAILQ_PREV(turn, TurnList, link);
+
+        if (previous && agent_home(turn->agent) != node) {
+                if (why)
+                        buffer_printf(why, "the agent's session is not there");
+                return false;
+        }
         return node->offer && constraints_fit(&turn->agent->constraints, node->name, node->offer, why);
 }
 
+static bool may_have_had(const Node *node, const Turn *turn) {
+        return turn->is_doubtful && !node->has_reported && (!node->offer || fits(turn, node, NULL));
+}
+
 static bool may_place(const Engine *e, const Turn *turn) {
-        return !(turn->is_doubtful && e->is_in_doubt) && turn_deadline(turn) > e->now;
+        const Node *node;
+
+        /* A turn that the hub gave up may still be using the workspace. */
+        for (const Turn *earlier = turn; (earlier = TAILQ_PREV(earlier, TurnList, link));)
+                if (earlier->is_owed)
+                        return false;
+
+        if (turn->is_doubtful && e->is_in_doubt)
+                TAILQ_FOREACH(node, &e->model.nodes, link)
+                        if (!node->is_lost && may_have_had(node, turn))
+                                return false;
+        return turn_deadline(turn) > e->now;
+}
+
+void fail_doubtful(Engine *e, const Node *node) {
+        _cleanup_free_ char *message = xasprintf("The hub restarted, and the node %s has not come back to "
+                                                 "confirm that it never ran this turn.",
+                                                 node->name);
+
+        TAILQ_FOREACH_SAFE(turn, &e->model.queue, queue_link)
+                if (node->offer && may_have_had(node, turn))
+                        turn_conclude(e, turn, WORKER__STATE__STATE_FAILED, ERROR_NODE_LOST, message);
 }
 
 static usec_t queue_deadline(const Turn *turn) {
@@ -46,11 +78,18 @@ static void review_match(Engine *e, Turn *turn, bool is_new) {
         tick_by(e, queue_deadline(turn));
 }
 
+/* The machine that a soft pin names, and then the one with the most room. */
+static unsigned appeal(const Turn *turn, const Node *node) {
+        unsigned n_free = node ? node_free_slots(node) : 0;
+
+        return n_free > 0 && streq(turn->agent->constraints.machine, node->name) ? UINT32_MAX : n_free;
+}
+
 void place_turn(Engine *e, Turn *turn) {
         Node *node, *best = NULL;
 
         TAILQ_FOREACH(node, &e->model.nodes, link)
-                if (node_free_slots(node) > (best ? node_free_slots(best) : 0) && fits(turn, node, NULL))
+                if (appeal(turn, node) > appeal(turn, best) && fits(turn, node, NULL))
                         best = node;
 
         if (best && may_place(e, turn))

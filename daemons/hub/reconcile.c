@@ -7,10 +7,8 @@
 #define OFFER_SIZE_MAX (96 * KIB)
 /* A longer gap means that this machine slept, or was cut off. */
 #define RELAY_GAP_MAX (2 * HEARTBEAT_INTERVAL)
-#define TOKENS_PER_TURN_MAX (UINT64_C(1) << 40)
-#define COST_PER_TURN_MAX 1e9
 
-static void send_acknowledge(Engine *e, const Node *node, const char *turn_id) {
+void send_acknowledge(Engine *e, const Node *node, const char *turn_id) {
         Channel__Acknowledge acknowledge = CHANNEL__ACKNOWLEDGE__INIT;
 
         acknowledge.turn_id = (char *) turn_id;
@@ -30,8 +28,7 @@ static void drop_node(Engine *e, Node *node) {
         e->actions->disconnect(e->userdata, node);
 }
 
-/* With @is_final the node will never give an outcome. Otherwise one may still come, as superseded. */
-static void lose_turn(Engine *e, Turn *turn, bool is_final, const char *what_happened) {
+void lose_turn(Engine *e, Turn *turn, bool is_final, const char *what_happened) {
         _cleanup_free_ char *message = xasprintf("The node %s %s. The turn may have done some of its work.",
                                                  turn->node->name, what_happened);
 
@@ -44,6 +41,9 @@ static void lose_turn(Engine *e, Turn *turn, bool is_final, const char *what_hap
         }
 
         turn->usage.cost_unreported = turn->agent->hub->usage.cost_unreported = true;
+        /* The harness may have had them. */
+        if (turn->stop_reason == ERROR_NONE)
+                forget_messages(e, turn);
         if (turn->stop_reason != ERROR_NONE)
                 turn_conclude(e, turn, WORKER__STATE__STATE_CANCELLED, turn->stop_reason,
                               turn->stop_message);
@@ -51,12 +51,19 @@ static void lose_turn(Engine *e, Turn *turn, bool is_final, const char *what_hap
                 turn_conclude(e, turn, WORKER__STATE__STATE_FAILED, ERROR_NODE_LOST, message);
 }
 
-static void end_doubt(Engine *e) {
+/* A node has reported or is lost, so turns that it might have had can go elsewhere. */
+static void review_doubt(Engine *e) {
+        bool is_any_awaited = false;
         Node *node;
 
-        e->is_in_doubt = false;
-        TAILQ_FOREACH(node, &e->model.nodes, link)
+        if (!e->is_in_doubt)
+                return;
+
+        TAILQ_FOREACH(node, &e->model.nodes, link) {
+                is_any_awaited |= !node->has_reported && !node->is_lost;
                 fill_node(e, node);
+        }
+        e->is_in_doubt = is_any_awaited;
 }
 
 /* Only a relay that answers after a deadline shows that the silence was not ours. */
@@ -84,17 +91,18 @@ void check_silence(Engine *e, bool has_relay_answered) {
 
                 node->is_lost = has_lost = true;
                 drop_node(e, node);
+                e->writes->save_node(e->store, node);
+                fail_doubtful(e, node);
                 TAILQ_FOREACH_SAFE(turn, &node->turns, node_link)
                         if (turn->state != TURN_ENDED)
                                 lose_turn(e, turn, false,
                                           node->is_away ? "stopped and did not come back" : "went silent");
         }
 
-        if (has_lost)
+        if (has_lost) {
+                review_doubt(e);
                 review_queue(e);
-        if (e->is_in_doubt &&
-            has_passed(e, e->relay_since + e->lost_after, has_relay_answered, &needs_probe))
-                end_doubt(e);
+        }
         if (needs_probe)
                 e->actions->probe_relay(e->userdata);
 }
@@ -153,6 +161,7 @@ void engine_node_revoked(Engine *e, Node *node) {
         /* Each may archive others of this list. */
         for (Turn *turn; (turn = TAILQ_FIRST(&node->turns));)
                 lose_turn(e, turn, true, "was revoked");
+        review_doubt(e);
         review_queue(e);
 }
 
@@ -227,15 +236,6 @@ static void reconcile_turns(Engine *e, Node *node, const Channel__Report *report
                 turn_drive(e, turn);
 }
 
-static bool have_all_reported(const Engine *e) {
-        const Node *node;
-
-        TAILQ_FOREACH(node, &e->model.nodes, link)
-                if (!node->has_reported && !node->is_lost)
-                        return false;
-        return true;
-}
-
 static void on_report(Engine *e, Node *node, const Channel__Report *report) {
         if (!random_id_is_valid(report->ledger_id) || !take_offer(node, report->offer))
                 return drop_node(e, node);
@@ -250,14 +250,16 @@ static void on_report(Engine *e, Node *node, const Channel__Report *report) {
                 send_archive(e, node, *agent_id);
         reconcile_turns(e, node, report);
 
-        if (e->is_in_doubt && have_all_reported(e))
-                end_doubt(e);
+        review_doubt(e);
         fill_node(e, node);
         review_queue(e);
 }
 
 static void on_offer(Engine *e, Node *node, const Channel__Offer *offer) {
-        bool is_only_load = offer->foreign_agents != node->offer->foreign_agents;
+        Channel__Offer unloaded = *offer;
+
+        unloaded.foreign_agents = node->offer->foreign_agents;
+        bool is_only_load = proto_equal(&unloaded, node->offer);
 
         if (!take_offer(node, offer))
                 return drop_node(e, node);
@@ -298,103 +300,20 @@ static void on_refusal(Engine *e, Node *node, const Channel__Refusal *refusal) {
         fill_node(e, node);
 }
 
-/* Reports are totals for the turn, and never take usage back. */
-static void take_usage(Engine *e, Turn *turn, const Worker__Usage *report, bool is_final) {
-        Hub *hub = turn->agent->hub;
+static void on_bundle_request(Engine *e, Node *node, const Channel__BundleRequest *request) {
+        const Turn *turn = model_turn(&e->model, request->turn_id);
+        Channel__BundlePiece piece = CHANNEL__BUNDLE_PIECE__INIT;
+        _cleanup_buffer_ Buffer data = {};
 
-        if (!report)
+        /* A node gets a repository only for a turn that it has. */
+        if (!turn || turn->node != node || !turn->is_owed || !turn->agent->constraints.local_id)
                 return;
 
-        Usage now = {
-                MAX(turn->usage.tokens, MIN(report->tokens, TOKENS_PER_TURN_MAX)),
-                report->cost_usd < COST_PER_TURN_MAX ? MAX(turn->usage.cost_usd, report->cost_usd) :
-                                                       turn->usage.cost_usd,
-                is_final && report->cost_unreported,
-        };
-
-        usage_add(&hub->usage, (Usage){ now.tokens - turn->usage.tokens, now.cost_usd - turn->usage.cost_usd,
-                                        now.cost_unreported });
-        turn->usage = now;
-        e->writes->save_hub(e->store, hub);
-}
-
-static void take_outcome(Engine *e, Turn *turn, const Worker__Outcome *outcome) {
-        _cleanup_free_ char *message = text_line(bytes_from_string(outcome->error), ERROR_SIZE_MAX);
-        bool has_completed = outcome->state == WORKER__STATE__STATE_COMPLETED;
-
-        take_usage(e, turn, outcome->usage, true);
-        turn_set_node(turn, turn->node, false);
-        turn_conclude(e, turn,
-                      has_completed || outcome->state == WORKER__STATE__STATE_CANCELLED ?
-                              outcome->state :
-                              WORKER__STATE__STATE_FAILED,
-                      has_completed                    ? ERROR_NONE :
-                      error_from_name(outcome->reason) ?:
-                                                         ERROR_INTERNAL,
-                      message);
-        review_settled(e, turn->agent);
-}
-
-static bool take_output(Engine *e, Turn *turn, const Worker__Output *output) {
-        uint64_t answer_size = turn->answer_size + (output->answer ? output->data.len : 0);
-        uint64_t log_size = turn->log_size + (output->log ? output->data.len : 0);
-
-        if (answer_size > ANSWER_SIZE_MAX || log_size > SPOOL_SIZE_MAX)
-                return false;
-
-        if (answer_size > turn->answer_size || log_size > turn->log_size)
-                e->writes->save_output(e->store, turn, output);
-        turn->answer_size = answer_size;
-        turn->log_size = log_size;
-        return true;
-}
-
-/* Returns true if the turn has changed in a way that people watch. */
-static bool take_event(Engine *e, Turn *turn, const Worker__Event *event) {
-        turn->last_event = event->number;
-        turn->last_activity = e->now;
-
-        if (event->kind_case == WORKER__EVENT__KIND_OUTCOME)
-                take_outcome(e, turn, event->outcome);
-        else if (event->kind_case == WORKER__EVENT__KIND_OUTPUT && !take_output(e, turn, event->output))
-                lose_turn(e, turn, true, "sent more output than a turn may have");
-        else if (event->kind_case == WORKER__EVENT__KIND_PROGRESS) {
-                if (!isempty(event->progress->activity))
-                        free(EXCHANGE(turn->activity, text_line(bytes_from_string(event->progress->activity),
-                                                                ACTIVITY_SIZE_MAX)));
-                take_usage(e, turn, event->progress->usage, false);
-                return true;
-        }
-        return false;
-}
-
-static void on_events(Engine *e, Node *node, const Channel__Events *events) {
-        Turn *turn = model_turn(&e->model, events->turn_id);
-
-        /* Our acknowledgement was lost, or the turn is not this node's. */
-        if (!turn || turn->node != node || !turn->is_owed) {
-                if (events->n_events > 0)
-                        send_acknowledge(e, node, events->turn_id);
-                return;
-        }
-
-        bool has_changed = turn->state == TURN_PLACED;
-        if (has_changed)
-                turn_set_state(&e->model, turn, TURN_RUNNING);
-
-        for (size_t i = 0; i < events->n_events && turn->is_owed; i++)
-                if (events->events[i]->number == turn->last_event + 1)
-                        has_changed |= take_event(e, turn, events->events[i]);
-
-        if (!turn->is_owed) {
-                send_acknowledge(e, node, events->turn_id);
-                return fill_node(e, node);
-        }
-
-        e->writes->save_turn(e->store, turn);
-        e->actions->log_grew(e->userdata, turn->agent);
-        if (has_changed)
-                e->actions->agent_changed(e->userdata, turn->agent);
+        e->writes->load_bundle_piece(e->store, turn->agent->constraints.local_id, request->tip,
+                                     request->offset, &data);
+        piece.request = (Channel__BundleRequest *) request;
+        piece.data = proto_field(buffer_bytes(&data));
+        e->actions->send(e->userdata, node, MESSAGE(BUNDLE_PIECE, bundle_piece, &piece));
 }
 
 static void on_archived(Engine *e, Node *node, const char *agent_id) {
@@ -413,7 +332,9 @@ void engine_node_message(Engine *e, Node *node, const Message *m) {
 
         switch (m->kind_case) {
         case CHANNEL__MESSAGE__KIND_EVENTS:
-                return on_events(e, node, m->events);
+                return take_events(e, node, m->events);
+        case CHANNEL__MESSAGE__KIND_BUNDLE_REQUEST:
+                return on_bundle_request(e, node, m->bundle_request);
         case CHANNEL__MESSAGE__KIND_OFFER:
                 return on_offer(e, node, m->offer);
         case CHANNEL__MESSAGE__KIND_REFUSAL:

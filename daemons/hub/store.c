@@ -8,10 +8,11 @@
 
 static const char *const migrations[] = {
         "CREATE TABLE hubs (id TEXT PRIMARY KEY, last_seq INTEGER NOT NULL, session_id TEXT NOT NULL,"
-        "  epoch INTEGER NOT NULL, " USAGE_COLUMNS ") STRICT, WITHOUT ROWID;"
+        "  epoch INTEGER NOT NULL, " USAGE_COLUMNS ", session_process TEXT NOT NULL,"
+        "  max_tokens INTEGER NOT NULL, max_usd REAL NOT NULL) STRICT, WITHOUT ROWID;"
 
         "CREATE TABLE nodes (name TEXT PRIMARY KEY, key BLOB NOT NULL, offer BLOB NOT NULL,"
-        "  is_away INTEGER NOT NULL) STRICT;"
+        "  is_away INTEGER NOT NULL, is_lost INTEGER NOT NULL) STRICT;"
 
         "CREATE TABLE archived (node TEXT, agent_id TEXT, PRIMARY KEY (node, agent_id)) STRICT, WITHOUT "
         "ROWID;"
@@ -23,20 +24,32 @@ static const char *const migrations[] = {
         "  created INTEGER NOT NULL, state INTEGER NOT NULL, attempt INTEGER NOT NULL, node TEXT NOT NULL,"
         "  ledger_id TEXT NOT NULL, is_owed INTEGER NOT NULL, last_event INTEGER NOT NULL,"
         "  answer_size INTEGER NOT NULL, log_size INTEGER NOT NULL, last_activity INTEGER NOT NULL,"
-        "  activity TEXT NOT NULL, stop_reason TEXT NOT NULL, stop_message TEXT NOT NULL, " USAGE_COLUMNS
-        ") STRICT, WITHOUT ROWID;"
+        "  activity TEXT NOT NULL, stop_reason TEXT NOT NULL, stop_message TEXT NOT NULL, " USAGE_COLUMNS ","
+        "  patch_size INTEGER NOT NULL, bundle_size INTEGER NOT NULL) STRICT, WITHOUT ROWID;"
 
         "CREATE TABLE completions (turn_id TEXT, is_superseded INTEGER, seq INTEGER NOT NULL,"
         "  state INTEGER NOT NULL, reason TEXT NOT NULL, error TEXT NOT NULL, answer_size INTEGER NOT NULL,"
-        "  was_leased INTEGER NOT NULL, is_consumed INTEGER NOT NULL, " USAGE_COLUMNS
-        ", PRIMARY KEY (turn_id, is_superseded)) STRICT, WITHOUT ROWID;"
+        "  was_leased INTEGER NOT NULL, is_consumed INTEGER NOT NULL, " USAGE_COLUMNS ","
+        "  shows_result INTEGER NOT NULL, has_patch INTEGER NOT NULL, is_pushed INTEGER NOT NULL,"
+        "  base TEXT NOT NULL, commit_id TEXT NOT NULL, patch_hash BLOB NOT NULL, bundle_hash BLOB NOT NULL,"
+        "  PRIMARY KEY (turn_id, is_superseded)) STRICT, WITHOUT ROWID;"
 
-        /* A turn's prompt (part -1), answer and log, in pieces. Each row knows where its piece ends. */
+        /* A turn's prompt (part -1) and other parts, in pieces. Each row knows where its piece ends. */
         "CREATE TABLE pieces (turn_id TEXT NOT NULL, part INTEGER NOT NULL, end_offset INTEGER NOT NULL,"
         "  data BLOB NOT NULL, PRIMARY KEY (turn_id, part, end_offset)) STRICT;"
 
         "CREATE TABLE requests (hub_id TEXT, id TEXT, agent_id TEXT NOT NULL, digest BLOB NOT NULL,"
-        "  created INTEGER NOT NULL, PRIMARY KEY (hub_id, id)) STRICT;"
+        "  created INTEGER NOT NULL, turn INTEGER NOT NULL, is_steer INTEGER NOT NULL,"
+        "  PRIMARY KEY (hub_id, id)) STRICT;"
+
+        "CREATE TABLE messages (id TEXT PRIMARY KEY, turn_id TEXT NOT NULL, text BLOB NOT NULL) STRICT;"
+
+        /* See bundles.c. An upload gets its position once it is whole. */
+        "CREATE TABLE bundles (id INTEGER PRIMARY KEY, local_id TEXT NOT NULL, tip TEXT NOT NULL,"
+        "  uploader TEXT NOT NULL, size INTEGER NOT NULL, position INTEGER, used INTEGER NOT NULL) STRICT;"
+        "CREATE INDEX bundles_by_repository ON bundles (local_id, position);"
+        "CREATE TABLE bundle_pieces (bundle INTEGER NOT NULL REFERENCES bundles ON DELETE CASCADE,"
+        "  start INTEGER NOT NULL, data BLOB NOT NULL, PRIMARY KEY (bundle, start)) STRICT;"
 
         /* The owner's: see owner.c. */
         "CREATE TABLE invitations (name TEXT PRIMARY KEY, role TEXT NOT NULL, ticket_hash BLOB NOT NULL,"
@@ -61,9 +74,10 @@ Key row_key(Row *row, int column) {
 }
 
 static void save_hub(void *db, const Hub *hub) {
-        DB_WRITE(db, "REPLACE INTO hubs VALUES (?, ?, ?, ?, ?, ?, ?)", DB_TEXT(hub->id),
+        DB_WRITE(db, "REPLACE INTO hubs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", DB_TEXT(hub->id),
                  DB_INT(hub->last_seq), DB_TEXT(hub->session_id), DB_INT(hub->epoch),
-                 USAGE_VALUES(hub->usage));
+                 USAGE_VALUES(hub->usage), DB_TEXT(hub->session_process), DB_INT(hub->budget.max_tokens),
+                 DB_REAL(hub->budget.max_usd));
 }
 
 static void save_node(void *db, const Node *node) {
@@ -77,10 +91,10 @@ static void save_node(void *db, const Node *node) {
 
         proto_pack(&offer, node->offer);
         DB_WRITE(db,
-                 "INSERT INTO nodes VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET key = ?2, offer = ?3, "
-                 "is_away = ?4",
+                 "INSERT INTO nodes VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET key = ?2, offer = ?3, "
+                 "is_away = ?4, is_lost = ?5",
                  DB_TEXT(node->name), DB_BLOB(KEY_BYTES(node->key)), DB_BLOB(buffer_bytes(&offer)),
-                 DB_INT(node->is_away));
+                 DB_INT(node->is_away), DB_INT(node->is_lost));
 }
 
 static void save_agent(void *db, const Agent *agent) {
@@ -89,19 +103,25 @@ static void save_agent(void *db, const Agent *agent) {
 }
 
 static void save_turn(void *db, const Turn *t) {
-        DB_WRITE(db, "REPLACE INTO turns VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        DB_WRITE(db,
+                 "REPLACE INTO turns VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                  DB_TEXT(t->id), DB_TEXT(t->agent->id), DB_INT(t->number), DB_INT(t->created),
                  DB_INT(t->state), DB_INT(t->attempt), DB_TEXT(t->node ? t->node->name : ""),
-                 DB_TEXT(t->ledger_id), DB_INT(t->is_owed), DB_INT(t->last_event), DB_INT(t->answer_size),
-                 DB_INT(t->log_size), DB_INT(t->last_activity), DB_TEXT(t->activity),
-                 DB_TEXT(error_name(t->stop_reason)), DB_TEXT(t->stop_message), USAGE_VALUES(t->usage));
+                 DB_TEXT(t->ledger_id), DB_INT(t->is_owed), DB_INT(t->last_event),
+                 DB_INT(t->sizes[PART_ANSWER]), DB_INT(t->sizes[PART_LOG]), DB_INT(t->last_activity),
+                 DB_TEXT(t->activity), DB_TEXT(error_name(t->stop_reason)), DB_TEXT(t->stop_message),
+                 USAGE_VALUES(t->usage), DB_INT(t->sizes[PART_PATCH]), DB_INT(t->sizes[PART_BUNDLE]));
 }
 
 static void save_completion(void *db, const Completion *c) {
-        DB_WRITE(db, "REPLACE INTO completions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        DB_WRITE(db,
+                 "REPLACE INTO completions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                  DB_TEXT(c->turn->id), DB_INT(c->is_superseded), DB_INT(c->seq), DB_INT(c->state),
                  DB_TEXT(error_name(c->reason)), DB_TEXT(c->error), DB_INT(c->answer_size),
-                 DB_INT(c->was_leased), DB_INT(c->is_consumed), USAGE_VALUES(c->usage));
+                 DB_INT(c->was_leased), DB_INT(c->is_consumed), USAGE_VALUES(c->usage),
+                 DB_INT(c->shows_result), DB_INT(c->edits.has_patch), DB_INT(c->edits.is_pushed),
+                 DB_TEXT(c->edits.base), DB_TEXT(c->edits.commit), DB_BLOB(KEY_BYTES(c->edits.patch_hash)),
+                 DB_BLOB(KEY_BYTES(c->edits.bundle_hash)));
 }
 
 static void save_piece(Database *db, const Turn *turn, int part, uint64_t offset, Bytes data) {
@@ -127,8 +147,8 @@ static void read_pieces(Database *db, const Turn *turn, int part, uint64_t offse
         }
 }
 
-void store_read_part(Database *db, const Turn *turn, Part part, uint64_t offset, size_t size, Buffer *out) {
-        if (size > 0 && offset < part_size(turn, part))
+static void load_part(void *db, const Turn *turn, Part part, uint64_t offset, size_t size, Buffer *out) {
+        if (size > 0 && offset < turn->sizes[part])
                 read_pieces(db, turn, part, offset, size, out);
 }
 
@@ -140,23 +160,61 @@ static void load_prompt(void *db, const Turn *turn, Buffer *out) {
         read_pieces(db, turn, PART_PROMPT, 0, SIZE_MAX, out);
 }
 
-static void save_output(void *db, const Turn *turn, const Worker__Output *output) {
-        if (output->answer)
-                save_piece(db, turn, PART_ANSWER, turn->answer_size, proto_bytes(output->data));
-        if (output->log)
-                save_piece(db, turn, PART_LOG, turn->log_size, proto_bytes(output->data));
+static void save_part(void *db, const Turn *turn, Part part, Bytes data) {
+        save_piece(db, turn, part, turn->sizes[part], data);
+}
+
+static void delete_edits(void *db, const Turn *turn) {
+        DB_WRITE(db, "DELETE FROM pieces WHERE turn_id = ? AND part IN (?, ?)", DB_TEXT(turn->id),
+                 DB_INT(PART_PATCH), DB_INT(PART_BUNDLE));
+}
+
+static void save_message(void *db, const Turn *turn, const char *id, Bytes text) {
+        DB_WRITE(db, "INSERT INTO messages VALUES (?, ?, ?)", DB_TEXT(id), DB_TEXT(turn->id), DB_BLOB(text));
+}
+
+static void delete_message(void *db, const char *id) {
+        DB_WRITE(db, "DELETE FROM messages WHERE id = ?", DB_TEXT(id));
+}
+
+static void load_message(void *db, const char *id, Buffer *out) {
+        DB_FOREACH(row, db, "SELECT text FROM messages WHERE id = ?", DB_TEXT(id))
+                buffer_append(out, row_bytes(&row, 0));
+}
+
+static char **load_tips(void *db, const char *local_id) {
+        char **tips = NULL;
+
+        DB_FOREACH(row, db,
+                   "SELECT tip FROM bundles WHERE local_id = ? AND position NOT NULL ORDER BY position",
+                   DB_TEXT(local_id))
+                strv_add(&tips, row_text(&row, 0));
+        return tips;
+}
+
+static void load_bundle_piece(void *db, const char *local_id, const char *tip, uint64_t offset,
+                              Buffer *out) {
+        DB_FOREACH(row, db,
+                   "SELECT data FROM bundles JOIN bundle_pieces ON bundle = id"
+                   "  WHERE local_id = ? AND position NOT NULL AND tip = ? AND start = ?",
+                   DB_TEXT(local_id), DB_TEXT(tip), DB_INT(offset))
+                buffer_append(out, row_bytes(&row, 0));
 }
 
 static void save_request(void *db, const Hub *hub, const char *id, const PastRequest *request, usec_t now) {
-        DB_WRITE(db, "INSERT INTO requests VALUES (?, ?, ?, ?, ?)", DB_TEXT(hub->id), DB_TEXT(id),
-                 DB_TEXT(request->agent_id), DB_BLOB(KEY_BYTES(request->digest)), DB_INT(now));
+        DB_WRITE(db, "INSERT INTO requests VALUES (?, ?, ?, ?, ?, ?, ?)", DB_TEXT(hub->id), DB_TEXT(id),
+                 DB_TEXT(request->agent_id), DB_BLOB(KEY_BYTES(request->digest)), DB_INT(now),
+                 DB_INT(request->turn), DB_INT(request->is_steer));
 }
 
 static bool load_request(void *db, const Hub *hub, const char *id, PastRequest *ret) {
-        DB_FOREACH(row, db, "SELECT agent_id, digest FROM requests WHERE hub_id = ? AND id = ?",
+        DB_FOREACH(row, db,
+                   "SELECT agent_id, digest, turn, is_steer FROM requests WHERE hub_id = ? AND id = ?",
                    DB_TEXT(hub->id), DB_TEXT(id)) {
                 STRING_COPY(ret->agent_id, row_text(&row, 0));
                 ret->digest = row_key(&row, 1);
+                ret->turn = row_int(&row, 2);
+                ret->is_steer = row_int(&row, 3);
                 return true;
         }
         return false;
@@ -194,11 +252,18 @@ const EngineStore store_writes = {
         .save_turn = save_turn,
         .save_completion = save_completion,
         .save_prompt = save_prompt,
-        .save_output = save_output,
+        .save_part = save_part,
+        .delete_edits = delete_edits,
+        .save_message = save_message,
+        .delete_message = delete_message,
         .save_request = save_request,
         .save_archived = save_archived,
         .delete_agent = delete_agent,
         .load_prompt = load_prompt,
+        .load_part = load_part,
+        .load_message = load_message,
+        .load_tips = load_tips,
+        .load_bundle_piece = load_bundle_piece,
         .load_request = load_request,
 };
 
@@ -214,6 +279,8 @@ static void load_hubs_and_nodes(Database *db, Model *model) {
                 hub->session_id = xstrdup(row_text(&row, 2));
                 hub->epoch = row_int(&row, 3);
                 hub->usage = row_usage(&row, 4);
+                hub->session_process = xstrdup(row_text(&row, 7));
+                hub->budget = (Budget){ row_int(&row, 8), row_real(&row, 9) };
         }
 
         DB_FOREACH(row, db, "SELECT * FROM nodes ORDER BY rowid") {
@@ -222,6 +289,7 @@ static void load_hubs_and_nodes(Database *db, Model *model) {
                 node->key = row_key(&row, 1);
                 node->offer = proto_unpack(&channel__offer__descriptor, row_bytes(&row, 2));
                 node->is_away = row_int(&row, 3);
+                node->is_lost = row_int(&row, 4);
         }
 
         DB_FOREACH(row, db, "SELECT * FROM archived")
@@ -255,18 +323,37 @@ static bool load_turn(Row *row, Model *model) {
         if (!isempty(row_text(row, 6))) {
                 turn_set_node(turn, model_ensure_node(model, row_text(row, 6)), row_int(row, 8));
                 /* A node that only an old turn names has been revoked, and nobody need wait for it. */
-                turn->node->is_lost = !turn->node->offer;
+                turn->node->is_lost |= !turn->node->offer;
         }
         STRING_COPY(turn->ledger_id, row_text(row, 7));
         turn->last_event = row_int(row, 9);
-        turn->answer_size = row_int(row, 10);
-        turn->log_size = row_int(row, 11);
+        turn->sizes[PART_ANSWER] = row_int(row, 10);
+        turn->sizes[PART_LOG] = row_int(row, 11);
         turn->last_activity = row_int(row, 12);
         turn->activity = xstrdup(row_text(row, 13));
         turn->stop_reason = error_from_name(row_text(row, 14));
         turn->stop_message = turn->stop_reason != ERROR_NONE ? xstrdup(row_text(row, 15)) : NULL;
         turn->usage = row_usage(row, 16);
+        turn->sizes[PART_PATCH] = row_int(row, 19);
+        turn->sizes[PART_BUNDLE] = row_int(row, 20);
         return true;
+}
+
+static bool load_message_id(Row *row, Model *model) {
+        Turn *turn = model_turn(model, row_text(row, 1));
+
+        if (turn)
+                strv_add(&turn->messages, row_text(row, 0));
+        return turn;
+}
+
+static Edits row_edits(Row *row, int first) {
+        Edits edits = { row_int(row, first),     row_int(row, first + 1), "", "",
+                        row_key(row, first + 4), row_key(row, first + 5) };
+
+        STRING_COPY(edits.base, row_text(row, first + 2));
+        STRING_COPY(edits.commit, row_text(row, first + 3));
+        return edits;
 }
 
 static bool load_completion(Row *row, Model *model) {
@@ -283,6 +370,8 @@ static bool load_completion(Row *row, Model *model) {
                                .was_leased = row_int(row, 7),
                                .is_consumed = row_int(row, 8),
                                .usage = row_usage(row, 9),
+                               .shows_result = row_int(row, 12),
+                               .edits = row_edits(row, 13),
                        });
 }
 
@@ -296,6 +385,8 @@ int store_load(Database *db, Model *model, Error *error) {
                 is_sound &= load_turn(&row, model);
         DB_FOREACH(row, db, "SELECT * FROM completions ORDER BY seq")
                 is_sound &= load_completion(&row, model);
+        DB_FOREACH(row, db, "SELECT id, turn_id FROM messages ORDER BY rowid")
+                is_sound &= load_message_id(&row, model);
 
         int r = database_commit(db, error);
         if (r >= 0 && !is_sound)

@@ -9,8 +9,7 @@
 /* What a result may take besides its list or its page. */
 #define ENVELOPE_SIZE (3 * KIB)
 #define LIST_SIZE_MAX (REPLY_SIZE_MAX - ENVELOPE_SIZE)
-/* The fields of one completion, and the frames that MCP adds to each entry of a list. */
-#define ENTRY_RESERVE 500
+/* The frames that MCP adds to each entry of a list. */
 #define FRAME_RESERVE 120
 
 typedef struct Wait {
@@ -58,6 +57,51 @@ static int spawn_agent(const ToolCall *t, Error *error) {
         return reply_with_fleet(t->manager, t->call, result);
 }
 
+static int spawn_agents(const ToolCall *t, Error *error) {
+        const char *request_id = json_get_string(t->arguments, "request_id");
+        Json *prompts = json_get(t->arguments, "prompts");
+        char ids[SPAWN_BATCH_MAX][AGENT_ID_SIZE];
+        _cleanup_strv_ char **request_ids = NULL;
+        size_t n = json_length(prompts);
+        Spawn spawns[SPAWN_BATCH_MAX];
+
+        if (n == 0 || n > SPAWN_BATCH_MAX)
+                return error_set(error, ERROR_INVALID_ARGUMENT, "Give 1 to %d prompts.", SPAWN_BATCH_MAX);
+
+        for (size_t i = 0; i < n; i++) {
+                strv_take(&request_ids,
+                          isempty(request_id) ? xstrdup("") : xasprintf("%s\n%zu", request_id, i));
+                spawns[i] = (Spawn){ bytes_from_string(json_object_get_string(json_at(prompts, i))),
+                                     json_get(t->arguments, "constraints"), request_ids[i] };
+        }
+        if (member_require_joined(&t->manager->member, error) < 0 ||
+            engine_spawn_all(t->engine, t->hub, spawns, n, ids, error) < 0)
+                return -EINVAL;
+
+        Json *result = json_new_object(), *agent_ids = json_set(result, "agent_ids", json_new_array());
+        for (size_t i = 0; i < n; i++)
+                json_append(agent_ids, json_new_text(bytes_from_string(ids[i])));
+        return reply_with_fleet(t->manager, t->call, result);
+}
+
+static int send_message(const ToolCall *t, Error *error) {
+        PastRequest sent;
+        Agent *agent;
+
+        if (find_agent(t, json_get_string(t->arguments, "agent_id"), &agent, error) < 0 ||
+            engine_send(t->engine, agent, json_get_bytes(t->arguments, "text"),
+                        json_get_string(t->arguments, "request_id"), &sent, error) < 0)
+                return -EINVAL;
+
+        Json *result = json_new_object();
+
+        json_set_string(result, "agent_id", agent->id);
+        json_set_string(result, "mode", sent.is_steer ? "steer" : "continue");
+        json_set_unsigned(result, "turn", sent.turn);
+        (void) manager_reply_json(t->manager, t->call, result);
+        return 0;
+}
+
 static void set_pending(Json *result, const Model *model, const Waiter *w) {
         Json *pending = json_set(result, "pending", json_new_array());
         size_t n = w->agent_ids ? 0 : w->hub->n_open_turns;
@@ -81,7 +125,7 @@ static Json *view_batch(const Manager *m, const Waiter *w, const Batch *batch) {
         ssize_t room = LIST_SIZE_MAX;
 
         for (size_t i = 0; i < batch->n; i++)
-                room -= ENTRY_RESERVE + (ssize_t) strlen(batch->completions[i]->error);
+                room -= (ssize_t) completion_overhead(batch->completions[i]);
 
         for (size_t i = 0; i < batch->n; i++) {
                 Json *view =
@@ -161,19 +205,21 @@ static int wait_for_agents(const ToolCall *t, Error *error) {
 }
 
 static int get_result(const ToolCall *t, Error *error) {
-        Part part = json_string_is(t->arguments, "part", "log") ? PART_LOG : PART_ANSWER;
         Agent *agent;
         Turn *turn;
+        Part part;
+
+        (void) part_from_name(json_get_string(t->arguments, "part") ?: "answer", &part);
 
         if (find_agent(t, json_get_string(t->arguments, "agent_id"), &agent, error) < 0 ||
-            agent_find_turn(agent, json_get_unsigned(t->arguments, "turn"), &turn, error) < 0)
+            agent_find_turn(agent, json_get_unsigned(t->arguments, "turn"), part, &turn, error) < 0)
                 return -ENOENT;
 
         Json *result = json_new_object();
 
         view_page(t->manager, result, "text", turn, part, json_get_unsigned(t->arguments, "offset"),
-                  part_size(turn, part), LIST_SIZE_MAX);
-        json_set_unsigned(result, "total_bytes", part_size(turn, part));
+                  turn->sizes[part], LIST_SIZE_MAX);
+        json_set_unsigned(result, "total_bytes", turn->sizes[part]);
         (void) manager_reply_json(t->manager, t->call, result);
         return 0;
 }
@@ -254,11 +300,31 @@ static int list_nodes(const ToolCall *t, Error *error) {
         return reply_with_fleet(t->manager, t->call, page.result);
 }
 
+static int list_worker_peers(const ToolCall *t, Error *error) {
+        const char *after = json_get_string(t->arguments, "after");
+        const Turn *last = isempty(after) ? NULL : model_turn(&t->engine->model, after);
+        /* If that one has ended since, the list starts over. */
+        const Turn *turn = last && last->state != TURN_ENDED && last->agent->hub == t->hub ?
+                                   TAILQ_NEXT(last, open_link) :
+                                   TAILQ_FIRST(&t->hub->open_turns);
+        Page page = page_new("workers");
+
+        for (; turn; turn = TAILQ_NEXT(turn, open_link))
+                if (turn->state == TURN_RUNNING && turn->node->is_connected &&
+                    !page_add(&page, turn->id, view_worker(turn)))
+                        break;
+
+        (void) manager_reply_json(t->manager, t->call, page.result);
+        return 0;
+}
+
 int tools_call(ToolId tool, const ToolCall *t, Error *error) {
         static int (*const handlers[_TOOL_MAX])(const ToolCall *, Error *) = {
-                [TOOL_SPAWN_AGENT] = spawn_agent, [TOOL_WAIT_FOR_AGENTS] = wait_for_agents,
-                [TOOL_GET_RESULT] = get_result,   [TOOL_STOP_AGENT] = stop_agent,
-                [TOOL_LIST_AGENTS] = list_agents, [TOOL_LIST_NODES] = list_nodes,
+                [TOOL_SPAWN_AGENT] = spawn_agent,         [TOOL_SPAWN_AGENTS] = spawn_agents,
+                [TOOL_SEND_MESSAGE] = send_message,       [TOOL_LIST_WORKER_PEERS] = list_worker_peers,
+                [TOOL_WAIT_FOR_AGENTS] = wait_for_agents, [TOOL_GET_RESULT] = get_result,
+                [TOOL_STOP_AGENT] = stop_agent,           [TOOL_LIST_AGENTS] = list_agents,
+                [TOOL_LIST_NODES] = list_nodes,
         };
 
         return handlers[tool](t, error);

@@ -1,4 +1,5 @@
 #include "hub/views.h"
+#include "base/answer.h"
 #include "base/text.h"
 
 const char *state_name(Worker__State state) {
@@ -73,6 +74,24 @@ Json *view_fleet(const Manager *m) {
         return view;
 }
 
+static void set_labels(Json *view, const Channel__Offer *offer) {
+        Json *labels = json_set(view, "labels", json_new_object());
+        for (size_t i = 0; i < offer->n_labels; i++)
+                if (name_is_valid(offer->labels[i]->key))
+                        json_set(labels, offer->labels[i]->key,
+                                 json_new_text(bytes_from_string(offer->labels[i]->value)));
+}
+
+Json *view_worker(const Turn *turn) {
+        Json *view = json_new_object();
+
+        set_place(view, turn);
+        json_set_string(view, "agent_id", turn->agent->id);
+        set_labels(view, turn->node->offer);
+        json_set_unsigned(view, "free_slots", 0);
+        return view;
+}
+
 Json *view_node(const Node *node) {
         const Channel__Offer *offer = node->offer;
         Json *view = json_new_object();
@@ -83,11 +102,7 @@ Json *view_node(const Node *node) {
                         node->is_away && !node->is_lost ? "away" :
                                                           "unreachable");
 
-        Json *labels = json_set(view, "labels", json_new_object());
-        for (size_t i = 0; i < offer->n_labels; i++)
-                if (name_is_valid(offer->labels[i]->key))
-                        json_set(labels, offer->labels[i]->key,
-                                 json_new_text(bytes_from_string(offer->labels[i]->value)));
+        set_labels(view, offer);
         json_set_string(view, "description", offer->description);
 
         Json *flavors = json_set(view, "flavors", json_new_array());
@@ -103,6 +118,12 @@ Json *view_node(const Node *node) {
                         json_set_string(unavailable, flavor->name, flavor->problem);
         }
 
+        Json *repositories = json_set(view, "repositories", json_new_array());
+        for (size_t i = 0; i < offer->n_repositories; i++)
+                json_append(repositories, json_new_text(bytes_from_string(offer->repositories[i])));
+
+        json_set_string(view, "checkout", offer->checkout);
+        json_set_bool(view, "requires_pin", offer->requires_pin);
         json_set_bool(view, "allow_all_tools", offer->allow_all_tools);
         json_set_bool(view, "sandboxed", offer->sandboxed);
         json_set_unsigned(view, "max_agents", offer->max_agents);
@@ -147,7 +168,8 @@ void view_page(const Manager *m, Json *object, const char *key, const Turn *turn
                uint64_t end, size_t room) {
         _cleanup_buffer_ Buffer buffer = {};
 
-        store_read_part(m->db, turn, part, offset, MIN(offset < end ? end - offset : 0, room), &buffer);
+        store_writes.load_part(m->db, turn, part, offset, MIN(offset < end ? end - offset : 0, room),
+                               &buffer);
 
         Bytes page = bytes_head(buffer_bytes(&buffer), fitting_size(buffer_bytes(&buffer), room));
         if (offset + page.size < end)
@@ -160,8 +182,40 @@ void view_page(const Manager *m, Json *object, const char *key, const Turn *turn
                 json_set(object, "next_offset", NULL);
 }
 
-Json *view_completion(const Manager *m, const Completion *c, bool is_redelivered, size_t room) {
-        bool has_completed = c->state == WORKER__STATE__STATE_COMPLETED;
+static Json *load_result(const Manager *m, const Completion *c) {
+        _cleanup_buffer_ Buffer answer = {};
+
+        store_writes.load_part(m->db, c->turn, PART_ANSWER, 0, c->answer_size, &answer);
+        return answer_result(buffer_bytes(&answer));
+}
+
+static void add_artifact(Json *artifacts, const char *kind, uint64_t size, const Key *hash) {
+        Json *artifact = json_append(artifacts, json_new_object());
+        char hex[KEY_HEX_SIZE];
+
+        hex_encode(KEY_BYTES(*hash), hex);
+        json_set_string(artifact, "kind", kind);
+        json_set_unsigned(artifact, "bytes", size);
+        json_set_string(artifact, "sha256", hex);
+}
+
+static void set_edits(Json *view, const Completion *c) {
+        const Edits *edits = &c->edits;
+        _cleanup_free_ char *branch = isempty(edits->commit) ? NULL : agent_branch(c->turn->agent->id);
+
+        json_set_string(view, "branch", branch);
+        json_set_string(view, "sha", edits->commit);
+        json_set_string(view, "base", edits->base);
+        json_set_bool(view, "pushed", edits->is_pushed);
+
+        Json *artifacts = json_set(view, "artifacts", json_new_array());
+        if (edits->has_patch)
+                add_artifact(artifacts, "patch", c->turn->sizes[PART_PATCH], &edits->patch_hash);
+        if (branch)
+                add_artifact(artifacts, "bundle", c->turn->sizes[PART_BUNDLE], &edits->bundle_hash);
+}
+
+Json *view_completion_heading(const Completion *c) {
         Json *view = json_new_object();
 
         json_set_unsigned(view, "seq", c->seq);
@@ -169,6 +223,13 @@ Json *view_completion(const Manager *m, const Completion *c, bool is_redelivered
         json_set_unsigned(view, "turn", c->turn->number);
         json_set_string(view, "state", state_name(c->state));
         json_set_string(view, "reason", error_name(c->reason));
+        return view;
+}
+
+Json *view_completion(const Manager *m, const Completion *c, bool is_redelivered, size_t room) {
+        bool has_completed = c->state == WORKER__STATE__STATE_COMPLETED;
+        Json *view = view_completion_heading(c);
+
         json_set_string(view, "error", c->error);
         json_set(view, "text", NULL);
         json_set(view, "partial_answer", NULL);
@@ -177,9 +238,11 @@ Json *view_completion(const Manager *m, const Completion *c, bool is_redelivered
         if (has_completed || c->answer_size > 0)
                 view_page(m, view, has_completed ? "text" : "partial_answer", c->turn, PART_ANSWER, 0,
                           c->answer_size, room);
+        json_set(view, "result", c->shows_result ? load_result(m, c) : NULL);
         json_set_bool(view, "superseded", c->is_superseded);
         json_set_bool(view, "redelivered", is_redelivered);
         set_place(view, c->turn);
+        set_edits(view, c);
         json_set(view, "usage", view_usage(c->usage));
         return view;
 }

@@ -12,6 +12,9 @@ Json *view_usage(Usage usage);
 Json *view_fleet(const Manager *m);
 Json *view_node(const Node *node);
 Json *view_agent(const Agent *agent);
+Json *view_worker(const Turn *turn);
+/* Its seq, agent, turn, state and reason. */
+Json *view_completion_heading(const Completion *completion);
 /* Of the answer it holds as much as takes @room bytes of JSON. */
 Json *view_completion(const Manager *m, const Completion *completion, bool is_redelivered, size_t room);
 

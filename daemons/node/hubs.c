@@ -1,6 +1,9 @@
-#include "node/hubs.h"
+#include <fnmatch.h>
+
 #include "base/log.h"
 #include "base/text.h"
+#include "node/berths.h"
+#include "node/hubs.h"
 #include "node/worker.h"
 
 #define VISITORS_MAX 256
@@ -49,6 +52,7 @@ static void on_removed(const LauncherRequest *request, const Launcher__Reply *re
                 return log_agent(request->agent_id, "Could not delete the workspace. %s",
                                  reply ? reply->error : "");
 
+        berth_delete(m, request->agent_id);
         archived.agent_id = (char *) request->agent_id;
         gate_hold_lazily(m->gate, release_message,
                          held_message_new(request->patron, MESSAGE(ARCHIVED, archived, &archived)));
@@ -70,6 +74,13 @@ static void dismiss(Visitor *v) {
                 patron->generation++;
                 patron->is_reconciled = false;
         }
+}
+
+static bool is_served(char *const *patterns, const char *name) {
+        STRV_FOREACH(pattern, patterns)
+                if (fnmatch(*pattern, name, FNM_CASEFOLD) == 0)
+                        return true;
+        return !patterns;
 }
 
 static void on_open(Channel *channel, void *userdata) {
@@ -96,6 +107,7 @@ static void on_open(Channel *channel, void *userdata) {
         log_info("The hub %s has connected.", peer->name);
         v->patron = patron;
         patron->channel = channel;
+        patron->is_refused = !is_served(v->manager->abilities.config.serve_hubs, peer->name);
         manager_probe(v->manager);
 }
 

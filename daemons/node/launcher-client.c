@@ -65,6 +65,9 @@ static int send_request(LauncherClient *c, Pending *p) {
         message.operation = p->request.operation;
         message.agent_id = p->request.agent_id;
         message.turn = p->request.turn;
+        message.mirror = p->request.mirror;
+        message.cache = p->request.cache;
+        message.shared = p->request.shared;
         proto_pack(&encoded, &message);
 
         struct msghdr datagram = { .msg_iov = &(struct iovec){ encoded.memory, encoded.size },

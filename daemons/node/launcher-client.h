@@ -14,6 +14,8 @@ struct LauncherRequest {
         Launcher__Operation operation;
         char agent_id[AGENT_ID_SIZE];
         unsigned turn;
+        char mirror[RANDOM_ID_SIZE], cache[RANDOM_ID_SIZE];
+        bool shared;
         /* For a launch. The client takes them over. */
         int fds[LAUNCH_FDS];
 

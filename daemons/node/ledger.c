@@ -31,19 +31,38 @@ static void kill_by(Ledger *l, Turn *turn, usec_t when) {
         l->next_tick = MIN(l->next_tick, when);
 }
 
+static usec_t kill_grace(const Turn *turn) {
+        if (turn->entry.state == ENTRY_PREPARING)
+                return 0;
+        return turn->entry.has_workspace ? KILL_GRACE_WITH_WORKSPACE : KILL_GRACE;
+}
+
+static void arm_deadline(Ledger *l, Turn *turn) {
+        turn->kill_at = USEC_INFINITY;
+        if (turn->entry.deadline > 0)
+                kill_by(l, turn, turn->entry.deadline + kill_grace(turn));
+}
+
+void ledger_launch(Ledger *l, Turn *turn) {
+        assert(turn->entry.state == ENTRY_PREPARING);
+
+        turn->entry.state = ENTRY_LAUNCHING;
+        arm_deadline(l, turn);
+        l->writes->save(l->store, &turn->entry);
+        l->actions->launch(l->userdata, turn);
+}
+
 Turn *ledger_adopt(Ledger *l, const Entry *entry) {
         Turn *turn = new0(Turn, 1);
 
-        *turn = (Turn){ *entry, ledger_patron(l, entry->hub_key), .is_running = true,
-                        .kill_at = USEC_INFINITY };
+        *turn = (Turn){ *entry, ledger_patron(l, entry->hub_key), .is_running = true };
         TAILQ_INSERT_TAIL(&l->turns, turn, link);
         index_add(&l->turns_by_id, turn->entry.turn_id);
         turn->patron->n_running++;
         l->n_running++;
         l->n_turns++;
 
-        if (entry->deadline > 0)
-                kill_by(l, turn, entry->deadline + KILL_GRACE);
+        arm_deadline(l, turn);
         return turn;
 }
 
@@ -74,6 +93,7 @@ static Channel__Offer offer_for(const Ledger *l, const Patron *patron) {
         Channel__Offer offer = *l->offer;
 
         offer.foreign_agents = MIN(l->n_running - patron->n_running, (unsigned) AGENTS_PER_NODE_MAX);
+        offer.refuses_hub = patron->is_refused;
         return offer;
 }
 
@@ -112,6 +132,8 @@ static void close_turn(Ledger *l, Turn *turn) {
         l->writes->save(l->store, &turn->entry);
         l->actions->forget(l->userdata, turn);
         turn_free(l, turn);
+        if (l->n_turns == OPEN_TURNS_MAX - 1)
+                ledger_offer_changed(l);
 }
 
 void ledger_turn_ended(Ledger *l, Turn *turn) {
@@ -128,7 +150,7 @@ static void stop_turn(Ledger *l, Turn *turn, ErrorCode reason, const char *messa
 
         turn->stop_reason = reason;
         turn->stop_message = text_line(bytes_from_string(message), ERROR_SIZE_MAX);
-        kill_by(l, turn, l->now + KILL_GRACE);
+        kill_by(l, turn, l->now + kill_grace(turn));
         l->actions->stop(l->userdata, turn);
 }
 
@@ -197,6 +219,10 @@ static void send_verdict(Ledger *l, Patron *patron, const char *turn_id, uint64_
         l->actions->send(l->userdata, patron, verdict_init(&verdict, turn_id, after_event + 1, why));
 }
 
+static bool has_room(const Ledger *l) {
+        return l->n_running < l->offer->max_agents && l->n_turns < OPEN_TURNS_MAX;
+}
+
 static void send_refusal(Ledger *l, Patron *patron, const Entry *entry, const Error *why) {
         Channel__Refusal refusal = CHANNEL__REFUSAL__INIT;
         Channel__Failure failure = CHANNEL__FAILURE__INIT;
@@ -210,7 +236,7 @@ static void send_refusal(Ledger *l, Patron *patron, const Entry *entry, const Er
 
         if (why->code == ERROR_AT_CAPACITY) {
                 patron->awaits_slot = true;
-                if (l->n_running < l->offer->max_agents)
+                if (has_room(l))
                         send_offers(l, patron);
         }
 }
@@ -229,7 +255,11 @@ static bool find_entry(Ledger *l, const Patron *patron, const Channel__TurnRefer
             !agent_id_is_valid(reference->agent_id) || !name_is_valid(reference->hub_id) ||
             reference->number == 0)
                 return false;
-        if (l->writes->load(l->store, reference->turn_id, ret))
+
+        const Turn *open = ledger_turn(l, reference->turn_id);
+        if (open)
+                *ret = open->entry;
+        if (open || l->writes->load(l->store, reference->turn_id, ret))
                 return streq(ret->hub_key, patron->key);
         if (l->writes->load_agent(l->store, reference->agent_id, ret) && !streq(ret->hub_key, patron->key))
                 return false;
@@ -256,19 +286,23 @@ static void bury(Ledger *l, Patron *patron, Entry *entry, uint64_t after_event, 
         send_verdict(l, patron, entry->turn_id, after_event, why);
 }
 
-static int admit(const Ledger *l, const Channel__Dispatch *dispatch, Error *error) {
+static int admit(const Ledger *l, const Patron *patron, const Channel__Dispatch *dispatch, Error *error) {
         const Channel__Flavor *flavor = NULL;
 
         for (size_t i = 0; i < l->offer->n_flavors; i++)
                 if (streq(l->offer->flavors[i]->name, dispatch->flavor))
                         flavor = l->offer->flavors[i];
 
+        if (patron->is_refused || (l->offer->requires_pin && !dispatch->pinned))
+                return error_set(error, ERROR_SENDER_REFUSED, "The node %s.",
+                                 patron->is_refused ? "does not serve this hub" :
+                                                      "takes only work that names it");
         if (!flavor || !isempty(flavor->problem))
                 return error_set(error, ERROR_UNSATISFIABLE, "The node cannot run the harness %.70s. %s",
                                  dispatch->flavor, flavor ? flavor->problem : "It has no such harness.");
         if (dispatch->task->prompt.len > PROMPT_SIZE_MAX)
                 return error_set(error, ERROR_LIMIT_EXCEEDED, "A prompt has at most 4 MiB.");
-        if (l->n_running >= l->offer->max_agents || l->n_turns >= OPEN_TURNS_MAX)
+        if (!has_room(l))
                 return error_set(error, at_capacity.code, "%s", at_capacity.message);
         return 0;
 }
@@ -278,21 +312,21 @@ static void try_launch(Ledger *l, Patron *patron, Entry *entry, const Channel__D
         Error error;
 
         entry->attempt = dispatch->attempt;
-        if (admit(l, dispatch, &error) < 0) {
+        if (admit(l, patron, dispatch, &error) < 0) {
                 l->writes->save(l->store, entry);
                 return send_refusal(l, patron, entry, &error);
         }
 
-        entry->state = ENTRY_LAUNCHING;
+        entry->state = ENTRY_PREPARING;
+        entry->has_workspace = dispatch->workspace;
         entry->deadline = timeout > 0 ? l->now + timeout : 0;
         STRING_COPY(entry->boot_id, l->boot_id);
-        l->writes->save(l->store, entry);
 
         Turn *turn = ledger_adopt(l, entry);
 
-        l->actions->launch(l->userdata, turn, dispatch);
-        l->actions->watch(l->userdata, turn, 0);
         send_offers(l, patron);
+        l->actions->prepare(l->userdata, turn, dispatch);
+        l->actions->watch(l->userdata, turn, 0);
 }
 
 static void on_dispatch(Ledger *l, Patron *patron, const Channel__Dispatch *dispatch) {
@@ -300,8 +334,8 @@ static void on_dispatch(Ledger *l, Patron *patron, const Channel__Dispatch *disp
 
         if (!find_entry(l, patron, dispatch->turn, &entry))
                 refuse_sender(l, patron, dispatch->turn, dispatch->after_event);
-        else if (entry.state == ENTRY_LAUNCHING)
-                l->actions->watch(l->userdata, must(ledger_turn(l, entry.turn_id)), dispatch->after_event);
+        else if (ledger_turn(l, entry.turn_id))
+                l->actions->watch(l->userdata, ledger_turn(l, entry.turn_id), dispatch->after_event);
         else if (entry.state == ENTRY_DONE)
                 send_verdict(l, patron, entry.turn_id, dispatch->after_event, &forgotten);
         else if (entry.state == ENTRY_TOMBSTONE)
@@ -326,8 +360,8 @@ static void on_stop(Ledger *l, Patron *patron, const Channel__Stop *stop) {
 
         (void) error_set(&why, error_from_name(stop->why->reason) ?: ERROR_STOPPED, "%s", stop->why->error);
 
-        if (entry.state == ENTRY_LAUNCHING) {
-                Turn *turn = must(ledger_turn(l, entry.turn_id));
+        Turn *turn = ledger_turn(l, entry.turn_id);
+        if (turn) {
 
                 stop_turn(l, turn, why.code, why.message);
                 l->actions->watch(l->userdata, turn, stop->after_event);
@@ -337,11 +371,10 @@ static void on_stop(Ledger *l, Patron *patron, const Channel__Stop *stop) {
                 bury(l, patron, &entry, stop->after_event, &why);
 }
 
-static void on_acknowledge(Ledger *l, const Patron *patron, const char *turn_id) {
+static Turn *own_turn(const Ledger *l, const Patron *patron, const char *turn_id) {
         Turn *turn = ledger_turn(l, turn_id);
 
-        if (turn && turn->patron == patron)
-                close_turn(l, turn);
+        return turn && turn->patron == patron ? turn : NULL;
 }
 
 static void on_archive(Ledger *l, Patron *patron, const char *agent_id) {
@@ -393,6 +426,8 @@ static void on_reconcile(Ledger *l, Patron *patron, const Channel__Reconcile *re
 }
 
 void ledger_message(Ledger *l, Patron *patron, const Message *m) {
+        Turn *turn;
+
         if (m->kind_case == CHANNEL__MESSAGE__KIND_RECONCILE)
                 return on_reconcile(l, patron, m->reconcile);
         if (!patron->is_reconciled)
@@ -403,8 +438,19 @@ void ledger_message(Ledger *l, Patron *patron, const Message *m) {
                 return on_dispatch(l, patron, m->dispatch);
         case CHANNEL__MESSAGE__KIND_STOP:
                 return on_stop(l, patron, m->stop);
+        case CHANNEL__MESSAGE__KIND_STEER:
+                if ((turn = own_turn(l, patron, m->steer->turn_id)) && m->steer->message)
+                        l->actions->steer(l->userdata, turn, m->steer->message);
+                return;
+        case CHANNEL__MESSAGE__KIND_BUNDLE_PIECE:
+                if (m->bundle_piece->request &&
+                    (turn = own_turn(l, patron, m->bundle_piece->request->turn_id)))
+                        l->actions->take_bundle_piece(l->userdata, turn, m->bundle_piece);
+                return;
         case CHANNEL__MESSAGE__KIND_ACKNOWLEDGE:
-                return on_acknowledge(l, patron, m->acknowledge->turn_id);
+                if ((turn = own_turn(l, patron, m->acknowledge->turn_id)))
+                        close_turn(l, turn);
+                return;
         case CHANNEL__MESSAGE__KIND_ARCHIVE:
                 return on_archive(l, patron, m->archive->agent_id);
         default:

@@ -8,6 +8,8 @@
 
 /* How long a worker has to end its turn, once told to or out of time. */
 #define KILL_GRACE (10 * USEC_PER_SEC)
+/* The same if it has edits to collect. */
+#define KILL_GRACE_WITH_WORKSPACE (90 * USEC_PER_SEC)
 
 /* The numbers are stored. */
 typedef enum EntryState {
@@ -19,6 +21,8 @@ typedef enum EntryState {
         ENTRY_REFUSED = 2,
         /* It was stopped before it came. */
         ENTRY_TOMBSTONE = 3,
+        /* Never stored: nothing has started, so after a crash the hub may as well ask again. */
+        ENTRY_PREPARING = 4,
 } EntryState;
 
 /* What is stored of every turn, for good. */
@@ -30,12 +34,15 @@ typedef struct Entry {
         char boot_id[RANDOM_ID_SIZE];
         /* By CLOCK_BOOTTIME of that boot; 0 for none. */
         usec_t deadline;
+        bool has_workspace;
 } Entry;
 
 /* A hub daemon that has turns here, or a channel. */
 typedef struct Patron {
         char key[KEY_HEX_SIZE];
         bool is_reconciled, is_revoked, awaits_slot;
+        /* The adapter sets it for a hub that the operator does not serve. */
+        bool is_refused;
         unsigned n_running;
         TAILQ_ENTRY(Patron) link;
         /* The adapter's. */
@@ -43,7 +50,7 @@ typedef struct Patron {
         uint64_t generation;
 } Patron;
 
-/* A turn in ENTRY_LAUNCHING. */
+/* A turn in ENTRY_PREPARING or ENTRY_LAUNCHING. */
 typedef struct Turn {
         Entry entry;
         Patron *patron;
@@ -67,7 +74,11 @@ typedef struct LedgerStore {
 
 typedef struct LedgerActions {
         void (*send)(void *userdata, Patron *patron, const Message *message);
-        void (*launch)(void *userdata, Turn *turn, const Channel__Dispatch *dispatch);
+        /* Get ready, which needs no sync, then call ledger_launch() or report a failure as the outcome. */
+        void (*prepare)(void *userdata, Turn *turn, const Channel__Dispatch *dispatch);
+        void (*launch)(void *userdata, Turn *turn);
+        void (*steer)(void *userdata, Turn *turn, const Worker__Steer *message);
+        void (*take_bundle_piece)(void *userdata, Turn *turn, const Channel__BundlePiece *piece);
         /* Send the turn's events after that one, and those to come, for as long as the channel lasts. */
         void (*watch)(void *userdata, Turn *turn, uint64_t after_event);
         void (*stop)(void *userdata, Turn *turn);
@@ -105,6 +116,7 @@ Turn *ledger_turn(const Ledger *l, const char *id);
 Turn *ledger_adopt(Ledger *l, const Entry *entry);
 
 void ledger_message(Ledger *l, Patron *patron, const Message *message);
+void ledger_launch(Ledger *l, Turn *turn);
 void ledger_offer_changed(Ledger *l);
 /* The worker has written its outcome, or is gone. */
 void ledger_turn_ended(Ledger *l, Turn *turn);

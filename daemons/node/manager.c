@@ -75,7 +75,22 @@ static void on_probed(const LauncherRequest *request, const Launcher__Reply *rep
         update_offer(m);
 }
 
+static void on_inspected(const Git__Reply *reply, void *userdata) {
+        Manager *m = userdata;
+
+        string_replace(&m->abilities.checkout, reply->name);
+        string_replace(&m->abilities.checkout_problem, reply->error);
+        m->inspection = helper_free(m->inspection);
+        update_offer(m);
+}
+
 void manager_probe(Manager *m) {
+        Git__Request request = GIT__REQUEST__INIT;
+
+        request.url = m->abilities.config.workspace;
+        if (request.url && isempty(m->abilities.checkout) && !m->inspection)
+                m->inspection = helper_start(m->daemon->event, &request, on_inspected, m);
+
         if ((!m->abilities.probe || first_broken_flavor(m)) && !EXCHANGE(m->is_probing, true))
                 launcher_submit(m->launcher, &(LauncherRequest){ LAUNCHER__OPERATION__OPERATION_PROBE,
                                                                  .on_reply = on_probed, .userdata = m });
@@ -144,7 +159,10 @@ static int load_abilities(Manager *m, Error *error) {
 
 static const LedgerActions ledger_actions = {
         .send = hubs_send,
+        .prepare = worker_prepare,
         .launch = worker_launch,
+        .steer = worker_steer,
+        .take_bundle_piece = worker_take_bundle_piece,
         .watch = worker_watch,
         .stop = worker_stop,
         .kill = worker_kill,
@@ -218,6 +236,8 @@ static void manager_done(Manager *m) {
         abilities_done(&m->abilities);
         sd_event_source_disable_unref(m->spool_watch);
         safe_close(m->spool_directory);
+        free(m->scratch_directory);
+        helper_free(m->inspection);
         sd_event_source_disable_unref(m->tick);
         sd_event_source_disable_unref(m->after_event);
         sd_event_source_disable_unref(m->before_sleep);

@@ -2,6 +2,7 @@
 
 #include "base/gate.h"
 #include "net/member.h"
+#include "node/helper.h"
 #include "node/launcher-client.h"
 #include "node/ledger.h"
 #include "node/offer.h"
@@ -12,6 +13,7 @@ typedef struct Manager {
         Abilities abilities;
         Channel__Offer *offer;
         bool is_probing;
+        Helper *inspection;
 
         Ledger ledger;
         Database *db;
@@ -30,6 +32,8 @@ typedef struct Manager {
         /* worker.c */
         int spool_directory;
         sd_event_source *spool_watch;
+        /* Emptied at start-up. */
+        char *scratch_directory;
 } Manager;
 
 int manager_run(Daemon *daemon, Error *error);

@@ -1,12 +1,17 @@
 node = declare_dependency(
   link_with: static_library(
     'node',
+    'berths.c',
+    'forward.c',
+    'helper.c',
     'hubs.c',
+    'job.c',
     'launcher-client.c',
     'ledger.c',
     'manager-bus.c',
     'manager.c',
     'offer.c',
+    'preparation.c',
     'spool-reader.c',
     'store.c',
     'worker.c',

@@ -31,6 +31,9 @@ static bool has_credential(const Abilities *a) {
 static const char *flavor_problem(const Abilities *a, const char *flavor) {
         if (!a->probe)
                 return "";
+        /* Agents would start without the files that the operator meant them to have. */
+        if (!isempty(a->checkout_problem))
+                return a->checkout_problem;
         if (!isempty(a->probe->error) || !streq(flavor, CLAUDE_CODE))
                 return a->probe->error;
         if (!isempty(a->probe->claude_error))
@@ -48,12 +51,19 @@ Channel__Offer *abilities_offer(const Abilities *a) {
 
         channel__offer__init(offer);
         /* Until it is known what works, there is no room, and hubs wait as they do for a busy node. */
-        if (a->probe)
+        if (a->probe && (a->checkout || !a->config.workspace))
                 offer->max_agents = a->config.max_agents ?: default_max_agents();
         offer->description = xstrdup(strempty(a->config.description));
         offer->allow_all_tools = a->config.allow_all_tools;
         offer->sandboxed = !a->config.no_sandbox;
         offer->scopes = a->probe && a->probe->scopes;
+
+        offer->requires_pin = a->config.requires_pin;
+        offer->checkout = xstrdup(strempty(a->checkout));
+
+        offer->repositories = new0(char *, strv_length(a->config.allow_repos));
+        STRV_FOREACH(pattern, a->config.allow_repos)
+                offer->repositories[offer->n_repositories++] = xstrdup(*pattern);
 
         offer->labels = new0(Channel__Label *, strv_length(a->config.labels));
         STRV_FOREACH(pair, a->config.labels) {
@@ -96,4 +106,6 @@ void abilities_done(Abilities *a) {
         node_config_done(&a->config);
         proto_free(a->probe);
         free(a->credential);
+        free(a->checkout);
+        free(a->checkout_problem);
 }

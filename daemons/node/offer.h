@@ -11,6 +11,8 @@ typedef struct Abilities {
         Launcher__Reply *probe;
         /* From `nfltrctl node login`, or NULL. */
         char *credential;
+        /* Of Workspace=: its canonical name, or why it is no use. NULL until nfltr-git has looked. */
+        char *checkout, *checkout_problem;
 } Abilities;
 
 /* Free it with proto_free(). */

@@ -15,6 +15,8 @@ static int take_event(SpoolReader *reader, Bytes *in, Worker__Event **ret) {
         SpoolReader next = {
                 .offset = reader->offset + FRAME_PREFIX_SIZE + payload.size,
                 .n_events = event->number,
+                .is_recovery = reader->is_recovery,
+                .shift = reader->shift,
                 .answer_size = reader->answer_size + (is_answer ? event->output->data.len : 0),
                 .has_outcome = event->kind_case == WORKER__EVENT__KIND_OUTCOME,
         };
@@ -38,6 +40,12 @@ int spool_read(SpoolReader *reader, Bytes in, uint64_t after_event, SpoolBatch *
                 if (r <= 0)
                         return r < 0 && n_taken == 0 ? -EBADMSG : n_taken;
                 n_taken++;
+
+                if (reader->n_events == 1 && event->kind_case == WORKER__EVENT__KIND_RECOVERING) {
+                        reader->is_recovery = true;
+                        reader->shift = after_event;
+                }
+                event->number += reader->shift;
 
                 /* A hub that asks has no outcome yet, whatever it has counted. */
                 if (reader->has_outcome)

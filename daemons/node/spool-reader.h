@@ -11,6 +11,10 @@
 typedef struct SpoolReader {
         uint64_t offset, n_events, answer_size;
         bool has_outcome;
+        /* A recovery's events follow whatever the hub has of the first worker's, so they are numbered from
+         * there. */
+        bool is_recovery;
+        uint64_t shift;
 } SpoolReader;
 
 typedef struct SpoolBatch {

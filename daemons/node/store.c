@@ -5,9 +5,19 @@ static const char *const migrations[] = {
         "INSERT INTO ledger VALUES (lower(hex(randomblob(16))));"
         "CREATE TABLE turns (id TEXT PRIMARY KEY, agent_id TEXT NOT NULL, hub_key TEXT NOT NULL,"
         "  hub_id TEXT NOT NULL, number INTEGER NOT NULL, attempt INTEGER NOT NULL, state INTEGER NOT NULL,"
-        "  boot_id TEXT NOT NULL, deadline INTEGER NOT NULL) STRICT, WITHOUT ROWID;"
+        "  boot_id TEXT NOT NULL, deadline INTEGER NOT NULL, has_workspace INTEGER NOT NULL) STRICT, "
+        "WITHOUT ROWID;"
         "CREATE INDEX turns_by_agent ON turns (agent_id);"
-        "CREATE INDEX open_turns ON turns (state) WHERE state = 0",
+        "CREATE INDEX open_turns ON turns (state) WHERE state = 0;"
+
+        /* See berths.c. */
+        "CREATE TABLE berths (agent_id TEXT PRIMARY KEY, has_checkout INTEGER NOT NULL,"
+        "  is_shared INTEGER NOT NULL, returns_edits INTEGER NOT NULL, mirror TEXT NOT NULL,"
+        "  commit_id TEXT NOT NULL, name TEXT NOT NULL, push_url TEXT NOT NULL, is_evicted INTEGER NOT NULL,"
+        "  disk_bytes INTEGER NOT NULL, has_unpushed_edits INTEGER NOT NULL, used INTEGER NOT NULL"
+        ") STRICT, WITHOUT ROWID;"
+        "CREATE TABLE mirrors (key TEXT PRIMARY KEY, disk_bytes INTEGER NOT NULL, used INTEGER NOT NULL) "
+        "STRICT",
         NULL,
 };
 
@@ -19,18 +29,20 @@ int store_open(const char *directory, Database **ret, Error *error) {
 
 static void save(void *db, const Entry *e) {
         DB_WRITE(db,
-                 "INSERT INTO turns VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
-                 "  ON CONFLICT DO UPDATE SET attempt = ?6, state = ?7, boot_id = ?8, deadline = ?9",
+                 "INSERT INTO turns VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+                 "  ON CONFLICT DO UPDATE SET attempt = ?6, state = ?7, boot_id = ?8, deadline = ?9, "
+                 "has_workspace = ?10",
                  DB_TEXT(e->turn_id), DB_TEXT(e->agent_id), DB_TEXT(e->hub_key), DB_TEXT(e->hub_id),
                  DB_INT(e->number), DB_INT(e->attempt), DB_INT(e->state), DB_TEXT(e->boot_id),
-                 DB_INT(e->deadline));
+                 DB_INT(e->deadline), DB_INT(e->has_workspace));
 }
 
 static bool read_entry(Row *row, Entry *ret) {
         *ret = (Entry){ .number = row_int(row, 4),
                         .attempt = row_int(row, 5),
                         .state = row_int(row, 6),
-                        .deadline = row_int(row, 8) };
+                        .deadline = row_int(row, 8),
+                        .has_workspace = row_int(row, 9) };
         STRING_COPY(ret->turn_id, row_text(row, 0));
         STRING_COPY(ret->agent_id, row_text(row, 1));
         STRING_COPY(ret->hub_key, row_text(row, 2));

@@ -1,37 +1,18 @@
 #include <dirent.h>
 #include <stdio.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
 #include "base/fs.h"
 #include "base/log.h"
-#include "node/spool-reader.h"
-#include "node/worker.h"
+#include "node/job.h"
+#include "node/worker-private.h"
 
-typedef enum Phase {
-        /* The ledger's entry is not synced yet, so nothing may be launched or said. */
-        PHASE_COMMITTING,
-        /* If the worker is gone now, the launcher's reply will say why. */
-        PHASE_LAUNCHING,
-        PHASE_LAUNCHED,
-} Phase;
-
-typedef struct Worker {
-        Manager *manager;
-        Turn *turn;
-        Phase phase;
-        Buffer job;
-
-        int spool, fifo;
-        sd_event_source *hangup;
-        /* Set if the node has to give the outcome for a reason other than a lost worker. */
-        Error *failure;
-
-        /* Which of the hub's channels is watching, and how far it has got. */
-        bool is_watched, has_said_accepted, has_sent_outcome;
-        uint64_t generation, after_event;
-        SpoolReader reader;
-} Worker;
+/* Added to a turn's number, it gives a recovery a scope of its own. */
+#define RECOVERY_TURN 1000000
+/* Steering leaves this much of the FIFO to a stop. */
+#define FIFO_RESERVE (8 * KIB)
 
 typedef struct FileName {
         char text[RANDOM_ID_SIZE + 8];
@@ -69,97 +50,28 @@ static void worker_free(Worker *w) {
         w->turn->worker = NULL;
         close_fifo(w);
         safe_close(w->spool);
+        preparation_free(w->preparation);
+        worker_end_push(w);
+        proto_free(w->dispatch);
+        proto_free(w->outcome);
+        free(w->push_result);
         buffer_done(&w->job);
         free(w->failure);
         free(w);
 }
 
-static void set_failure(Worker *w, const Error *error) {
+void worker_set_failure(Worker *w, const Error *error) {
+        if (w->failure)
+                return;
+
         log_agent(w->turn->entry.agent_id, "%s", error->message);
-        if (!w->failure)
-                *(w->failure = new0(Error, 1)) = *error;
-}
-
-static Channel *watcher(const Worker *w) {
-        const Patron *patron = w->turn->patron;
-
-        return w->is_watched && w->generation == patron->generation ? patron->channel : NULL;
-}
-
-static void send_events(Worker *w, SpoolBatch *batch) {
-        Channel__Events events = CHANNEL__EVENTS__INIT;
-
-        events.turn_id = w->turn->entry.turn_id;
-        events.events = batch->events;
-        events.n_events = batch->n;
-        channel_send(watcher(w), MESSAGE(EVENTS, events, &events));
-
-        w->has_said_accepted = true;
-        w->has_sent_outcome = w->reader.has_outcome;
-        w->after_event = MAX(w->after_event, w->reader.n_events);
-}
-
-static void send_verdict(Worker *w) {
-        Verdict verdict;
-        Error loss;
-
-        ledger_explain_loss(&w->manager->ledger, w->turn, &loss);
-        channel_send(watcher(w), verdict_init(&verdict, w->turn->entry.turn_id, w->after_event + 1,
-                                              w->failure ?: &loss));
-        w->has_sent_outcome = true;
-}
-
-/* Sends one batch from the spool, which is the only buffer there is. Returns true if there may be more. */
-static bool pump_once(Worker *w) {
-        static uint8_t chunk[SPOOL_READ_SIZE];
-        _cleanup_(spool_batch_done) SpoolBatch batch = {};
-
-        if (w->phase == PHASE_COMMITTING || w->has_sent_outcome || !watcher(w) ||
-            channel_is_congested(watcher(w)))
-                return false;
-
-        ssize_t size = pread(w->spool, chunk, sizeof(chunk), (off_t) w->reader.offset);
-        int n = spool_read(&w->reader, BYTES(chunk, (size_t) MAX(size, 0)), w->after_event, &batch);
-        bool is_gone = w->phase == PHASE_LAUNCHED && w->fifo < 0;
-
-        /* After a crash, garbage at the end is to be expected. */
-        if (n < 0 && !is_gone && !w->failure) {
-                set_failure(w, &(Error){ ERROR_SPOOL_CORRUPT,
-                                         "The worker wrote something that is not an event." });
-                worker_kill(w->manager, w->turn);
-        }
-
-        if (n <= 0 && is_gone)
-                send_verdict(w);
-        else if (batch.n > 0 || (!w->has_said_accepted && w->phase == PHASE_LAUNCHED))
-                send_events(w, &batch);
-
-        if (w->has_sent_outcome)
-                ledger_turn_ended(manager_ledger(w->manager), w->turn);
-        return n > 0;
-}
-
-static void pump(Worker *w) {
-        while (w && pump_once(w))
-                continue;
-}
-
-void workers_resume(Manager *m) {
-        /* One batch each per round. Those that have had one go to the back, so that none starves the rest.
-         */
-        for (unsigned n_idle = 0; n_idle < m->ledger.n_turns;) {
-                Turn *turn = TAILQ_FIRST(&m->ledger.turns);
-
-                TAILQ_REMOVE(&m->ledger.turns, turn, link);
-                TAILQ_INSERT_TAIL(&m->ledger.turns, turn, link);
-                n_idle = pump_once(turn->worker) ? 0 : n_idle + 1;
-        }
+        *(w->failure = new0(Error, 1)) = *error;
 }
 
 static void check_gone(Worker *w) {
-        if (w->phase == PHASE_LAUNCHED && w->fifo < 0)
+        if (worker_is_gone(w))
                 ledger_turn_ended(manager_ledger(w->manager), w->turn);
-        pump(w);
+        worker_forward(w);
 }
 
 static int on_hangup(sd_event_source *source, int fd, uint32_t events, void *userdata) {
@@ -173,10 +85,10 @@ static int on_spool_changed(sd_event_source *source, const struct inotify_event 
         Turn *turn;
 
         if (event->len > 0)
-                pump(find_worker(m, event->name));
+                worker_forward(find_worker(m, event->name));
         else /* Events were lost. */
                 TAILQ_FOREACH(turn, &m->ledger.turns, link)
-                        pump(turn->worker);
+                        worker_forward(turn->worker);
         return 0;
 }
 
@@ -218,7 +130,7 @@ static void on_launched(const LauncherRequest *request, const Launcher__Reply *r
 
         if (reply && !isempty(reply->error)) {
                 (void) error_set(&error, ERROR_LAUNCH_FAILED, "%s", reply->error);
-                set_failure(w, &error);
+                worker_set_failure(w, &error);
         }
         w->phase = PHASE_LAUNCHED;
         check_gone(w);
@@ -233,31 +145,74 @@ static LauncherRequest launcher_request(Manager *m, const Turn *turn, Launcher__
         return request;
 }
 
+/* No worker has started, and none will. */
+static void give_up(Worker *w, const Error *why) {
+        w->preparation = preparation_free(w->preparation);
+        close_fifo(w);
+        worker_set_failure(w, why);
+        w->phase = PHASE_LAUNCHED;
+        check_gone(w);
+}
+
 static void launch(Worker *w) {
         LauncherRequest request =
                 launcher_request(w->manager, w->turn, LAUNCHER__OPERATION__OPERATION_LAUNCH);
         Error error;
+        Berth berth;
 
         int r = create_files(w, request.fds);
         buffer_done(&w->job);
         if (r < 0) {
                 for (size_t i = 0; i < LAUNCH_FDS; i++)
                         safe_close(request.fds[i]);
-                close_fifo(w);
                 (void) error_set_full(&error, ERROR_LAUNCH_FAILED, r,
                                       "The node cannot create the turn's files: %m");
-                set_failure(w, &error);
-                w->phase = PHASE_LAUNCHED;
-                return check_gone(w);
+                return give_up(w, &error);
         }
 
+        if (w->turn->entry.has_workspace && berth_load(w->manager, request.agent_id, &berth)) {
+                STRING_COPY(request.mirror, berth.mirror);
+                STRING_COPY(request.cache, berth_has_cache(w->manager, &berth) ? berth.mirror : "");
+                request.shared = berth.is_shared;
+        }
+
+        log_agent(request.agent_id, "%s turn %u.", w->is_recovering ? "Saving the edits of" : "Launching",
+                  request.turn);
         w->phase = PHASE_LAUNCHING;
+        request.turn += w->is_recovering ? RECOVERY_TURN : 0;
         request.on_reply = on_launched;
         launcher_submit(w->manager->launcher, &request);
-        log_agent(request.agent_id, "Launching turn %u.", request.turn);
 
-        if (w->turn->stop_reason != ERROR_NONE)
+        if (w->turn->stop_reason != ERROR_NONE && !w->is_recovering)
                 worker_stop(w->manager, w->turn);
+}
+
+static void delete_files(Manager *m, const char *turn_id) {
+        (void) unlinkat(m->spool_directory, turn_id, 0);
+        (void) unlinkat(m->spool_directory, fifo_name(turn_id).text, 0);
+}
+
+bool worker_recover(Worker *w, const Error *why) {
+        Verdict verdict;
+        Error ignored;
+        Berth berth;
+
+        if (w->is_recovering || w->reader.is_recovery || w->spool < 0 ||
+            (error_info(why->code)->flags & RETRY_SAFE) ||
+            !berth_load(w->manager, w->turn->entry.agent_id, &berth) || !berth.has_checkout)
+                return false;
+
+        (void) verdict_init(&verdict, w->turn->entry.turn_id, w->after_event + 1, why);
+        (void) job_pack(w->manager, w->turn, &berth, NULL, &verdict.outcome, &w->job, &ignored);
+        worker_set_failure(w, why);
+
+        /* The hub has been sent all of the old spool. */
+        w->is_recovering = true;
+        w->reader = (SpoolReader){};
+        w->spool = safe_close(w->spool);
+        delete_files(w->manager, w->turn->entry.turn_id);
+        launch(w);
+        return true;
 }
 
 /* What the gate holds. The turn may be gone by the time of the commit. */
@@ -282,47 +237,99 @@ static void release_launch(void *payload, const Error *error) {
                 launch(w);
 }
 
-void worker_launch(void *userdata, Turn *turn, const Channel__Dispatch *dispatch) {
-        Worker__Job job = WORKER__JOB__INIT;
-        Manager *m = userdata;
-
-        job.agent_id = turn->entry.agent_id;
-        job.turn_id = turn->entry.turn_id;
-        job.task = dispatch->task;
-        abilities_configure_job(&m->abilities, dispatch->flavor, &job);
-
-        frame_pack(&worker_new(m, turn, PHASE_COMMITTING)->job, &job);
-        gate_hold(m->gate, release_launch, ticket_new(m, turn));
+void worker_launch(void *userdata, Turn *turn) {
+        gate_hold(((Manager *) userdata)->gate, release_launch, ticket_new(userdata, turn));
 }
 
-void worker_watch(void *userdata, Turn *turn, uint64_t after_event) {
-        Worker *w = turn->worker;
+static void take_berth(Worker *w, const Berth *berth, const Channel__Dispatch *dispatch) {
+        Ledger *ledger = manager_ledger(w->manager);
+        Error error;
 
-        if (watcher(w))
-                return;
+        if (job_pack(w->manager, w->turn, berth, dispatch, NULL, &w->job, &error) < 0)
+                return give_up(w, &error);
 
-        if (w->reader.has_outcome || after_event < w->reader.n_events)
-                w->reader = (SpoolReader){};
-        w->is_watched = true;
-        w->has_said_accepted = w->has_sent_outcome = false;
-        w->generation = turn->patron->generation;
-        w->after_event = after_event;
-        pump(w);
+        berth_save(w->manager, berth);
+        ledger_launch(ledger, w->turn);
+}
+
+static void on_prepared(const Berth *berth, const Error *error, void *userdata) {
+        Worker *w = userdata;
+
+        if (error)
+                give_up(w, error);
+        else
+                take_berth(w, berth, w->dispatch);
+        w->preparation = preparation_free(w->preparation);
+        w->dispatch = proto_free(w->dispatch);
+}
+
+void worker_prepare(void *userdata, Turn *turn, const Channel__Dispatch *dispatch) {
+        Manager *m = userdata;
+        Worker *w = worker_new(m, turn, PHASE_PREPARING);
+        Berth berth;
+        Error error;
+
+        bool is_new = !berth_load(m, turn->entry.agent_id, &berth);
+        if (berth.is_evicted)
+                return give_up(w,
+                               &(Error){ ERROR_SESSION_LOST, "The node has deleted this agent's workspace "
+                                                             "to make room. Spawn a new agent." });
+
+        int r = berths_make_room(m, berth.agent_id, &error);
+        if (r >= 0 && is_new && dispatch->workspace)
+                r = berth_plan(m, turn, dispatch->workspace, &berth, &error);
+        if (r < 0)
+                return give_up(w, &error);
+
+        turn->entry.has_workspace = berth.has_checkout;
+        if (r == 0)
+                return take_berth(w, &berth, dispatch);
+
+        w->dispatch = proto_duplicate(dispatch);
+        w->preparation = preparation_start(m, turn, w->dispatch->workspace, &berth, on_prepared, w);
+}
+
+void worker_take_bundle_piece(void *userdata, Turn *turn, const Channel__BundlePiece *piece) {
+        if (turn->worker->preparation)
+                preparation_take_piece(turn->worker->preparation, piece);
+}
+
+/* Whole or not at all. What does not fit is not lost: the hub makes it the next turn, or the ledger kills.
+ */
+static void send_command(Worker *w, const Worker__Command *command, size_t reserve) {
+        _cleanup_buffer_ Buffer framed = {};
+        int n_unread = 0;
+
+        frame_pack(&framed, command);
+        if (w->fifo >= 0 && ioctl(w->fifo, FIONREAD, &n_unread) >= 0 &&
+            (reserve == 0 ||
+             2 * (size_t) n_unread + framed.size + reserve <= (size_t) MAX(fcntl(w->fifo, F_GETPIPE_SZ), 0)))
+                (void) write_all(w->fifo, buffer_bytes(&framed));
+}
+
+void worker_steer(void *userdata, Turn *turn, const Worker__Steer *message) {
+        Worker__Command command = WORKER__COMMAND__INIT;
+
+        command.kind_case = WORKER__COMMAND__KIND_STEER;
+        command.steer = (Worker__Steer *) message;
+        send_command(turn->worker, &command, FIFO_RESERVE);
 }
 
 void worker_stop(void *userdata, Turn *turn) {
         Worker__Command command = WORKER__COMMAND__INIT;
         Worker__Stop stop = WORKER__STOP__INIT;
-        _cleanup_buffer_ Buffer framed = {};
+        Error why;
+
+        if (turn->worker->preparation) {
+                ledger_explain_loss(&turn->worker->manager->ledger, turn, &why);
+                return give_up(turn->worker, &why);
+        }
 
         stop.reason = (char *) error_name(turn->stop_reason);
         stop.error = turn->stop_message;
         command.kind_case = WORKER__COMMAND__KIND_STOP;
         command.stop = &stop;
-        frame_pack(&framed, &command);
-
-        /* It is under PIPE_BUF, so it goes whole or not at all. If not, the ledger kills the worker soon. */
-        (void) write_all(turn->worker->fifo, buffer_bytes(&framed));
+        send_command(turn->worker, &command, 0);
 }
 
 void worker_kill(void *userdata, Turn *turn) {
@@ -336,8 +343,7 @@ static void release_files(void *payload, const Error *error) {
         _cleanup_free_ TurnTicket *ticket = payload;
 
         /* Also after a full disk: the hub has the events, and this is what makes room. */
-        (void) unlinkat(ticket->manager->spool_directory, ticket->turn_id, 0);
-        (void) unlinkat(ticket->manager->spool_directory, fifo_name(ticket->turn_id).text, 0);
+        delete_files(ticket->manager, ticket->turn_id);
 }
 
 void worker_forget(void *userdata, Turn *turn) {
@@ -383,7 +389,16 @@ void workers_release(Manager *m) {
 int workers_start(Manager *m, Error *error) {
         _cleanup_free_ char *path = xasprintf("%s/spool", m->daemon->state_directory);
 
-        int r = make_directory(path, 0700);
+        _cleanup_free_ char *mirrors = mirror_path(m, "");
+
+        m->scratch_directory = xasprintf("%s/scratch", m->daemon->state_directory);
+        (void) remove_tree(m->scratch_directory);
+
+        int r = make_directory(m->scratch_directory, 0700);
+        if (r >= 0)
+                r = make_directory(mirrors, 0700);
+        if (r >= 0)
+                r = make_directory(path, 0700);
         if (r >= 0)
                 r = m->spool_directory = errno_result(open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
         if (r >= 0)

@@ -14,7 +14,10 @@ void workers_release(Manager *m);
 void workers_resume(Manager *m);
 
 /* The ledger's actions. The void pointers are the Manager. */
-void worker_launch(void *userdata, Turn *turn, const Channel__Dispatch *dispatch);
+void worker_prepare(void *userdata, Turn *turn, const Channel__Dispatch *dispatch);
+void worker_launch(void *userdata, Turn *turn);
+void worker_steer(void *userdata, Turn *turn, const Worker__Steer *message);
+void worker_take_bundle_piece(void *userdata, Turn *turn, const Channel__BundlePiece *piece);
 void worker_watch(void *userdata, Turn *turn, uint64_t after_event);
 void worker_stop(void *userdata, Turn *turn);
 void worker_kill(void *userdata, Turn *turn);

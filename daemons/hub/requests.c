@@ -1,0 +1,241 @@
+/* What clients ask for: a new agent, or more of one. A request id makes either safe to repeat. */
+
+#include "base/text.h"
+#include "hub/engine-private.h"
+
+#define SUMMARY_SIZE_MAX 80
+#define TURNS_PER_AGENT_MAX 1000
+#define MESSAGES_PER_TURN_MAX 100
+
+/* The order of an object's members does not count. */
+static Key json_digest(Json *value) {
+        Key digest = {};
+
+        if (!json_object_is_type(value, json_type_object))
+                return sha256(bytes_from_string(json_format(value)));
+
+        json_object_object_foreach(value, key, member) {
+                Key inner = json_digest(member), pair = hmac_sha256(&inner, bytes_from_string(key));
+
+                for (size_t i = 0; i < KEY_SIZE; i++)
+                        digest.bytes[i] ^= pair.bytes[i];
+        }
+        return digest;
+}
+
+/* Returns 1 with what the request did before, or 0 with only its digest. */
+static int recall(Engine *e, const Hub *hub, const char *id, Key digest, PastRequest *ret, Error *error) {
+        if (isempty(id) || !e->writes->load_request(e->store, hub, id, ret)) {
+                *ret = (PastRequest){ .digest = digest };
+                return 0;
+        }
+        if (!key_equal(&ret->digest, &digest))
+                return error_set(error, ERROR_REQUEST_ID_REUSED,
+                                 "This request id was used for the agent %s, with another text or other "
+                                 "constraints. Use a new one.",
+                                 ret->agent_id);
+        return 1;
+}
+
+static void remember(Engine *e, const Hub *hub, const char *id, const PastRequest *request) {
+        if (!isempty(id))
+                e->writes->save_request(e->store, hub, id, request, e->now);
+}
+
+static int check_room(const Engine *e, size_t n_turns, Error *error) {
+        if (e->model.n_open_turns + n_turns > OPEN_TURNS_MAX)
+                return error_set(error, ERROR_LIMIT_EXCEEDED,
+                                 "At most %d turns may be unfinished. Wait for some, or stop them.",
+                                 OPEN_TURNS_MAX);
+        return 0;
+}
+
+static Turn *add_turn(Engine *e, Agent *agent, Bytes prompt) {
+        const Turn *last = agent_latest_turn(agent);
+        char id[RANDOM_ID_SIZE];
+
+        random_id_make(id);
+        Turn *turn = model_add_turn(&e->model, agent, id, last ? last->number + 1 : 1, e->now);
+
+        e->writes->save_turn(e->store, turn);
+        e->writes->save_prompt(e->store, turn, prompt);
+        return turn;
+}
+
+static int check_spawn(Engine *e, const Hub *hub, const Spawn *spawn, size_t n_in_batch, PastRequest *ret,
+                       Error *error) {
+        _cleanup_(constraints_done) Constraints constraints = {};
+        _cleanup_strv_ char **tips = NULL;
+
+        if (text_trim(spawn->prompt).size == 0)
+                return error_set(error, ERROR_INVALID_ARGUMENT,
+                                 "The prompt is empty. Say what the agent is to do.");
+        if (constraints_init(&constraints, spawn->constraints, error) < 0)
+                return -EINVAL;
+
+        Key of_constraints = json_digest(constraints.json);
+        int r = recall(e, hub, spawn->request_id, hmac_sha256(&of_constraints, spawn->prompt), ret, error);
+        if (r != 0)
+                return r;
+
+        if (constraints.local_id && !(tips = e->writes->load_tips(e->store, constraints.local_id)))
+                return error_set(error, ERROR_INVALID_ARGUMENT,
+                                 "The hub has no bundle of that repository. Let nfltrctl send it.");
+        return check_room(e, n_in_batch, error) < 0 ? -ENOBUFS : check_hub_budget(hub, error);
+}
+
+static void add_agent(Engine *e, Hub *hub, const Spawn *spawn, PastRequest *request) {
+        _cleanup_free_ char *summary = text_line(spawn->prompt, SUMMARY_SIZE_MAX);
+        Constraints constraints;
+        Error ignored;
+
+        do
+                agent_id_make(request->agent_id);
+        while (model_agent(&e->model, request->agent_id));
+
+        (void) constraints_init(&constraints, spawn->constraints, &ignored);
+        Agent *agent = model_add_agent(&e->model, hub, request->agent_id, &constraints, summary);
+
+        e->writes->save_agent(e->store, agent);
+        remember(e, hub, spawn->request_id, request);
+        place_turn(e, add_turn(e, agent, spawn->prompt));
+}
+
+int engine_spawn_all(Engine *e, Hub *hub, const Spawn *spawns, size_t n,
+                     char (*ret_agent_ids)[AGENT_ID_SIZE], Error *error) {
+        _cleanup_free_ PastRequest *requests = new0(PastRequest, n);
+
+        for (size_t i = 0; i < n; i++) {
+                int r = check_spawn(e, hub, &spawns[i], n, &requests[i], error);
+                if (r < 0)
+                        return r;
+        }
+
+        for (size_t i = 0; i < n; i++) {
+                if (isempty(requests[i].agent_id))
+                        add_agent(e, hub, &spawns[i], &requests[i]);
+                STRING_COPY(ret_agent_ids[i], requests[i].agent_id);
+        }
+        return 0;
+}
+
+static void send_message(Engine *e, const Turn *turn, const char *id) {
+        Channel__Steer steer = CHANNEL__STEER__INIT;
+        Worker__Steer message = WORKER__STEER__INIT;
+        _cleanup_buffer_ Buffer text = {};
+
+        if (turn->state != TURN_RUNNING || turn->stop_reason != ERROR_NONE || !turn->node->is_connected)
+                return;
+
+        e->writes->load_message(e->store, id, &text);
+        message.id = (char *) id;
+        message.text = proto_field(buffer_bytes(&text));
+        steer.turn_id = (char *) turn->id;
+        steer.message = &message;
+        if (text.size <= STEER_SIZE_MAX)
+                e->actions->send(e->userdata, turn->node, MESSAGE(STEER, steer, &steer));
+}
+
+void send_messages(Engine *e, const Turn *turn) {
+        STRV_FOREACH(id, turn->messages)
+                send_message(e, turn, *id);
+}
+
+void forget_message(Engine *e, Turn *turn, const char *id) {
+        if (!strv_contains(turn->messages, id))
+                return;
+
+        e->writes->delete_message(e->store, id);
+        strv_remove(turn->messages, id);
+}
+
+void forget_messages(Engine *e, Turn *turn) {
+        while (turn->messages && *turn->messages)
+                forget_message(e, turn, *turn->messages);
+}
+
+static void join_messages(Engine *e, const Turn *turn, Buffer *out) {
+        STRV_FOREACH(id, turn->messages) {
+                if (out->size > 0)
+                        buffer_printf(out, "\n\n");
+                e->writes->load_message(e->store, *id, out);
+        }
+}
+
+static void add_continuation(Engine *e, Agent *agent, Bytes text) {
+        Turn *turn = add_turn(e, agent, text);
+        Error error;
+
+        review_settled(e, agent);
+        e->actions->agent_changed(e->userdata, agent);
+        if (check_agent_budget(agent, &error) < 0)
+                turn_conclude(e, turn, WORKER__STATE__STATE_FAILED, error.code, error.message);
+        else
+                place_turn(e, turn);
+}
+
+void continue_with_messages(Engine *e, Turn *ended) {
+        _cleanup_buffer_ Buffer text = {};
+
+        join_messages(e, ended, &text);
+        forget_messages(e, ended);
+        if (text.size > 0 && ended->node)
+                add_continuation(e, ended->agent, buffer_bytes(&text));
+}
+
+static int hold_message(Engine *e, Turn *turn, Bytes text, PastRequest *request, Error *error) {
+        const char *flavor = turn->node && turn->node->offer ?
+                                     constraints_flavor(&turn->agent->constraints, turn->node->offer) :
+                                     NULL;
+        _cleanup_buffer_ Buffer held = {};
+        char id[RANDOM_ID_SIZE];
+
+        join_messages(e, turn, &held);
+        if (strv_length(turn->messages) >= MESSAGES_PER_TURN_MAX ||
+            held.size + text.size + 2 > PROMPT_SIZE_MAX)
+                return error_set(error, ERROR_LIMIT_EXCEEDED,
+                                 "Too much is waiting for this agent. Wait for its turn to end.");
+
+        random_id_make(id);
+        strv_add(&turn->messages, id);
+        e->writes->save_message(e->store, turn, id, text);
+        send_message(e, turn, id);
+
+        request->is_steer = turn->stop_reason == ERROR_NONE && text.size <= STEER_SIZE_MAX &&
+                            (!flavor || streq(flavor, "claude-code"));
+        request->turn = turn->number + !request->is_steer;
+        return 0;
+}
+
+int engine_send(Engine *e, Agent *agent, Bytes text, const char *request_id, PastRequest *ret,
+                Error *error) {
+        Key of_agent = sha256(bytes_from_string(agent->id));
+        Turn *latest = agent_latest_turn(agent);
+        const Node *home = agent_home(agent);
+
+        if (text_trim(text).size == 0)
+                return error_set(error, ERROR_INVALID_ARGUMENT, "The message is empty.");
+
+        int r = recall(e, agent->hub, request_id, hmac_sha256(&of_agent, text), ret, error);
+        if (r != 0 || (r = check_agent_budget(agent, error)) < 0 || (r = check_room(e, 1, error)) < 0)
+                return r;
+        if (latest->number >= TURNS_PER_AGENT_MAX)
+                return error_set(error, ERROR_LIMIT_EXCEEDED,
+                                 "An agent has at most %d turns. Spawn a new one.", TURNS_PER_AGENT_MAX);
+
+        if (latest->state != TURN_ENDED) {
+                if ((r = hold_message(e, latest, text, ret, error)) < 0)
+                        return r;
+        } else if (!home || !home->offer)
+                return error_set(error, ERROR_SESSION_LOST,
+                                 "%s, so there is nothing to continue. Spawn a new agent.",
+                                 home ? "The agent's node was revoked" : "The agent never started");
+        else {
+                ret->turn = latest->number + 1;
+                add_continuation(e, agent, text);
+        }
+
+        STRING_COPY(ret->agent_id, agent->id);
+        remember(e, agent->hub, request_id, ret);
+        return 0;
+}

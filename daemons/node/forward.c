@@ -1,0 +1,206 @@
+/* From a worker's spool to its hub. The spool is the only buffer there is. */
+
+#include "base/fs.h"
+#include "base/log.h"
+#include "node/worker-private.h"
+
+static uint8_t chunk[SPOOL_READ_SIZE];
+
+static int read_batch(const Worker *w, SpoolReader *reader, uint64_t after_event, SpoolBatch *ret) {
+        ssize_t size = pread(w->spool, chunk, sizeof(chunk), (off_t) reader->offset);
+
+        return spool_read(reader, BYTES(chunk, (size_t) MAX(size, 0)), after_event, ret);
+}
+
+static Channel *watcher(const Worker *w) {
+        const Patron *patron = w->turn->patron;
+
+        return w->is_watched && w->generation == patron->generation ? patron->channel : NULL;
+}
+
+static void send_events(Worker *w, Worker__Event **list, size_t n) {
+        Channel__Events events = CHANNEL__EVENTS__INIT;
+
+        events.turn_id = w->turn->entry.turn_id;
+        events.events = list;
+        events.n_events = n;
+        channel_send(watcher(w), MESSAGE(EVENTS, events, &events));
+
+        w->has_said_accepted = true;
+        if (n > 0)
+                w->after_event = list[n - 1]->number;
+}
+
+static void end_turn(Worker *w) {
+        w->has_sent_outcome = true;
+        ledger_turn_ended(manager_ledger(w->manager), w->turn);
+}
+
+static void send_verdict(Worker *w) {
+        Verdict verdict;
+        Error loss;
+
+        ledger_explain_loss(&w->manager->ledger, w->turn, &loss);
+        if (worker_recover(w, w->failure ?: &loss))
+                return;
+
+        channel_send(watcher(w), verdict_init(&verdict, w->turn->entry.turn_id, w->after_event + 1,
+                                              w->failure ?: &loss));
+        end_turn(w);
+}
+
+static char *bundle_path(const Worker *w) {
+        return xasprintf("%s/%s.bundle", w->manager->scratch_directory, w->turn->entry.turn_id);
+}
+
+void worker_end_push(Worker *w) {
+        if (!w->push)
+                return;
+
+        _cleanup_free_ char *path = bundle_path(w);
+
+        w->push = helper_free(w->push);
+        (void) unlink(path);
+}
+
+static void on_pushed(const Git__Reply *reply, void *userdata) {
+        Worker *w = userdata;
+
+        w->push_result = new0(Error, 1);
+        if (!isempty(reply->reason))
+                (void) error_set(w->push_result, ERROR_ARTIFACTS_FAILED,
+                                 "%s The edits can still be fetched from the hub.", reply->error);
+
+        log_agent(w->turn->entry.agent_id, "%s its branch.",
+                  isempty(reply->reason) ? "Pushed" : "Could not push");
+        worker_end_push(w);
+        worker_forward(w);
+}
+
+/* A file that could not be written whole fails nfltr-git's check. */
+static void extract_bundle(const Worker *w, const char *path) {
+        _cleanup_close_ int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+        SpoolReader reader = {};
+
+        for (int n = 1; n > 0;) {
+                _cleanup_(spool_batch_done) SpoolBatch batch = {};
+
+                n = read_batch(w, &reader, 0, &batch);
+                for (size_t i = 0; i < batch.n; i++)
+                        if (batch.events[i]->kind_case == WORKER__EVENT__KIND_OUTPUT &&
+                            batch.events[i]->output->bundle)
+                                (void) write_all(fd, proto_bytes(batch.events[i]->output->data));
+        }
+}
+
+/* Returns true if the outcome has to wait for that. */
+static bool start_push(Worker *w, const Worker__Outcome *outcome) {
+        Git__Request request = GIT__REQUEST__INIT;
+        Berth berth;
+
+        if (outcome->state != WORKER__STATE__STATE_COMPLETED || !outcome->edits ||
+            !commit_is_valid(outcome->edits->commit) ||
+            !berth_load(w->manager, w->turn->entry.agent_id, &berth) || !berth.returns_edits ||
+            isempty(berth.push_url) ||
+            !repository_matches(w->manager->abilities.config.allow_repos, berth.name))
+                return false;
+
+        _cleanup_free_ char *mirror = mirror_path(w->manager, berth.mirror), *bundle = bundle_path(w);
+
+        extract_bundle(w, bundle);
+        request.operation = GIT__OPERATION__OPERATION_PUSH;
+        request.mirror = mirror;
+        request.url = berth.push_url;
+        request.commit = outcome->edits->commit;
+        request.bundles = &bundle;
+        request.n_bundles = 1;
+        request.agent_id = berth.agent_id;
+        w->push = helper_start(w->manager->daemon->event, &request, on_pushed, w);
+        return true;
+}
+
+static void send_outcome(Worker *w) {
+        Worker__Outcome outcome = *w->outcome->outcome;
+        Worker__Event event = *w->outcome;
+
+        if (w->push || (!w->push_result && start_push(w, &outcome)))
+                return;
+
+        if (outcome.edits)
+                outcome.edits->pushed = w->push_result && w->push_result->code == ERROR_NONE;
+        if (w->push_result && w->push_result->code != ERROR_NONE) {
+                outcome.state = WORKER__STATE__STATE_FAILED;
+                outcome.reason = (char *) error_name(w->push_result->code);
+                outcome.error = w->push_result->message;
+        }
+
+        event.outcome = &outcome;
+        send_events(w, &(Worker__Event *){ &event }, 1);
+        berth_note_outcome(w->manager, w->turn->entry.agent_id, &outcome);
+        end_turn(w);
+}
+
+/* Sends one batch. Returns true if there may be more. */
+static bool forward_once(Worker *w) {
+        _cleanup_(spool_batch_done) SpoolBatch batch = {};
+
+        /* A recovery is sent once it is over, so that the next turn cannot overlap it. */
+        if (w->phase == PHASE_PREPARING || w->has_sent_outcome || (w->is_recovering && !worker_is_gone(w)) ||
+            !watcher(w) || channel_is_congested(watcher(w)))
+                return false;
+
+        int n = read_batch(w, &w->reader, w->after_event, &batch);
+        if (n > 0 && w->reader.has_outcome)
+                w->outcome = batch.events[--batch.n];
+
+        /* After a crash, garbage at the end is to be expected. */
+        if (n < 0 && !worker_is_gone(w) && !w->failure) {
+                worker_set_failure(w, &(Error){ ERROR_SPOOL_CORRUPT,
+                                                "The worker wrote something that is not an event." });
+                worker_kill(w->manager, w->turn);
+        }
+
+        if (batch.n > 0 || (!w->has_said_accepted && w->phase == PHASE_LAUNCHED && w->fifo >= 0))
+                send_events(w, batch.events, batch.n);
+        if (w->outcome)
+                send_outcome(w);
+        else if (n <= 0 && worker_is_gone(w))
+                send_verdict(w);
+        return n > 0;
+}
+
+void worker_forward(Worker *w) {
+        while (w && forward_once(w))
+                continue;
+}
+
+void workers_resume(Manager *m) {
+        /* One batch each per round. Those that have had one go to the back, so that none starves the rest.
+         */
+        for (unsigned n_idle = 0; n_idle < m->ledger.n_turns;) {
+                Turn *turn = TAILQ_FIRST(&m->ledger.turns);
+
+                TAILQ_REMOVE(&m->ledger.turns, turn, link);
+                TAILQ_INSERT_TAIL(&m->ledger.turns, turn, link);
+                n_idle = forward_once(turn->worker) ? 0 : n_idle + 1;
+        }
+}
+
+void worker_watch(void *userdata, Turn *turn, uint64_t after_event) {
+        Worker *w = turn->worker;
+
+        if (watcher(w))
+                return;
+
+        if (w->reader.has_outcome || w->reader.is_recovery || after_event < w->reader.n_events)
+                w->reader = (SpoolReader){};
+        w->outcome = proto_free(w->outcome);
+        w->is_watched = true;
+        w->has_said_accepted = w->has_sent_outcome = false;
+        w->generation = turn->patron->generation;
+        w->after_event = after_event;
+
+        if (w->preparation)
+                preparation_resume(w->preparation);
+        worker_forward(w);
+}

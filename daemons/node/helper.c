@@ -1,0 +1,136 @@
+#include <signal.h>
+#include <spawn.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+
+#include "base/error.h"
+#include "base/fs.h"
+#include "base/proto.h"
+#include "node/helper.h"
+
+#define HELPER_TIMEOUT (30 * USEC_PER_MINUTE)
+#define REPLY_SIZE_MAX MIB
+
+struct Helper {
+        sd_event *event;
+        HelperHandler handler;
+        void *userdata;
+        ErrorCode failure;
+
+        pid_t pid;
+        int output, start_errno;
+        sd_event_source *exit, *timeout;
+};
+
+static int spawn(char *const *argv, int input, int output, pid_t *ret) {
+        posix_spawn_file_actions_t actions;
+        posix_spawnattr_t attributes;
+        sigset_t none;
+
+        sigemptyset(&none);
+        posix_spawnattr_init(&attributes);
+        posix_spawnattr_setsigmask(&attributes, &none);
+        posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK);
+        posix_spawn_file_actions_init(&actions);
+        posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
+        posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
+
+        int r = posix_spawnp(ret, argv[0], &actions, &attributes, argv, environ);
+        posix_spawn_file_actions_destroy(&actions);
+        posix_spawnattr_destroy(&attributes);
+        return -r;
+}
+
+static int on_orphan_exit(sd_event_source *source, const siginfo_t *info, void *userdata) {
+        /* That drops the only reference. The loop reaps the child. */
+        return sd_event_source_set_floating(source, false);
+}
+
+void helper_remove(sd_event *event, const char *path) {
+        pid_t pid;
+
+        if (spawn((char *[]){ "rm", "-rf", "--", (char *) path, NULL }, STDIN_FILENO, STDOUT_FILENO, &pid) >=
+            0)
+                (void) sd_event_add_child(event, NULL, pid, WEXITED, on_orphan_exit, NULL);
+}
+
+static int fail(Helper *h, const char *what) {
+        _cleanup_free_ char *message = xasprintf("nfltr-git on the node %s.", what);
+        Git__Reply reply = GIT__REPLY__INIT;
+
+        reply.reason = (char *) error_name(h->failure);
+        reply.error = message;
+        h->handler(&reply, h->userdata);
+        return 0;
+}
+
+static int on_helper_exit(sd_event_source *source, const siginfo_t *info, void *userdata) {
+        _cleanup_proto_ Git__Reply *reply = NULL;
+        _cleanup_buffer_ Buffer encoded = {};
+        Helper *h = userdata;
+
+        /* It is not reaped yet, so its group's id is still its own. */
+        (void) kill(-EXCHANGE(h->pid, 0), SIGKILL);
+
+        if (info->si_code == CLD_EXITED && lseek(h->output, 0, SEEK_SET) == 0 &&
+            read_all(h->output, REPLY_SIZE_MAX, &encoded) >= 0)
+                reply = proto_unpack(&git__reply__descriptor, buffer_bytes(&encoded));
+        if (!reply || (info->si_status != 0 && isempty(reply->reason)))
+                return fail(h, "crashed or was killed");
+
+        h->handler(reply, h->userdata);
+        return 0;
+}
+
+static int on_timeout(sd_event_source *source, usec_t now, void *userdata) {
+        Helper *h = userdata;
+        _cleanup_free_ char *unstarted = xasprintf("could not be started: %s", strerror(h->start_errno));
+
+        return fail(h, h->start_errno ? unstarted : "took more than 30 minutes");
+}
+
+static int start(Helper *h, const Git__Request *request) {
+        _cleanup_free_ char *program = program_path("nfltr-git");
+        _cleanup_close_ int input = memfd_create("request", MFD_CLOEXEC);
+        _cleanup_buffer_ Buffer encoded = {};
+        int r;
+
+        proto_pack(&encoded, request);
+        h->output = memfd_create("reply", MFD_CLOEXEC);
+        if (input < 0 || h->output < 0)
+                return errno_result(-1);
+        if ((r = write_all(input, buffer_bytes(&encoded))) < 0 ||
+            (r = errno_result(lseek(input, 0, SEEK_SET))) < 0 ||
+            (r = spawn((char *[]){ program, NULL }, input, h->output, &h->pid)) < 0)
+                return r;
+        return sd_event_add_child(h->event, &h->exit, h->pid, WEXITED, on_helper_exit, h);
+}
+
+Helper *helper_start(sd_event *event, const Git__Request *request, HelperHandler handler, void *userdata) {
+        Helper *h = new0(Helper, 1);
+
+        *h = (Helper){ event, handler, userdata,
+                       request->operation == GIT__OPERATION__OPERATION_PUSH ? ERROR_ARTIFACTS_FAILED :
+                                                                              ERROR_WORKSPACE_FAILED,
+                       .output = -1 };
+        h->start_errno = -MIN(start(h, request), 0);
+        timer_arm(event, &h->timeout, h->start_errno ? 0 : HELPER_TIMEOUT, on_timeout, h);
+        return h;
+}
+
+Helper *helper_free(Helper *h) {
+        if (!h)
+                return NULL;
+
+        /* From its own handler, the source has to stay enabled for the loop to reap the child. */
+        if (h->pid <= 0)
+                sd_event_source_unref(h->exit);
+        else {
+                sd_event_source_disable_unref(h->exit);
+                (void) kill(-h->pid, SIGKILL);
+                (void) sd_event_add_child(h->event, NULL, h->pid, WEXITED, on_orphan_exit, NULL);
+        }
+        sd_event_source_disable_unref(h->timeout);
+        safe_close(h->output);
+        return mfree(h);
+}

@@ -1,0 +1,96 @@
+#include <sys/stat.h>
+
+#include "base/fs.h"
+#include "node/job.h"
+
+/* The first section that matches. */
+static const RepositoryConfig *settings_for(const Manager *m, const Berth *berth) {
+        static const RepositoryConfig none;
+        const NodeConfig *config = &m->abilities.config;
+
+        for (size_t i = 0; i < config->n_repositories && !isempty(berth->name); i++)
+                if (repository_matches((char *[]){ config->repositories[i].pattern, NULL }, berth->name))
+                        return &config->repositories[i];
+        return &none;
+}
+
+bool berth_has_cache(const Manager *m, const Berth *berth) {
+        return settings_for(m, berth)->has_cache && !isempty(berth->mirror);
+}
+
+/* To keep a file out of a recovery patch, its path is enough. */
+static int add_file(Worker__Checkout *checkout, const char *setting, bool wants_content, size_t *room,
+                    Error *error) {
+        _cleanup_free_ char *source = xstrndup(setting, strcspn(setting, ":"));
+        Worker__File *file = checkout->files[checkout->n_files++] = new0(Worker__File, 1);
+        _cleanup_buffer_ Buffer content = {};
+        struct stat st = {};
+
+        worker__file__init(file);
+        file->path = xstrdup(setting[strlen(source)] ? setting + strlen(source) + 1 : basename(source));
+        if (!wants_content)
+                return 0;
+
+        int r = stat(source, &st) < 0 ? -errno :
+                S_ISREG(st.st_mode)   ? read_file(source, *room, &content) :
+                                        -EISDIR;
+        if (r < 0)
+                return negative(error_set_full(error, ERROR_SETUP_FAILED, r,
+                                               "The node cannot read %s: %m. CopyFiles= takes files that "
+                                               "its user can read, of 1 MiB together.",
+                                               source));
+
+        *room -= content.size;
+        file->executable = st.st_mode & S_IXUSR;
+        file->content.len = content.size;
+        file->content.data = (uint8_t *) buffer_take_string(&content);
+        return 0;
+}
+
+static int describe_checkout(const Manager *m, const Berth *berth, bool is_recovery, Worker__Checkout **ret,
+                             Error *error) {
+        const RepositoryConfig *settings = settings_for(m, berth);
+        Worker__Checkout *checkout = *ret = new0(Worker__Checkout, 1);
+        size_t room = COPIED_FILES_SIZE_MAX;
+        int r = 0;
+
+        worker__checkout__init(checkout);
+        checkout->commit = xstrdup(berth->commit);
+        checkout->shared = berth->is_shared;
+        checkout->returns_edits = berth->returns_edits;
+        checkout->trusts_settings = settings->trusts_settings;
+
+        /* The operator's own checkout is set up as they left it. */
+        if (berth->is_shared)
+                return 0;
+
+        checkout->setup_command = xstrdup(strempty(settings->setup_command));
+        checkout->files = new0(Worker__File *, strv_length(settings->copy_files));
+        for (char **setting = settings->copy_files; setting && *setting && r >= 0; setting++)
+                r = add_file(checkout, *setting, !is_recovery, &room, error);
+        return r;
+}
+
+int job_pack(const Manager *m, const Turn *turn, const Berth *berth, const Channel__Dispatch *dispatch,
+             const Worker__Outcome *recovery, Buffer *out, Error *error) {
+        Worker__Task task = dispatch ? *dispatch->task : (Worker__Task) WORKER__TASK__INIT;
+        _cleanup_proto_ Worker__Checkout *checkout = NULL;
+        Worker__Job job = WORKER__JOB__INIT;
+
+        if (berth->has_checkout && describe_checkout(m, berth, recovery, &checkout, error) < 0)
+                return -EIO;
+
+        /* Fetching has used some of the time. */
+        if (dispatch && dispatch->workspace && turn->entry.deadline > 0)
+                task.timeout_usec = MAX(usec_until(turn->entry.deadline, m->ledger.now), (usec_t) 1);
+
+        job.agent_id = (char *) turn->entry.agent_id;
+        job.turn_id = (char *) turn->entry.turn_id;
+        job.turn = turn->entry.number;
+        job.task = &task;
+        job.checkout = checkout;
+        job.recovery = (Worker__Outcome *) recovery;
+        abilities_configure_job(&m->abilities, dispatch ? dispatch->flavor : "shell", &job);
+        frame_pack(out, &job);
+        return 0;
+}

@@ -1,0 +1,54 @@
+#pragma once
+
+#include "node/helper.h"
+#include "node/preparation.h"
+#include "node/spool-reader.h"
+#include "node/worker.h"
+
+typedef enum Phase {
+        /* The repository is being fetched, or the ledger's entry synced. Nothing may be launched or said. */
+        PHASE_PREPARING,
+        /* If the worker is gone now, the launcher's reply will say why. */
+        PHASE_LAUNCHING,
+        PHASE_LAUNCHED,
+} Phase;
+
+typedef struct Worker {
+        Manager *manager;
+        Turn *turn;
+        Phase phase;
+        /* Until the launch. */
+        Channel__Dispatch *dispatch;
+        Preparation *preparation;
+        Buffer job;
+
+        int spool, fifo;
+        sd_event_source *hangup;
+        /* Set if the node has to give the outcome for a reason other than a lost worker. */
+        Error *failure;
+        bool is_recovering;
+
+        /* Which of the hub's channels is watching, and how far it has got. */
+        bool is_watched, has_said_accepted, has_sent_outcome;
+        uint64_t generation, after_event;
+        SpoolReader reader;
+
+        /* The outcome waits while its branch is pushed. The result of that is kept, so it happens once. */
+        Worker__Event *outcome;
+        Helper *push;
+        Error *push_result;
+} Worker;
+
+static inline bool worker_is_gone(const Worker *w) {
+        return w->phase == PHASE_LAUNCHED && w->fifo < 0;
+}
+
+/* worker.c */
+void worker_set_failure(Worker *w, const Error *error);
+/* Starts a second worker to save the edits of one that left no outcome. Returns false if there is no call
+ * for it. */
+bool worker_recover(Worker *w, const Error *why);
+
+/* forward.c: sends the hub what it lacks, for as long as its channel takes it. */
+void worker_forward(Worker *w);
+void worker_end_push(Worker *w);
