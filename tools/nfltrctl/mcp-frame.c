@@ -36,10 +36,19 @@ static void frame_map(Json *map) {
 }
 
 void mcp_frame_untrusted(Json *result) {
-        static const char *const texts[] = { "text", "partial_answer", "error", "progress", "description" };
+        static const char *const texts[] = { "text",     "partial_answer", "error",
+                                             "progress", "description",    "checkout" };
         static const char *const maps[] = { "labels", "unavailable_flavors" };
-        static const char *const lists[] = { "completions", "agents", "nodes" };
+        static const char *const lists[] = { "completions", "agents", "nodes", "workers" };
+        Json *repositories = json_get(result, "repositories");
 
+        if (json_get(result, "result"))
+                json_set(result, "result",
+                         frame(bytes_from_string(json_format(json_get(result, "result")))));
+        for (size_t i = 0; i < json_length(repositories); i++)
+                (void) json_object_array_put_idx(repositories, i,
+                                                 frame(bytes_from_string(strempty(json_object_get_string(
+                                                         json_at(repositories, i))))));
         for (size_t i = 0; i < ELEMENTSOF(texts); i++)
                 frame_member(result, texts[i]);
         for (size_t i = 0; i < ELEMENTSOF(maps); i++)

@@ -9,7 +9,6 @@
 #include "nfltrctl/verbs.h"
 
 #define STATELESS_VERSION "2026-07-28"
-#define META(key) "io.modelcontextprotocol/" key
 #define LINE_SIZE_MAX (32 * MIB)
 #define READ_SIZE (64 * KIB)
 #define HUB_PATIENCE (30 * USEC_PER_SEC)
@@ -20,6 +19,8 @@ enum {
         RPC_INVALID_REQUEST = -32600,
         RPC_METHOD_NOT_FOUND = -32601,
         RPC_INVALID_PARAMS = -32602,
+        RPC_INTERNAL_ERROR = -32603,
+        RPC_NO_SUCH_RESOURCE = -32002,
         RPC_UNSUPPORTED_VERSION = -32022,
 };
 
@@ -88,24 +89,27 @@ static void send_error(Json *request, int code, const char *text, Json *data) {
         (void) send_message(message);
 }
 
-static Json *new_cacheable_result(Json *request) {
+static Json *new_cacheable_result(Json *request, uint64_t ttl_ms) {
         Json *result = json_new_object();
 
         if (stateless_version(request)) {
-                json_set_unsigned(result, "ttlMs", LIST_TTL_MS);
+                json_set_unsigned(result, "ttlMs", ttl_ms);
                 json_set_string(result, "cacheScope", "private");
         }
         return result;
 }
 
 static void send_introduction(Json *request, Json *result) {
-        json_set(json_set(result, "capabilities", json_new_object()), "tools", json_new_object());
+        Json *capabilities = json_set(result, "capabilities", json_new_object());
+
+        json_set(capabilities, "tools", json_new_object());
+        json_set_bool(json_set(capabilities, "resources", json_new_object()), "subscribe", true);
         json_set_string(result, "instructions", hub_instructions);
         (void) mcp_send_result(request, result);
 }
 
 static void on_discover(Mcp *m, Json *request) {
-        Json *result = new_cacheable_result(request);
+        Json *result = new_cacheable_result(request, LIST_TTL_MS);
 
         json_set(result, "supportedVersions", json_new_strings(versions));
         send_introduction(request, result);
@@ -126,7 +130,8 @@ static void on_ping(Mcp *m, Json *request) {
 }
 
 static void on_list_tools(Mcp *m, Json *request) {
-        Json *result = new_cacheable_result(request), *tools = json_set(result, "tools", json_new_array());
+        Json *result = new_cacheable_result(request, LIST_TTL_MS),
+             *tools = json_set(result, "tools", json_new_array());
 
         for (ToolId id = 0; id < _TOOL_MAX; id++) {
                 Json *tool = json_append(tools, json_new_object());
@@ -147,14 +152,76 @@ static void on_call_tool(Mcp *m, Json *request) {
         send_error(request, RPC_INVALID_PARAMS, "There is no such tool.", NULL);
 }
 
-/* The request stays open. Nothing here changes, so it is granted no notifications. */
+static void on_list_resources(Mcp *m, Json *request) {
+        Json *result = new_cacheable_result(request, LIST_TTL_MS);
+
+        json_append(json_set(result, "resources", json_new_array()), mcp_inbox_describe());
+        (void) mcp_send_result(request, result);
+}
+
+static void on_list_templates(Mcp *m, Json *request) {
+        Json *result = new_cacheable_result(request, LIST_TTL_MS);
+
+        json_set(result, "resourceTemplates", json_new_array());
+        (void) mcp_send_result(request, result);
+}
+
+/* Answers the request if it does not. */
+static bool names_inbox(Json *request) {
+        if (json_string_is(json_get(request, "params"), "uri", INBOX_URI))
+                return true;
+
+        send_error(request, stateless_version(request) ? RPC_INVALID_PARAMS : RPC_NO_SUCH_RESOURCE,
+                   "The only resource is " INBOX_URI ".", NULL);
+        return false;
+}
+
+static void on_read_resource(Mcp *m, Json *request) {
+        Json *content = NULL;
+        Error error;
+
+        if (!names_inbox(request))
+                return;
+        if (mcp_inbox_read(m, &content, &error) < 0)
+                return send_error(request, RPC_INTERNAL_ERROR, error.message, json_new_error(&error));
+
+        Json *result = new_cacheable_result(request, 0);
+        json_append(json_set(result, "contents", json_new_array()), content);
+        (void) mcp_send_result(request, result);
+}
+
+static void on_subscribe(Mcp *m, Json *request) {
+        if (!names_inbox(request))
+                return;
+
+        if (json_string_is(request, "method", "resources/unsubscribe"))
+                mcp_inbox_unsubscribe(m, NULL);
+        else if (!mcp_inbox_subscribe(m, NULL))
+                return send_error(request, RPC_INTERNAL_ERROR, "There are too many subscriptions.", NULL);
+        (void) mcp_send_result(request, json_new_object());
+}
+
+/* The request stays open until it is cancelled. Only the inbox changes, so nothing else is granted. */
 static void on_listen(Mcp *m, Json *request) {
-        Json *params = json_new_object();
+        Json *uris =
+                json_get(json_get(json_get(request, "params"), "notifications"), "resourceSubscriptions");
+        Json *params = json_new_object(), *granted = json_set(params, "notifications", json_new_object());
+
+        for (size_t i = 0; i < json_length(uris); i++)
+                if (streq(strempty(json_object_get_string(json_at(uris, i))), INBOX_URI) &&
+                    mcp_inbox_subscribe(m, json_get(request, "id")))
+                        json_set(granted, "resourceSubscriptions",
+                                 json_new_strings((char *[]){ INBOX_URI, NULL }));
 
         json_set(json_set(params, "_meta", json_new_object()), META("subscriptionId"),
                  json_object_get(json_get(request, "id")));
-        json_set(params, "notifications", json_new_object());
         (void) mcp_send_notification("notifications/subscriptions/acknowledged", params);
+}
+
+static void on_cancelled(Mcp *m, Json *request_id) {
+        if (request_id)
+                mcp_inbox_unsubscribe(m, request_id);
+        mcp_cancel(m, request_id);
 }
 
 static void on_request(Mcp *m, Json *request, const char *method) {
@@ -167,6 +234,11 @@ static void on_request(Mcp *m, Json *request, const char *method) {
                 { "ping", on_ping },
                 { "tools/list", on_list_tools },
                 { "tools/call", on_call_tool },
+                { "resources/list", on_list_resources },
+                { "resources/templates/list", on_list_templates },
+                { "resources/read", on_read_resource },
+                { "resources/subscribe", on_subscribe },
+                { "resources/unsubscribe", on_subscribe },
                 { "subscriptions/listen", on_listen },
         };
         const char *version = stateless_version(request);
@@ -202,7 +274,7 @@ static void on_line(Mcp *m, Bytes line) {
         } else if (json_get(message, "id"))
                 on_request(m, message, method);
         else if (streq(method, "notifications/cancelled"))
-                mcp_cancel(m, json_get(json_get(message, "params"), "requestId"));
+                on_cancelled(m, json_get(json_get(message, "params"), "requestId"));
 }
 
 typedef struct Input {
@@ -243,6 +315,9 @@ static void serve(Mcp *m) {
 
         for (;;) {
                 usec_t timeout = mcp_advance(m);
+                usec_t inbox_timeout = mcp_inbox_advance(m);
+
+                timeout = MIN(timeout, inbox_timeout);
                 struct pollfd fds[] = {
                         { in.has_ended ? -1 : STDIN_FILENO, POLLIN },
                         { m->bus ? sd_bus_get_fd(m->bus) : -1,
@@ -284,8 +359,9 @@ static int run_mcp(const Cli *cli, Error *error) {
         m.description = xasprintf("process %d in %s", getpid(), shown);
         m.hub_id = m.is_exact ? xstrdup(cli_option(cli, "hub-id")) : project_hub_id(strempty(project));
 
-        int r = client_open(&m.hub, cli, &hub_service, error);
-        if (r < 0)
+        int r;
+        if ((r = mcp_budget_parse(cli, &m.budget, error)) < 0 ||
+            (r = client_open(&m.hub, cli, &hub_service, error)) < 0)
                 return r;
         m.hub.patience = HUB_PATIENCE;
 
@@ -295,7 +371,9 @@ static int run_mcp(const Cli *cli, Error *error) {
                 return -EBUSY;
 
         signal(SIGPIPE, SIG_IGN);
+        m.inbox.subscriptions = json_new_array();
         serve(&m);
+        mcp_inbox_done(&m.inbox);
         return m.is_fenced ? error_set(error, ERROR_HUB_FENCED,
                                        "A newer connection has taken the hub id %s over.", m.hub_id) :
                              0;
@@ -308,6 +386,6 @@ const Verb verb_mcp = {
         run_mcp,
         0,
         0,
-        OPTIONS({ "hub-id", "ID", "Hold this hub id (default: one for the project directory)" }),
+        OPTIONS(SESSION_OPTIONS),
         .details = "  claude mcp add nfltr -- nfltrctl mcp\n",
 };

@@ -3,6 +3,30 @@
 #include "nfltrctl/client.h"
 
 #define ANSWERED_KEPT 64
+#define INBOX_URI "orch://hub/inbox"
+#define META(key) "io.modelcontextprotocol/" key
+
+/* clang-format off */
+#define SESSION_OPTIONS \
+        { "hub-id", "ID", "Hold this hub id (default: one for the project directory)" }, \
+        { "hub-max-tokens", "N", "Stop the hub id's agents once they have used this many" }, \
+        { "hub-max-usd", "X", "The same for their cost; needs --hub-max-tokens" }
+/* clang-format on */
+
+/* 0 is no cap. */
+typedef struct McpBudget {
+        uint64_t max_tokens;
+        double max_usd;
+        bool is_applied;
+} McpBudget;
+
+typedef struct McpInbox {
+        /* The ids of subscriptions/listen requests, and null for resources/subscribe. */
+        Json *subscriptions;
+        sd_bus_slot *match;
+        uint64_t last_seq;
+        usec_t retry_at;
+} McpInbox;
 
 typedef struct ToolCall ToolCall;
 
@@ -19,11 +43,28 @@ typedef struct Mcp {
         size_t n_calls;
         /* The last waits, each {id, seqs}, since a cancellation can cross its reply. */
         Json *answered;
+
+        McpBudget budget;
+        McpInbox inbox;
 } Mcp;
 
 /* mcp.c: JSON-RPC. These take over @result and @params, and return false if the client is gone. */
 bool mcp_send_result(Json *request, Json *result);
 bool mcp_send_notification(const char *method, Json *params);
+
+/* mcp-budget.c */
+int mcp_budget_parse(const Cli *cli, McpBudget *ret, Error *error);
+int mcp_budget_apply(Mcp *m, Error *error);
+
+/* mcp-inbox.c */
+Json *mcp_inbox_describe(void);
+int mcp_inbox_read(Mcp *m, Json **ret, Error *error);
+/* Returns false if there are too many. */
+bool mcp_inbox_subscribe(Mcp *m, Json *id);
+void mcp_inbox_unsubscribe(Mcp *m, Json *id);
+/* Follows the hub across a restart. Returns how long it is until more is due. */
+usec_t mcp_inbox_advance(Mcp *m);
+void mcp_inbox_done(McpInbox *inbox);
 
 /* mcp-calls.c: the hub */
 int mcp_attach(Mcp *m, Error *error);

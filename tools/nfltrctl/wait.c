@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <signal.h>
 
+#include "base/answer.h"
 #include "base/parse.h"
 #include "base/text.h"
 #include "nfltrctl/verbs.h"
@@ -38,6 +39,9 @@ int completion_fetch_answer(Client *hub, Json *completion, Buffer *out, Error *e
                 json_set(completion, answer_key(completion), json_new_text(answer));
                 json_set(completion, "next_offset", NULL);
         }
+
+        if (!json_get(completion, "result") && json_string_is(completion, "state", "completed"))
+                json_set(completion, "result", answer_result(answer));
 
         buffer_append(out, answer);
         return 0;
@@ -273,6 +277,13 @@ static int await_outcome(Awaited *a, Error *error) {
                                 json_object_object_del(completion, "delivered");
                                 return deliver(a, completion, a->printed_seq == 0, error);
                         }
+                }
+
+                if (json_get_unsigned(agent, "turns") < a->turn &&
+                    !json_string_is(agent, "status", "pending") &&
+                    !json_string_is(agent, "status", "running")) {
+                        print_note("%s ended before it had the message. Send it again.", a->agent_id);
+                        return EXIT_TURN_FAILED;
                 }
 
                 /* A completion that is left for a session keeps the hub from waiting. */
