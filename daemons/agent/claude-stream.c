@@ -7,6 +7,7 @@
 
 #include "agent/claude-lines.h"
 #include "agent/claude-log.h"
+#include "agent/claude-session.h"
 #include "agent/claude-stream.h"
 #include "agent/claude-usage.h"
 #include "base/text.h"
@@ -36,12 +37,17 @@ struct ClaudeStream {
         bool working, has_result, decided, dismissed;
         size_t n_background_agents, n_background_commands;
         usec_t settle_at;
+        /* UUID=ID of each message that Claude Code was handed and has not consumed. */
+        char **steers;
+        /* It has consumed one since the last result. */
+        bool owes_answer;
 };
 
 ClaudeStream *claude_stream_new(ClaudeRules rules, ClaudeActionHandler handler, void *userdata) {
         ClaudeStream *s = new0(ClaudeStream, 1);
 
         s->rules = rules;
+        s->meter.resumed = rules.resumed;
         s->handler = handler;
         s->userdata = userdata;
         s->working = true;
@@ -57,6 +63,7 @@ ClaudeStream *claude_stream_free(ClaudeStream *s) {
         buffer_done(&s->said);
         buffer_done(&s->result_text);
         free(s->denied_tool);
+        strv_free(s->steers);
         return mfree(s);
 }
 
@@ -145,12 +152,33 @@ static void schedule_settling(ClaudeStream *s, usec_t now) {
 
         if (s->n_background_agents > 0)
                 s->settle_at = USEC_INFINITY;
+        else if (s->n_background_commands == 0 && strv_length(s->steers) > 0)
+                s->settle_at = now + CLAUDE_STEER_GRACE;
         else
                 s->settle_at =
                         now + (s->n_background_commands > 0 ? CLAUDE_BACKGROUND_GRACE : CLAUDE_RESULT_GRACE);
 
         if (has_background_work(s))
                 set_activity(s, "Waiting for work in the background");
+}
+
+void claude_stream_steer(ClaudeStream *s, const char *id, const char *uuid, usec_t now) {
+        strv_take(&s->steers, xasprintf("%s=%s", uuid, id));
+        schedule_settling(s, now);
+}
+
+static void on_consumed(ClaudeStream *s, const char *uuid) {
+        const char *id = strv_lookup(s->steers, strempty(uuid));
+
+        /* Once the turn is decided no answer will count, so the message is left for the next turn. */
+        if (!id || s->decided)
+                return;
+
+        _cleanup_free_ char *entry = xasprintf("%s=%s", uuid, id);
+        log_remark(s, "the agent has read a new message");
+        act(s, CLAUDE_STEERED, bytes_from_string(id));
+        strv_remove(s->steers, entry);
+        s->working = s->owes_answer = true;
 }
 
 usec_t claude_stream_advance(ClaudeStream *s, usec_t now) {
@@ -314,7 +342,8 @@ static void on_idle(ClaudeStream *s) {
                                  "Claude Code's result was too large to read.");
                 s->working = false;
                 decide(s, &verdict);
-        } else if (s->has_result && !has_background_work(s))
+        } else if (s->has_result && !has_background_work(s) && !s->owes_answer &&
+                   strv_length(s->steers) == 0)
                 settle(s);
 }
 
@@ -362,6 +391,8 @@ static void on_failed_result(ClaudeStream *s, Json *result) {
         if (status == 429 || status == 529)
                 (void) error_set(&verdict, ERROR_RATE_LIMITED,
                                  "The model's API is limiting or overloaded. Try again later. (%s)", quote);
+        else if (s->rules.resumed && startswith(quote, "No conversation found"))
+                (void) error_set(&verdict, ERROR_SESSION_LOST, SESSION_LOST_MESSAGE);
         else if (json_string_is(result, "subtype", "error_max_budget_usd"))
                 (void) error_set(&verdict, ERROR_BUDGET_EXCEEDED, "The agent reached its budget of %g USD.",
                                  s->rules.max_usd);
@@ -378,8 +409,12 @@ static bool result_is_good(Json *result) {
 
 static void on_result(ClaudeStream *s, Json *result, usec_t now) {
         Json *denials = json_get(result, "permission_denials");
+        Json *answered = json_get(result, "user_message_uuids");
 
-        s->working = s->skipped_line = false;
+        for (size_t i = 0; i < json_length(answered); i++)
+                on_consumed(s, json_object_get_string(json_at(answered, i)));
+
+        s->working = s->skipped_line = s->owes_answer = false;
         s->has_result = true;
         usage_meter_add_result(&s->meter, result);
         if (json_length(denials) > 0)
@@ -410,6 +445,8 @@ static void dispatch(ClaudeStream *s, Json *line, usec_t now) {
                 on_system(s, line, now);
         else if (streq(type, "result"))
                 on_result(s, line, now);
+        else if (streq(type, "command_lifecycle") && json_string_is(line, "state", "started"))
+                on_consumed(s, json_get_string(line, "command_uuid"));
 
         Usage after = claude_stream_usage(s);
         if (EXCHANGE(s->activity_changed, false) || after.tokens != before.tokens ||

@@ -9,6 +9,8 @@
 #define CLAUDE_RESULT_GRACE (3 * USEC_PER_SEC)
 /* How long it waits for commands in the background. One may be a server that never ends. */
 #define CLAUDE_BACKGROUND_GRACE (10 * USEC_PER_MINUTE)
+/* How long it waits for Claude Code to take up a message. */
+#define CLAUDE_STEER_GRACE (30 * USEC_PER_SEC)
 
 typedef enum ClaudeActionKind {
         /* Add text to the log. */
@@ -17,6 +19,8 @@ typedef enum ClaudeActionKind {
         CLAUDE_TOOL,
         /* The activity, which is text, or the usage changed. */
         CLAUDE_PROGRESS,
+        /* Claude Code has consumed the message whose id is text. */
+        CLAUDE_STEERED,
         /* The turn is decided; it completed if verdict has no code. Comes at most once. */
         CLAUDE_VERDICT,
         /* Interrupt Claude Code, which then reports what it spent. */
@@ -40,6 +44,7 @@ typedef struct ClaudeRules {
         uint64_t max_tokens;
         double max_usd;
         bool allow_all_tools;
+        bool resumed;
 } ClaudeRules;
 
 /* Follows Claude Code's stream-json output through one turn, and decides when and how that ends. It does no
@@ -51,6 +56,8 @@ ClaudeStream *claude_stream_free(ClaudeStream *stream);
 DEFINE_CLEANUP(ClaudeStream *, claude_stream_free)
 
 void claude_stream_feed(ClaudeStream *stream, Bytes data, usec_t now);
+/* Claude Code is being handed the message @id under @uuid. The turn stays open for its answer. */
+void claude_stream_steer(ClaudeStream *stream, const char *id, const char *uuid, usec_t now);
 /* Does what is due, and returns when to be called again. Feeding may change that time. */
 usec_t claude_stream_advance(ClaudeStream *stream, usec_t now);
 /* The turn was decided elsewhere: winds Claude Code down, and gives no verdict. */

@@ -40,33 +40,45 @@ void usage_meter_add_message(UsageMeter *meter, const char *id, Json *usage) {
         }
 }
 
-void usage_meter_add_result(UsageMeter *meter, Json *result) {
-        Json *models = json_get_typed(result, "modelUsage", json_type_object);
-        uint64_t tokens = 0;
-
-        meter->cost_known = json_get(result, "total_cost_usd");
-        meter->cost_usd = MAX(meter->cost_usd, json_get_double(result, "total_cost_usd"));
-
-        /* Without the totals, there is only what the main agent used since the last result. */
-        if (!models || json_object_object_length(models) == 0) {
-                for (size_t i = 0; i < TOKEN_KINDS; i++)
-                        add_tokens(&meter->reported_tokens,
-                                   json_get_unsigned(json_get(result, "usage"), token_kinds[i].in_message));
-                return;
-        }
+static Usage sum_models(Json *models) {
+        Usage sum = {};
 
         for (struct lh_entry *entry = lh_table_head(json_object_get_object(models)); entry;
              entry = lh_entry_next(entry)) {
                 Json *model = lh_entry_v(entry);
 
                 for (size_t i = 0; i < TOKEN_KINDS; i++)
-                        add_tokens(&tokens, json_get_unsigned(model, token_kinds[i].in_totals));
+                        add_tokens(&sum.tokens, json_get_unsigned(model, token_kinds[i].in_totals));
+                sum.cost_usd += MAX(json_get_double(model, "costUSD"), 0.0);
 
                 /* Claude Code has no price for this model, so its figure is a guess. */
-                if (json_string_is(model, "costBasis", "unknown"))
-                        meter->cost_known = false;
+                sum.cost_unreported |= json_string_is(model, "costBasis", "unknown");
         }
-        meter->reported_tokens = MAX(meter->reported_tokens, tokens);
+        return sum;
+}
+
+void usage_meter_add_result(UsageMeter *meter, Json *result) {
+        Json *models = json_get_typed(result, "modelUsage", json_type_object);
+        Json *news = json_get_typed(result, "model_usage_since_last_result", json_type_object);
+        Usage totals = models ? sum_models(models) : (Usage){};
+
+        if (!meter->resumed) {
+                meter->cost_known = json_get(result, "total_cost_usd") && !totals.cost_unreported;
+                meter->cost_usd = MAX(meter->cost_usd, json_get_double(result, "total_cost_usd"));
+        }
+
+        if (meter->resumed && news) {
+                Usage added = sum_models(news);
+
+                add_tokens(&meter->reported_tokens, added.tokens);
+                meter->cost_usd += added.cost_usd;
+                meter->cost_known = !totals.cost_unreported;
+        } else if (!meter->resumed && totals.tokens > 0)
+                meter->reported_tokens = MAX(meter->reported_tokens, totals.tokens);
+        else /* There is only what the main agent used since the last result. */
+                for (size_t i = 0; i < TOKEN_KINDS; i++)
+                        add_tokens(&meter->reported_tokens,
+                                   json_get_unsigned(json_get(result, "usage"), token_kinds[i].in_message));
 }
 
 Usage usage_meter_read(const UsageMeter *meter) {

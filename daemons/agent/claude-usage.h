@@ -12,7 +12,7 @@ typedef struct MessageUsage {
 } MessageUsage;
 
 /* Counts each token and cent once. Claude Code states a message's usage again and again while it grows, and
- * each result states the totals of the whole process. Zero-initialise it. */
+ * each result states the totals of the whole session. Zero-initialise it. */
 typedef struct UsageMeter {
         /* A ring of the latest messages. Those of subagents are interleaved. */
         MessageUsage messages[64];
@@ -21,6 +21,8 @@ typedef struct UsageMeter {
         uint64_t streamed_tokens, reported_tokens;
         double cost_usd;
         bool cost_known;
+        /* The totals include earlier turns, though not those whose process was killed. */
+        bool resumed;
 } UsageMeter;
 
 void usage_meter_add_message(UsageMeter *meter, const char *id, Json *usage);

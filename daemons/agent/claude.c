@@ -3,13 +3,16 @@
 #include <signal.h>
 #include <sys/stat.h>
 
+#include "agent/claude-session.h"
 #include "agent/claude-stream.h"
+#include "agent/state.h"
 #include "agent/turn.h"
 #include "base/fs.h"
 #include "base/json.h"
 #include "base/proto.h"
 
 #define INSTRUCTIONS "CLAUDE.md"
+#define STATE_INSTRUCTIONS "instructions"
 #define TOOL_NOTES_MAX 1000
 
 #define API_KEY_DESCRIPTOR "CLAUDE_CODE_API_KEY_FILE_DESCRIPTOR"
@@ -18,9 +21,21 @@
 typedef struct Claude {
         ClaudeStream *stream;
         size_t n_tool_calls;
+        unsigned n_steers;
 } Claude;
 
-static void add_instructions(Turn *turn, char ***argv) {
+static const char *workspace_note(const Worker__Checkout *checkout) {
+        if (checkout->shared)
+                return "The working directory is the user's own git checkout. Your edits are collected "
+                       "automatically, so do not commit unless you are asked to. You cannot push.";
+        if (checkout->returns_edits)
+                return "The working directory is your own git clone. Your edits are collected automatically "
+                       "when you finish, committed or not. You cannot push, and there is no remote.";
+        return "The working directory is your own git clone. Only your answer is returned when you finish, "
+               "not your edits. You cannot push, and there is no remote.";
+}
+
+static void read_instructions(Turn *turn, Buffer *text) {
         static const char remark[] = "[nfltr: " INSTRUCTIONS " is not a regular file, so it is ignored]\n";
         struct stat st;
 
@@ -29,28 +44,52 @@ static void add_instructions(Turn *turn, char ***argv) {
 
         /* A link could send any file to the model, and a FIFO would hang the turn. */
         if (S_ISREG(st.st_mode))
-                strv_add(argv, "--append-system-prompt-file=" INSTRUCTIONS);
+                (void) read_file(INSTRUCTIONS, PROMPT_SIZE_MAX, text);
         else
                 spool_output(&turn->spool, bytes_from_string(remark), OUTPUT_LOG);
 }
 
-static char **claude_arguments(Turn *turn) {
+static int add_instructions(Turn *turn, char ***argv, Error *error) {
+        const Worker__Checkout *checkout = turn->job->checkout;
+        _cleanup_free_ char *path = state_path(STATE_INSTRUCTIONS);
+        _cleanup_buffer_ Buffer text = {};
+
+        if (checkout)
+                buffer_printf(&text, "%s\n\n", workspace_note(checkout));
+
+        if (checkout && checkout->trusts_settings)
+                strv_add(argv, "--setting-sources=project,local");
+        else {
+                /* A repository's settings could run hooks, or send the credential elsewhere. */
+                strv_add(argv, "--setting-sources=");
+                strv_add(argv, "--strict-mcp-config");
+                read_instructions(turn, &text);
+        }
+
+        if (text.size == 0)
+                return 0;
+
+        strv_take(argv, xasprintf("--append-system-prompt-file=%s", path));
+        int r = state_write(STATE_INSTRUCTIONS, buffer_bytes(&text));
+        return r < 0 ? error_set_full(error, ERROR_LAUNCH_FAILED, r, "Failed to write %s: %m", path) : 0;
+}
+
+static char **claude_arguments(const Turn *turn, bool resumes) {
         static const char *const fixed[] = {
                 "--print",
                 "--verbose",
                 "--input-format=stream-json",
                 "--output-format=stream-json",
                 "--include-partial-messages",
-                /* A repository's settings could run hooks, or send the credential elsewhere. */
-                "--setting-sources=",
-                "--strict-mcp-config",
         };
         const Worker__Task *task = turn->job->task;
+        _cleanup_free_ char *session = session_uuid(turn->job->agent_id, 0, 0);
         char **argv = NULL;
 
         strv_add(&argv, turn->job->command);
         for (size_t i = 0; i < ELEMENTSOF(fixed); i++)
                 strv_add(&argv, fixed[i]);
+        strv_take(&argv, xasprintf("--%s=%s", resumes ? "resume" : "session-id", session));
         strv_take(&argv, xasprintf("--permission-mode=%s",
                                    turn->job->allow_all_tools ? "bypassPermissions" : "acceptEdits"));
 
@@ -61,22 +100,27 @@ static char **claude_arguments(Turn *turn) {
         /* The stream has no cost before the result, so only Claude Code can watch this during the turn. */
         if (task->max_usd > 0)
                 strv_take(&argv, xasprintf("--max-budget-usd=%.15g", task->max_usd));
-
-        add_instructions(turn, &argv);
         return argv;
 }
 
-/* Takes every credential out of the environment, which tools inherit and can read in /proc. Returns the one
- * that Claude Code is to read from SECRET_FD, or NULL. */
+/* In Claude Code's own order of preference. Either kind of token is sent as a bearer token. */
+static const struct {
+        const char *variable, *descriptor;
+} sources[] = {
+        { "ANTHROPIC_AUTH_TOKEN", TOKEN_DESCRIPTOR },
+        { "ANTHROPIC_API_KEY", API_KEY_DESCRIPTOR },
+        { "CLAUDE_CODE_OAUTH_TOKEN", TOKEN_DESCRIPTOR },
+};
+
+void claude_hide_credentials(char **environment) {
+        for (size_t i = 0; i < ELEMENTSOF(sources); i++) {
+                environment_unset(environment, sources[i].variable);
+                environment_unset(environment, sources[i].descriptor);
+        }
+}
+
+/* Returns the credential that Claude Code is to read from SECRET_FD, or NULL. */
 static char *take_credential(const char *login, char ***environment) {
-        /* In Claude Code's own order of preference. Either kind of token is sent as a bearer token. */
-        static const struct {
-                const char *variable, *descriptor;
-        } sources[] = {
-                { "ANTHROPIC_AUTH_TOKEN", TOKEN_DESCRIPTOR },
-                { "ANTHROPIC_API_KEY", API_KEY_DESCRIPTOR },
-                { "CLAUDE_CODE_OAUTH_TOKEN", TOKEN_DESCRIPTOR },
-        };
         const char *descriptor = startswith(login, "sk-ant-oat") ? TOKEN_DESCRIPTOR : API_KEY_DESCRIPTOR;
         char *credential = isempty(login) ? NULL : xstrdup(login);
 
@@ -87,10 +131,9 @@ static char *take_credential(const char *login, char ***environment) {
                         credential = xstrdup(value);
                         descriptor = sources[i].descriptor;
                 }
-                environment_unset(*environment, sources[i].variable);
-                environment_unset(*environment, sources[i].descriptor);
         }
 
+        claude_hide_credentials(*environment);
         if (credential)
                 strv_take(environment, xasprintf("%s=%d", descriptor, SECRET_FD));
         return credential;
@@ -115,11 +158,13 @@ static int configure_environment(char ***environment, Error *error) {
         return 0;
 }
 
-static void queue_message(Process *process, Bytes text) {
+static void queue_message(Process *process, const char *uuid, Bytes text) {
         _cleanup_json_ Json *line = json_new_object();
         Json *message = json_set(line, "message", json_new_object());
 
         json_set_string(line, "type", "user");
+        if (uuid)
+                json_set_string(line, "uuid", uuid);
         /* Without this, a leading /command would run, and @file would be replaced by the file. */
         json_set_bool(line, "client_composed", true);
         json_set_string(message, "role", "user");
@@ -147,6 +192,9 @@ static void on_action(const ClaudeAction *action, void *userdata) {
         case CLAUDE_PROGRESS:
                 spool_progress(&turn->spool, (const char *) action->text.data, action->usage);
                 break;
+        case CLAUDE_STEERED:
+                spool_steered(&turn->spool, (const char *) action->text.data);
+                break;
         case CLAUDE_VERDICT:
                 turn_decide(turn, action->verdict);
                 break;
@@ -163,15 +211,22 @@ static void on_action(const ClaudeAction *action, void *userdata) {
 
 static int claude_start(Turn *turn, Error *error) {
         const Worker__Job *job = turn->job;
-        _cleanup_strv_ char **argv = claude_arguments(turn);
+
+        int resumes = session_find(job->agent_id, error);
+        if (resumes < 0)
+                return resumes;
+
+        _cleanup_strv_ char **argv = claude_arguments(turn, resumes);
         _cleanup_strv_ char **environment = turn_environment(turn);
         _cleanup_free_ char *credential = take_credential(job->credential, &environment);
 
         int r = configure_environment(&environment, error);
+        if (r >= 0)
+                r = add_instructions(turn, &argv, error);
         if (r < 0)
                 return r;
 
-        queue_message(&turn->process, proto_bytes(job->task->prompt));
+        queue_message(&turn->process, NULL, proto_bytes(job->task->prompt));
         Invocation invocation = {
                 .argv = argv,
                 .environment = environment,
@@ -186,6 +241,7 @@ static int claude_start(Turn *turn, Error *error) {
                 .max_tokens = job->task->max_tokens,
                 .max_usd = job->task->max_usd,
                 .allow_all_tools = job->allow_all_tools,
+                .resumed = resumes,
         };
         Claude *claude = turn->harness_data = new0(Claude, 1);
         claude->stream = claude_stream_new(rules, on_action, turn);
@@ -204,6 +260,17 @@ static usec_t claude_on_time(Turn *turn, usec_t now) {
         return claude_stream_advance(stream_of(turn), now);
 }
 
+static void claude_steer(Turn *turn, const char *id, Bytes text) {
+        Claude *claude = turn->harness_data;
+        _cleanup_free_ char *uuid = session_uuid(turn->job->agent_id, turn->job->turn, ++claude->n_steers);
+
+        if (turn->process.input_fd < 0)
+                return;
+
+        queue_message(&turn->process, uuid, text);
+        claude_stream_steer(claude->stream, id, uuid, clock_now(CLOCK_BOOTTIME));
+}
+
 static void claude_stop(Turn *turn) {
         claude_stream_stop(stream_of(turn));
 }
@@ -213,11 +280,18 @@ static void claude_finish(Turn *turn) {
 
         claude_stream_end(stream, clock_now(CLOCK_BOOTTIME));
         if (!turn->decided)
-                turn_fail_with_exit(turn, "Claude Code", " before it finished the turn");
+                turn_fail_with_exit(turn, ERROR_HARNESS_FAILED, "Claude Code",
+                                    " before it finished the turn");
 
         spool_output(&turn->spool, claude_stream_answer(stream), OUTPUT_ANSWER);
         turn->usage = claude_stream_usage(stream);
         turn->harness_data = mfree(turn->harness_data);
+
+        if (turn->error.code == ERROR_SESSION_LOST) {
+                session_forget(turn->job->agent_id);
+                turn->usage.cost_unreported = turn->usage.tokens > 0;
+        } else
+                session_remember(turn->job->agent_id, turn->usage.tokens > 0);
 }
 
 const Harness claude_harness = {
@@ -225,6 +299,7 @@ const Harness claude_harness = {
         .start = claude_start,
         .on_output = claude_on_output,
         .on_time = claude_on_time,
+        .steer = claude_steer,
         .stop = claude_stop,
         .finish = claude_finish,
 };

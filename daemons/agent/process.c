@@ -1,6 +1,7 @@
 #include <dirent.h>
 #include <signal.h>
 #include <spawn.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 
 #include "agent/oom.h"
@@ -61,6 +62,28 @@ static int spawn(const Invocation *invocation, const int fds[static SECRET_FD + 
         return -r;
 }
 
+static int fork_off(const Invocation *invocation, int errors, pid_t *ret_pid) {
+        sigset_t none;
+        pid_t pid = fork();
+
+        if (pid < 0)
+                return -errno;
+        if (pid > 0) {
+                /* On both sides, so that the group exists whichever runs first. */
+                (void) setpgid(pid, pid);
+                *ret_pid = pid;
+                return 0;
+        }
+
+        sigemptyset(&none);
+        (void) setpgid(0, 0);
+        (void) prctl(PR_SET_PDEATHSIG, SIGKILL);
+        (void) signal(SIGXFSZ, SIG_IGN);
+        (void) sigprocmask(SIG_SETMASK, &none, NULL);
+        (void) dup2(errors, STDERR_FILENO);
+        _exit(invocation->function(invocation->userdata) < 0 ? EXIT_FAILURE : EXIT_SUCCESS);
+}
+
 int process_start(Process *process, const Invocation *invocation, Error *error) {
         _cleanup_close_ int input = -1, output = -1, errors = -1, secret = -1;
 
@@ -74,10 +97,12 @@ int process_start(Process *process, const Invocation *invocation, Error *error) 
         if (r >= 0 && invocation->secret)
                 r = open_secret(invocation->secret, &secret);
         if (r >= 0)
-                r = spawn(invocation, (int[]){ input, output, errors, secret }, &process->pid);
+                r = invocation->function ?
+                            fork_off(invocation, errors, &process->pid) :
+                            spawn(invocation, (int[]){ input, output, errors, secret }, &process->pid);
         if (r < 0)
                 return error_set_full(error, ERROR_LAUNCH_FAILED, r, "Failed to start %s: %m",
-                                      invocation->argv[0]);
+                                      invocation->function ? "a process" : invocation->argv[0]);
 
         if (invocation->has_input)
                 process_write(process);
@@ -87,6 +112,13 @@ int process_start(Process *process, const Invocation *invocation, Error *error) 
 void process_close_input(Process *process) {
         process->input_fd = safe_close(process->input_fd);
         buffer_done(&process->input);
+}
+
+void process_done(Process *process) {
+        process_close_input(process);
+        safe_close(process->output_fd);
+        safe_close(process->error_fd);
+        *process = PROCESS_INIT;
 }
 
 void process_write(Process *process) {
@@ -147,26 +179,37 @@ static void kill_children(void) {
         }
 }
 
-int process_kill_all(Process *process) {
-        usec_t deadline = clock_now(CLOCK_MONOTONIC) + KILL_TIMEOUT;
+/* Returns false once @deadline has passed. */
+static bool await_child(usec_t deadline) {
+        usec_t left = usec_until(deadline, clock_now(CLOCK_MONOTONIC));
+        struct timespec timeout = { left / USEC_PER_SEC, left % USEC_PER_SEC * 1000 };
         sigset_t child;
 
         sigemptyset(&child);
         sigaddset(&child, SIGCHLD);
+        (void) sigtimedwait(&child, NULL, &timeout);
+        return left > 0;
+}
+
+bool process_wait(Process *process, usec_t timeout) {
+        usec_t deadline = clock_now(CLOCK_MONOTONIC) + timeout;
+
+        while (process_reap(process) && !process->exited && await_child(deadline))
+                continue;
+        return process->exited;
+}
+
+int process_kill_all(Process *process) {
+        usec_t deadline = clock_now(CLOCK_MONOTONIC) + KILL_TIMEOUT;
 
         while (process_reap(process)) {
-                usec_t left = usec_until(deadline, clock_now(CLOCK_MONOTONIC));
-                struct timespec timeout = { left / USEC_PER_SEC, left % USEC_PER_SEC * 1000 };
-
-                if (left == 0)
-                        return -ETIMEDOUT;
-
                 process_signal_group(process, SIGKILL);
                 if (getpid() == 1)
                         (void) kill(-1, SIGKILL); /* The PID namespace holds nothing but this turn. */
                 else
                         kill_children();
-                (void) sigtimedwait(&child, NULL, &timeout);
+                if (!await_child(deadline))
+                        return -ETIMEDOUT;
         }
         return 0;
 }

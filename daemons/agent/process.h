@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include "base/bytes.h"
+#include "base/clock.h"
 #include "base/error.h"
 
 /* Where a process finds Invocation.secret. */
@@ -14,6 +15,9 @@ typedef struct Invocation {
         bool has_input;
         /* If set, it can be read once from SECRET_FD. */
         const char *secret;
+        /* Instead of argv: runs in a copy of the worker, which fails if it returns a negative number. */
+        int (*function)(void *userdata);
+        void *userdata;
 } Invocation;
 
 /* The harness: the leader of a session, and our non-blocking ends of its pipes. */
@@ -32,6 +36,8 @@ typedef struct Process {
 #define PROCESS_INIT ((Process){ .input_fd = -1, .output_fd = -1, .error_fd = -1 })
 
 int process_start(Process *process, const Invocation *invocation, Error *error);
+/* Closes the pipes, and makes it ready for another start. */
+void process_done(Process *process);
 /* Writes as much of the input as the pipe takes. */
 void process_write(Process *process);
 void process_close_input(Process *process);
@@ -41,6 +47,8 @@ void process_signal_group(const Process *process, int signal);
 
 /* Collects every child that has ended, orphans too. Returns whether any is left. */
 bool process_reap(Process *process);
+/* Returns whether it exited in time. */
+bool process_wait(Process *process, usec_t timeout);
 /* Kills and collects all our descendants. Fails if one does not die in time. */
 int process_kill_all(Process *process);
 

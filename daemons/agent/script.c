@@ -1,7 +1,6 @@
 /* The two harnesses whose answer is their standard output: shell, and the operator's commands. */
 
 #include <limits.h>
-#include <signal.h>
 
 #include "agent/turn.h"
 #include "base/fs.h"
@@ -107,15 +106,11 @@ static void script_on_output(Turn *turn, Bytes data, usec_t now) {
         spool_output(&turn->spool, data, OUTPUT_LOG | OUTPUT_ANSWER);
 }
 
-static void script_stop(Turn *turn) {
-        process_signal_group(&turn->process, SIGTERM);
-}
-
 static void decide_by_status(Turn *turn, const char *subject) {
         if (turn->process.status == 0)
                 turn_decide(turn, &(Error){});
         else
-                turn_fail_with_exit(turn, subject, "");
+                turn_fail_with_exit(turn, ERROR_HARNESS_FAILED, subject, "");
 }
 
 static void shell_finish(Turn *turn) {
@@ -133,7 +128,7 @@ const Harness shell_harness = {
         .name = "shell",
         .start = shell_start,
         .on_output = script_on_output,
-        .stop = script_stop,
+        .stop = turn_terminate,
         .finish = shell_finish,
 };
 
@@ -141,6 +136,6 @@ const Harness command_harness = {
         .name = "command",
         .start = command_start,
         .on_output = script_on_output,
-        .stop = script_stop,
+        .stop = turn_terminate,
         .finish = command_finish,
 };

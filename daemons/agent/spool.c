@@ -5,8 +5,8 @@
 #define FLUSH_DELAY (10 * USEC_PER_MSEC)
 #define LOG_END "\n[nfltr: the log has reached its limit and ends here]\n"
 
-/* The log and progress stop here, which leaves room for a whole answer, its framing and the outcome. */
-#define OPTIONAL_SIZE_MAX (SPOOL_SIZE_MAX - ANSWER_SIZE_MAX - MIB)
+/* The log and progress stop here, which leaves room for the answer, the edits, framing and the outcome. */
+#define OPTIONAL_SIZE_MAX (SPOOL_SIZE_MAX - ANSWER_SIZE_MAX - 2 * EDITS_SIZE_MAX - 2 * MIB)
 
 static Worker__Usage usage_message(Usage usage) {
         Worker__Usage message = WORKER__USAGE__INIT;
@@ -45,6 +45,8 @@ void spool_flush(Spool *spool) {
         output.data = proto_field(buffer_bytes(&spool->pending));
         output.log = !!(spool->pending_flags & OUTPUT_LOG);
         output.answer = !!(spool->pending_flags & OUTPUT_ANSWER);
+        output.patch = !!(spool->pending_flags & OUTPUT_PATCH);
+        output.bundle = !!(spool->pending_flags & OUTPUT_BUNDLE);
         event.kind_case = WORKER__EVENT__KIND_OUTPUT;
         event.output = &output;
 
@@ -108,6 +110,40 @@ void spool_output(Spool *spool, Bytes data, OutputFlags flags) {
                 spool_queue(spool, data, flags & ~OUTPUT_LOG);
 }
 
+static void spool_add(Spool *spool, Worker__Event *event) {
+        spool_flush(spool);
+        if (spool->write_error == 0)
+                (void) spool_append(spool, event, false);
+}
+
+void spool_steered(Spool *spool, const char *id) {
+        Worker__Event event = WORKER__EVENT__INIT;
+
+        event.kind_case = WORKER__EVENT__KIND_STEERED;
+        event.steered = (char *) id;
+        spool_add(spool, &event);
+}
+
+void spool_recover(Spool *spool) {
+        Worker__Event event = WORKER__EVENT__INIT;
+        Worker__Recovering recovering = WORKER__RECOVERING__INIT;
+        static uint8_t frame[FRAME_PREFIX_SIZE + EVENT_SIZE_MAX];
+        Bytes payload;
+
+        for (ssize_t n; (n = pread(spool->fd, frame, sizeof(frame), (off_t) spool->size)) > 0 &&
+                        frame_peek(BYTES(frame, (size_t) n), EVENT_SIZE_MAX, &payload) > 0 &&
+                        payload.size > 0;) {
+                spool->size += FRAME_PREFIX_SIZE + payload.size;
+                spool->n_events++;
+        }
+        if (ftruncate(spool->fd, (off_t) spool->size) < 0 || lseek(spool->fd, 0, SEEK_END) < 0)
+                spool->write_error = -errno;
+
+        event.kind_case = WORKER__EVENT__KIND_RECOVERING;
+        event.recovering = &recovering;
+        spool_add(spool, &event);
+}
+
 void spool_progress(Spool *spool, const char *activity, Usage usage) {
         Worker__Event event = WORKER__EVENT__INIT;
         Worker__Progress progress = WORKER__PROGRESS__INIT;
@@ -120,10 +156,7 @@ void spool_progress(Spool *spool, const char *activity, Usage usage) {
         progress.usage = &spent;
         event.kind_case = WORKER__EVENT__KIND_PROGRESS;
         event.progress = &progress;
-
-        spool_flush(spool);
-        if (spool->write_error == 0)
-                (void) spool_append(spool, &event, false);
+        spool_add(spool, &event);
 }
 
 int spool_check(const Spool *spool, Error *error) {
@@ -136,9 +169,11 @@ int spool_check(const Spool *spool, Error *error) {
         return 0;
 }
 
-int spool_finish(Spool *spool, Worker__State state, const Error *error, Usage usage) {
+int spool_finish(Spool *spool, Worker__State state, const Error *error, Usage usage,
+                 const Remains *remains) {
         Worker__Event event = WORKER__EVENT__INIT;
         Worker__Outcome outcome = WORKER__OUTCOME__INIT;
+        Worker__Edits edits = WORKER__EDITS__INIT;
         Worker__Usage spent = usage_message(usage);
 
         assert(spool->pending.size == 0);
@@ -147,6 +182,10 @@ int spool_finish(Spool *spool, Worker__State state, const Error *error, Usage us
         outcome.reason = (char *) error_name(error->code);
         outcome.error = (char *) error->message;
         outcome.usage = &spent;
+        outcome.disk_bytes = remains->disk_bytes;
+        outcome.edits = remains->has_edits ? &edits : NULL;
+        edits.base_commit = (char *) remains->base;
+        edits.commit = (char *) remains->commit;
         event.kind_case = WORKER__EVENT__KIND_OUTCOME;
         event.outcome = &outcome;
         return spool_append(spool, &event, true);

@@ -4,12 +4,22 @@
 #include "base/bytes.h"
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/repository.h"
 #include "worker.pb-c.h"
 
 typedef enum OutputFlags {
         OUTPUT_LOG = 1 << 0,
         OUTPUT_ANSWER = 1 << 1,
+        OUTPUT_PATCH = 1 << 2,
+        OUTPUT_BUNDLE = 1 << 3,
 } OutputFlags;
+
+/* What the outcome says of the workspace. */
+typedef struct Remains {
+        bool has_edits;
+        char base[COMMIT_SIZE], commit[COMMIT_SIZE];
+        uint64_t disk_bytes;
+} Remains;
 
 /* Appends a turn's events to the file that the node reads, and keeps them within the limits. Failures are
  * remembered rather than returned: see spool_check(). */
@@ -30,6 +40,9 @@ typedef struct Spool {
 
 void spool_output(Spool *spool, Bytes data, OutputFlags flags);
 void spool_progress(Spool *spool, const char *activity, Usage usage);
+void spool_steered(Spool *spool, const char *id);
+/* Carries on after the last whole event of a worker that died, and voids its edits. */
+void spool_recover(Spool *spool);
 /* Is due at flush_at. */
 void spool_flush(Spool *spool);
 
@@ -37,4 +50,4 @@ void spool_flush(Spool *spool);
 int spool_check(const Spool *spool, Error *error);
 
 /* Writes the outcome and syncs. If that fails, the outcome is taken out again, and another may be tried. */
-int spool_finish(Spool *spool, Worker__State state, const Error *error, Usage usage);
+int spool_finish(Spool *spool, Worker__State state, const Error *error, Usage usage, const Remains *remains);

@@ -1,4 +1,5 @@
 #include <inttypes.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -68,7 +69,7 @@ void turn_on_error_output(Turn *turn, Bytes data) {
         keep_tail(&turn->error_tail, 2 * ERROR_TAIL_SIZE);
 }
 
-void turn_fail_with_exit(Turn *turn, const char *subject, const char *circumstance) {
+void turn_fail_with_exit(Turn *turn, ErrorCode code, const char *subject, const char *circumstance) {
         _cleanup_free_ char *exit = process_describe_exit(&turn->process);
         _cleanup_buffer_ Buffer quote = {};
         Error error;
@@ -87,17 +88,25 @@ void turn_fail_with_exit(Turn *turn, const char *subject, const char *circumstan
         const char *separator = quote.size > ERROR_TAIL_SIZE ? ": …" : quote.size > 0 ? ": " : ".";
         keep_tail(&quote, ERROR_TAIL_SIZE);
 
-        (void) error_set(&error, ERROR_HARNESS_FAILED, "%s %s%s%s%s", subject, exit, circumstance, separator,
+        (void) error_set(&error, code, "%s %s%s%s%s", subject, exit, circumstance, separator,
                          buffer_string(&quote));
         turn_decide(turn, &error);
 }
 
-static int turn_record(Turn *turn) {
-        /* A turn has not completed unless its whole answer is there. */
+void turn_terminate(Turn *turn) {
+        process_signal_group(&turn->process, SIGTERM);
+}
+
+bool turn_has_completed(Turn *turn) {
+        spool_flush(&turn->spool);
         if (turn->state == WORKER__STATE__STATE_COMPLETED && spool_check(&turn->spool, &turn->error) < 0)
                 turn->state = WORKER__STATE__STATE_FAILED;
+        return turn->state == WORKER__STATE__STATE_COMPLETED;
+}
 
-        return spool_finish(&turn->spool, turn->state, &turn->error, turn->usage);
+static int turn_record(Turn *turn) {
+        (void) turn_has_completed(turn);
+        return spool_finish(&turn->spool, turn->state, &turn->error, turn->usage, &turn->remains);
 }
 
 static void turn_note_outcome(const Turn *turn) {
@@ -118,7 +127,6 @@ int turn_finish(Turn *turn) {
         assert(turn->decided);
 
         buffer_done(&turn->error_tail);
-        spool_flush(&turn->spool);
 
         int r = turn_record(turn);
         if (r < 0)

@@ -7,12 +7,15 @@ typedef struct Turn Turn;
 
 /* One way of doing the work. */
 typedef struct Harness {
+        /* NULL for a step that only prepares the workspace. */
         const char *name;
         /* Starts the process. The prompt is gone afterwards. */
         int (*start)(Turn *turn, Error *error);
         void (*on_output)(Turn *turn, Bytes data, usec_t now);
         /* Optional. Does what is due, and returns when to be called again. */
         usec_t (*on_time)(Turn *turn, usec_t now);
+        /* Optional. Hands the live session a message, whose id is new. */
+        void (*steer)(Turn *turn, const char *id, Bytes text);
         /* Asks the process to end. It is killed a little later. */
         void (*stop)(Turn *turn);
         /* Every process has ended and all output is read. Decides the turn, and frees harness_data. */
@@ -20,6 +23,9 @@ typedef struct Harness {
 } Harness;
 
 extern const Harness claude_harness, shell_harness, command_harness;
+
+/* Takes every credential for the model out of @environment, which tools inherit and can read in /proc. */
+void claude_hide_credentials(char **environment);
 
 /* What the worker's loop and the harness share. */
 struct Turn {
@@ -31,6 +37,7 @@ struct Turn {
         Process process;
         Buffer error_tail;
         Usage usage;
+        Remains remains;
 
         bool decided;
         Worker__State state;
@@ -45,7 +52,11 @@ bool turn_decide(Turn *turn, const Error *error);
 void turn_fail(Turn *turn, const Error *error);
 void turn_cancel(Turn *turn, ErrorCode reason, const char *message);
 /* Fails the turn, quoting how the harness ended and the last of its standard error. */
-void turn_fail_with_exit(Turn *turn, const char *subject, const char *circumstance);
+void turn_fail_with_exit(Turn *turn, ErrorCode code, const char *subject, const char *circumstance);
+/* The usual Harness.stop. */
+void turn_terminate(Turn *turn);
+/* Of a decided turn. It has not completed, and now fails, unless its whole output is recorded. */
+bool turn_has_completed(Turn *turn);
 
 void turn_on_error_output(Turn *turn, Bytes data);
 /* Records the outcome. */

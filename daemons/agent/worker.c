@@ -8,20 +8,27 @@
 #include <sys/signalfd.h>
 #include <sys/timerfd.h>
 
-#include "agent/turn.h"
+#include "agent/disk.h"
 #include "agent/worker.h"
+#include "agent/workspace.h"
 #include "base/parse.h"
 #include "base/proto.h"
 
 #define COMMAND_SIZE_MAX (64 * KIB)
 /* Far more than a pipe holds. It ends the draining if a writer is out of our reach. */
 #define DRAIN_READS_MAX 256
+/* The hub makes turns of any more. */
+#define STEERS_MAX 256
 
 typedef struct Worker {
         Turn turn;
         int command_fd, signal_fd, timer_fd;
         Buffer commands;
         usec_t timeout_at, timer_at;
+
+        /* They wait here until the harness runs. */
+        Worker__Steer *steers[STEERS_MAX];
+        size_t n_steers, n_steers_passed;
 } Worker;
 
 /* Returns a view that the next call overwrites, empty if there is nothing. Closes *@fd at its end. */
@@ -49,6 +56,22 @@ static bool worker_read_errors(Worker *w) {
         return data.size > 0;
 }
 
+static void worker_keep_steer(Worker *w, const Worker__Steer *steer) {
+        for (size_t i = 0; i < w->n_steers; i++)
+                if (streq(w->steers[i]->id, steer->id))
+                        return;
+        if (w->n_steers < STEERS_MAX)
+                w->steers[w->n_steers++] = proto_duplicate(steer);
+}
+
+static void worker_pass_steers(Worker *w) {
+        while (w->turn.harness->steer && !w->turn.decided && w->n_steers_passed < w->n_steers) {
+                const Worker__Steer *steer = w->steers[w->n_steers_passed++];
+
+                w->turn.harness->steer(&w->turn, steer->id, proto_bytes(steer->text));
+        }
+}
+
 static void worker_read_commands(Worker *w) {
         Error error;
         int r;
@@ -61,6 +84,8 @@ static void worker_read_commands(Worker *w) {
                 if (r > 0 && command->kind_case == WORKER__COMMAND__KIND_STOP)
                         turn_cancel(&w->turn, error_from_name(command->stop->reason) ?: ERROR_STOPPED,
                                     command->stop->error);
+                if (r > 0 && command->kind_case == WORKER__COMMAND__KIND_STEER)
+                        worker_keep_steer(w, command->steer);
         } while (r > 0);
 
         /* With the framing lost, a later stop would go unheard. */
@@ -92,6 +117,9 @@ static void worker_time_out(Worker *w) {
 /* Does what is due, and returns when something next is. */
 static usec_t worker_advance(Worker *w, usec_t now) {
         Turn *turn = &w->turn;
+
+        worker_pass_steers(w);
+
         usec_t next = turn->harness->on_time ? turn->harness->on_time(turn, now) : USEC_INFINITY;
         Error error;
 
@@ -228,36 +256,68 @@ static const Harness *harness_for(const Worker__Job *job) {
         }
 }
 
-/* Returns 1 if the harness runs, and 0 if the turn was stopped before that. */
-static int worker_start(Worker *w, Error *error) {
+/* Runs the harness, or a step before it, to its end. Does nothing once the turn is decided. */
+static void worker_run_step(Worker *w, const Harness *step) {
         Turn *turn = &w->turn;
-
-        if (!turn->harness || !turn->job->task)
-                return error_set(error, ERROR_LAUNCH_FAILED, "The job has no task, or an unknown harness.");
-
-        int r = worker_open(w, error);
-        if (r < 0)
-                return r;
+        Error error;
 
         worker_read_commands(w);
+        worker_read_signals(w);
         if (turn->decided)
-                return 0;
+                return;
 
-        usec_t now = clock_now(CLOCK_BOOTTIME), timeout = turn->job->task->timeout_usec;
+        turn->harness = step;
+        if (step->start(turn, &error) < 0)
+                turn_decide(turn, &error);
+        else {
+                if (step->name) {
+                        journal_note("Started the %s harness for agent %s.", step->name,
+                                     turn->job->agent_id);
+                        /* It may be megabytes, and the turn may last for hours. */
+                        free(EXCHANGE(turn->job->task->prompt, (ProtobufCBinaryData){}).data);
+                }
+                worker_supervise(w);
+        }
+
+        process_done(&turn->process);
+        buffer_done(&turn->error_tail);
+}
+
+static int worker_work(Worker *w, Error *error) {
+        const Worker__Job *job = w->turn.job;
+        const Harness *harness = harness_for(job);
+
+        if (!harness || !job->task)
+                return error_set(error, ERROR_LAUNCH_FAILED, "The job has no task, or an unknown harness.");
+
+        usec_t now = clock_now(CLOCK_BOOTTIME), timeout = job->task->timeout_usec;
         w->timeout_at = timeout > 0 && timeout < USEC_INFINITY - now ? now + timeout : USEC_INFINITY;
 
-        r = turn->harness->start(turn, error);
-        if (r < 0)
-                return r;
+        if (job->checkout)
+                worker_run_step(w, &checkout_step);
+        if (job->checkout && workspace_needs_setup(job))
+                worker_run_step(w, &setup_step);
+        worker_run_step(w, harness);
+        return 0;
+}
 
-        journal_note("Started the %s harness for agent %s.", turn->harness->name, turn->job->agent_id);
-        return 1;
+static void take_over_outcome(Turn *turn, const Worker__Outcome *outcome) {
+        Error error;
+
+        spool_recover(&turn->spool);
+        (void) error_set(&error, error_from_name(outcome->reason) ?: ERROR_NODE_LOST, "%s", outcome->error);
+        turn_decide(turn, &error);
+
+        if (outcome->state == WORKER__STATE__STATE_CANCELLED)
+                turn->state = outcome->state;
+        if (outcome->usage)
+                turn->usage = (Usage){ outcome->usage->tokens, outcome->usage->cost_usd,
+                                       outcome->usage->cost_unreported };
 }
 
 int worker_run(Worker__Job *job, int spool_fd, int command_fd) {
         Worker w = {
                 .turn.job = job,
-                .turn.harness = harness_for(job),
                 .turn.spool = SPOOL_INIT(spool_fd),
                 .turn.process = PROCESS_INIT,
                 .command_fd = command_fd,
@@ -265,17 +325,18 @@ int worker_run(Worker__Job *job, int spool_fd, int command_fd) {
         };
         Error error;
 
-        int r = worker_start(&w, &error);
-        if (r < 0)
-                turn_fail(&w.turn, &error);
-        if (r > 0) {
-                /* It may be megabytes, and the turn may last for hours. */
-                free(EXCHANGE(job->task->prompt, (ProtobufCBinaryData){}).data);
-                worker_supervise(&w);
-        }
+        if (job->recovery)
+                take_over_outcome(&w.turn, job->recovery);
+
+        if (worker_open(&w, &error) < 0 || (!job->recovery && worker_work(&w, &error) < 0))
+                turn_decide(&w.turn, &error);
+        else if (job->checkout)
+                workspace_collect(&w.turn);
+        w.turn.remains.disk_bytes = disk_usage(!job->checkout || !job->checkout->shared);
 
         /* The FIFO stays open until we exit, because the node takes its closing for our death. */
         buffer_done(&w.commands);
-        process_close_input(&w.turn.process);
+        for (size_t i = 0; i < w.n_steers; i++)
+                proto_free(w.steers[i]);
         return turn_finish(&w.turn);
 }

@@ -29,6 +29,9 @@
 #define SUCCESS(text) RESULT("'terminal_reason':'completed','result':'" text "'")
 #define TOTALS(tokens, cost) "'total_cost_usd':" #cost ",'modelUsage':{'m':{'inputTokens':" #tokens "}}"
 #define API_ERROR(status) RESULT("'is_error':true,'api_error_status':" #status "," TOTALS(7, 0.5))
+#define STARTED(uuid) "{'type':'command_lifecycle','command_uuid':'" uuid "','state':'started'}\n"
+#define NEWS(tokens, cost) \
+        "'model_usage_since_last_result':{'m':{'inputTokens':" #tokens ",'costUSD':" #cost "}}"
 
 typedef struct Run {
         ClaudeStream *stream;
@@ -337,6 +340,46 @@ static void test_any_split_gives_the_same_actions(void **state) {
         }
 }
 
+static void test_turn_stays_open_until_a_steer_is_answered(void **state) {
+        RUN(run);
+
+        claude_stream_steer(run.stream, "id", "u", 0);
+        feed(&run, INIT SUCCESS("first") IDLE);
+        claude_stream_advance(run.stream, CLAUDE_RESULT_GRACE);
+        assert_int_equal(run.count[CLAUDE_STEERED], 0);
+
+        feed(&run, STARTED("u") IDLE);
+        claude_stream_advance(run.stream, USEC_PER_HOUR);
+        assert_undecided(&run);
+
+        feed(&run, RESULT("'result':'second','user_message_uuids':['u']") IDLE);
+        assert_verdict(&run, ERROR_NONE);
+        assert_answer(&run, "second");
+        assert_int_equal(run.count[CLAUDE_STEERED], 1);
+}
+
+static void test_steer_that_is_not_taken_up_in_time_is_left_for_the_next_turn(void **state) {
+        RUN(run);
+
+        feed(&run, SUCCESS("first"));
+        claude_stream_steer(run.stream, "id", "u", 0);
+        claude_stream_advance(run.stream, CLAUDE_STEER_GRACE);
+        feed(&run, STARTED("u"));
+        assert_verdict(&run, ERROR_NONE);
+        assert_int_equal(run.count[CLAUDE_STEERED], 0);
+}
+
+static void test_resumed_turn_counts_only_its_own_usage(void **state) {
+        RUN(run, .resumed = true, .max_tokens = 100, .max_usd = 1);
+
+        feed(&run,
+             RESULT(TOTALS(1010, 9.25) "," NEWS(10, 0.25)) RESULT(TOTALS(1030, 9.75) "," NEWS(20, 0.5)));
+        assert_undecided(&run);
+        assert_int_equal(claude_stream_usage(run.stream).tokens, 30);
+        assert_true(claude_stream_usage(run.stream).cost_usd == 0.75);
+        assert_false(claude_stream_usage(run.stream).cost_unreported);
+}
+
 int main(void) {
         const struct CMUnitTest tests[] = {
                 cmocka_unit_test(test_turn_gives_its_last_message_and_a_readable_log),
@@ -355,6 +398,9 @@ int main(void) {
                 cmocka_unit_test(test_huge_answer_stays_past_the_limit),
                 cmocka_unit_test(test_unreadable_result_fails_the_turn),
                 cmocka_unit_test(test_any_split_gives_the_same_actions),
+                cmocka_unit_test(test_turn_stays_open_until_a_steer_is_answered),
+                cmocka_unit_test(test_steer_that_is_not_taken_up_in_time_is_left_for_the_next_turn),
+                cmocka_unit_test(test_resumed_turn_counts_only_its_own_usage),
         };
 
         return cmocka_run_group_tests(tests, NULL, NULL);
