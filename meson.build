@@ -77,6 +77,7 @@ subdir('dbus')
 subdir('units')
 
 if get_option('tests')
+  executable('reference', 'tools/reference/main.c', dependencies: base)
   subdir('tests/unit')
   subdir('tests/fuzz')
 endif

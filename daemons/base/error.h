@@ -39,7 +39,7 @@ typedef enum ErrorFlags {
         X(SENDER_REFUSED, "sender_refused", RETRY_SAFE, 7, "The node takes work only from hubs, and an agent only from its own hub.") \
         X(LAUNCH_FAILED, "launch_failed", RETRY_SAFE, 13, "The sandbox or the harness could not be started.") \
         X(NODE_LOST, "node_lost", RETRYABLE, 14, "The node or the worker vanished during the turn.") \
-        X(RESULT_FORGOTTEN, "result_forgotten", 0, 15, "The turn ended, but the hub was restored from a copy older than its result.") \
+        X(RESULT_FORGOTTEN, "result_forgotten", 0, 15, "The turn ended, but its result is archived, or newer than the backup that the hub was restored from.") \
         X(STOPPED, "stopped", 0, 1, "Someone stopped the agent.") \
         X(MAX_RUNTIME_EXCEEDED, "max_runtime_exceeded", 0, 4, "The turn reached its timeout.") \
         X(BUDGET_EXCEEDED, "budget_exceeded", 0, 8, "The agent reached its budget.") \

@@ -48,11 +48,11 @@ char *json_format_for_bus(Json *value) {
         for (size_t i = 0; i < text.size; i++) {
                 ucs4_t c;
 
-                if (text.data[i] < 0xef)
+                if (text.data[i] < 0x7f || (text.data[i] & 0xc0) == 0x80)
                         continue;
 
                 int n = u8_mbtouc(&c, text.data + i, text.size - i);
-                if (!text_is_noncharacter(c))
+                if (text_is_printable(c))
                         continue;
 
                 buffer_append(&out, BYTES(text.data + copied, i - copied));

@@ -16,7 +16,7 @@ DEFINE_CLEANUP(Json *, json_object_put)
 int json_parse(Bytes text, Json **ret, Error *error);
 /* Compact, and valid for as long as @value is unchanged. */
 const char *json_format(Json *value);
-/* The same with Unicode's noncharacters escaped, since a D-Bus string must not hold them. */
+/* The same with all that is not printable escaped, which a D-Bus string needs and a terminal does too. */
 char *json_format_for_bus(Json *value);
 
 /* The getters coerce nothing: a member that is missing or of another type gives NULL, 0 or false.

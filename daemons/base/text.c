@@ -22,15 +22,12 @@ void text_append_utf8(Buffer *out, Bytes text) {
         }
 }
 
-bool text_is_noncharacter(uint32_t c) {
-        return (c >= 0xfdd0 && c <= 0xfdef) || (c & 0xfffe) == 0xfffe;
-}
-
-static bool is_printable(ucs4_t c) {
+bool text_is_printable(uint32_t c) {
+        bool noncharacter = (c >= 0xfdd0 && c <= 0xfdef) || (c & 0xfffe) == 0xfffe;
         bool control = (c < 0x20 && c != '\n' && c != '\t') || (c >= 0x7f && c < 0xa0);
         bool reorders = (c >= 0x202a && c <= 0x202e) || (c >= 0x2066 && c <= 0x2069);
 
-        return !control && !reorders && !text_is_noncharacter(c);
+        return !control && !reorders && !noncharacter;
 }
 
 void text_append_printable(Buffer *out, Bytes text) {
@@ -40,7 +37,7 @@ void text_append_printable(Buffer *out, Bytes text) {
 
                 if (n < 0)
                         buffer_append(out, bytes_from_string(REPLACEMENT));
-                else if (is_printable(c))
+                else if (text_is_printable(c))
                         buffer_append(out, bytes_head(text, n));
                 else if (c != '\r' || text.size == 1 || text.data[1] != '\n')
                         buffer_printf(out, c < 0x100 ? "\\x%02x" : "\\u%04x", (unsigned) c);

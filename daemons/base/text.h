@@ -5,7 +5,8 @@
 #define WHITESPACE " \t\r\n"
 
 bool text_is_utf8(Bytes text);
-bool text_is_noncharacter(uint32_t c);
+/* Not a control character other than newline and tab, a change of direction, or a noncharacter. */
+bool text_is_printable(uint32_t c);
 /* Appends @text with U+FFFD in place of whatever is not UTF-8. */
 void text_append_utf8(Buffer *out, Bytes text);
 /* The same, with control characters other than newline and tab spelled out, so that a terminal shows

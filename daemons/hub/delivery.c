@@ -77,9 +77,9 @@ static void consider(Search *s, Completion *c) {
         if (!c || c->is_consumed || s->batch.has_more)
                 return;
 
-        /* Another's lease may yet be released. */
+        /* Another's lease may yet be released. But two clients that hold some would wait for each other. */
         if (c->lessee && client_may_consume(client, s->waiter->hub)) {
-                s->is_worth_waiting |= c->lessee != client;
+                s->is_worth_waiting |= TAILQ_EMPTY(&client->leases);
                 return;
         }
 
@@ -223,19 +223,28 @@ static bool is_held(const Hub *hub, const Attachment *a) {
                (hub->holder || (hub->may_be_held && a->is_alive && a->is_alive(hub->session_process)));
 }
 
-/* Of ID, ID-2, ID-3 and so on: the one that this session had, or else the first that is free. */
+static int claim_on(const Hub *hub, const Attachment *a) {
+        if (is_same_session(hub, a))
+                return 3;
+        if (is_held(hub, a))
+                return 0;
+        return hub && hub->n_inbox + hub->n_open_turns > 0 ? 2 : 1;
+}
+
+/* Of ID, ID-2, ID-3 and so on: the one that this session had, or else the first free one that has results to
+ * deliver, or else the first free one. */
 static void choose_hub_id(const Engine *e, const Attachment *a, char ret[static NAME_SIZE]) {
-        bool has_free = false;
+        int best = 0;
 
         string_copy(ret, NAME_SIZE, a->hub_id);
         for (int i = 1; i <= SESSIONS_PER_PROJECT_MAX && !a->is_exact; i++) {
                 _cleanup_free_ char *id = i == 1 ? xstrdup(a->hub_id) : xasprintf("%.58s-%d", a->hub_id, i);
-                const Hub *hub = model_hub(&e->model, id);
+                int claim = claim_on(model_hub(&e->model, id), a);
 
-                if (is_same_session(hub, a) || (!is_held(hub, a) && !EXCHANGE(has_free, true)))
+                if (claim > best) {
+                        best = claim;
                         string_copy(ret, NAME_SIZE, id);
-                if (!hub || is_same_session(hub, a))
-                        return;
+                }
         }
 }
 

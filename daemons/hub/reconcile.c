@@ -1,10 +1,12 @@
 /* What nodes say, and what their silence means. */
 
+#include "base/hub-tools.h"
 #include "base/text.h"
 #include "hub/engine-private.h"
 #include "net/uplink.h"
 
 #define OFFER_SIZE_MAX (96 * KIB)
+
 /* A longer gap means that this machine slept, or was cut off. */
 #define RELAY_GAP_MAX (2 * HEARTBEAT_INTERVAL)
 
@@ -190,24 +192,32 @@ static void claim(Engine *e, Turn *turn, Node *node) {
 }
 
 /* A turn that the store has never heard of still has a result to deliver. */
-static Turn *adopt(Engine *e, const Channel__TurnReference *reference) {
+static Turn *adopt(Engine *e, const Node *node, const Channel__TurnReference *reference) {
+        Agent *agent = model_agent(&e->model, reference->agent_id);
+        const Turn *latest = agent ? agent_latest_turn(agent) : NULL;
         Constraints constraints;
         Error error;
         Hub *hub;
 
         if (!random_id_is_valid(reference->turn_id) || !agent_id_is_valid(reference->agent_id) ||
-            model_agent(&e->model, reference->agent_id) || e->model.n_open_turns >= OPEN_TURNS_MAX ||
-            engine_hub(e, reference->hub_id, &hub, &error) < 0)
+            e->model.n_open_turns >= OPEN_TURNS_MAX ||
+            (latest && (agent_home(agent) != node || reference->number <= latest->number)))
                 return NULL;
 
-        (void) constraints_init(&constraints, NULL, &error);
-        Agent *agent = model_add_agent(&e->model, hub, reference->agent_id, &constraints,
-                                       "(recovered from its node)");
-        e->writes->save_agent(e->store, agent);
+        if (!agent) {
+                /* A node does not get to make hub ids. */
+                hub = model_hub(&e->model, reference->hub_id) ?: model_ensure_hub(&e->model, CLI_HUB_ID);
+                (void) constraints_init(&constraints, NULL, &error);
+                agent = model_add_agent(&e->model, hub, reference->agent_id, &constraints,
+                                        "(recovered from its node)");
+                e->writes->save_agent(e->store, agent);
+        }
         return model_add_turn(&e->model, agent, reference->turn_id, MAX(reference->number, 1U), e->now);
 }
 
 static void reconcile_turns(Engine *e, Node *node, const Channel__Report *report) {
+        /* Only a hub that has just started can have forgotten turns. */
+        unsigned n_adoptable = node->has_reported ? 0 : AGENTS_PER_NODE_MAX;
         Turn *turn;
 
         /* A new ledger knows nothing of what the old one started, so nothing is sent to it again. */
@@ -225,7 +235,9 @@ static void reconcile_turns(Engine *e, Node *node, const Channel__Report *report
                 if (strv_contains(node->archived, reference->agent_id))
                         continue;
 
-                turn = model_turn(&e->model, reference->turn_id) ?: adopt(e, reference);
+                turn = model_turn(&e->model, reference->turn_id);
+                if (!turn && n_adoptable > 0 && (turn = adopt(e, node, reference)))
+                        n_adoptable--;
                 if (turn && (!turn->node || turn->node == node))
                         claim(e, turn, node);
                 if (!turn || turn->node != node || !turn->is_owed)
@@ -241,7 +253,7 @@ static void on_report(Engine *e, Node *node, const Channel__Report *report) {
                 return drop_node(e, node);
 
         STRING_COPY(node->ledger_id, report->ledger_id);
-        node->is_connected = node->has_reported = true;
+        node->is_connected = true;
         node->is_away = node->is_lost = false;
         tick_by(e, e->now + e->lost_after);
         e->writes->save_node(e->store, node);
@@ -249,6 +261,7 @@ static void on_report(Engine *e, Node *node, const Channel__Report *report) {
         STRV_FOREACH(agent_id, node->archived)
                 send_archive(e, node, *agent_id);
         reconcile_turns(e, node, report);
+        node->has_reported = true;
 
         review_doubt(e);
         fill_node(e, node);

@@ -153,11 +153,16 @@ Json *view_agent(const Agent *agent) {
 /* How many bytes of @text are sure to fit into @room once JSON has escaped them. */
 static size_t fitting_size(Bytes text, size_t room) {
         size_t n = 0;
+        /* What is not UTF-8 becomes U+FFFD. */
+        size_t high_cost = text_is_utf8(text_whole_characters(text)) ? 1 : 3;
 
         for (size_t used = 0; n < text.size; n++) {
                 uint8_t c = text.data[n];
 
-                used += c == '"' || c == '\\' || c == '\n' || c == '\t' ? 2 : c < 0x20 ? 6 : 1;
+                used += c == '"' || c == '\\' || c == '\n' || c == '\t' ? 2 :
+                        c < 0x20                                        ? 6 :
+                        c < 0x80                                        ? 1 :
+                                                                          high_cost;
                 if (used > room)
                         break;
         }

@@ -30,12 +30,22 @@ static void on_send(void *userdata, Patron *patron, const Message *message) {
         frame_pack(&((NodeRig *) userdata)->to_hub[patron->key[0] - '0'], message);
 }
 
-static void on_launch(void *userdata, Turn *turn, const Channel__Dispatch *dispatch) {
+static void on_prepare(void *userdata, Turn *turn, const Channel__Dispatch *dispatch) {
         FakeWorker *w = worker_of(userdata, turn);
 
         assert(!w->awaits_commit);
-        w->awaits_commit = true;
         w->timeout = dispatch->task->timeout_usec;
+        ledger_launch(((NodeRig *) userdata)->ledger, turn);
+}
+
+static void on_launch(void *userdata, Turn *turn) {
+        worker_of(userdata, turn)->awaits_commit = true;
+}
+
+static void ignore_steer(void *userdata, Turn *turn, const Worker__Steer *message) {
+}
+
+static void ignore_piece(void *userdata, Turn *turn, const Channel__BundlePiece *piece) {
 }
 
 static void on_watch(void *userdata, Turn *turn, uint64_t after_event) {
@@ -72,7 +82,10 @@ static void on_archive(void *userdata, Patron *patron, const char *agent_id) {
 
 static const LedgerActions actions = {
         .send = on_send,
+        .prepare = on_prepare,
         .launch = on_launch,
+        .steer = ignore_steer,
+        .take_bundle_piece = ignore_piece,
         .watch = on_watch,
         .stop = on_stop,
         .kill = on_kill,

@@ -78,7 +78,7 @@ static const Completion *assert_outcome(const Turn *turn, ErrorCode reason) {
 static void assert_answer(const Turn *turn, const char *expected) {
         _cleanup_buffer_ Buffer answer = {};
 
-        store_read_part(rig->db, turn, PART_ANSWER, 0, KIB, &answer);
+        store_writes.load_part(rig->db, turn, PART_ANSWER, 0, KIB, &answer);
         assert_string_equal(buffer_string(&answer), expected);
 }
 

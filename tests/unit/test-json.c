@@ -64,7 +64,7 @@ static void any_text_crosses_the_bus_unchanged_and_without_noncharacters(void **
 
                 assert_true(json_object_equal(sent, received));
                 for (const uint8_t *p = (uint8_t *) wire; (p = u8_next(&c, p));)
-                        assert_false(text_is_noncharacter(c));
+                        assert_true(text_is_printable(c));
         }
 }
 

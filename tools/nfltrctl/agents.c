@@ -136,7 +136,16 @@ static int run_spawn(const Cli *cli, Error *error) {
         signal(SIGTERM, on_interrupt);
 
         r = wait_for_answer(&hub, cli, hub_id, agent_id, error);
-        return r < 0 ? error_set(error, error->code, "%s The agent is %s.", error->message, agent_id) : r;
+        if (r >= 0)
+                return r;
+
+        /* The agent may well have run, so no code from here on may say that a retry is safe. */
+        if (error->code == ERROR_NOT_FOUND)
+                return error_set(error, ERROR_RESULT_FORGOTTEN,
+                                 "The agent %s has run, and has been archived with its result.", agent_id);
+        return error_set(error,
+                         error_info(error->code)->flags & RETRY_SAFE ? ERROR_STREAM_ERROR : error->code,
+                         "%s The agent is %s.", error->message, agent_id);
 }
 
 const Verb verb_spawn = {

@@ -244,7 +244,9 @@ int cli_read_operand(const char *operand, size_t size_max, const char *what, Buf
 }
 
 void print_json(Json *value) {
-        puts(json_format(value));
+        _cleanup_free_ char *escaped = isatty(STDOUT_FILENO) ? json_format_for_bus(value) : NULL;
+
+        puts(escaped ?: json_format(value));
 }
 
 void print_text(FILE *file, Bytes text) {

@@ -71,6 +71,16 @@ static int connect_to_daemon(Client *c) {
 
 typedef int (*Append)(sd_bus_message *call, void *userdata);
 
+static bool finish_handshake(sd_bus *bus, usec_t timeout) {
+        while (sd_bus_is_ready(bus) <= 0) {
+                int r = sd_bus_process(bus, NULL);
+
+                if (r < 0 || (r == 0 && sd_bus_wait(bus, timeout) <= 0))
+                        return false;
+        }
+        return true;
+}
+
 static int call_once(Client *c, Method method, Append append, void *userdata, sd_bus_message **ret,
                      Error *error) {
         _cleanup_bus_error_ sd_bus_error bus_error = SD_BUS_ERROR_NULL;
@@ -83,6 +93,10 @@ static int call_once(Client *c, Method method, Append append, void *userdata, sd
                 return unreachable(c, "hung up", error);
         if (append(call, userdata) < 0)
                 return error_set(error, ERROR_INVALID_ARGUMENT, "An argument is not UTF-8 text.");
+
+        /* One that gets through the handshake is running, so it is worth waiting for if it goes away. */
+        if (sd_bus_is_ready(c->bus) <= 0 && sd_bus_is_bus_client(c->bus) <= 0)
+                c->has_answered |= finish_handshake(c->bus, c->call_timeout);
 
         if (sd_bus_call(c->bus, call, c->call_timeout, &bus_error, ret) >= 0)
                 return 0;

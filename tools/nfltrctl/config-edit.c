@@ -64,8 +64,21 @@ void config_file_remove(ConfigFile *file, const char *key) {
         }
 }
 
+static bool starts_other_section(const ConfigFile *file, const char *line) {
+        _cleanup_free_ char *trimmed = text_trimmed(line), *own = xasprintf("[%s]", file->daemon);
+
+        return trimmed[0] == '[' && !strcaseeq(trimmed, own);
+}
+
 void config_file_add(ConfigFile *file, const char *key, const char *value) {
-        strv_take(&file->lines, xasprintf("%s=%s", key, value));
+        char *line = xasprintf("%s=%s", key, value);
+        bool is_past = false;
+
+        /* It goes before the first other section, and the lines from there move down. */
+        STRV_FOREACH(old, file->lines)
+                if ((is_past = is_past || starts_other_section(file, *old)))
+                        line = EXCHANGE(*old, line);
+        strv_take(&file->lines, line);
 }
 
 void config_file_set(ConfigFile *file, const char *key, const char *value) {

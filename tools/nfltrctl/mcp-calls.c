@@ -99,7 +99,7 @@ int mcp_attach(Mcp *m, Error *error) {
 
         string_replace(&m->hub_id, id);
         m->is_exact = true;
-        return 0;
+        return mcp_budget_apply(m, error);
 }
 
 static void settle(Mcp *m, const char *method, Json *seqs) {
@@ -273,6 +273,15 @@ static usec_t send_progress(ToolCall *c) {
         return c->progress_at - now;
 }
 
+/* A cancelled wait may have leased completions. A later wait would miss them until they are released. */
+static bool is_held_back(const Mcp *m, const ToolCall *c) {
+        for (const ToolCall *earlier = TAILQ_FIRST(&m->calls); earlier != c;
+             earlier = TAILQ_NEXT(earlier, link))
+                if (earlier->is_cancelled && earlier->tool == TOOL_WAIT_FOR_AGENTS)
+                        return c->tool == TOOL_WAIT_FOR_AGENTS;
+        return false;
+}
+
 usec_t mcp_advance(Mcp *m) {
         usec_t timeout = USEC_INFINITY;
         ToolCall *c;
@@ -289,7 +298,7 @@ usec_t mcp_advance(Mcp *m) {
                 }
 
                 TAILQ_FOREACH(c, &m->calls, link)
-                        if (c->reply || !c->slot) {
+                        if (c->reply || (!c->slot && !is_held_back(m, c))) {
                                 (c->reply ? call_finish : call_send)(m, c);
                                 break;
                         }

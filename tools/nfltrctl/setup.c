@@ -59,9 +59,7 @@ static int join_node(Client *node, Client *hub, Error *error) {
         const char *name = json_get_string(properties, "name"),
                    *wanted = json_get_string(properties, "configured_name");
         if (name && wanted && !streq(name, wanted))
-                return error_set(error, ERROR_INVALID_ARGUMENT,
-                                 "This node has joined as %s, and cannot become %s. Use that name.", name,
-                                 wanted);
+                print_note("This node keeps the name %s, under which it joined.", name);
         if (name)
                 return 0;
 

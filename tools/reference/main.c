@@ -26,6 +26,9 @@ static const char *described_under(Described *seen, const Field *members, const 
 
 static void print_fields(Described *seen, const char *tool, const Field *fields, const char *prefix) {
         for (const Field *f = fields; f->name; f++) {
+                if (f->is_internal)
+                        continue;
+
                 _cleanup_free_ char *choices = strv_join((char *const *) f->choices, " or ");
                 _cleanup_free_ char *inner = xasprintf("%s%s%s.", prefix, f->name, f->is_array ? "[]" : "");
                 const char *earlier = f->members ? described_under(seen, f->members, tool) : NULL;
@@ -46,7 +49,8 @@ static void print_tools(void) {
         Described seen = {};
 
         printf(NOTICE "# Hub tools\n\n"
-                      "Each is an [MCP](mcp.md) tool and a [D-Bus](dbus.md) method, and `nfltrctl --json` "
+                      "Each is an [MCP](mcp.md) tool, all but the last are [D-Bus](dbus.md) methods, and "
+                      "`nfltrctl --json` "
                       "prints its result.\n"
                       "Unknown input keys are refused. A result's field that does not apply is null.\n");
 
