@@ -7,7 +7,7 @@ import statistics
 import subprocess
 import sys
 
-from bench import counts, timing
+from bench import counts, scale, timing
 from bench.testbed import DAEMONS, FLEETS, testbed
 from support import hosts
 
@@ -18,6 +18,8 @@ ROWS = {
     "mcp": "Through MCP, ms",
     "dbus": "Through D-Bus, ms",
     "throughput": "Jobs a second, 8 at a time",
+    "workspace": f"A warm workspace of {scale.FILES:,} files against `git worktree add`, ms",
+    "queue": f"With {scale.LONG_QUEUE:,} turns queued against {scale.SHORT_QUEUE:,}, ms",
     "syncs": "Syncs per turn",
     "memory": "Idle memory of the four daemons (PSS), MiB",
     "wakeups": f"Idle wake-ups in {counts.IDLE_SECONDS} s: {', '.join(DAEMONS)}",
@@ -26,11 +28,14 @@ ROWS = {
 
 def measure(row, fleets):
     print(f"Measuring {row}", file=sys.stderr)
+    if row in scale.ROWS:
+        with testbed(fleets) as bed:
+            return {fleet: {"pairs": pairs} for fleet, pairs in bed.time(scale, row).items()}
     if row not in timing.ROWS:
         return getattr(counts, row)(fleets)
 
     with testbed(fleets) as bed:
-        rounds = bed.time(row)
+        rounds = bed.time(timing, row)
     medians = {name: statistics.median(figures) for name, figures in rounds.items()}
     return {
         name: {"median": median, "ratio_to_ssh": median / medians["ssh"], "rounds": rounds[name]}
@@ -49,6 +54,10 @@ def cell(column, figure):
         case {"median": median, "ratio_to_ssh": ratio, "rounds": rounds}:
             text = f"{number(median)} ({number(min(rounds))}–{number(max(rounds))})"
             return text if column == "ssh" else f"{text}, {ratio:.2f}×"
+        case {"pairs": pairs}:
+            return "; ".join(
+                f"{name} {number(a)} to {number(b)}, {a / b:.2f}×" for name, (a, b) in pairs.items()
+            )
         case dict():
             return ", ".join(map(str, figure.values()))
     return number(figure)

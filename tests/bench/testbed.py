@@ -4,7 +4,7 @@ import contextlib
 import json
 from pathlib import Path
 
-from bench import timing
+from bench import scale, timing
 from support.hosts import Network
 from support.installed import SHELL_NODE, Account
 
@@ -57,9 +57,10 @@ class Testbed:
         )
         self.host.wait_until("journalctl --output=cat --unit=up | grep ^ready")
 
-    def time(self, row):
+    def time(self, module, row):
         fleets = json.dumps({name: FLEETS[name] for name in self.fleets})
-        return json.loads(self.host.run(["python3", "/srv/timing.py", row, fleets], timeout=600).stdout)
+        command = ["env", "PYTHONPATH=/srv", "python3", "-m", module.__name__, row, fleets]
+        return json.loads(self.host.run(command, timeout=600).stdout)
 
     def run_jobs(self, fleet, count):
         script = f"set -e; for _ in $(seq {count}); do {' '.join(timing.SPAWN)}; done"
@@ -79,5 +80,6 @@ class Testbed:
 @contextlib.contextmanager
 def testbed(fleets):
     with Network() as network:
-        (host,) = network.boot("bench", share={"/srv/timing.py": timing.__file__})
+        share = {f"/srv/bench/{Path(each.__file__).name}": each.__file__ for each in (scale, timing)}
+        (host,) = network.boot("bench", share=share)
         yield Testbed(host, fleets)
