@@ -114,5 +114,6 @@ int prepare(const Git__Request *request, Outcome *outcome, Error *error) {
                 return r;
 
         _cleanup_free_ char *origin = checkout.directory ? git_origin(&checkout) : TAKE_PTR(url);
-        return submodules_fetch(&mirror, origin, outcome->commit, allowed, error);
+        return submodules_fetch(&mirror, isempty(request->origin) ? origin : request->origin,
+                                outcome->commit, allowed, error);
 }

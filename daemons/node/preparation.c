@@ -81,13 +81,13 @@ static void fail(Preparation *p, const char *message) {
 void preparation_resume(Preparation *p) {
         Channel__BundleRequest request = CHANNEL__BUNDLE_REQUEST__INIT;
 
-        if (p->fd < 0 || !p->turn->patron->channel)
+        if (p->fd < 0 || !p->turn->patron->outlet.channel)
                 return;
 
         request.turn_id = p->turn->entry.turn_id;
         request.tip = p->tips[strv_length(p->files) - 1];
         request.offset = p->offset;
-        channel_send(p->turn->patron->channel, MESSAGE(BUNDLE_REQUEST, bundle_request, &request));
+        channel_send(p->turn->patron->outlet.channel, MESSAGE(BUNDLE_REQUEST, bundle_request, &request));
 }
 
 static void run_helper(Preparation *p);
@@ -147,12 +147,16 @@ static void on_reply(const Git__Reply *reply, void *userdata) {
 static void run_helper(Preparation *p) {
         const NodeConfig *config = &p->manager->abilities.config;
         _cleanup_free_ char *mirror = mirror_path(p->manager, p->berth.mirror);
+        _cleanup_free_ char *origin = NULL;
         Git__Request request = GIT__REQUEST__INIT;
 
         request.operation = GIT__OPERATION__OPERATION_PREPARE;
         request.mirror = mirror;
         if (isempty(p->workspace->commit))
                 request.url = isempty(p->berth.push_url) ? config->workspace : p->berth.push_url;
+        else if (!startswith(p->berth.name, "local/"))
+                request.origin = origin =
+                        xasprintf("%s%s", p->berth.name[0] == '/' ? "file://" : "https://", p->berth.name);
         request.ref = p->workspace->ref;
         request.allowed = config->allow_repos;
         request.n_allowed = strv_length(config->allow_repos);

@@ -162,3 +162,4 @@ def test_only_the_newest_settled_agents_and_their_workspaces_are_kept(hub, node)
     assert (len(kept), undelivered in kept, oldest in kept) == (129, True, False)
     wait_until(lambda: {path.name for path in (node["launcher"].state / "agents").iterdir()} == kept)
     assert hub.json("spawn", "--request-id", "first", "true")["status"] == "archived"
+    assert hub.run("true", "--request-id", "first", status=1)["error"]["code"] == "result_forgotten"

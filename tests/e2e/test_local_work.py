@@ -185,3 +185,22 @@ def test_a_session_spawns_from_its_project_and_fetches_the_branches(hub, repo):
     ):
         assert "not in a git checkout" in refusal["message"]
     assert session.close() == 0
+
+
+def test_a_relative_submodule_starts_from_the_local_repositorys_origin(fleet, repo):
+    library = Repo.create(fleet.directory / "library")
+    repo.add_submodule("lib", "../library", library.commit(code="from the library\n"))
+    checkout = repo.clone(fleet.directory / "clone")
+    fleet.add_node(AllowRepo=library.path)
+
+    assert fleet.hub.run("cat lib/code", "--repo", checkout.path)["text"] == "from the library\n"
+
+
+def test_an_agent_starts_from_a_clone_of_the_operators_checkout(fleet, repo):
+    fleet.add_node(Workspace=repo.path)
+    before = repo.files()
+    completion = fleet.hub.run(f"cat readme; {EDIT}", "--mutates-workspace")
+
+    assert (completion["text"], completion["pushed"]) == ("first\ndone\n", False)
+    assert repo.files() == before
+    assert "+edited" in fleet.hub.ctl("diff", completion["agent_id"]).stdout
