@@ -6,6 +6,7 @@
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <systemd/sd-daemon.h>
 
 #include "base/daemon.h"
@@ -152,6 +153,15 @@ void daemon_status(Daemon *daemon, bool log, const char *format, ...) {
         (void) sd_notifyf(false, "STATUS=%s", status);
         if (log)
                 log_info("%s", status);
+}
+
+static int on_child_exit(sd_event_source *source, const siginfo_t *info, void *userdata) {
+        /* That drops the only reference. The loop reaps the child. */
+        return sd_event_source_set_floating(source, false);
+}
+
+void reap_later(sd_event *event, pid_t pid) {
+        (void) sd_event_add_child(event, NULL, pid, WEXITED, on_child_exit, NULL);
 }
 
 static int on_pause_over(sd_event_source *source, usec_t now, void *userdata) {

@@ -31,6 +31,9 @@ int daemon_loop(Daemon *daemon, Error *error);
 /* Sets STATUS=, and logs it if @log is set and it changed. */
 void daemon_status(Daemon *daemon, bool log, const char *format, ...) _printf_(3, 4);
 
+/* For a child whose end nobody waits for. */
+void reap_later(sd_event *event, pid_t pid);
+
 typedef struct Listener Listener;
 /* Takes over @fd, which is non-blocking. */
 typedef void (*AcceptHandler)(int fd, void *userdata);

@@ -1,5 +1,6 @@
 #include "hub/links.h"
 #include "base/log.h"
+#include "net/outlet.h"
 
 #define LINKS_MAX 20000
 
@@ -9,47 +10,27 @@ typedef struct Link {
         char name[NAME_SIZE];
         bool is_present;
 
-        Channel *channel;
-        /* Counts channels. What was meant for one must not go into the next, ahead of its reconciliation. */
-        uint64_t generation;
+        Outlet outlet;
         bool has_opened;
         usec_t dialled;
         sd_event_source *redial;
         unsigned n_failures;
 } Link;
 
-typedef struct HeldMessage {
-        Link *link;
-        uint64_t generation;
-        Buffer framed;
-} HeldMessage;
-
 static Link *find_link(Manager *m, const char *name) {
         return INDEX_FIND(&m->links_by_name, name, Link, name);
 }
 
-static void release_message(void *payload, const Error *error) {
-        HeldMessage *held = payload;
-
-        if (!error && held->link->channel && held->link->generation == held->generation)
-                channel_send_framed(held->link->channel, buffer_bytes(&held->framed));
-        buffer_done(&held->framed);
-        free(held);
-}
-
 void links_send(void *userdata, const Node *node, const Message *message) {
         Manager *m = userdata;
-        HeldMessage *held = new0(HeldMessage, 1);
+        Link *l = must(find_link(m, node->name));
 
-        held->link = must(find_link(m, node->name));
-        held->generation = held->link->generation;
-        frame_pack(&held->framed, message);
-        gate_hold(m->gate, release_message, held);
+        outlet_send(&l->outlet, message, m->gate, gate_hold);
 }
 
 static void hang_up(Link *l) {
-        if (l && l->channel)
-                channel_fail(l->channel, &(Error){ ERROR_STREAM_ERROR, "The hub hung up." });
+        if (l && l->outlet.channel)
+                channel_fail(l->outlet.channel, &(Error){ ERROR_STREAM_ERROR, "The hub hung up." });
 }
 
 void links_disconnect(void *userdata, const Node *node) {
@@ -69,8 +50,8 @@ static int on_heartbeat(sd_event_source *source, usec_t now, void *userdata) {
         Link *l;
 
         TAILQ_FOREACH(l, &m->links, link)
-                if (channel_is_open(l->channel)) {
-                        channel_send(l->channel, EMPTY_MESSAGE(HEARTBEAT, heartbeat));
+                if (channel_is_open(l->outlet.channel)) {
+                        channel_send(l->outlet.channel, EMPTY_MESSAGE(HEARTBEAT, heartbeat));
                         delay = MIN(HEARTBEAT_INTERVAL, m->engine.lost_after / 3);
                 }
 
@@ -110,7 +91,7 @@ static void on_close(Channel *channel, const Error *error, void *userdata) {
         if (EXCHANGE(l->has_opened, false) || l->n_failures == 0)
                 log_info("No channel to the node %s: %s", l->name, error->message);
 
-        l->channel = channel_free(channel);
+        l->outlet.channel = channel_free(channel);
         if (node)
                 engine_node_disconnected(e, node);
         timer_arm(l->manager->daemon->event, &l->redial, redial_delay(l->n_failures++), dial, l);
@@ -121,13 +102,13 @@ static int dial(sd_event_source *source, usec_t now, void *userdata) {
         Link *l = userdata;
         Member *member = &l->manager->member;
 
-        if (l->channel || !l->is_present || !uplink_connection(member->uplink))
+        if (l->outlet.channel || !l->is_present || !uplink_connection(member->uplink))
                 return 0;
 
-        l->generation++;
+        l->outlet.generation++;
         l->dialled = steady_now();
-        l->channel = channel_dial(&member->channels, uplink_connection(member->uplink), l->name, ROLE_NODE,
-                                  &handler, l);
+        l->outlet.channel = channel_dial(&member->channels, uplink_connection(member->uplink), l->name,
+                                         ROLE_NODE, &handler, l);
         return 0;
 }
 
@@ -165,7 +146,7 @@ void links_forget_presence(Manager *m) {
 void links_done(Manager *m) {
         TAILQ_FOREACH_SAFE(l, &m->links, link) {
                 index_remove(&m->links_by_name, l->name);
-                channel_free(l->channel);
+                channel_free(l->outlet.channel);
                 sd_event_source_disable_unref(l->redial);
                 free(l);
         }

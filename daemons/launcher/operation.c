@@ -34,19 +34,13 @@ typedef struct Operation {
         sd_event_source *io, *deadline;
 } Operation;
 
-static int on_child_exit(sd_event_source *source, const siginfo_t *info, void *userdata) {
-        /* That drops the only reference. The loop reaps the child. */
-        return sd_event_source_set_floating(source, false);
-}
-
 /* Until here the child was not reaped, so its pid was safe to signal and to give to the service manager. */
 static void let_go_of_child(Operation *o, bool kill_it) {
         if (o->child.pid <= 0)
                 return;
         if (kill_it)
                 (void) kill(o->child.pid, SIGKILL);
-        (void) sd_event_add_child(o->launcher->daemon->event, NULL, o->child.pid, WEXITED, on_child_exit,
-                                  NULL);
+        reap_later(o->launcher->daemon->event, o->child.pid);
 }
 
 static void stop_watching(Operation *o) {

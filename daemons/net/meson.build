@@ -12,6 +12,7 @@ net = declare_dependency(
     'identity.c',
     'join.c',
     'member.c',
+    'outlet.c',
     'request.c',
     'tls.c',
     'token.c',

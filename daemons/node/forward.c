@@ -15,7 +15,7 @@ static int read_batch(const Worker *w, SpoolReader *reader, uint64_t after_event
 static Channel *watcher(const Worker *w) {
         const Patron *patron = w->turn->patron;
 
-        return w->is_watched && w->generation == patron->generation ? patron->channel : NULL;
+        return w->is_watched && w->generation == patron->outlet.generation ? patron->outlet.channel : NULL;
 }
 
 static void send_events(Worker *w, Worker__Event **list, size_t n) {
@@ -197,7 +197,7 @@ void worker_watch(void *userdata, Turn *turn, uint64_t after_event) {
         w->outcome = proto_free(w->outcome);
         w->is_watched = true;
         w->has_said_accepted = w->has_sent_outcome = false;
-        w->generation = turn->patron->generation;
+        w->generation = turn->patron->outlet.generation;
         w->after_event = after_event;
 
         if (w->preparation)

@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 #include <sys/wait.h>
 
-#include "base/error.h"
+#include "base/daemon.h"
 #include "base/fs.h"
 #include "base/proto.h"
 #include "node/helper.h"
@@ -41,17 +41,12 @@ static int spawn(char *const *argv, int input, int output, pid_t *ret) {
         return -r;
 }
 
-static int on_orphan_exit(sd_event_source *source, const siginfo_t *info, void *userdata) {
-        /* That drops the only reference. The loop reaps the child. */
-        return sd_event_source_set_floating(source, false);
-}
-
 void helper_remove(sd_event *event, const char *path) {
         pid_t pid;
 
         if (spawn((char *[]){ "rm", "-rf", "--", (char *) path, NULL }, STDIN_FILENO, STDOUT_FILENO, &pid) >=
             0)
-                (void) sd_event_add_child(event, NULL, pid, WEXITED, on_orphan_exit, NULL);
+                reap_later(event, pid);
 }
 
 static int fail(Helper *h, const char *what) {
@@ -128,7 +123,7 @@ Helper *helper_free(Helper *h) {
         else {
                 sd_event_source_disable_unref(h->exit);
                 (void) kill(-h->pid, SIGKILL);
-                (void) sd_event_add_child(h->event, NULL, h->pid, WEXITED, on_orphan_exit, NULL);
+                reap_later(h->event, h->pid);
         }
         sd_event_source_disable_unref(h->timeout);
         safe_close(h->output);

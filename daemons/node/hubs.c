@@ -16,31 +16,8 @@ typedef struct Visitor {
         Patron *patron;
 } Visitor;
 
-typedef struct HeldMessage {
-        Patron *patron;
-        uint64_t generation;
-        Buffer framed;
-} HeldMessage;
-
-static void release_message(void *payload, const Error *error) {
-        HeldMessage *held = payload;
-
-        if (!error && held->patron->channel && held->patron->generation == held->generation)
-                channel_send_framed(held->patron->channel, buffer_bytes(&held->framed));
-        buffer_done(&held->framed);
-        free(held);
-}
-
-static HeldMessage *held_message_new(Patron *patron, const Message *message) {
-        HeldMessage *held = new0(HeldMessage, 1);
-
-        *held = (HeldMessage){ patron, patron->generation };
-        frame_pack(&held->framed, message);
-        return held;
-}
-
 void hubs_send(void *userdata, Patron *patron, const Message *message) {
-        gate_hold(((Manager *) userdata)->gate, release_message, held_message_new(patron, message));
+        outlet_send(&patron->outlet, message, ((Manager *) userdata)->gate, gate_hold);
 }
 
 static void on_removed(const LauncherRequest *request, const Launcher__Reply *reply) {
@@ -54,8 +31,8 @@ static void on_removed(const LauncherRequest *request, const Launcher__Reply *re
 
         berth_delete(m, request->agent_id);
         archived.agent_id = (char *) request->agent_id;
-        gate_hold_lazily(m->gate, release_message,
-                         held_message_new(request->patron, MESSAGE(ARCHIVED, archived, &archived)));
+        outlet_send(&request->patron->outlet, MESSAGE(ARCHIVED, archived, &archived), m->gate,
+                    gate_hold_lazily);
 }
 
 void hubs_archive(void *userdata, Patron *patron, const char *agent_id) {
@@ -70,8 +47,8 @@ static void dismiss(Visitor *v) {
         Patron *patron = TAKE_PTR(v->patron);
 
         if (patron) {
-                patron->channel = NULL;
-                patron->generation++;
+                patron->outlet.channel = NULL;
+                patron->outlet.generation++;
                 patron->is_reconciled = false;
         }
 }
@@ -106,7 +83,7 @@ static void on_open(Channel *channel, void *userdata) {
 
         log_info("The hub %s has connected.", peer->name);
         v->patron = patron;
-        patron->channel = channel;
+        patron->outlet.channel = channel;
         patron->is_refused = !is_served(v->manager->abilities.config.serve_hubs, peer->name);
         manager_probe(v->manager);
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "net/channel.h"
+#include "net/outlet.h"
 
 /* The node's rules, without I/O: a turn is launched at most once, and is kept until its hub has the outcome.
  * As with the hub's engine, each call takes an event, with the time in Ledger.now, and gives back writes and
@@ -46,8 +46,7 @@ typedef struct Patron {
         unsigned n_running;
         TAILQ_ENTRY(Patron) link;
         /* The adapter's. */
-        Channel *channel;
-        uint64_t generation;
+        Outlet outlet;
 } Patron;
 
 /* A turn in ENTRY_PREPARING or ENTRY_LAUNCHING. */
