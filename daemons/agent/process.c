@@ -168,7 +168,7 @@ static void kill_children(void) {
         _cleanup_(closedirp) DIR *proc = opendir("/proc");
 
         for (struct dirent *entry; proc && (entry = readdir(proc));) {
-                pid_t pid = atoi(entry->d_name);
+                pid_t pid = (pid_t) strtol(entry->d_name, NULL, 10);
 
                 if (!have_child(P_PID, pid))
                         continue;

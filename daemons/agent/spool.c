@@ -127,17 +127,6 @@ void spool_steered(Spool *spool, const char *id) {
 void spool_recover(Spool *spool) {
         Worker__Event event = WORKER__EVENT__INIT;
         Worker__Recovering recovering = WORKER__RECOVERING__INIT;
-        static uint8_t frame[FRAME_PREFIX_SIZE + EVENT_SIZE_MAX];
-        Bytes payload;
-
-        for (ssize_t n; (n = pread(spool->fd, frame, sizeof(frame), (off_t) spool->size)) > 0 &&
-                        frame_peek(BYTES(frame, (size_t) n), EVENT_SIZE_MAX, &payload) > 0 &&
-                        payload.size > 0;) {
-                spool->size += FRAME_PREFIX_SIZE + payload.size;
-                spool->n_events++;
-        }
-        if (ftruncate(spool->fd, (off_t) spool->size) < 0 || lseek(spool->fd, 0, SEEK_END) < 0)
-                spool->write_error = -errno;
 
         event.kind_case = WORKER__EVENT__KIND_RECOVERING;
         event.recovering = &recovering;

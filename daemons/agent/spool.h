@@ -41,7 +41,7 @@ typedef struct Spool {
 void spool_output(Spool *spool, Bytes data, OutputFlags flags);
 void spool_progress(Spool *spool, const char *activity, Usage usage);
 void spool_steered(Spool *spool, const char *id);
-/* Carries on after the last whole event of a worker that died, and voids its edits. */
+/* Voids any edits that the turn's first worker recorded before it died. */
 void spool_recover(Spool *spool);
 /* Is due at flush_at. */
 void spool_flush(Spool *spool);
