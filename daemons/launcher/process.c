@@ -7,17 +7,25 @@
 #include <systemd/sd-id128.h>
 
 #include "base/fs.h"
+#include "base/parse.h"
 #include "launcher/process.h"
+
+/* In /proc/PID/stat, counted from the field after the name. */
+#define STAT_PARENT 1
+#define STAT_START_TIME 19
 
 int process_status_parse(const char *text, ProcessStatus *ret) {
         /* The process chooses its name, which comes before this and may hold anything. */
-        const char *fields = strrchr(text, ')');
+        const char *name_end = strrchr(text, ')');
+        _cleanup_strv_ char **fields = strv_split(name_end ? name_end + 1 : "", " \n");
+        uint64_t parent;
 
-        if (!fields ||
-            sscanf(fields,
-                   ") %*c %d %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %" SCNu64,
-                   &ret->parent, &ret->start_time) != 2)
+        if (strv_length(fields) <= STAT_START_TIME ||
+            parse_unsigned(fields[STAT_PARENT], 0, INT32_MAX, &parent) < 0 ||
+            parse_unsigned(fields[STAT_START_TIME], 0, UINT64_MAX, &ret->start_time) < 0)
                 return -EBADMSG;
+
+        ret->parent = (pid_t) parent;
         return 0;
 }
 
@@ -64,14 +72,19 @@ int turn_record(const char *directory, unsigned number, pid_t pid, int signal) {
 int turn_find(const char *directory, Turn *ret) {
         _cleanup_free_ char *path = record_path(directory), *current = NULL;
         _cleanup_buffer_ Buffer record = {};
-        unsigned number;
-        int pid, signal;
+        uint64_t values[3];
 
         int r = read_file(path, KIB, &record);
         if (r < 0)
                 return r == -ENOENT ? 0 : r;
-        if (sscanf(buffer_string(&record), "%u %d %d", &number, &pid, &signal) != 3)
-                return 0;
+
+        _cleanup_strv_ char **words = strv_split(buffer_string(&record), " \n");
+        for (size_t i = 0; i < ELEMENTSOF(values); i++)
+                if (i >= strv_length(words) || parse_unsigned(words[i], 0, UINT32_MAX, &values[i]) < 0)
+                        return 0;
+
+        unsigned number = values[0];
+        int pid = (int) values[1], signal = (int) values[2];
 
         /* Pin the process first and compare afterwards, so that it cannot change in between. */
         _cleanup_close_ int pidfd = errno_result(pidfd_open(pid, 0));

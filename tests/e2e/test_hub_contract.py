@@ -1,4 +1,4 @@
-"""The hub's tools and constraints, with the shell harness and a stand-in for Claude Code that reports usage."""
+"""The hub's tools and constraints, with the shell harness and a stand-in for Claude Code."""
 
 import json
 import subprocess
@@ -12,7 +12,8 @@ NAME = "xyz.nfltr.Hub1"
 SPENDER = """#!/usr/bin/python3
 import json, sys, time
 tokens = int(json.loads(sys.stdin.readline())["message"]["content"].split()[-1])
-print(json.dumps({"type": "assistant", "message": {"id": "m", "usage": {"input_tokens": tokens}}}), flush=True)
+message = {"id": "m", "usage": {"input_tokens": tokens}}
+print(json.dumps({"type": "assistant", "message": message}), flush=True)
 time.sleep(600)
 """
 

@@ -267,3 +267,23 @@ def test_malformed_lines_get_errors_and_the_session_goes_on(connect):
     assert session.reply(session.request("no/such"))["error"]["code"] == -32601
     assert session.reply(session.request("tools/call", name="no_such"))["error"]["code"] == -32602
     assert (session.agents(), session.unclaimed) == ([], {})
+
+
+def test_an_idle_session_keeps_its_hub_id_across_a_restart_of_the_hub(fleet, session, connect):
+    agent = session.spawn("echo done")
+    fleet.hub["hub"].kill()
+    fleet.hub["hub"].start()
+
+    assert connect(session_id="second").agents() == []
+    assert_only_completion(session, session.wait(), agent)
+
+
+def test_the_next_session_finds_what_a_second_one_left(fleet, session):
+    second = Session(fleet.hub, session_id="second")
+    agent = second.spawn("echo done")
+    second.close(), session.close()
+    wait_until(lambda: not any(each["holder"] for each in fleet.hub.json("status")["hub"]["hub_ids"]))
+
+    third = Session(fleet.hub, session_id="third")
+    assert_only_completion(third, third.wait(), agent)
+    third.close()

@@ -83,3 +83,14 @@ def test_a_sandbox_that_cannot_be_built_is_a_refusal(machine):
     result = machine.ctl("up", *SHELL, status=3)
     (refusal,) = [line for line in result.stderr.splitlines() if line.startswith("nfltrctl: ")]
     assert "/no/such/path" in refusal and result.stdout == ""
+
+
+def test_a_command_outlasts_a_restart_of_the_whole_fleet(bare_fleet, machine):
+    gate = bare_fleet.gate()
+    with up(machine, *SHELL):
+        following = machine.popen("logs", "-f", machine.spawn(gate.script))
+        assert following.stdout.readline() == "started\n"
+
+    with following, up(machine):
+        gate.open()
+        assert (following.communicate(timeout=30)[0], following.returncode) == ("done\n", 0)

@@ -15,7 +15,7 @@ static void check_constraints(Json *json) {
         (void) constraints_fit(&given, "n", &(Channel__Offer) CHANNEL__OFFER__INIT, &why);
         assert(json_parse(bytes_from_string(json_format(given.json)), &stored, &error) >= 0);
         assert(constraints_init(&loaded, stored, &error) >= 0);
-        assert(loaded.timeout == given.timeout && loaded.max_tokens == given.max_tokens);
+        assert(loaded.timeout == given.timeout && loaded.budget.max_tokens == given.budget.max_tokens);
 }
 
 void fuzz(Bytes input) {

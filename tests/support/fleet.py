@@ -1,4 +1,4 @@
-"""Real daemons on loopback. Each machine has a directory of its own, and the test is their service manager."""
+"""Real daemons on loopback. Each machine has a directory, and the test is their service manager."""
 
 import json
 import os
@@ -23,7 +23,8 @@ fds = [fcntl.fcntl(int(fd), fcntl.F_DUPFD_CLOEXEC, 100) for fd in sys.argv[1].sp
 os.closerange(3, 100)
 for position, fd in enumerate(fds):
     os.dup2(fd, 3 + position)
-os.execve(sys.argv[2], sys.argv[2:], {**os.environ, "LISTEN_FDS": str(len(fds)), "LISTEN_PID": str(os.getpid())})
+os.environ.update(LISTEN_FDS=str(len(fds)), LISTEN_PID=str(os.getpid()))
+os.execv(sys.argv[2], sys.argv[2:])
 """
 
 
@@ -129,7 +130,7 @@ class Machine:
         return subprocess.Popen(command, env={**self.environment, **(env or {})}, **{**pipes, **options})
 
     def ctl(self, *arguments, stdin="", status=0, timeout=TIMEOUT, **options):
-        """Runs nfltrctl and checks its exit status, unless that is None. With bytes as stdin, output is bytes."""
+        """Runs nfltrctl and checks its exit status, unless that is None. Bytes in give bytes out."""
         with self.popen(*arguments, text=isinstance(stdin, str), **options) as process:
             try:
                 stdout, stderr = process.communicate(stdin, timeout)

@@ -334,7 +334,8 @@ static void test_any_split_gives_the_same_actions(void **state) {
                 buffer_append(&whole.actions, claude_stream_answer(whole.stream));
                 buffer_append(&split.actions, claude_stream_answer(split.stream));
                 if (whole.actions.size != split.actions.size ||
-                    memcmp(buffer_string(&whole.actions), buffer_string(&split.actions), whole.actions.size))
+                    memcmp(buffer_string(&whole.actions), buffer_string(&split.actions),
+                           whole.actions.size) != 0)
                         fail_msg("The actions differ for seed %u.", round);
                 assert_in_range(whole.count[CLAUDE_VERDICT], 0, 1);
         }

@@ -125,7 +125,8 @@ static int match_verb(const Verb *verb, char **words) {
 int cli_parse(Cli *cli, const Verb *const *verbs, int argc, char **argv, Error *error) {
         int n_words = 0;
 
-        *cli = (Cli){};
+assert(verbs[0]);
+*cli = (Cli){};
         if (parse_options(cli, argc, argv, error) < 0)
                 return -EINVAL;
 
