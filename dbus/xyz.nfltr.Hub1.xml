@@ -28,6 +28,21 @@
       <arg type="s" name="held_hub_id" direction="out" />
       <arg type="t" name="held_epoch" direction="out" />
     </method>
+    <method name="FindSession">
+      <arg type="s" name="session_id" direction="in" />
+      <arg type="s" name="hub_id" direction="out" />
+    </method>
+    <method name="ListBundles">
+      <arg type="s" name="local_id" direction="in" />
+      <arg type="as" name="tips" direction="out" />
+    </method>
+    <method name="AppendBundle">
+      <arg type="s" name="local_id" direction="in" />
+      <arg type="s" name="tip" direction="in" />
+      <arg type="t" name="offset" direction="in" />
+      <arg type="ay" name="data" direction="in" />
+      <arg type="b" name="last" direction="in" />
+    </method>
     <method name="ListHubs">
       <arg type="a(ssuuo)" name="hubs" direction="out" />
     </method>
@@ -59,6 +74,15 @@
     <method name="CancelWait">
       <arg type="t" name="cookie" direction="in" />
     </method>
+    <method name="SetBudget">
+      <arg type="t" name="max_tokens" direction="in" />
+      <arg type="d" name="max_usd" direction="in" />
+    </method>
+    <method name="PeekInbox">
+      <arg type="t" name="after_seq" direction="in" />
+      <arg type="t" name="timeout_ms" direction="in" />
+      <arg type="s" name="result" direction="out" />
+    </method>
     <signal name="Completed">
       <arg type="t" name="seq" />
       <arg type="s" name="agent_id" />
@@ -67,6 +91,14 @@
       <arg type="s" name="reason" />
     </signal>
     <method name="SpawnAgent">
+      <arg type="s" name="arguments" direction="in" />
+      <arg type="s" name="result" direction="out" />
+    </method>
+    <method name="SpawnAgents">
+      <arg type="s" name="arguments" direction="in" />
+      <arg type="s" name="result" direction="out" />
+    </method>
+    <method name="SendMessage">
       <arg type="s" name="arguments" direction="in" />
       <arg type="s" name="result" direction="out" />
     </method>
@@ -87,6 +119,10 @@
       <arg type="s" name="result" direction="out" />
     </method>
     <method name="ListNodes">
+      <arg type="s" name="arguments" direction="in" />
+      <arg type="s" name="result" direction="out" />
+    </method>
+    <method name="ListWorkerPeers">
       <arg type="s" name="arguments" direction="in" />
       <arg type="s" name="result" direction="out" />
     </method>
@@ -118,6 +154,12 @@
     <method name="ReadAnswer">
       <arg type="u" name="turn" direction="in" />
       <arg type="ay" name="answer" direction="out" />
+    </method>
+    <method name="ReadPart">
+      <arg type="s" name="part" direction="in" />
+      <arg type="u" name="turn" direction="in" />
+      <arg type="t" name="offset" direction="in" />
+      <arg type="ay" name="data" direction="out" />
     </method>
     <method name="ReadLog">
       <arg type="t" name="offset" direction="in" />
