@@ -1,5 +1,6 @@
 /* Turns what an agent left in its workspace into a patch and a bundle. */
 
+#include <sys/mman.h>
 #include <sys/resource.h>
 
 #include "agent/clone.h"
@@ -7,6 +8,7 @@
 #include "agent/snapshot.h"
 #include "agent/state.h"
 #include "base/fs.h"
+#include "base/proto.h"
 
 /* "TURN TREE HEAD" of a shared checkout, and the objects that must not go into the operator's repository. */
 #define STATE_START "start"
@@ -15,7 +17,8 @@
 typedef struct Collection {
         const Worker__Job *job;
         Edits *edits;
-        char **private_paths;
+        /* What the operator copied in: by path, and by content. */
+        char **private_paths, **private_ids;
         /* The first submodule with edits of its own. */
         char *edited_submodule;
 } Collection;
@@ -63,6 +66,39 @@ static bool head_is_published(Snapshot *s) {
                            GIT_FINDS(&s->real, "for-each-ref", "--contains", s->head, "refs/remotes"));
 }
 
+static int hash_private_files(Collection *c, Snapshot *s, Error *error) {
+        for (size_t i = 0; i < c->job->checkout->n_files; i++) {
+                Bytes content = proto_bytes(c->job->checkout->files[i]->content);
+                _cleanup_close_ int fd = memfd_create("private", MFD_CLOEXEC);
+                Git git = s->git;
+                char *id;
+
+                if (content.size == 0)
+                        continue;
+                if (fd < 0 || write_all(fd, content) < 0 || lseek(fd, 0, SEEK_SET) < 0)
+                        return error_set_errno(error, errno, "Failed to hash a copied file: %m");
+
+                git.input_fd = fd;
+                if (GIT(&git, &id, error, "hash-object", "--stdin") < 0)
+                        return -EIO;
+                strv_take(&c->private_ids, id);
+        }
+        return 0;
+}
+
+static int find_private_copies(const Collection *c, Snapshot *s, char ***paths, Error *error) {
+        _cleanup_buffer_ Buffer entries = {};
+
+        int r = c->private_ids ? GIT_LIST(&s->git, &entries, error, "ls-files", "--stage", "-z") : 0;
+        RECORD_FOREACH(entry, &entries) {
+                _cleanup_free_ char *id = entry_id(entry);
+
+                if (strv_contains(c->private_ids, id))
+                        strv_add(paths, entry_path(entry));
+        }
+        return r;
+}
+
 static int capture(Collection *c, Snapshot *s, const char *base, const char *prefix, Error *error);
 
 /* NOLINTNEXTLINE(misc-no-recursion): as deep as the directories go. */
@@ -102,6 +138,8 @@ static int capture(Collection *c, Snapshot *s, const char *base, const char *pre
                 if (r >= 0)
                         r = capture_submodule(c, s, base, prefix, *path, error);
         if (r >= 0)
+                r = find_private_copies(c, s, &private_paths, error);
+        if (r >= 0)
                 r = snapshot_write(s, base, private_paths, error);
         return r < 0 ? r : append_patch(c, s, base, prefix, error);
 }
@@ -124,6 +162,9 @@ static bool history_is_fit(Collection *c, Snapshot *s) {
                     !isempty(found))
                         return false;
         }
+        STRV_FOREACH(id, c->private_ids)
+                if (GIT_FINDS(&s->git, "log", "-1", "-m", "--format=%H", "--find-object", *id, range))
+                        return false;
         return true;
 }
 
@@ -165,6 +206,8 @@ static int collect_clone(Collection *c, bool completed, Error *error) {
                 return 0;
 
         int r = snapshot_open(&s, ".", NULL, error);
+        if (r >= 0)
+                r = hash_private_files(c, &s, error);
         if (r >= 0)
                 r = capture(c, &s, isempty(base) ? s.empty_tree : base, "", error);
         if (r < 0)
@@ -241,6 +284,7 @@ int edits_collect(const Worker__Job *job, bool completed, Edits *edits, Error *e
         int r = job->checkout->shared ? collect_shared(&c, completed, error) :
                                         collect_clone(&c, completed, error);
         strv_free(c.private_paths);
+        strv_free(c.private_ids);
         free(c.edited_submodule);
         return r;
 }

@@ -172,12 +172,15 @@ void workspace_collect(Turn *turn) {
         errand->completed = completed;
         errand->edits = (Edits){ .patch_fd = patch, .bundle_fd = bundle };
         spool_flush(&turn->spool);
-        if (run_collection(errand, &error) < 0)
+
+        bool has_failed = run_collection(errand, &error) < 0;
+        if (has_failed)
                 report_failure(turn, &error);
-        if (!edits->has_patch)
+        if (has_failed && !edits->has_patch)
                 return;
 
-        record_file(&turn->spool, patch, OUTPUT_PATCH);
+        if (edits->has_patch)
+                record_file(&turn->spool, patch, OUTPUT_PATCH);
         if (!isempty(edits->commit))
                 record_file(&turn->spool, bundle, OUTPUT_BUNDLE);
 

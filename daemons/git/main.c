@@ -1,4 +1,6 @@
+#include <signal.h>
 #include <stdio.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 
 #include "base/fs.h"
@@ -9,6 +11,16 @@
 #include "git/operations.h"
 
 #define REQUEST_SIZE_MAX (4 * MIB)
+
+static void kill_own_group(int signal_number) {
+        (void) kill(0, SIGKILL);
+}
+
+/* A node that restarts does the work again, and must not race what it left behind. */
+static void end_with_node(void) {
+        if (getpgrp() == getpid() && signal(SIGTERM, kill_own_group) != SIG_ERR)
+                (void) prctl(PR_SET_PDEATHSIG, SIGTERM);
+}
 
 static void set_up_environment(void) {
         /* Whatever started the node may have been inside a repository. */
@@ -71,6 +83,7 @@ int main(int argc, char **argv) {
                 return EXIT_FAILURE;
         }
 
+        end_with_node();
         set_up_environment();
         if (run(request, &outcome, &error) < 0) {
                 if (request->operation == GIT__OPERATION__OPERATION_PUSH)

@@ -48,6 +48,11 @@ static int method_show(sd_bus_message *call, void *userdata, sd_bus_error *bus_e
         Json *view = view_agent(agent);
         const Turn *turn;
 
+        Turn *edited;
+        Error none;
+
+        if (agent_find_turn(agent, 0, PART_PATCH, &edited, &none) >= 0)
+                json_set_unsigned(view, "edits_turn", edited->number);
         json_set(view, "constraints", json_object_get(agent->constraints.json));
         Json *completions = json_set(view, "completions", json_new_array());
 

@@ -21,6 +21,15 @@ void turn_complete(Engine *e, const Completion *outcome) {
         if (filled.reason == ERROR_BUDGET_EXCEEDED)
                 filled.state = WORKER__STATE__STATE_FAILED;
 
+        /* They have no session to go to, or the lost harness may have had them. */
+        Error with_notice;
+        if (strv_length(turn->messages) > 0 && (!turn->node || filled.reason == ERROR_NODE_LOST)) {
+                (void) error_set(&with_notice, filled.reason,
+                                 "%.1800s A message that waited for this turn was dropped.", filled.error);
+                filled.error = with_notice.message;
+                forget_messages(e, turn);
+        }
+
         Completion *c = model_add_completion(&filled);
 
         turn_set_state(&e->model, turn, TURN_ENDED);

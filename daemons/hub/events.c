@@ -36,7 +36,7 @@ static Key hash_part(Engine *e, const Turn *turn, Part part) {
 }
 
 static Edits take_edits(Engine *e, const Turn *turn, const Worker__Edits *report) {
-        Edits edits = {};
+        Edits edits = { .is_collected = report && !turn->agent->constraints.is_shared };
 
         if (!report || turn->sizes[PART_PATCH] == 0)
                 return edits;

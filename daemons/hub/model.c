@@ -237,11 +237,14 @@ int agent_find_turn(const Agent *agent, uint64_t number, Part part, Turn **ret, 
 
                 if ((number == 0 || (*ret)->number == number) && (!is_edit || (c && c->edits.has_patch)))
                         return 0;
+                if (number == 0 && c && c->edits.is_collected)
+                        break;
         }
 
         if (is_edit)
                 return error_set(error, ERROR_NOT_FOUND,
-                                 "The agent %s has returned no edits. It may have made none, be at work "
+                                 "The agent %s has returned no edits. It may have made none or undone them, "
+                                 "be at work "
                                  "still, or lack mutates_workspace.",
                                  agent->id);
         return error_set(error, ERROR_NOT_FOUND, "The agent %s has no such turn. Its latest is %u.",

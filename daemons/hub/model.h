@@ -42,7 +42,8 @@ typedef enum Part {
 
 /* There is a bundle if there is a commit. */
 typedef struct Edits {
-        bool has_patch, is_pushed;
+        /* With no patch, a collection found that nothing differs from the base any more. */
+        bool is_collected, has_patch, is_pushed;
         char base[COMMIT_SIZE], commit[COMMIT_SIZE];
         Key patch_hash, bundle_hash;
 } Edits;

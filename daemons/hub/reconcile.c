@@ -43,9 +43,7 @@ void lose_turn(Engine *e, Turn *turn, bool is_final, const char *what_happened) 
         }
 
         turn->usage.cost_unreported = turn->agent->hub->usage.cost_unreported = true;
-        /* The harness may have had them. */
-        if (turn->stop_reason == ERROR_NONE)
-                forget_messages(e, turn);
+
         if (turn->stop_reason != ERROR_NONE)
                 turn_conclude(e, turn, WORKER__STATE__STATE_CANCELLED, turn->stop_reason,
                               turn->stop_message);

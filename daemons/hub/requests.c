@@ -162,9 +162,37 @@ static void join_messages(Engine *e, const Turn *turn, Buffer *out) {
         }
 }
 
+/* The harness that a turn has or will have, if that is known yet. */
+static const char *flavor_of(const Turn *turn) {
+        const Constraints *constraints = &turn->agent->constraints;
+
+        if (turn->node && turn->node->offer)
+                return constraints_flavor(constraints, turn->node->offer);
+        return json_get_string(constraints->labels, "flavor");
+}
+
+static bool never_reached_harness(const Turn *turn) {
+        ErrorCode reason = turn->outcome->reason;
+
+        /* Claude Code reports progress as soon as it has a prompt. A script may say nothing at all. */
+        if (reason != ERROR_NONE && !turn->is_owed && streq(strempty(flavor_of(turn)), "claude-code") &&
+            isempty(turn->activity))
+                return reason != ERROR_SESSION_LOST;
+        return reason != ERROR_SESSION_LOST && (error_info(reason)->flags & RETRY_SAFE);
+}
+
 static void add_continuation(Engine *e, Agent *agent, Bytes text) {
-        Turn *turn = add_turn(e, agent, text);
+        _cleanup_buffer_ Buffer prompt = {};
         Error error;
+
+        /* The message builds on a brief that the agent has yet to hear. */
+        if (never_reached_harness(agent_latest_turn(agent))) {
+                e->writes->load_prompt(e->store, agent_latest_turn(agent), &prompt);
+                buffer_printf(&prompt, "\n\n");
+        }
+        buffer_append(&prompt, text);
+
+        Turn *turn = add_turn(e, agent, buffer_bytes(&prompt));
 
         review_settled(e, agent);
         e->actions->agent_changed(e->userdata, agent);
@@ -179,14 +207,12 @@ void continue_with_messages(Engine *e, Turn *ended) {
 
         join_messages(e, ended, &text);
         forget_messages(e, ended);
-        if (text.size > 0 && ended->node)
+        if (text.size > 0)
                 add_continuation(e, ended->agent, buffer_bytes(&text));
 }
 
 static int hold_message(Engine *e, Turn *turn, Bytes text, PastRequest *request, Error *error) {
-        const char *flavor = turn->node && turn->node->offer ?
-                                     constraints_flavor(&turn->agent->constraints, turn->node->offer) :
-                                     NULL;
+        const char *flavor = flavor_of(turn);
         _cleanup_buffer_ Buffer held = {};
         char id[RANDOM_ID_SIZE];
 

@@ -32,6 +32,7 @@ static const char *const migrations[] = {
         "  was_leased INTEGER NOT NULL, is_consumed INTEGER NOT NULL, " USAGE_COLUMNS ","
         "  shows_result INTEGER NOT NULL, has_patch INTEGER NOT NULL, is_pushed INTEGER NOT NULL,"
         "  base TEXT NOT NULL, commit_id TEXT NOT NULL, patch_hash BLOB NOT NULL, bundle_hash BLOB NOT NULL,"
+        "  is_collected INTEGER NOT NULL,"
         "  PRIMARY KEY (turn_id, is_superseded)) STRICT, WITHOUT ROWID;"
 
         /* A turn's prompt (part -1) and other parts, in pieces. Each row knows where its piece ends. */
@@ -115,13 +116,14 @@ static void save_turn(void *db, const Turn *t) {
 
 static void save_completion(void *db, const Completion *c) {
         DB_WRITE(db,
-                 "REPLACE INTO completions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                 "REPLACE INTO completions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, "
+                 "?)",
                  DB_TEXT(c->turn->id), DB_INT(c->is_superseded), DB_INT(c->seq), DB_INT(c->state),
                  DB_TEXT(error_name(c->reason)), DB_TEXT(c->error), DB_INT(c->answer_size),
                  DB_INT(c->was_leased), DB_INT(c->is_consumed), USAGE_VALUES(c->usage),
                  DB_INT(c->shows_result), DB_INT(c->edits.has_patch), DB_INT(c->edits.is_pushed),
                  DB_TEXT(c->edits.base), DB_TEXT(c->edits.commit), DB_BLOB(KEY_BYTES(c->edits.patch_hash)),
-                 DB_BLOB(KEY_BYTES(c->edits.bundle_hash)));
+                 DB_BLOB(KEY_BYTES(c->edits.bundle_hash)), DB_INT(c->edits.is_collected));
 }
 
 static void save_piece(Database *db, const Turn *turn, int part, uint64_t offset, Bytes data) {
@@ -348,7 +350,7 @@ static bool load_message_id(Row *row, Model *model) {
 }
 
 static Edits row_edits(Row *row, int first) {
-        Edits edits = { row_int(row, first),     row_int(row, first + 1), "", "",
+        Edits edits = { row_int(row, first + 6), row_int(row, first),    row_int(row, first + 1), "", "",
                         row_key(row, first + 4), row_key(row, first + 5) };
 
         STRING_COPY(edits.base, row_text(row, first + 2));

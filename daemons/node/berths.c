@@ -9,14 +9,21 @@
 #define DEFAULT_SHARE_OF_DISK 4
 #define DEFAULT_KEEP_FREE (UINT64_C(1024) * MIB)
 
+/* What deleting a workspace would cost. The numbers are stored. */
+typedef enum Stake {
+        STAKE_SESSION = 0,
+        STAKE_UNPUSHED_EDITS = 1,
+        /* It may hold edits that the hub does not have, so it is never evicted. */
+        STAKE_ONLY_COPY = 2,
+} Stake;
+
 bool berth_load(Manager *m, const char *agent_id, Berth *ret) {
         *ret = (Berth){};
         STRING_COPY(ret->agent_id, agent_id);
 
         DB_FOREACH(row, m->db,
-                   "SELECT has_checkout, is_shared, returns_edits, mirror, commit_id, name, push_url, "
-                   "is_evicted"
-                   "  FROM berths WHERE agent_id = ?",
+                   "SELECT has_checkout, is_shared, returns_edits, mirror, commit_id, name, push_url,"
+                   "  is_evicted, pushed_commit FROM berths WHERE agent_id = ?",
                    DB_TEXT(agent_id)) {
                 ret->has_checkout = row_int(&row, 0);
                 ret->is_shared = row_int(&row, 1);
@@ -26,27 +33,53 @@ bool berth_load(Manager *m, const char *agent_id, Berth *ret) {
                 STRING_COPY(ret->name, row_text(&row, 5));
                 STRING_COPY(ret->push_url, row_text(&row, 6));
                 ret->is_evicted = row_int(&row, 7);
+                STRING_COPY(ret->pushed_commit, row_text(&row, 8));
                 return true;
         }
         return false;
 }
 
 void berth_save(Manager *m, const Berth *b) {
-        DB_WRITE(m->db, "INSERT OR IGNORE INTO berths VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0, 0, 0, ?)",
+        DB_WRITE(m->db,
+                 "INSERT INTO berths VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0, 0, ?, ?, '') ON CONFLICT DO UPDATE "
+                 "SET stake = ?9",
                  DB_TEXT(b->agent_id), DB_INT(b->has_checkout), DB_INT(b->is_shared),
                  DB_INT(b->returns_edits), DB_TEXT(b->mirror), DB_TEXT(b->commit), DB_TEXT(b->name),
-                 DB_TEXT(b->push_url), DB_INT(steady_now()));
+                 DB_TEXT(b->push_url),
+                 DB_INT(b->has_checkout && !b->is_shared ? STAKE_ONLY_COPY : STAKE_SESSION),
+                 DB_INT(steady_now()));
 }
 
 void berth_delete(Manager *m, const char *agent_id) {
         DB_WRITE(m->db, "DELETE FROM berths WHERE agent_id = ?", DB_TEXT(agent_id));
 }
 
+static Stake stake_after(const Berth *berth, const Worker__Outcome *outcome) {
+        bool has_completed = outcome->state == WORKER__STATE__STATE_COMPLETED;
+
+        if (!berth->has_checkout || berth->is_shared || (has_completed && !berth->returns_edits))
+                return STAKE_SESSION;
+        if (!outcome->edits)
+                return error_info(error_from_name(outcome->reason))->flags & RETRY_SAFE ?
+                               STAKE_UNPUSHED_EDITS :
+                               STAKE_ONLY_COPY;
+        return outcome->edits->pushed || (has_completed && isempty(outcome->edits->commit)) ?
+                       STAKE_SESSION :
+                       STAKE_UNPUSHED_EDITS;
+}
+
 void berth_note_outcome(Manager *m, const char *agent_id, const Worker__Outcome *outcome) {
-        DB_WRITE(m->db,
-                 "UPDATE berths SET disk_bytes = ?, has_unpushed_edits = ?, used = ? WHERE agent_id = ?",
-                 DB_INT(MIN(outcome->disk_bytes, UINT64_C(1) << 48)),
-                 DB_INT(outcome->edits && !outcome->edits->pushed), DB_INT(steady_now()), DB_TEXT(agent_id));
+        Berth berth;
+
+        (void) berth_load(m, agent_id, &berth);
+        DB_WRITE(m->db, "UPDATE berths SET disk_bytes = ?, stake = ?, used = ? WHERE agent_id = ?",
+                 DB_INT(MIN(outcome->disk_bytes, UINT64_C(1) << 48)), DB_INT(stake_after(&berth, outcome)),
+                 DB_INT(steady_now()), DB_TEXT(agent_id));
+}
+
+void berth_note_push(Manager *m, const char *agent_id, const char *commit) {
+        DB_WRITE(m->db, "UPDATE berths SET pushed_commit = ? WHERE agent_id = ?", DB_TEXT(commit),
+                 DB_TEXT(agent_id));
 }
 
 char *mirror_path(const Manager *m, const char *key) {
@@ -58,34 +91,30 @@ void mirror_note_size(Manager *m, const char *key, uint64_t disk_bytes) {
                  DB_INT(steady_now()));
 }
 
-static bool is_in_use(const Manager *m, const char *agent_id) {
+/* @id is an agent's, or a mirror's. */
+static bool is_in_use(const Manager *m, const char *id) {
         const Turn *turn;
 
         TAILQ_FOREACH(turn, &m->ledger.turns, link)
-                if (streq(turn->entry.agent_id, agent_id))
+                if (streq(turn->entry.agent_id, id) || streq(turn->mirror, id))
                         return true;
         return false;
 }
 
 /* Each returns the bytes that it is about to free, or -1 if there is nothing left to evict. */
 
-static int64_t evict_mirror(Manager *m, const char *for_agent_id) {
+static int64_t evict_mirror(Manager *m) {
         char key[RANDOM_ID_SIZE] = "";
         int64_t size = -1;
-        const Turn *turn;
-
-        /* A turn that is being prepared has no berth yet to name its mirror. */
-        TAILQ_FOREACH(turn, &m->ledger.turns, link)
-                if (turn->entry.state == ENTRY_PREPARING && !streq(turn->entry.agent_id, for_agent_id))
-                        return -1;
 
         DB_FOREACH(row, m->db,
                    "SELECT key, disk_bytes FROM mirrors WHERE key NOT IN (SELECT mirror FROM berths WHERE "
-                   "NOT is_evicted)"
-                   "  ORDER BY used LIMIT 1") {
-                STRING_COPY(key, row_text(&row, 0));
-                size = (int64_t) row_int(&row, 1);
-        }
+                   "NOT is_evicted) ORDER BY used")
+                if (!is_in_use(m, row_text(&row, 0))) {
+                        STRING_COPY(key, row_text(&row, 0));
+                        size = (int64_t) row_int(&row, 1);
+                        break;
+                }
         if (size < 0)
                 return -1;
 
@@ -103,14 +132,14 @@ static int64_t evict_mirror(Manager *m, const char *for_agent_id) {
         return size;
 }
 
-static int64_t evict_berth(Manager *m, bool has_unpushed_edits) {
+static int64_t evict_berth(Manager *m, Stake stake) {
         LauncherRequest request = { LAUNCHER__OPERATION__OPERATION_REMOVE };
         int64_t size = -1;
 
         DB_FOREACH(row, m->db,
-                   "SELECT agent_id, disk_bytes FROM berths WHERE NOT is_evicted AND has_unpushed_edits = ? "
+                   "SELECT agent_id, disk_bytes FROM berths WHERE NOT is_evicted AND stake = ? "
                    "ORDER BY used",
-                   DB_INT(has_unpushed_edits))
+                   DB_INT(stake))
                 if (!is_in_use(m, row_text(&row, 0))) {
                         STRING_COPY(request.agent_id, row_text(&row, 0));
                         size = (int64_t) row_int(&row, 1);
@@ -133,7 +162,16 @@ static int64_t bytes_in_use(Manager *m) {
         return 0;
 }
 
-int berths_make_room(Manager *m, const char *for_agent_id, Error *error) {
+static int64_t bytes_evictable(Manager *m) {
+        int64_t total = bytes_in_use(m);
+
+        DB_FOREACH(row, m->db, "SELECT agent_id, disk_bytes, stake FROM berths")
+                if (row_int(&row, 2) == STAKE_ONLY_COPY || is_in_use(m, row_text(&row, 0)))
+                        total -= (int64_t) row_int(&row, 1);
+        return total;
+}
+
+int berths_make_room(Manager *m, bool is_for_new_agent, Error *error) {
         const NodeConfig *config = &m->abilities.config;
         struct statvfs disk;
 
@@ -147,16 +185,20 @@ int berths_make_room(Manager *m, const char *for_agent_id, Error *error) {
         int64_t over_cap = bytes_in_use(m) - (int64_t) cap,
                 under_floor = (int64_t) floor - (int64_t) available;
 
-        /* Deleting what cannot reach the floor would only destroy sessions. */
-        bool is_hopeless = under_floor > over_cap + (int64_t) cap;
+        if (over_cap <= 0 && under_floor <= 0)
+                return 0;
 
-        while (over_cap > 0 || (under_floor > 0 && !is_hopeless)) {
-                int64_t freed = evict_berth(m, false);
+        /* Deleting what cannot suffice would only destroy sessions. */
+        int64_t evictable = bytes_evictable(m);
+        bool can_reach_cap = over_cap <= evictable, can_reach_floor = under_floor <= evictable;
+
+        while ((over_cap > 0 && can_reach_cap) || (under_floor > 0 && can_reach_floor)) {
+                int64_t freed = evict_berth(m, STAKE_SESSION);
 
                 if (freed < 0)
-                        freed = evict_mirror(m, for_agent_id);
+                        freed = evict_mirror(m);
                 if (freed < 0)
-                        freed = evict_berth(m, true);
+                        freed = evict_berth(m, STAKE_UNPUSHED_EDITS);
                 if (freed < 0)
                         break;
                 over_cap -= freed;
@@ -168,10 +210,11 @@ int berths_make_room(Manager *m, const char *for_agent_id, Error *error) {
                                  "The node has %" PRIu64 " MiB of disk free and keeps %" PRIu64
                                  " MiB (KeepFree=). Free some space there.",
                                  available / MIB, floor / MIB);
-        if (over_cap > 0)
-                return error_set(error, ERROR_STORAGE_FULL,
-                                 "Agents at work fill the node's %" PRIu64
-                                 " MiB for workspaces (DiskMax=). Wait for them, or raise it.",
-                                 cap / MIB);
+        if (over_cap > 0 && is_for_new_agent)
+                return error_set(
+                        error, ERROR_STORAGE_FULL,
+                        "Agents at work, and edits that could not be collected, fill the node's %" PRIu64
+                        " MiB for workspaces (DiskMax=). Wait for them, or raise it.",
+                        cap / MIB);
         return 0;
 }

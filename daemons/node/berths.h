@@ -11,6 +11,8 @@ typedef struct Berth {
         char mirror[RANDOM_ID_SIZE], commit[COMMIT_SIZE];
         /* The repository's canonical name, and where its branch is pushed, if anywhere. */
         char name[1024], push_url[1024];
+        /* What the node has put at the origin, if anything. */
+        char pushed_commit[COMMIT_SIZE];
         /* Its files were deleted to make room. */
         bool is_evicted;
 } Berth;
@@ -22,9 +24,12 @@ void berth_delete(Manager *m, const char *agent_id);
 /* A turn has ended. */
 void berth_note_outcome(Manager *m, const char *agent_id, const Worker__Outcome *outcome);
 
+void berth_note_push(Manager *m, const char *agent_id, const char *commit);
+
 char *mirror_path(const Manager *m, const char *key);
 void mirror_note_size(Manager *m, const char *key, uint64_t disk_bytes);
 
-/* Evicts what it takes to get under the cap and over the floor. Fails if the disk stays too full for more.
+/* Evicts what it takes to get under the cap and over the floor. Fails if the disk stays too full: under the
+ * floor or, for a new agent, over the cap.
  */
-int berths_make_room(Manager *m, const char *for_agent_id, Error *error);
+int berths_make_room(Manager *m, bool is_for_new_agent, Error *error);

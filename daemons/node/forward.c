@@ -63,11 +63,22 @@ void worker_end_push(Worker *w) {
         (void) unlink(path);
 }
 
+void worker_abandon_push(Worker *w) {
+        w->push_result = new0(Error, 1);
+        (void) error_set(w->push_result, ERROR_ARTIFACTS_FAILED,
+                         "The turn was stopped while its branch was being pushed. The edits can still be "
+                         "fetched from the hub.");
+        worker_end_push(w);
+        worker_forward(w);
+}
+
 static void on_pushed(const Git__Reply *reply, void *userdata) {
         Worker *w = userdata;
 
         w->push_result = new0(Error, 1);
-        if (!isempty(reply->reason))
+        if (isempty(reply->reason))
+                berth_note_push(w->manager, w->turn->entry.agent_id, w->pushing);
+        else
                 (void) error_set(w->push_result, ERROR_ARTIFACTS_FAILED,
                                  "%s The edits can still be fetched from the hub.", reply->error);
 
@@ -99,10 +110,15 @@ static bool start_push(Worker *w, const Worker__Outcome *outcome) {
         Berth berth;
 
         if (outcome->state != WORKER__STATE__STATE_COMPLETED || !outcome->edits ||
-            !commit_is_valid(outcome->edits->commit) ||
+
             !berth_load(w->manager, w->turn->entry.agent_id, &berth) || !berth.returns_edits ||
             isempty(berth.push_url) ||
             !repository_matches(w->manager->abilities.config.allow_repos, berth.name))
+                return false;
+
+        /* With no commit the agent has undone its edits, and a branch from an earlier turn goes too. */
+        bool has_commit = commit_is_valid(outcome->edits->commit);
+        if (!has_commit && isempty(berth.pushed_commit))
                 return false;
 
         _cleanup_free_ char *mirror = mirror_path(w->manager, berth.mirror), *bundle = bundle_path(w);
@@ -111,9 +127,11 @@ static bool start_push(Worker *w, const Worker__Outcome *outcome) {
         request.operation = GIT__OPERATION__OPERATION_PUSH;
         request.mirror = mirror;
         request.url = berth.push_url;
-        request.commit = outcome->edits->commit;
+        STRING_COPY(w->pushing, has_commit ? outcome->edits->commit : "");
+        request.commit = w->pushing;
+        request.replaces = berth.pushed_commit;
         request.bundles = &bundle;
-        request.n_bundles = 1;
+        request.n_bundles = has_commit;
         request.agent_id = berth.agent_id;
         w->push = helper_start(w->manager->daemon->event, &request, on_pushed, w);
         return true;
@@ -127,7 +145,8 @@ static void send_outcome(Worker *w) {
                 return;
 
         if (outcome.edits)
-                outcome.edits->pushed = w->push_result && w->push_result->code == ERROR_NONE;
+                outcome.edits->pushed =
+                        !isempty(w->pushing) && w->push_result && w->push_result->code == ERROR_NONE;
         if (w->push_result && w->push_result->code != ERROR_NONE) {
                 outcome.state = WORKER__STATE__STATE_FAILED;
                 outcome.reason = (char *) error_name(w->push_result->code);

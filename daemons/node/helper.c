@@ -8,7 +8,8 @@
 #include "base/proto.h"
 #include "node/helper.h"
 
-#define HELPER_TIMEOUT (30 * USEC_PER_MINUTE)
+#define FETCH_TIMEOUT (30 * USEC_PER_MINUTE)
+#define PUSH_TIMEOUT (5 * USEC_PER_MINUTE)
 #define REPLY_SIZE_MAX MIB
 
 struct Helper {
@@ -81,7 +82,7 @@ static int on_timeout(sd_event_source *source, usec_t now, void *userdata) {
         Helper *h = userdata;
         _cleanup_free_ char *unstarted = xasprintf("could not be started: %s", strerror(h->start_errno));
 
-        return fail(h, h->start_errno ? unstarted : "took more than 30 minutes");
+        return fail(h, h->start_errno ? unstarted : "took too long. Check that it can reach the remote");
 }
 
 static int start(Helper *h, const Git__Request *request) {
@@ -102,14 +103,17 @@ static int start(Helper *h, const Git__Request *request) {
 }
 
 Helper *helper_start(sd_event *event, const Git__Request *request, HelperHandler handler, void *userdata) {
+        bool is_push = request->operation == GIT__OPERATION__OPERATION_PUSH;
         Helper *h = new0(Helper, 1);
 
-        *h = (Helper){ event, handler, userdata,
-                       request->operation == GIT__OPERATION__OPERATION_PUSH ? ERROR_ARTIFACTS_FAILED :
-                                                                              ERROR_WORKSPACE_FAILED,
+        *h = (Helper){ event, handler, userdata, is_push ? ERROR_ARTIFACTS_FAILED : ERROR_WORKSPACE_FAILED,
                        .output = -1 };
         h->start_errno = -MIN(start(h, request), 0);
-        timer_arm(event, &h->timeout, h->start_errno ? 0 : HELPER_TIMEOUT, on_timeout, h);
+        timer_arm(event, &h->timeout,
+                  h->start_errno ? 0 :
+                  is_push        ? PUSH_TIMEOUT :
+                                   FETCH_TIMEOUT,
+                  on_timeout, h);
         return h;
 }
 

@@ -18,9 +18,7 @@ bool berth_has_cache(const Manager *m, const Berth *berth) {
         return settings_for(m, berth)->has_cache && !isempty(berth->mirror);
 }
 
-/* To keep a file out of a recovery patch, its path is enough. */
-static int add_file(Worker__Checkout *checkout, const char *setting, bool wants_content, size_t *room,
-                    Error *error) {
+static int add_file(Worker__Checkout *checkout, const char *setting, size_t *room, Error *error) {
         _cleanup_free_ char *source = xstrndup(setting, strcspn(setting, ":"));
         Worker__File *file = checkout->files[checkout->n_files++] = new0(Worker__File, 1);
         _cleanup_buffer_ Buffer content = {};
@@ -28,8 +26,6 @@ static int add_file(Worker__Checkout *checkout, const char *setting, bool wants_
 
         worker__file__init(file);
         file->path = xstrdup(setting[strlen(source)] ? setting + strlen(source) + 1 : basename(source));
-        if (!wants_content)
-                return 0;
 
         int r = stat(source, &st) < 0 ? -errno :
                 S_ISREG(st.st_mode)   ? read_file(source, *room, &content) :
@@ -52,7 +48,6 @@ static int describe_checkout(const Manager *m, const Berth *berth, bool is_recov
         const RepositoryConfig *settings = settings_for(m, berth);
         Worker__Checkout *checkout = *ret = new0(Worker__Checkout, 1);
         size_t room = COPIED_FILES_SIZE_MAX;
-        int r = 0;
 
         worker__checkout__init(checkout);
         checkout->commit = xstrdup(berth->commit);
@@ -66,9 +61,11 @@ static int describe_checkout(const Manager *m, const Berth *berth, bool is_recov
 
         checkout->setup_command = xstrdup(strempty(settings->setup_command));
         checkout->files = new0(Worker__File *, strv_length(settings->copy_files));
-        for (char **setting = settings->copy_files; setting && *setting && r >= 0; setting++)
-                r = add_file(checkout, *setting, !is_recovery, &room, error);
-        return r;
+        /* A recovery goes ahead without a file: its path is enough to keep it out of the patch. */
+        STRV_FOREACH(setting, settings->copy_files)
+                if (add_file(checkout, *setting, &room, error) < 0 && !is_recovery)
+                        return -EIO;
+        return 0;
 }
 
 int job_pack(const Manager *m, const Turn *turn, const Berth *berth, const Channel__Dispatch *dispatch,

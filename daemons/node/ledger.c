@@ -363,6 +363,9 @@ static void on_stop(Ledger *l, Patron *patron, const Channel__Stop *stop) {
         Turn *turn = ledger_turn(l, entry.turn_id);
         if (turn) {
 
+                /* Its worker is gone, but its branch may be on the way to the origin. */
+                if (!turn->is_running && turn->entry.has_workspace && why.code == ERROR_STOPPED)
+                        l->actions->stop(l->userdata, turn);
                 stop_turn(l, turn, why.code, why.message);
                 l->actions->watch(l->userdata, turn, stop->after_event);
         } else if (entry.state == ENTRY_DONE)

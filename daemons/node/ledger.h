@@ -61,6 +61,8 @@ typedef struct Turn {
         TAILQ_ENTRY(Turn) link;
         /* The adapter's. */
         struct Worker *worker;
+        /* The mirror that it is being prepared from. */
+        char mirror[RANDOM_ID_SIZE];
 } Turn;
 
 typedef struct LedgerStore {

@@ -14,7 +14,8 @@ static const char *const migrations[] = {
         "CREATE TABLE berths (agent_id TEXT PRIMARY KEY, has_checkout INTEGER NOT NULL,"
         "  is_shared INTEGER NOT NULL, returns_edits INTEGER NOT NULL, mirror TEXT NOT NULL,"
         "  commit_id TEXT NOT NULL, name TEXT NOT NULL, push_url TEXT NOT NULL, is_evicted INTEGER NOT NULL,"
-        "  disk_bytes INTEGER NOT NULL, has_unpushed_edits INTEGER NOT NULL, used INTEGER NOT NULL"
+        "  disk_bytes INTEGER NOT NULL, stake INTEGER NOT NULL, used INTEGER NOT NULL,"
+        "  pushed_commit TEXT NOT NULL"
         ") STRICT, WITHOUT ROWID;"
         "CREATE TABLE mirrors (key TEXT PRIMARY KEY, disk_bytes INTEGER NOT NULL, used INTEGER NOT NULL) "
         "STRICT",

@@ -36,6 +36,7 @@ typedef struct Worker {
         /* The outcome waits while its branch is pushed. The result of that is kept, so it happens once. */
         Worker__Event *outcome;
         Helper *push;
+        char pushing[COMMIT_SIZE];
         Error *push_result;
 } Worker;
 
@@ -52,3 +53,5 @@ bool worker_recover(Worker *w, const Error *why);
 /* forward.c: sends the hub what it lacks, for as long as its channel takes it. */
 void worker_forward(Worker *w);
 void worker_end_push(Worker *w);
+/* The outcome goes ahead without it. */
+void worker_abandon_push(Worker *w);

@@ -275,10 +275,10 @@ void worker_prepare(void *userdata, Turn *turn, const Channel__Dispatch *dispatc
                                &(Error){ ERROR_SESSION_LOST, "The node has deleted this agent's workspace "
                                                              "to make room. Spawn a new agent." });
 
-        int r = berths_make_room(m, berth.agent_id, &error);
-        if (r >= 0 && is_new && dispatch->workspace)
-                r = berth_plan(m, turn, dispatch->workspace, &berth, &error);
-        if (r < 0)
+        int r = is_new && dispatch->workspace ? berth_plan(m, turn, dispatch->workspace, &berth, &error) : 0;
+
+        STRING_COPY(turn->mirror, berth.mirror);
+        if (r < 0 || berths_make_room(m, is_new, &error) < 0)
                 return give_up(w, &error);
 
         turn->entry.has_workspace = berth.has_checkout;
@@ -320,10 +320,15 @@ void worker_stop(void *userdata, Turn *turn) {
         Worker__Stop stop = WORKER__STOP__INIT;
         Error why;
 
+        if (turn->worker->push)
+                return worker_abandon_push(turn->worker);
         if (turn->worker->preparation) {
                 ledger_explain_loss(&turn->worker->manager->ledger, turn, &why);
                 return give_up(turn->worker, &why);
         }
+
+        if (turn->stop_reason == ERROR_NONE)
+                return;
 
         stop.reason = (char *) error_name(turn->stop_reason);
         stop.error = turn->stop_message;

@@ -1,6 +1,13 @@
 import pytest
 
 from support.fleet import Fleet
+from support.messages_api import MessagesApi
+
+
+@pytest.fixture
+def api():
+    with MessagesApi() as server:
+        yield server
 
 
 @pytest.fixture

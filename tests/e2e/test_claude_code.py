@@ -12,12 +12,6 @@ from support.messages_api import TOKENS_PER_RESPONSE, MessagesApi, bash, call, f
 
 
 @pytest.fixture
-def api():
-    with MessagesApi() as api:
-        yield api
-
-
-@pytest.fixture
 def add_node(fleet, api):
     def add_node(*environment, login=claude.API_KEY, **settings):
         defaults = {"Harness": ["claude-code", "shell"], "ClaudePath": claude.executable()}

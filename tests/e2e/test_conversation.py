@@ -6,13 +6,7 @@ import pytest
 
 from support import claude
 from support.fleet import wait_until
-from support.messages_api import TOKENS_PER_RESPONSE, MessagesApi, bash, say, script
-
-
-@pytest.fixture
-def api():
-    with MessagesApi() as server:
-        yield server
+from support.messages_api import TOKENS_PER_RESPONSE, bash, say, script
 
 
 @pytest.fixture

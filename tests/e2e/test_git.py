@@ -264,7 +264,8 @@ def test_a_push_changes_one_branch_and_may_be_repeated(helper, origin):
         commit = workspace.commit(readme=text)
         workspace.git("tag", "-fam", "Mine", "v1")
         bundles = [bundle_of(workspace, "--all")]
-        helper.call("PUSH", url=origin.url, agent_id=AGENT, commit=commit, bundles=bundles)
+        last = origin.refs().get(f"refs/heads/nfltr/{AGENT}", "")
+        helper.call("PUSH", url=origin.url, agent_id=AGENT, commit=commit, bundles=bundles, replaces=last)
         assert origin.refs() == {**before, f"refs/heads/nfltr/{AGENT}": commit}
     assert helper.packs() == packs and not list(helper.mirror.path.glob("push-*"))
 

@@ -192,3 +192,27 @@ def test_a_reply_stays_within_its_size_when_the_answer_is_not_text(hub):
     hub.spawn("head -c 100000 /dev/zero | tr '\\0' '\\377'")
     reply = json.loads(call(hub, "WaitForAgents", "s", "{}").stdout)["data"][0]
     assert 30000 < len(reply.encode()) <= 42000
+
+
+def test_a_message_that_is_dropped_is_mentioned(fleet):
+    agent = fleet.hub.spawn("true", "--flavor", "shell", "--timeout", "2s")
+    assert fleet.hub.json("send", agent, "echo more")["mode"] == "continue"
+    assert "message that waited for this turn was dropped" in fleet.hub.wait(agent)[0]["error"]
+
+
+def test_the_fleets_figures_follow_its_load(fleet, hub):
+    agent = hub.spawn(fleet.gate().script)
+    hub.await_log(agent, "started")
+    fleet.add_node("gone")["node"].stop()
+    hub.await_node("gone", "away")
+
+    assert hub.json("nodes")["fleet"] == {
+        "free_agent_slots": 3,
+        "node_free_agents": 3,
+        "worker_free_slots": 0,
+        "connected_workers": 1,
+        "node_max_agents": 4,
+        "node_running_agents": 1,
+        "nodes_unreachable": 1,
+        "errors": [],
+    }

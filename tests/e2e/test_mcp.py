@@ -287,3 +287,14 @@ def test_the_next_session_finds_what_a_second_one_left(fleet, session):
     third = Session(fleet.hub, session_id="third")
     assert_only_completion(third, third.wait(), agent)
     third.close()
+
+
+def test_a_long_wait_sends_progress(fleet, session):
+    agent = session.spawn(fleet.gate().script)
+    fleet.hub.await_log(agent, "started")
+    assert [each["agent_id"] for each in session.call("list_worker_peers")["workers"]] == [agent]
+
+    arguments = {"timeout_ms": 60000}
+    session.request("tools/call", name="wait_for_agents", arguments=arguments, _meta={"progressToken": 7})
+    notice = json.loads(session.lines.get(timeout=TIMEOUT))
+    assert (notice["method"], notice["params"]["progressToken"]) == ("notifications/progress", 7)

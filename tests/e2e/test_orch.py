@@ -12,7 +12,7 @@ import pytest
 from support import claude
 from support.fleet import TIMEOUT, wait_until
 from support.mcp import Session
-from support.messages_api import MessagesApi, bash, call, find_step, say, script
+from support.messages_api import bash, call, find_step, say, script
 
 NAMES = ["one", "two", "three", "four", "five"]
 RUN_TESTS = "for test in test_*.sh; do sh $test && echo pass || echo fail; done"
@@ -65,12 +65,6 @@ class User:
             finally:
                 process.terminate()
                 process.wait(TIMEOUT)
-
-
-@pytest.fixture
-def api():
-    with MessagesApi() as server:
-        yield server
 
 
 @pytest.fixture

@@ -132,6 +132,56 @@ def test_every_ending_leaves_a_patch_and_the_clone_as_it_was(fleet, project, end
     )
 
 
+def test_a_timeout_leaves_a_patch(project):
+    done = project.start().run("echo two >a.txt; sleep 600", "--timeout", "3s", status=4)
+    assert project.patched(done) == ["a.txt"] and not done["pushed"]
+
+
+def test_undone_edits_are_gone_from_the_hub_and_the_origin(project):
+    done = project.start().run("touch new.txt")
+    undone = project.send(done, "rm new.txt")
+
+    assert (undone["state"], undone["artifacts"], undone["pushed"]) == ("completed", [], False)
+    assert "no edits" in project.hub.ctl("diff", done["agent_id"], status=REFUSED).stderr
+    assert git(project.origin, "branch", "--list", "nfltr/*") == ""
+
+
+def test_a_push_spares_what_someone_else_put_on_the_branch(project):
+    done = project.start().run("echo two >a.txt")
+    review = git(project.origin, "commit-tree", "-m", "Review", "-p", done["sha"], done["sha"] + "^{tree}")
+    git(project.origin, "branch", "-f", done["branch"], review)
+
+    later = project.send(done, "echo three >a.txt")
+    assert later["reason"] == "workspace_artifacts_failed" and "+three" in project.patch(later)
+    assert git(project.origin, "rev-parse", done["branch"]) == review
+
+
+@pytest.mark.parametrize("interruption", ["stop", "crash"])
+def test_an_interrupted_push_keeps_the_edits(fleet, project, interruption):
+    gate, hook = fleet.gate(), project.origin / ".git/hooks/pre-receive"
+    hook.write_text(f"#!/bin/sh\n{gate.script}\n")
+    hook.chmod(0o755)
+    agent = project.start().hub.spawn("echo two >a.txt", *project.options())
+    wait_until(gate.runs)
+
+    if interruption == "stop":
+        fleet.hub.ctl("stop", agent)
+    else:
+        project.node["node"].kill()
+        project.node["node"].start()
+        wait_until(lambda: gate.runs() == 2)
+        gate.open()
+
+    (done,) = fleet.hub.wait(agent)
+    assert done["pushed"] == (done["state"] == "completed") == (interruption == "crash")
+    assert project.patched(done) == ["a.txt"]
+
+
+def test_agents_of_one_repository_share_its_cache(project):
+    project.start(["Cache=yes"]).run("echo cached >$NFLTR_CACHE/file")
+    assert project.run("cat $NFLTR_CACHE/file")["text"] == "cached\n"
+
+
 def test_copied_files_reach_no_result_even_if_the_agent_commits_them(project):
     project.commit({"tracked.env": "TOKEN=\n"})
     project.start([f"CopyFiles={project.secret()}:{target}" for target in ("conf/.env", "tracked.env")])
@@ -139,7 +189,8 @@ def test_copied_files_reach_no_result_even_if_the_agent_commits_them(project):
     done = project.run(
         """set -e; cat conf/.env tracked.env; git status -s
         git add -f conf/.env; git commit -qm Leak; git rm -q --cached conf/.env; git commit -qm Hide
-        git update-index --no-skip-worktree tracked.env; rm .git/info/exclude; echo two >a.txt"""
+        git update-index --no-skip-worktree tracked.env; rm .git/info/exclude; echo two >a.txt
+        cp conf/.env old.bak; git add old.bak; git commit -qm Copy; mv old.bak new.bak"""
     )
     assert done["text"] == SECRET * 2
     assert project.patched(done) == project.pushed(done) == ["a.txt"]
@@ -176,6 +227,7 @@ def test_the_set_up_command_runs_until_it_has_succeeded_once(fleet, project):
 
     ready.touch()
     assert [project.send(failed, "cat setup.log")["text"].split() for _ in range(2)] == [["run", "run"]] * 2
+    assert (fleet.shared / "ran").exists()
 
 
 def test_the_set_up_command_can_be_stopped_and_counts_against_the_timeout(project):
@@ -228,7 +280,9 @@ def test_a_sha256_repository_works(project):
 
 
 def test_edits_past_the_limit_fail_the_turn_and_stay_in_the_workspace(project):
-    done = project.start().run("yes $(printf %01000d 0) | head -c 68000000 >big; echo two >a.txt", status=1)
+    project.start(DiskMax="60M")
+    done = project.run("yes $(printf %01000d 0) | head -c 68000000 >big; echo two >a.txt", status=1)
+    assert project.run("true", status=REFUSED)["reason"] == "storage_full"
 
     assert done["reason"] == "workspace_artifacts_failed" and "64 MiB" in done["error"]
     assert project.pushed(project.send(done, "rm big")) == ["a.txt"]

@@ -1,19 +1,10 @@
 /* The verbs that act on one agent. */
 
-#include <signal.h>
-
 #include "base/parse.h"
 #include "base/text.h"
 #include "nfltrctl/local-work.h"
 #include "nfltrctl/verbs.h"
 #include "nfltrctl/wait.h"
-
-static char interruption_note[128];
-
-static void on_interrupt(int signal_number) {
-        (void) !write(STDERR_FILENO, interruption_note, strlen(interruption_note));
-        _exit(128 + signal_number);
-}
 
 static int set_constraint(Json *object, const char *key, Json *value, Error *error) {
         bool was_set = json_get(object, key);
@@ -129,11 +120,6 @@ static int run_spawn(const Cli *cli, Error *error) {
                         puts(agent_id);
                 return 0;
         }
-
-        snprintf(interruption_note, sizeof(interruption_note),
-                 "\n%s keeps running. Collect it with: nfltrctl wait %s\n", agent_id, agent_id);
-        signal(SIGINT, on_interrupt);
-        signal(SIGTERM, on_interrupt);
 
         r = wait_for_answer(&hub, cli, hub_id, agent_id, error);
         if (r >= 0)

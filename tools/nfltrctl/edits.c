@@ -8,7 +8,7 @@
 #include "nfltrctl/verbs.h"
 #include "nfltrctl/wait.h"
 
-/* The latest completion that has an artifact of this kind, or NULL. */
+/* The completion with the agent's present edits, if it has an artifact of this kind. */
 static Json *latest_with(Json *agent, const char *kind) {
         Json *completions = json_get(agent, "completions");
 
@@ -16,7 +16,9 @@ static Json *latest_with(Json *agent, const char *kind) {
                 Json *artifacts = json_get(json_at(completions, i - 1), "artifacts");
 
                 for (size_t j = 0; j < json_length(artifacts); j++)
-                        if (json_string_is(json_at(artifacts, j), "kind", kind))
+                        if (json_string_is(json_at(artifacts, j), "kind", kind) &&
+                            json_get_unsigned(json_at(completions, i - 1), "turn") ==
+                                    json_get_unsigned(agent, "edits_turn"))
                                 return json_at(completions, i - 1);
         }
         return NULL;
@@ -32,7 +34,7 @@ static int no_edits(Json *agent, Error *error) {
                 return error_set(error, ERROR_NOT_FOUND,
                                  "%s left a patch but no branch. Run: nfltrctl diff %s | git apply", id, id);
         return error_set(error, ERROR_NOT_FOUND,
-                         "%s returned no edits. It changed nothing, or was spawned without "
+                         "%s returned no edits. It changed nothing, undid it, or was spawned without "
                          "--mutates-workspace (mutates_workspace over MCP).",
                          id);
 }
