@@ -85,6 +85,8 @@ static const Field node[] = {
         { "state", FIELD_STRING, "connected, away (it announced a restart or stop) or unreachable." },
         { "labels", FIELD_MAP, "For the constraint labels." },
         { "description", FIELD_STRING, "The operator's words." },
+        { "cpus", FIELD_INTEGER, "Those that it may use." },
+        { "memory_bytes", FIELD_INTEGER, "The machine's memory." },
         { "flavors", FIELD_STRING, "The harnesses that it can run; the first is the default.", .is_array = true },
         { "unavailable_flavors", FIELD_MAP, "Those that it cannot run, and why." },
         { "repositories", FIELD_STRING, "Patterns for the remotes that it may work on.", .is_array = true },

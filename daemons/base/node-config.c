@@ -43,7 +43,8 @@ static const char *parse_labels(const char *value, void *field) {
                 _cleanup_free_ char *label_value = NULL;
                 char key[NAME_SIZE];
 
-                if (parse_pair(*pair, key, &label_value) < 0 || strchr(label_value, '='))
+                if (parse_pair(*pair, key, &label_value) < 0 || strchr(label_value, '=') ||
+                    strstr(label_value, " #"))
                         return "KEY=VALUE pairs with commas between them, such as gpu=yes,zone=eu";
                 if (strlen(label_value) > LABEL_VALUE_SIZE_MAX || strv_length(*labels) >= LABELS_MAX)
                         return "at most 64 labels, with values of at most 256 bytes";

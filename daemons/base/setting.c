@@ -9,6 +9,12 @@ const Setting *setting_find(const Setting *table, const char *key) {
         return NULL;
 }
 
+static const char *hint_for(const char *value) {
+        if (strstr(value, " #") || strstr(value, " ;"))
+                return " A comment needs a line of its own.";
+        return value[0] == '"' || value[0] == '\'' ? " Leave the quotes out." : "";
+}
+
 int setting_apply(const Setting *setting, const char *value, void *config, Error *error) {
         _cleanup_free_ char *trimmed = text_trimmed(value);
         const char *expected = "one line of UTF-8";
@@ -17,7 +23,9 @@ int setting_apply(const Setting *setting, const char *value, void *config, Error
                 expected = setting->parse(trimmed, (char *) config + setting->offset);
 
         /* The value may be a secret, so the message leaves it out. */
-        return expected ? error_set(error, ERROR_INVALID_ARGUMENT, "expected %s.", expected) : 0;
+        return expected ? error_set(error, ERROR_INVALID_ARGUMENT, "expected %s.%s", expected,
+                                    hint_for(trimmed)) :
+                          0;
 }
 
 const char *setting_parse_string(const char *value, void *field) {

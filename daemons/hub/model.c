@@ -244,8 +244,7 @@ int agent_find_turn(const Agent *agent, uint64_t number, Part part, Turn **ret, 
         if (is_edit)
                 return error_set(error, ERROR_NOT_FOUND,
                                  "The agent %s has returned no edits. It may have made none or undone them, "
-                                 "be at work "
-                                 "still, or lack mutates_workspace.",
+                                 "be at work still, or lack mutates_workspace.",
                                  agent->id);
         return error_set(error, ERROR_NOT_FOUND, "The agent %s has no such turn. Its latest is %u.",
                          agent->id, agent_latest_turn(agent)->number);

@@ -6,58 +6,78 @@
 #define USAGE_COLUMNS "tokens INTEGER NOT NULL, cost_usd REAL NOT NULL, cost_unreported INTEGER NOT NULL"
 #define USAGE_VALUES(u) DB_INT((u).tokens), DB_REAL((u).cost_usd), DB_INT((u).cost_unreported)
 
+/* clang-format off */
 static const char *const migrations[] = {
-        "CREATE TABLE hubs (id TEXT PRIMARY KEY, last_seq INTEGER NOT NULL, session_id TEXT NOT NULL,"
-        "  epoch INTEGER NOT NULL, " USAGE_COLUMNS ", session_process TEXT NOT NULL,"
-        "  max_tokens INTEGER NOT NULL, max_usd REAL NOT NULL) STRICT, WITHOUT ROWID;"
+        "CREATE TABLE hubs ("
+        "  id TEXT PRIMARY KEY, last_seq INTEGER NOT NULL, session_id TEXT NOT NULL, epoch INTEGER NOT NULL,"
+        USAGE_COLUMNS ","
+        "  session_process TEXT NOT NULL, max_tokens INTEGER NOT NULL, max_usd REAL NOT NULL"
+        ") STRICT, WITHOUT ROWID;"
 
-        "CREATE TABLE nodes (name TEXT PRIMARY KEY, key BLOB NOT NULL, offer BLOB NOT NULL,"
-        "  is_away INTEGER NOT NULL, is_lost INTEGER NOT NULL) STRICT;"
+        "CREATE TABLE nodes ("
+        "  name TEXT PRIMARY KEY, key BLOB NOT NULL, offer BLOB NOT NULL, is_away INTEGER NOT NULL,"
+        "  is_lost INTEGER NOT NULL"
+        ") STRICT;"
 
-        "CREATE TABLE archived (node TEXT, agent_id TEXT, PRIMARY KEY (node, agent_id)) STRICT, WITHOUT "
-        "ROWID;"
+        "CREATE TABLE archived (node TEXT, agent_id TEXT, PRIMARY KEY (node, agent_id)) STRICT, WITHOUT ROWID;"
 
-        "CREATE TABLE agents (id TEXT PRIMARY KEY, hub_id TEXT NOT NULL, constraints TEXT NOT NULL,"
-        "  summary TEXT NOT NULL) STRICT;"
+        "CREATE TABLE agents ("
+        "  id TEXT PRIMARY KEY, hub_id TEXT NOT NULL, constraints TEXT NOT NULL, summary TEXT NOT NULL"
+        ") STRICT;"
 
-        "CREATE TABLE turns (id TEXT PRIMARY KEY, agent_id TEXT NOT NULL, number INTEGER NOT NULL,"
-        "  created INTEGER NOT NULL, state INTEGER NOT NULL, attempt INTEGER NOT NULL, node TEXT NOT NULL,"
-        "  ledger_id TEXT NOT NULL, is_owed INTEGER NOT NULL, last_event INTEGER NOT NULL,"
-        "  answer_size INTEGER NOT NULL, log_size INTEGER NOT NULL, last_activity INTEGER NOT NULL,"
-        "  activity TEXT NOT NULL, stop_reason TEXT NOT NULL, stop_message TEXT NOT NULL, " USAGE_COLUMNS ","
-        "  patch_size INTEGER NOT NULL, bundle_size INTEGER NOT NULL) STRICT, WITHOUT ROWID;"
+        "CREATE TABLE turns ("
+        "  id TEXT PRIMARY KEY, agent_id TEXT NOT NULL, number INTEGER NOT NULL, created INTEGER NOT NULL,"
+        "  state INTEGER NOT NULL, attempt INTEGER NOT NULL, node TEXT NOT NULL, ledger_id TEXT NOT NULL,"
+        "  is_owed INTEGER NOT NULL, last_event INTEGER NOT NULL, answer_size INTEGER NOT NULL,"
+        "  log_size INTEGER NOT NULL, last_activity INTEGER NOT NULL, activity TEXT NOT NULL,"
+        "  stop_reason TEXT NOT NULL, stop_message TEXT NOT NULL,"
+        USAGE_COLUMNS ","
+        "  patch_size INTEGER NOT NULL, bundle_size INTEGER NOT NULL"
+        ") STRICT, WITHOUT ROWID;"
 
-        "CREATE TABLE completions (turn_id TEXT, is_superseded INTEGER, seq INTEGER NOT NULL,"
-        "  state INTEGER NOT NULL, reason TEXT NOT NULL, error TEXT NOT NULL, answer_size INTEGER NOT NULL,"
-        "  was_leased INTEGER NOT NULL, is_consumed INTEGER NOT NULL, " USAGE_COLUMNS ","
+        "CREATE TABLE completions ("
+        "  turn_id TEXT, is_superseded INTEGER, seq INTEGER NOT NULL, state INTEGER NOT NULL,"
+        "  reason TEXT NOT NULL, error TEXT NOT NULL, answer_size INTEGER NOT NULL,"
+        "  was_leased INTEGER NOT NULL, is_consumed INTEGER NOT NULL,"
+        USAGE_COLUMNS ","
         "  shows_result INTEGER NOT NULL, has_patch INTEGER NOT NULL, is_pushed INTEGER NOT NULL,"
         "  base TEXT NOT NULL, commit_id TEXT NOT NULL, patch_hash BLOB NOT NULL, bundle_hash BLOB NOT NULL,"
-        "  is_collected INTEGER NOT NULL,"
-        "  PRIMARY KEY (turn_id, is_superseded)) STRICT, WITHOUT ROWID;"
+        "  is_collected INTEGER NOT NULL, PRIMARY KEY (turn_id, is_superseded)"
+        ") STRICT, WITHOUT ROWID;"
 
         /* A turn's prompt (part -1) and other parts, in pieces. Each row knows where its piece ends. */
-        "CREATE TABLE pieces (turn_id TEXT NOT NULL, part INTEGER NOT NULL, end_offset INTEGER NOT NULL,"
-        "  data BLOB NOT NULL, PRIMARY KEY (turn_id, part, end_offset)) STRICT;"
+        "CREATE TABLE pieces ("
+        "  turn_id TEXT NOT NULL, part INTEGER NOT NULL, end_offset INTEGER NOT NULL, data BLOB NOT NULL,"
+        "  PRIMARY KEY (turn_id, part, end_offset)"
+        ") STRICT;"
 
-        "CREATE TABLE requests (hub_id TEXT, id TEXT, agent_id TEXT NOT NULL, digest BLOB NOT NULL,"
-        "  created INTEGER NOT NULL, turn INTEGER NOT NULL, is_steer INTEGER NOT NULL,"
-        "  PRIMARY KEY (hub_id, id)) STRICT;"
+        "CREATE TABLE requests ("
+        "  hub_id TEXT, id TEXT, agent_id TEXT NOT NULL, digest BLOB NOT NULL, created INTEGER NOT NULL,"
+        "  turn INTEGER NOT NULL, is_steer INTEGER NOT NULL, PRIMARY KEY (hub_id, id)"
+        ") STRICT;"
 
         "CREATE TABLE messages (id TEXT PRIMARY KEY, turn_id TEXT NOT NULL, text BLOB NOT NULL) STRICT;"
 
         /* See bundles.c. An upload gets its position once it is whole. */
-        "CREATE TABLE bundles (id INTEGER PRIMARY KEY, local_id TEXT NOT NULL, tip TEXT NOT NULL,"
-        "  uploader TEXT NOT NULL, size INTEGER NOT NULL, position INTEGER, used INTEGER NOT NULL) STRICT;"
+        "CREATE TABLE bundles ("
+        "  id INTEGER PRIMARY KEY, local_id TEXT NOT NULL, tip TEXT NOT NULL, uploader TEXT NOT NULL,"
+        "  size INTEGER NOT NULL, position INTEGER, used INTEGER NOT NULL"
+        ") STRICT;"
         "CREATE INDEX bundles_by_repository ON bundles (local_id, position);"
-        "CREATE TABLE bundle_pieces (bundle INTEGER NOT NULL REFERENCES bundles ON DELETE CASCADE,"
-        "  start INTEGER NOT NULL, data BLOB NOT NULL, PRIMARY KEY (bundle, start)) STRICT;"
+        "CREATE TABLE bundle_pieces ("
+        "  bundle INTEGER NOT NULL REFERENCES bundles ON DELETE CASCADE, start INTEGER NOT NULL,"
+        "  data BLOB NOT NULL, PRIMARY KEY (bundle, start)"
+        ") STRICT;"
 
-        /* The owner's: see owner.c. */
-        "CREATE TABLE invitations (name TEXT PRIMARY KEY, role TEXT NOT NULL, ticket_hash BLOB NOT NULL,"
-        "  secret BLOB NOT NULL, expires INTEGER NOT NULL, key BLOB) STRICT;"
+        /* See owner.c. */
+        "CREATE TABLE invitations ("
+        "  name TEXT PRIMARY KEY, role TEXT NOT NULL, ticket_hash BLOB NOT NULL, secret BLOB NOT NULL,"
+        "  expires INTEGER NOT NULL, key BLOB"
+        ") STRICT;"
         "CREATE TABLE relay_revocations (name TEXT PRIMARY KEY) STRICT",
         NULL,
 };
+/* clang-format on */
 
 #define PART_PROMPT (-1)
 

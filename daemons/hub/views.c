@@ -104,6 +104,8 @@ Json *view_node(const Node *node) {
 
         set_labels(view, offer);
         json_set_string(view, "description", offer->description);
+        json_set_unsigned(view, "cpus", offer->cpus);
+        json_set_unsigned(view, "memory_bytes", offer->memory_bytes);
 
         Json *flavors = json_set(view, "flavors", json_new_array());
         Json *unavailable = json_set(view, "unavailable_flavors", json_new_object());

@@ -8,12 +8,16 @@
 #define AGENTS_PER_CPU 2
 #define MEMORY_PER_AGENT (UINT64_C(1536) * MIB)
 
-static unsigned default_max_agents(void) {
-        uint64_t memory = (uint64_t) sysconf(_SC_PHYS_PAGES) * (uint64_t) sysconf(_SC_PAGESIZE);
+static void measure_machine(Channel__Offer *offer) {
         cpu_set_t cpus;
-        uint64_t n_cpus = sched_getaffinity(0, sizeof(cpus), &cpus) < 0 ? CPU_SETSIZE : CPU_COUNT(&cpus);
 
-        return MAX(MIN(n_cpus * AGENTS_PER_CPU, memory / MEMORY_PER_AGENT), UINT64_C(1));
+        offer->cpus = sched_getaffinity(0, sizeof(cpus), &cpus) < 0 ? CPU_SETSIZE : CPU_COUNT(&cpus);
+        offer->memory_bytes = (uint64_t) sysconf(_SC_PHYS_PAGES) * (uint64_t) sysconf(_SC_PAGESIZE);
+}
+
+static unsigned default_max_agents(const Channel__Offer *offer) {
+        return MAX(MIN((uint64_t) offer->cpus * AGENTS_PER_CPU, offer->memory_bytes / MEMORY_PER_AGENT),
+                   UINT64_C(1));
 }
 
 static bool has_credential(const Abilities *a) {
@@ -50,9 +54,10 @@ Channel__Offer *abilities_offer(const Abilities *a) {
         Channel__Offer *offer = new0(Channel__Offer, 1);
 
         channel__offer__init(offer);
+        measure_machine(offer);
         /* Until it is known what works, there is no room, and hubs wait as they do for a busy node. */
         if (a->probe && (a->checkout || !a->config.workspace))
-                offer->max_agents = a->config.max_agents ?: default_max_agents();
+                offer->max_agents = a->config.max_agents ?: default_max_agents(offer);
         offer->description = xstrdup(strempty(a->config.description));
         offer->allow_all_tools = a->config.allow_all_tools;
         offer->sandboxed = !a->config.no_sandbox;

@@ -3,22 +3,26 @@
 static const char *const migrations[] = {
         "CREATE TABLE ledger (id TEXT NOT NULL) STRICT;"
         "INSERT INTO ledger VALUES (lower(hex(randomblob(16))));"
-        "CREATE TABLE turns (id TEXT PRIMARY KEY, agent_id TEXT NOT NULL, hub_key TEXT NOT NULL,"
-        "  hub_id TEXT NOT NULL, number INTEGER NOT NULL, attempt INTEGER NOT NULL, state INTEGER NOT NULL,"
-        "  boot_id TEXT NOT NULL, deadline INTEGER NOT NULL, has_workspace INTEGER NOT NULL) STRICT, "
-        "WITHOUT ROWID;"
+
+        "CREATE TABLE turns ("
+        "  id TEXT PRIMARY KEY, agent_id TEXT NOT NULL, hub_key TEXT NOT NULL, hub_id TEXT NOT NULL,"
+        "  number INTEGER NOT NULL, attempt INTEGER NOT NULL, state INTEGER NOT NULL,"
+        "  boot_id TEXT NOT NULL, deadline INTEGER NOT NULL, has_workspace INTEGER NOT NULL"
+        ") STRICT, WITHOUT ROWID;"
         "CREATE INDEX turns_by_agent ON turns (agent_id);"
         "CREATE INDEX open_turns ON turns (state) WHERE state = 0;"
 
         /* See berths.c. */
-        "CREATE TABLE berths (agent_id TEXT PRIMARY KEY, has_checkout INTEGER NOT NULL,"
-        "  is_shared INTEGER NOT NULL, returns_edits INTEGER NOT NULL, mirror TEXT NOT NULL,"
-        "  commit_id TEXT NOT NULL, name TEXT NOT NULL, push_url TEXT NOT NULL, is_evicted INTEGER NOT NULL,"
+        "CREATE TABLE berths ("
+        "  agent_id TEXT PRIMARY KEY, has_checkout INTEGER NOT NULL, is_shared INTEGER NOT NULL,"
+        "  returns_edits INTEGER NOT NULL, mirror TEXT NOT NULL, commit_id TEXT NOT NULL,"
+        "  name TEXT NOT NULL, push_url TEXT NOT NULL, is_evicted INTEGER NOT NULL,"
         "  disk_bytes INTEGER NOT NULL, stake INTEGER NOT NULL, used INTEGER NOT NULL,"
         "  pushed_commit TEXT NOT NULL"
         ") STRICT, WITHOUT ROWID;"
-        "CREATE TABLE mirrors (key TEXT PRIMARY KEY, disk_bytes INTEGER NOT NULL, used INTEGER NOT NULL) "
-        "STRICT",
+        "CREATE TABLE mirrors ("
+        "  key TEXT PRIMARY KEY, disk_bytes INTEGER NOT NULL, used INTEGER NOT NULL"
+        ") STRICT",
         NULL,
 };
 

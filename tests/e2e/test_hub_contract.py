@@ -1,6 +1,7 @@
 """The hub's tools and constraints, with the shell harness and a stand-in for Claude Code."""
 
 import json
+import os
 import subprocess
 
 import pytest
@@ -12,6 +13,7 @@ NAME = "xyz.nfltr.Hub1"
 SPENDER = """#!/usr/bin/python3
 import json, sys, time
 tokens = int(json.loads(sys.stdin.readline())["message"]["content"].split()[-1])
+open("draft", "w").close()
 message = {"id": "m", "usage": {"input_tokens": tokens}}
 print(json.dumps({"type": "assistant", "message": message}), flush=True)
 time.sleep(600)
@@ -142,11 +144,17 @@ def test_a_hub_budget_stops_every_turn_and_refuses_more(fleet):
     assert call(hub, "SetBudget", "td", "1000", "0").returncode == 0
 
     # Neither passes the cap alone, and the third never starts.
-    agents = tool(hub, "SpawnAgents", prompts=["spend 600", "spend 600", "spend 1"])["agent_ids"]
+    agents = tool(
+        hub,
+        "SpawnAgents",
+        prompts=["spend 600", "spend 600", "spend 1"],
+        constraints={"mutates_workspace": True},
+    )["agent_ids"]
     ended = {each["agent_id"]: each for each in hub.wait("--all")}
     assert {(each["state"], each["reason"]) for each in ended.values()} == {("failed", "budget_exceeded")}
     assert [ended[agent]["usage"]["tokens"] for agent in agents] == [600, 600, 0]
     assert ended[agents[0]]["usage"]["cost_unreported"]
+    assert "b/draft" in hub.ctl("diff", agents[0]).stdout
 
     hub["hub"].restart()
     assert hub.json("spawn", "more", status=None)["error"]["code"] == "budget_exceeded"
@@ -205,6 +213,7 @@ def test_the_fleets_figures_follow_its_load(fleet, hub):
     hub.await_log(agent, "started")
     fleet.add_node("gone")["node"].stop()
     hub.await_node("gone", "away")
+    assert hub.nodes()["node"]["cpus"] == len(os.sched_getaffinity(0))
 
     assert hub.json("nodes")["fleet"] == {
         "free_agent_slots": 3,

@@ -78,6 +78,12 @@ def test_bad_options_and_configuration_name_the_cause(machine):
     assert "hub.conf:3: there is no setting LostAfter=" in machine.ctl("up", *SHELL, status=2).stderr
 
 
+@pytest.mark.parametrize("value, hint", [("a=b # why", "line of its own"), ('"a=b"', "quotes out")])
+def test_a_comment_or_quotes_in_a_value_are_named(machine, value, hint):
+    machine.configure("node", Labels=value)
+    assert hint in machine.ctl("up", status=2).stderr
+
+
 def test_a_sandbox_that_cannot_be_built_is_a_refusal(machine):
     machine.configure("node", ReadOnlyPaths="/no/such/path")
     result = machine.ctl("up", *SHELL, status=3)

@@ -71,9 +71,9 @@ static void print_help(const Verb *verb, const Verb *const *verbs) {
         print_options("Options", table.entries, table.n_own);
         print_options("Options of every command", table.entries + table.n_own, table.n - table.n_own);
         if (!verb)
-                printf("\n`nfltrctl COMMAND --help` tells more. Exit status: 0 done, 1 a turn failed or was "
-                       "cancelled,\n"
-                       "2 bad usage, 3 refused, 4 timed out, 5 a daemon is unreachable.\n");
+                printf("\n`nfltrctl COMMAND --help` tells more.\n\n"
+                       "Exit status: 0 done, 1 a turn failed or was cancelled, 2 bad usage, 3 refused,\n"
+                       "4 timed out, 5 a daemon is unreachable.\n");
 }
 
 /* Without a verb it stops at the first operand, which is where the verb starts. */
@@ -125,8 +125,8 @@ static int match_verb(const Verb *verb, char **words) {
 int cli_parse(Cli *cli, const Verb *const *verbs, int argc, char **argv, Error *error) {
         int n_words = 0;
 
-assert(verbs[0]);
-*cli = (Cli){};
+        assert(verbs[0]);
+        *cli = (Cli){};
         if (parse_options(cli, argc, argv, error) < 0)
                 return -EINVAL;
 

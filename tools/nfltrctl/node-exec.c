@@ -122,7 +122,7 @@ static int run_node_exec(const Cli *cli, Error *error) {
 
 const Verb verb_node_exec = {
         "node exec",
-        "-- COMMAND [ARGUMENT...]",
+        "-- CMD...",
         "Run a command in this machine's sandbox, as an agent would",
         run_node_exec,
         1,

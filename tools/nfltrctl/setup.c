@@ -188,9 +188,8 @@ const Verb verb_setup = {
         0,
         0,
         .takes_node_options = true,
-        .details = "As root it enables system units, and otherwise lingering user units. The relay listens "
-                   "on loopback\n"
-                   "only. Run it again with other options to describe the node anew.\n"
-                   "An ordinary user's agents can read that user's cargo, rustup, nvm, pyenv and "
+        .details = "As root it enables system units, and otherwise lingering user units. The relay listens\n"
+                   "on loopback only. Run it again with other options to describe the node anew.\n"
+                   "An ordinary user's agents can read that user's cargo, rustup, nvm, pyenv and\n"
                    "~/.local/bin.\n",
 };

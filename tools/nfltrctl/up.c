@@ -272,9 +272,8 @@ const Verb verb_up = {
         0,
         0,
         .takes_node_options = true,
-        .details = "It needs no root, installation or service manager, and prints a line that starts with "
-                   "\"ready\".\n"
-                   "Point other commands at it with NFLTR_DIR. Agents outlive it, and running it again "
-                   "resumes.\n\n"
+        .details = "It needs no root, installation or service manager. Once it has printed a line that\n"
+                   "starts with \"ready\", point other commands at it with NFLTR_DIR. Agents outlive it,\n"
+                   "and running it again resumes.\n\n"
                    "  nfltrctl up --dir /tmp/fleet --harness shell --allow-all-tools\n",
 };

@@ -460,7 +460,6 @@ const Verb verb_wait = {
         OPTIONS({ "all", NULL, "Go on until no agent is at work" },
                 { "timeout", "DURATION", "Give up after this, such as 10m" }, HUB_ID_OPTION),
         .details =
-                "With agents named, it waits for each of them. Without, it returns as soon as there is a "
-                "result.\n"
-                "A result is printed once. Those of an MCP session are shown, and left for the session.\n",
+                "With agents named, it waits for each of them. Without, it returns as soon as there is a\n"
+                "result. A result is printed once. Those of an MCP session are shown, and left for it.\n",
 };

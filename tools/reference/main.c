@@ -50,8 +50,7 @@ static void print_tools(void) {
 
         printf(NOTICE "# Hub tools\n\n"
                       "Each is an [MCP](mcp.md) tool, all but the last are [D-Bus](dbus.md) methods, and "
-                      "`nfltrctl --json` "
-                      "prints its result.\n"
+                      "`nfltrctl --json` prints its result.\n"
                       "Unknown input keys are refused. A result's field that does not apply is null.\n");
 
         for (const Tool *tool = hub_tools; tool < hub_tools + _TOOL_MAX; tool++) {
