@@ -232,11 +232,10 @@ void node_config_done(NodeConfig *config) {
         strv_free(config->serve_hubs);
         strv_free(config->allow_repos);
         free(config->workspace);
-        for (RepositoryConfig *r = config->repositories; r < config->repositories + config->n_repositories;
-             r++) {
-                free(r->pattern);
-                free(r->setup_command);
-                strv_free(r->copy_files);
+        for (size_t i = 0; i < config->n_repositories; i++) {
+                free(config->repositories[i].pattern);
+                free(config->repositories[i].setup_command);
+                strv_free(config->repositories[i].copy_files);
         }
         free(config->repositories);
         free(config->agent_user);
