@@ -10,6 +10,8 @@ fuzzers = {
   'text': [base, 100000],
   'token': [net, 100000],
   'tool-arguments': [hub, 150000],
+  'answer': [base, 100000],
+  'repository': [base, 100000],
   'values': [base, 100000],
 }
 
