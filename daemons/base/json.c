@@ -8,6 +8,14 @@
 
 DEFINE_CLEANUP(struct json_tokener *, json_tokener_free)
 
+static bool is_ascii(Bytes text) {
+        uint8_t all = 0;
+
+        for (size_t i = 0; i < text.size; i++)
+                all |= text.data[i];
+        return all < 0x80;
+}
+
 int json_parse(Bytes text, Json **ret, Error *error) {
         _cleanup_(json_tokener_freep) struct json_tokener *tokener =
                 must(json_tokener_new_ex(JSON_DEPTH_MAX));
@@ -16,7 +24,8 @@ int json_parse(Bytes text, Json **ret, Error *error) {
         if (text.size > INT_MAX || !text_is_utf8(text))
                 return error_set(error, ERROR_INVALID_ARGUMENT, "Not valid JSON: the text is not UTF-8.");
 
-        json_tokener_set_flags(tokener, JSON_TOKENER_STRICT);
+        /* In json-c 0.18, strict mode takes every byte above 127 for a control character. */
+        json_tokener_set_flags(tokener, is_ascii(text) ? JSON_TOKENER_STRICT : 0);
         _cleanup_json_ Json *value =
                 json_tokener_parse_ex(tokener, (const char *) text.data, (int) text.size);
         size_t end = json_tokener_get_parse_end(tokener);
