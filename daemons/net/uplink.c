@@ -10,7 +10,7 @@ struct Uplink {
         const Identity *identity;
         const UplinkHandler *handler;
         void *userdata;
-        char instance_id[RANDOM_ID_SIZE];
+        char instance_id[RANDOM_ID_SIZE], stamp[RANDOM_ID_SIZE];
 
         Connection *connection;
         Call *session;
@@ -67,6 +67,8 @@ static void on_event(Uplink *u, const Relay__SessionEvent *event) {
                         return;
                 u->is_up = true;
                 u->problem = (Error){};
+                STRING_COPY(u->stamp,
+                            random_id_is_valid(event->welcome->stamp) ? event->welcome->stamp : "");
                 h->on_change(true, u->userdata);
         } else if (event->kind_case == RELAY__SESSION_EVENT__KIND_HEARTBEAT) {
                 /* Only a session that lasts resets the back-off. */
@@ -75,8 +77,11 @@ static void on_event(Uplink *u, const Relay__SessionEvent *event) {
                         h->on_heartbeat(u->userdata);
         } else if (event->kind_case == RELAY__SESSION_EVENT__KIND_INCOMING)
                 h->on_incoming(event->incoming->call, u->userdata);
-        else if (h->on_presence &&
-                 (has_arrived || event->kind_case == RELAY__SESSION_EVENT__KIND_DEPARTED)) {
+        else if (event->kind_case == RELAY__SESSION_EVENT__KIND_STAMPED) {
+                if (h->on_stamped && random_id_is_valid(event->stamped))
+                        h->on_stamped(event->stamped, u->userdata);
+        } else if (h->on_presence &&
+                   (has_arrived || event->kind_case == RELAY__SESSION_EVENT__KIND_DEPARTED)) {
                 const char *name = (has_arrived ? event->arrived : event->departed)->name;
 
                 if (name_is_valid(name))
@@ -135,6 +140,25 @@ void uplink_probe(Uplink *u) {
                 call_send(u->session, &request);
 }
 
+void uplink_leave_stamp(Uplink *u, const char *stamp) {
+        Relay__SessionRequest request = RELAY__SESSION_REQUEST__INIT;
+
+        request.kind_case = RELAY__SESSION_REQUEST__KIND_STAMP;
+        request.stamp = (char *) stamp;
+        if (u->is_up)
+                call_send(u->session, &request);
+}
+
+void uplink_redial(Uplink *u) {
+        if (fatal_remedy(u->problem.code))
+                return;
+
+        u->n_failures = 0;
+        if (u->connection)
+                go_down(u, &(Error){ ERROR_STREAM_ERROR, "The connection to the relay may be stale." });
+        timer_arm(u->event, &u->timer, 0, on_timer, u);
+}
+
 static int on_timer(sd_event_source *source, usec_t now, void *userdata) {
         Uplink *u = userdata;
         bool has_slept = steady_now() - u->last_tick > 4 * HEARTBEAT_INTERVAL;
@@ -175,6 +199,10 @@ Uplink *uplink_free(Uplink *u) {
 
 Connection *uplink_connection(const Uplink *u) {
         return u && u->is_up ? u->connection : NULL;
+}
+
+const char *uplink_stamp(const Uplink *u) {
+        return u->stamp;
 }
 
 const char *uplink_problem(const Uplink *u) {

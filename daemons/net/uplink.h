@@ -16,6 +16,8 @@ typedef struct UplinkHandler {
         void (*on_heartbeat)(void *userdata);
         /* Optional. A node has come or gone. */
         void (*on_presence)(const char *name, bool is_present, void *userdata);
+        /* Optional. The relay has synced a stamp that was left in this session. */
+        void (*on_stamped)(const char *stamp, void *userdata);
 } UplinkHandler;
 
 Uplink *uplink_new(sd_event *event, const Identity *identity, const UplinkHandler *handler, void *userdata);
@@ -27,6 +29,13 @@ Connection *uplink_connection(const Uplink *uplink);
 const char *uplink_problem(const Uplink *uplink);
 /* Sends a heartbeat now. */
 void uplink_probe(Uplink *uplink);
+/* Drops the connection and dials again at once, unless a fatal error has stopped the uplink. */
+void uplink_redial(Uplink *uplink);
+
+/* What the latest welcome carried, or the empty string. */
+const char *uplink_stamp(const Uplink *uplink);
+/* @stamp is a random id. Does nothing while the session is down. */
+void uplink_leave_stamp(Uplink *uplink, const char *stamp);
 
 /* How long to wait after @n_failures in a row: doubling up to a few seconds, with jitter. */
 usec_t redial_delay(unsigned n_failures);

@@ -53,8 +53,10 @@ void manager_changed(Manager *m) {
 }
 
 static void add_machine(const char *account, const char *name, Role role, const Key *key_hash,
-                        void *userdata) {
-        router_add_machine(userdata, account, name, role, key_hash);
+                        const char *stamp, void *userdata) {
+        Machine *machine = router_add_machine(userdata, account, name, role, key_hash);
+
+        STRING_COPY(machine->stamp, stamp);
 }
 
 static void manager_done(Manager *m) {

@@ -80,12 +80,14 @@ int router_open_session(Router *router, Machine *machine, const Relay__Hello *he
                                                                                        &replaced);
 
         machine->session = stream;
+        machine->session_id = ++router->last_session_id;
         STRING_COPY(machine->instance_id, hello->instance_id);
         router->n_sessions++;
 
         welcome.account = machine->account->name;
         welcome.name = machine->name;
         welcome.role = (Trust__Role) machine->role;
+        welcome.stamp = machine->stamp;
         router->actions->notify(stream, SESSION_EVENT(WELCOME, welcome, &welcome));
 
         if (!role_is_hub(machine->role)) {
@@ -169,13 +171,14 @@ static Account *ensure_account(Router *router, const char *name) {
         return account;
 }
 
-void router_add_machine(Router *router, const char *account, const char *name, Role role,
-                        const Key *key_hash) {
-        if (router_authenticate(router, key_hash))
-                return;
+Machine *router_add_machine(Router *router, const char *account, const char *name, Role role,
+                            const Key *key_hash) {
+        Machine *machine = router_authenticate(router, key_hash);
 
-        Machine *machine = new0(Machine, 1);
+        if (machine)
+                return machine;
 
+        machine = new0(Machine, 1);
         *machine = (Machine){ .account = ensure_account(router, account), .role = role };
         STRING_COPY(machine->name, name);
         hex_encode(KEY_BYTES(*key_hash), machine->key_hash);
@@ -186,6 +189,7 @@ void router_add_machine(Router *router, const char *account, const char *name, R
         index_add(&machine->account->machines_by_name, machine->name);
         index_add(&router->machines_by_key, machine->key_hash);
         router->n_machines++;
+        return machine;
 }
 
 static void machine_free(Router *router, Machine *machine, const Error *why) {

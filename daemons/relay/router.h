@@ -29,8 +29,11 @@ struct Machine {
         Account *account;
         char name[NAME_SIZE], key_hash[KEY_HEX_SIZE];
         Role role;
+        char stamp[RANDOM_ID_SIZE];
+        size_t n_unsynced_stamps;
 
         void *session;
+        uint64_t session_id;
         char instance_id[NAME_SIZE];
         TAILQ_HEAD(, Route) outgoing, incoming;
         TAILQ_ENTRY(Machine) link, hub_link;
@@ -53,16 +56,16 @@ typedef struct Router {
         const RouterActions *actions;
         TAILQ_HEAD(, Account) accounts;
         Index accounts_by_name, machines_by_key;
-        uint64_t last_route_id;
+        uint64_t last_route_id, last_session_id;
         size_t n_machines, n_sessions;
 } Router;
 
 void router_init(Router *router, const RouterActions *actions);
 void router_done(Router *router);
 
-/* Does nothing if the key is known. */
-void router_add_machine(Router *router, const char *account, const char *name, Role role,
-                        const Key *key_hash);
+/* If the key is known, only returns its machine. */
+Machine *router_add_machine(Router *router, const char *account, const char *name, Role role,
+                            const Key *key_hash);
 /* Ends its streams. Does nothing if there is no such machine. */
 void router_remove_machine(Router *router, const char *account, const char *name);
 Machine *router_authenticate(const Router *router, const Key *key_hash);

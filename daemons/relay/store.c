@@ -17,6 +17,7 @@ static const char *const migrations[] = {
         "CREATE TABLE invitations ("
         "  account TEXT NOT NULL, name TEXT NOT NULL, role TEXT NOT NULL, ticket_hash BLOB NOT NULL UNIQUE,"
         "  expires INTEGER NOT NULL, PRIMARY KEY (account, name)) STRICT",
+        "ALTER TABLE machines ADD COLUMN stamp TEXT NOT NULL DEFAULT ''",
         NULL,
 };
 
@@ -97,7 +98,7 @@ static int redeem(Database *db, StoreJob *job, Error *error) {
         if (job->role == ROLE_OWNER && isempty(job->name))
                 return error_set(error, ERROR_INVALID_ARGUMENT, "An owner needs a name of " NAME_RULE ".");
         if (job->role == ROLE_NONE ||
-            DB_WRITE(db, "INSERT OR IGNORE INTO machines VALUES (?, ?, ?, ?, ?)", DB_TEXT(job->account),
+            DB_WRITE(db, "INSERT OR IGNORE INTO machines VALUES (?, ?, ?, ?, ?, '')", DB_TEXT(job->account),
                      DB_TEXT(job->name), DB_TEXT(role_name(job->role)), key, ticket) == 0)
                 return error_set(error, ERROR_TOKEN_REFUSED,
                                  "The token is spent, expired or not from this relay. Get a new one.");
@@ -113,6 +114,12 @@ static int revoke_machine(Database *db, StoreJob *job, Error *error) {
         n += DB_WRITE(db, "DELETE FROM invitations WHERE account = ? AND name = ?", account, name);
         return n > 0 ? 0 :
                        error_set(error, ERROR_NOT_FOUND, "No machine or invitation is named %s.", job->name);
+}
+
+static int keep_stamp(Database *db, StoreJob *job, Error *error) {
+        DB_WRITE(db, "UPDATE machines SET stamp = ? WHERE key_hash = ?", DB_TEXT(job->stamp),
+                 DB_BLOB(KEY_BYTES(job->key_hash)));
+        return 0;
 }
 
 static Work *take_work(int fd) {
@@ -131,6 +138,7 @@ static void *store_thread(void *userdata) {
                 [STORE_INVITE] = invite,
                 [STORE_REDEEM] = redeem,
                 [STORE_REVOKE] = revoke_machine,
+                [STORE_STAMP] = keep_stamp,
         };
         Store *s = userdata;
 
@@ -184,9 +192,9 @@ int store_open(sd_event *event, const char *directory, MachineVisitor visit, voi
                 return r;
 
         DB_FOREACH(row, s->db,
-                   "SELECT account, name, role, key_hash FROM machines WHERE length(key_hash) = 32")
+                   "SELECT account, name, role, key_hash, stamp FROM machines WHERE length(key_hash) = 32")
                 visit(row_text(&row, 0), row_text(&row, 1), role_from_name(row_text(&row, 2)),
-                      (const Key *) row_bytes(&row, 3).data, userdata);
+                      (const Key *) row_bytes(&row, 3).data, row_text(&row, 4), userdata);
         r = database_commit(s->db, error);
         if (r < 0)
                 return r;

@@ -15,6 +15,8 @@ typedef enum StoreOperation {
         STORE_REDEEM,
         /* Takes account and name. */
         STORE_REVOKE,
+        /* Takes account, key_hash and stamp. */
+        STORE_STAMP,
 } StoreOperation;
 
 typedef struct StoreJob StoreJob;
@@ -24,14 +26,17 @@ struct StoreJob {
         Role role;
         Key ticket_hash, key_hash;
         usec_t ttl;
+        char stamp[RANDOM_ID_SIZE];
 
         /* Called on the loop, in the order of submission. The job is freed next. */
         void (*on_done)(const StoreJob *job, const Error *error);
         void *userdata;
+        /* Only for on_done: the session that asked. */
+        uint64_t session_id;
 };
 
 typedef void (*MachineVisitor)(const char *account, const char *name, Role role, const Key *key_hash,
-                               void *userdata);
+                               const char *stamp, void *userdata);
 
 /* Calls @visit for every machine before it returns. */
 int store_open(sd_event *event, const char *directory, MachineVisitor visit, void *userdata, Store **ret,

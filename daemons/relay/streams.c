@@ -5,6 +5,7 @@
 
 /* Room for the presence of every machine that an account may have. */
 #define SESSION_BACKLOG_MAX (4 * MIB)
+#define UNSYNCED_STAMPS_MAX 16
 
 typedef struct Stream {
         Manager *manager;
@@ -65,6 +66,48 @@ static void session_notify(void *stream, const Relay__SessionEvent *event) {
 
 const RouterActions stream_actions = { session_notify, stream_end };
 
+static void on_stamp_stored(const StoreJob *job, const Error *error) {
+        Manager *m = job->userdata;
+        Machine *machine = router_authenticate(&m->router, &job->key_hash);
+
+        /* It may have been revoked meanwhile, and have joined again. */
+        if (!machine || machine->n_unsynced_stamps == 0)
+                return;
+
+        machine->n_unsynced_stamps--;
+        if (!machine->session || machine->session_id != job->session_id)
+                return;
+
+        if (error)
+                router_close_session(&m->router, machine, error);
+        else
+                session_notify(machine->session, SESSION_EVENT(STAMPED, stamped, (char *) job->stamp));
+}
+
+static int take_stamp(Stream *s, const char *stamp, Error *error) {
+        Machine *machine = s->machine;
+        StoreJob job = { STORE_STAMP, .key_hash = s->key_hash, .on_done = on_stamp_stored,
+                         .userdata = s->manager, .session_id = machine->session_id };
+
+        if (!role_is_hub(machine->role))
+                return error_set(error, ERROR_PERMISSION_DENIED, "Only a hub may leave a stamp.");
+        if (!random_id_is_valid(stamp))
+                return error_set(error, ERROR_INVALID_ARGUMENT, "A stamp is 32 hexadecimal digits.");
+        if (machine->n_unsynced_stamps >= UNSYNCED_STAMPS_MAX)
+                return error_set(error, ERROR_LIMIT_EXCEEDED, "At most %d stamps may await their answer.",
+                                 UNSYNCED_STAMPS_MAX);
+
+        STRING_COPY(job.account, machine->account->name);
+        STRING_COPY(job.stamp, stamp);
+        int r = store_submit(s->manager->store, &job, error);
+        if (r < 0)
+                return r;
+
+        STRING_COPY(machine->stamp, stamp);
+        machine->n_unsynced_stamps++;
+        return 0;
+}
+
 static int session_request(Stream *s, const Relay__SessionRequest *request, Error *error) {
         Router *router = &s->manager->router;
 
@@ -73,6 +116,8 @@ static int session_request(Stream *s, const Relay__SessionRequest *request, Erro
                                  "A session starts with a hello, and has only one.");
 
         if (s->machine) {
+                if (request->kind_case == RELAY__SESSION_REQUEST__KIND_STAMP)
+                        return take_stamp(s, request->stamp, error);
                 if (request->kind_case == RELAY__SESSION_REQUEST__KIND_HEARTBEAT)
                         session_notify(
                                 s, SESSION_EVENT(HEARTBEAT, heartbeat, &(Relay__Empty) RELAY__EMPTY__INIT));

@@ -107,6 +107,27 @@ def test_heartbeats_are_answered_and_hubs_see_nodes_come_and_go(owner, join):
     assert owner.present() == {"owner": boss}
 
 
+def test_a_hubs_latest_stamp_outlasts_a_crash_of_the_relay(bare_fleet, owner, join, client):
+    hub, node, stamps = join("hub", "ROLE_HUB"), join("node"), ["a" * 32, "b" * 32]
+    assert hub.welcome.stamp == ""
+    for stamp in stamps:
+        hub.session.send(stamp=stamp)
+    assert [hub.session.expect("stamped") for _ in stamps] == stamps
+    hub.connect()
+    assert hub.welcome.stamp == stamps[1]
+
+    hub.session.send(stamp="no stamp")
+    assert hub.session.ending()[:2] == INVALID
+    node.session.send(stamp=stamps[0])
+    assert node.session.ending()[:2] == ("PERMISSION_DENIED", "PERMISSION_DENIED")
+
+    bare_fleet.relay["relay"].kill()
+    bare_fleet.relay["relay"].start()
+    for key, stamp in (hub.key, stamps[1]), (owner.key, ""):
+        (again := client(key)).connect()
+        assert again.welcome.stamp == stamp
+
+
 def test_bytes_arrive_intact_both_ways(owner, join):
     node, there, back = join("node"), os.urandom(3 * MIB), os.urandom(3 * MIB + 1)
     caller = owner.dial("node")
