@@ -35,6 +35,14 @@
   </property>
     <property name="Scopes" type="b" access="read">
   </property>
+    <property name="Draining" type="b" access="read">
+  </property>
+    <method name="Drain">
+  </method>
+    <method name="Abort">
+  </method>
+    <method name="Resume">
+  </method>
     <method name="ListAgents">
       <arg type="a(susb)" name="agents" direction="out" />
     </method>

@@ -35,6 +35,7 @@ typedef enum ErrorFlags {
         X(NO_WORKER, "no_worker_satisfies_requirements", RETRY_SAFE, 9, "No node that fits the constraints connected in time.") \
         X(TRANSPORT_UNAVAILABLE, "dispatch_transport_unavailable", RETRYABLE | RETRY_SAFE, 14, "The hub could not reach the relay in time.") \
         X(AT_CAPACITY, "at_capacity", RETRYABLE | RETRY_SAFE, 8, "The node has no free slot. The hub places the turn again.") \
+        X(WORKER_DRAINED, "worker_drained", RETRYABLE | RETRY_SAFE, 14, "The node is draining. The hub places the turn again.") \
         X(UNSATISFIABLE, "unsatisfiable", RETRY_SAFE, 9, "The node cannot run the harness.") \
         X(SENDER_REFUSED, "sender_refused", RETRY_SAFE, 7, "The node takes work only from hubs, and an agent only from its own hub.") \
         X(LAUNCH_FAILED, "launch_failed", RETRY_SAFE, 13, "The sandbox or the harness could not be started.") \

@@ -32,6 +32,7 @@ base = declare_dependency(
     'schema.c',
     'setting.c',
     'text.c',
+    'ticker.c',
     'timer.c',
     include_directories: daemons_include,
     dependencies: base_dependencies,

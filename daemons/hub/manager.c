@@ -57,16 +57,11 @@ int manager_reply_json(Manager *m, sd_bus_message *call, Json *result) {
         return manager_reply_values(m, call, "s", text);
 }
 
-static int on_tick(sd_event_source *source, usec_t now, void *userdata) {
-        Manager *m = userdata;
-
-        m->armed_tick = 0;
-        engine_tick(manager_engine(m));
-        return 0;
+static void on_tick(void *userdata) {
+        engine_tick(manager_engine(userdata));
 }
 
-/* Runs once after each burst of events, when nothing more urgent is left. */
-static int on_before_sleep(sd_event_source *source, void *userdata) {
+static void on_idle(void *userdata) {
         Manager *m = userdata;
         _cleanup_free_ char *connection = member_describe(&m->member);
         size_t n_nodes = 0;
@@ -80,21 +75,10 @@ static int on_before_sleep(sd_event_source *source, void *userdata) {
                               m->engine.model.n_open_turns);
         else
                 daemon_status(m->daemon, false, "%s", connection);
-        return 0;
-}
-
-static int on_after_event(sd_event_source *source, void *userdata) {
-        Manager *m = userdata;
-
-        if (EXCHANGE(m->armed_tick, m->engine.next_tick) != m->engine.next_tick)
-                timer_arm(m->daemon->event, &m->tick, usec_until(m->armed_tick, steady_now()), on_tick, m);
-        return 0;
 }
 
 Engine *manager_engine(Manager *m) {
-        defer_arm(m->daemon->event, &m->after_event, SD_EVENT_PRIORITY_NORMAL, on_after_event, m);
-        defer_arm(m->daemon->event, &m->before_sleep, SD_EVENT_PRIORITY_IDLE, on_before_sleep, m);
-        m->engine.now = steady_now();
+        m->engine.now = ticker_poke(&m->ticker);
         return &m->engine;
 }
 
@@ -174,7 +158,7 @@ static const MemberHandler member_handler = {
         .on_revocations = on_revocations,
 };
 
-static void manager_done(Manager *m) {
+void manager_done(Manager *m) {
         if (m->gate) {
                 if (m->bus)
                         bus_service_forget_callers(m->bus);
@@ -187,34 +171,33 @@ static void manager_done(Manager *m) {
         bus_service_free(m->bus);
         model_done(&m->engine.model);
         database_free(m->db);
-        sd_event_source_disable_unref(m->tick);
-        sd_event_source_disable_unref(m->after_event);
-        sd_event_source_disable_unref(m->before_sleep);
+        ticker_done(&m->ticker);
 }
 
-int manager_run(Daemon *daemon, Error *error) {
-        _cleanup_(manager_done) Manager m = { .daemon = daemon };
+int manager_init(Manager *m, Daemon *daemon, Error *error) {
         int r;
 
-        m.engine = (Engine){ .lost_after = LOST_AFTER_DEFAULT,
-                             .writes = &store_writes,
-                             .actions = &engine_actions,
-                             .userdata = &m };
-        model_init(&m.engine.model);
-        TAILQ_INIT(&m.links);
-        TAILQ_INIT(&m.visitors);
-        TAILQ_INIT(&m.followers);
-        TAILQ_INIT(&m.peeks);
+        *m = (Manager){ daemon,
+                        .ticker = { daemon->event, &m->engine.next_tick, steady_now, on_tick, on_idle, m } };
+        m->engine = (Engine){ .lost_after = LOST_AFTER_DEFAULT,
+                              .writes = &store_writes,
+                              .actions = &engine_actions,
+                              .userdata = m };
+        model_init(&m->engine.model);
+        TAILQ_INIT(&m->links);
+        TAILQ_INIT(&m->visitors);
+        TAILQ_INIT(&m->followers);
+        TAILQ_INIT(&m->peeks);
 
-        if ((r = config_load(&daemon->layout, "hub", settings, &m.engine, error)) < 0 ||
-            (r = store_open(daemon->state_directory, &m.db, error)) < 0)
+        if ((r = config_load(&daemon->layout, "hub", settings, &m->engine, error)) < 0 ||
+            (r = store_open(daemon->state_directory, &m->db, error)) < 0)
                 return r;
 
-        m.engine.store = m.db;
-        m.gate = gate_new(daemon->event, m.db, on_rollback, &m);
-        if ((r = member_init(&m.member, daemon, &member_handler, &m, error)) < 0 ||
-            (r = manager_serve_bus(&m, error)) < 0 || (r = start_engine(&m, error)) < 0)
+        m->engine.store = m->db;
+        m->gate = gate_new(daemon->event, m->db, on_rollback, m);
+        if ((r = member_init(&m->member, daemon, &member_handler, m, error)) < 0 ||
+            (r = manager_serve_bus(m, error)) < 0)
                 return r;
 
-        return daemon_loop(daemon, error);
+        return start_engine(m, error);
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/gate.h"
+#include "base/ticker.h"
 #include "hub/store.h"
 #include "net/member.h"
 
@@ -12,8 +13,7 @@ typedef struct Manager {
         Gate *gate;
         Member member;
         BusService *bus;
-        sd_event_source *tick, *after_event, *before_sleep;
-        usec_t armed_tick;
+        Ticker ticker;
 
         /* links.c */
         TAILQ_HEAD(, Link) links;
@@ -35,7 +35,9 @@ typedef struct Manager {
         size_t n_peeks;
 } Manager;
 
-int manager_run(Daemon *daemon, Error *error);
+/* Call manager_done() even after a failure. */
+int manager_init(Manager *m, Daemon *daemon, Error *error);
+void manager_done(Manager *m);
 
 /* The engine with its clock set. Every event goes in through this. */
 Engine *manager_engine(Manager *m);

@@ -275,7 +275,7 @@ Usage agent_usage(const Agent *agent) {
 }
 
 unsigned node_free_slots(const Node *node) {
-        if (!node->is_connected || node->is_full)
+        if (!node->is_connected || node->is_full || node->offer->is_draining)
                 return 0;
 
         unsigned n_used = node->n_turns + node->offer->foreign_agents;

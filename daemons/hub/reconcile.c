@@ -294,13 +294,15 @@ static void on_refusal(Engine *e, Node *node, const Channel__Refusal *refusal) {
         _cleanup_free_ char *message =
                 text_line(bytes_from_string(refusal->failure->message), ERROR_SIZE_MAX);
 
+        bool may_move = code == ERROR_AT_CAPACITY || code == ERROR_WORKER_DRAINED;
+
         turn->attempt = refusal->attempt;
-        turn_set_node(turn, code == ERROR_AT_CAPACITY ? NULL : node, false);
+        turn_set_node(turn, may_move ? NULL : node, false);
 
         if (turn->stop_reason != ERROR_NONE)
                 turn_conclude(e, turn, WORKER__STATE__STATE_CANCELLED, turn->stop_reason,
                               turn->stop_message);
-        else if (code != ERROR_AT_CAPACITY)
+        else if (!may_move)
                 turn_conclude(e, turn, WORKER__STATE__STATE_FAILED, code, message);
         else {
                 node->is_full = true;

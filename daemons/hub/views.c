@@ -92,15 +92,18 @@ Json *view_worker(const Turn *turn) {
         return view;
 }
 
+static const char *node_state(const Node *node) {
+        if (node->is_connected)
+                return node->offer->is_draining ? "draining" : "connected";
+        return node->is_away && !node->is_lost ? "away" : "unreachable";
+}
+
 Json *view_node(const Node *node) {
         const Channel__Offer *offer = node->offer;
         Json *view = json_new_object();
 
         json_set_string(view, "machine", node->name);
-        json_set_string(view, "state",
-                        node->is_connected              ? "connected" :
-                        node->is_away && !node->is_lost ? "away" :
-                                                          "unreachable");
+        json_set_string(view, "state", node_state(node));
 
         set_labels(view, offer);
         json_set_string(view, "description", offer->description);

@@ -1,7 +1,7 @@
 #include <inttypes.h>
-#include <openssl/err.h>
 
 #include "net/channel.h"
+#include "net/cipher.h"
 #include "relay.pb-c.h"
 
 #define HANDSHAKE_TIMEOUT (15 * USEC_PER_SEC)
@@ -20,13 +20,13 @@ struct Channel {
         void *userdata;
 
         Call *call;
-        SSL *ssl;
+        Cipher *cipher;
         Buffer plaintext;
         /* The deadline for the handshake, and after a failure the trigger for on_close. */
         sd_event_source *timer;
 
         Principal expected, peer;
-        bool is_open, was_congested;
+        bool is_server, is_open, was_congested;
         Error *failure;
 };
 
@@ -61,20 +61,14 @@ static void fail_tls(Channel *c) {
 }
 
 static void flush_ciphertext(Channel *c) {
-        BIO *out = SSL_get_wbio(c->ssl);
         Relay__Frame frame = RELAY__FRAME__INIT;
 
-        frame.data.len = BIO_get_mem_data(out, &frame.data.data);
+        frame.data = proto_field(cipher_output(c->cipher));
         if (frame.data.len > 0 && c->call) {
                 call_send(c->call, &frame);
                 c->was_congested |= channel_is_congested(c);
         }
-
-        /* A fresh one gives back the memory of a large message. */
-        if (frame.data.len > 4 * KIB)
-                SSL_set0_wbio(c->ssl, must(BIO_new(BIO_s_mem())));
-        else
-                (void) BIO_reset(out);
+        cipher_clear_output(c->cipher);
 }
 
 void channel_send_framed(Channel *c, Bytes framed) {
@@ -82,13 +76,12 @@ void channel_send_framed(Channel *c, Bytes framed) {
                 channel_fail(c, &(Error){ ERROR_STREAM_ERROR, "The other machine has stopped reading." });
 
         while (c->is_open && framed.size > 0) {
-                ERR_clear_error();
-                int n = SSL_write(c->ssl, framed.data, (int) framed.size);
-                if (n <= 0)
+                int n = cipher_write(c->cipher, framed);
+                if (n < 0)
                         return fail_tls(c);
 
                 framed = bytes_skip(framed, n);
-                if (framed.size == 0 || BIO_ctrl_pending(SSL_get_wbio(c->ssl)) >= FRAME_DATA_SIZE)
+                if (framed.size == 0 || cipher_output(c->cipher).size >= FRAME_DATA_SIZE)
                         flush_ciphertext(c);
         }
 }
@@ -138,8 +131,7 @@ static void on_handshake_done(Channel *c) {
         const Principal *expected = &c->expected;
         Error error;
 
-        if (certificate_identify(SSL_get0_peer_certificate(c->ssl), &c->group->identity->fleet_key,
-                                 &c->peer) < 0 ||
+        if (cipher_identify_peer(c->cipher, &c->group->identity->fleet_key, &c->peer) < 0 ||
             (expected->role != ROLE_NONE &&
              (c->peer.role != expected->role || !streq(c->peer.name, expected->name)))) {
                 (void) error_set(
@@ -178,7 +170,7 @@ static void on_message(Channel *c, const Message *m) {
                 channel_fail(c, &error);
                 break;
         default:
-                if (m->kind_case == CHANNEL__MESSAGE__KIND_HEARTBEAT && SSL_is_server(c->ssl))
+                if (m->kind_case == CHANNEL__MESSAGE__KIND_HEARTBEAT && c->is_server)
                         channel_send(c, m);
                 else
                         c->handler->on_message(c, m, c->userdata);
@@ -202,23 +194,18 @@ static void take_messages(Channel *c) {
 }
 
 static void advance(Channel *c) {
-        uint8_t record[16 * KIB];
-
         while (!c->failure) {
-                ERR_clear_error();
-                int n = c->is_open ? SSL_read(c->ssl, record, sizeof(record)) : SSL_do_handshake(c->ssl);
+                int r = c->is_open ? cipher_read(c->cipher, &c->plaintext) : cipher_handshake(c->cipher);
 
-                if (n <= 0) {
-                        if (SSL_get_error(c->ssl, n) != SSL_ERROR_WANT_READ)
-                                fail_tls(c);
+                if (r < 0)
+                        fail_tls(c);
+                if (r <= 0)
                         return flush_ciphertext(c);
-                }
-                if (!c->is_open)
-                        on_handshake_done(c);
-                else {
-                        buffer_append(&c->plaintext, BYTES(record, (size_t) n));
+
+                if (c->is_open)
                         take_messages(c);
-                }
+                else
+                        on_handshake_done(c);
         }
 }
 
@@ -234,7 +221,7 @@ static void on_input(Call *call, void *userdata) {
                 if (r <= 0)
                         return;
 
-                (void) BIO_write(SSL_get_rbio(c->ssl), frame->data.data, (int) frame->data.len);
+                cipher_feed(c->cipher, proto_bytes(frame->data));
                 advance(c);
         }
 }
@@ -259,13 +246,14 @@ static Channel *channel_new(ChannelGroup *group, Connection *relay, CallHeaders 
         static const CallHandler call_handler = { on_input, on_sent, on_call_close };
         Channel *c = new0(Channel, 1);
 
-        *c = (Channel){ .group = group, .handler = handler, .userdata = userdata };
+        *c = (Channel){
+                .group = group, .handler = handler, .userdata = userdata, .is_server = headers->call
+        };
         TAILQ_INSERT_TAIL(&group->channels, c, link);
 
         headers->authorization = group->identity->authorization;
         c->call = call_start(relay, headers, &call_handler, c);
-        c->ssl = must(SSL_new(group->identity->tls));
-        SSL_set_bio(c->ssl, must(BIO_new(BIO_s_mem())), must(BIO_new(BIO_s_mem())));
+        c->cipher = cipher_new(group->identity, c->is_server);
         timer_arm(group->event, &c->timer, HANDSHAKE_TIMEOUT, on_timer, c);
         return c;
 }
@@ -278,7 +266,6 @@ Channel *channel_dial(ChannelGroup *group, Connection *relay, const char *name, 
 
         c->expected.role = role;
         STRING_COPY(c->expected.name, name);
-        SSL_set_connect_state(c->ssl);
         advance(c);
         return c;
 }
@@ -286,12 +273,9 @@ Channel *channel_dial(ChannelGroup *group, Connection *relay, const char *name, 
 Channel *channel_accept(ChannelGroup *group, Connection *relay, uint64_t call, const ChannelHandler *handler,
                         void *userdata) {
         _cleanup_free_ char *number = xasprintf("%" PRIu64, call);
-        Channel *c =
-                channel_new(group, relay, &(CallHeaders){ .path = RELAY_METHOD("Accept"), .call = number },
-                            handler, userdata);
 
-        SSL_set_accept_state(c->ssl);
-        return c;
+        return channel_new(group, relay, &(CallHeaders){ .path = RELAY_METHOD("Accept"), .call = number },
+                           handler, userdata);
 }
 
 Channel *channel_free(Channel *c) {
@@ -301,7 +285,7 @@ Channel *channel_free(Channel *c) {
         TAILQ_REMOVE(&c->group->channels, c, link);
         call_release(c->call);
         sd_event_source_disable_unref(c->timer);
-        SSL_free(c->ssl);
+        cipher_free(c->cipher);
         buffer_done(&c->plaintext);
         free(c->failure);
         return mfree(c);
@@ -316,12 +300,7 @@ const Principal *channel_peer(const Channel *c) {
 }
 
 Key channel_binding(Channel *c) {
-        static const char label[] = "EXPORTER-nfltr-enrolment";
-        Key binding;
-
-        must_succeed(SSL_export_keying_material(c->ssl, binding.bytes, KEY_SIZE, label, strlen(label), NULL,
-                                                0, 0));
-        return binding;
+        return cipher_binding(c->cipher);
 }
 
 bool channel_is_congested(const Channel *c) {

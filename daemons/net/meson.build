@@ -6,6 +6,7 @@ net = declare_dependency(
     'call.c',
     'certificate.c',
     'channel.c',
+    'cipher.c',
     'connection.c',
     'crypto.c',
     'dialer.c',

@@ -4,12 +4,8 @@
 #include "base/log.h"
 #include "node/worker-private.h"
 
-static uint8_t chunk[SPOOL_READ_SIZE];
-
 static int read_batch(const Worker *w, SpoolReader *reader, uint64_t after_event, SpoolBatch *ret) {
-        ssize_t size = pread(w->spool, chunk, sizeof(chunk), (off_t) reader->offset);
-
-        return spool_read(reader, BYTES(chunk, (size_t) MAX(size, 0)), after_event, ret);
+        return spool_read(reader, files_read(&w->files, reader->offset), after_event, ret);
 }
 
 static Channel *watcher(const Worker *w) {
@@ -110,7 +106,6 @@ static bool start_push(Worker *w, const Worker__Outcome *outcome) {
         Berth berth;
 
         if (outcome->state != WORKER__STATE__STATE_COMPLETED || !outcome->edits ||
-
             !berth_load(w->manager, w->turn->entry.agent_id, &berth) || !berth.returns_edits ||
             isempty(berth.push_url) ||
             !repository_matches(w->manager->abilities.config.allow_repos, berth.name))
@@ -179,7 +174,7 @@ static bool forward_once(Worker *w) {
                 worker_kill(w->manager, w->turn);
         }
 
-        if (batch.n > 0 || (!w->has_said_accepted && w->phase == PHASE_LAUNCHED && w->fifo >= 0))
+        if (batch.n > 0 || (!w->has_said_accepted && w->phase == PHASE_LAUNCHED && w->files.fifo >= 0))
                 send_events(w, batch.events, batch.n);
         if (w->outcome)
                 send_outcome(w);

@@ -118,7 +118,7 @@ void hubs_on_incoming(uint64_t call, void *userdata) {
         static const ChannelHandler handler = { on_open, on_message, on_drained, on_close };
         Manager *m = userdata;
 
-        if (m->n_visitors >= VISITORS_MAX)
+        if (m->n_visitors >= VISITORS_MAX || m->is_asleep)
                 return;
 
         Visitor *v = new0(Visitor, 1);
@@ -144,4 +144,12 @@ void hubs_leave(Manager *m) {
                 channel_send(v->channel, EMPTY_MESSAGE(LEAVING, leaving));
                 visitor_free(v);
         }
+}
+
+void hubs_set_asleep(Manager *m, bool is_asleep) {
+        m->is_asleep = is_asleep;
+        if (is_asleep)
+                hubs_leave(m);
+        else if (m->member.uplink)
+                uplink_redial(m->member.uplink);
 }

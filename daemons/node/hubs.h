@@ -11,3 +11,5 @@ void hubs_archive(void *userdata, Patron *patron, const char *agent_id);
 void hubs_reset(Manager *m, const Error *why);
 /* Tells every hub that this absence is on purpose, and frees the channels. */
 void hubs_leave(Manager *m);
+/* The machine is about to be suspended, or has woken. */
+void hubs_set_asleep(Manager *m, bool is_asleep);

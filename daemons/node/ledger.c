@@ -94,6 +94,7 @@ static Channel__Offer offer_for(const Ledger *l, const Patron *patron) {
 
         offer.foreign_agents = MIN(l->n_running - patron->n_running, (unsigned) AGENTS_PER_NODE_MAX);
         offer.refuses_hub = patron->is_refused;
+        offer.is_draining = l->is_draining;
         return offer;
 }
 
@@ -162,6 +163,23 @@ void ledger_patron_revoked(Ledger *l, Patron *patron) {
         TAILQ_FOREACH(turn, &l->turns, link)
                 if (turn->patron == patron)
                         stop_turn(l, turn, ERROR_STOPPED, "The agent's hub was revoked.");
+}
+
+void ledger_set_draining(Ledger *l, bool is_draining) {
+        if (EXCHANGE(l->is_draining, is_draining) == is_draining)
+                return;
+
+        l->writes->save_draining(l->store, is_draining);
+        ledger_offer_changed(l);
+}
+
+void ledger_abort(Ledger *l) {
+        Turn *turn;
+
+        ledger_set_draining(l, true);
+        TAILQ_FOREACH(turn, &l->turns, link)
+                stop_turn(l, turn, ERROR_NODE_LOST,
+                          "The node's operator aborted the turn, which may have done some of its work.");
 }
 
 void ledger_tick(Ledger *l) {
@@ -297,6 +315,8 @@ static int admit(const Ledger *l, const Patron *patron, const Channel__Dispatch 
                 return error_set(error, ERROR_SENDER_REFUSED, "The node %s.",
                                  patron->is_refused ? "does not serve this hub" :
                                                       "takes only work that names it");
+        if (l->is_draining)
+                return error_set(error, ERROR_WORKER_DRAINED, "The node is draining.");
         if (!flavor || !isempty(flavor->problem))
                 return error_set(error, ERROR_UNSATISFIABLE, "The node cannot run the harness %.70s. %s",
                                  dispatch->flavor, flavor ? flavor->problem : "It has no such harness.");
@@ -362,7 +382,6 @@ static void on_stop(Ledger *l, Patron *patron, const Channel__Stop *stop) {
 
         Turn *turn = ledger_turn(l, entry.turn_id);
         if (turn) {
-
                 /* Its worker is gone, but its branch may be on the way to the origin. */
                 if (!turn->is_running && turn->entry.has_workspace && why.code == ERROR_STOPPED)
                         l->actions->stop(l->userdata, turn);

@@ -67,6 +67,7 @@ typedef struct Turn {
 
 typedef struct LedgerStore {
         void (*save)(void *store, const Entry *entry);
+        void (*save_draining)(void *store, bool is_draining);
         /* Finds the entry whose turn id starts with @prefix. */
         bool (*load)(void *store, const char *prefix, Entry *ret);
         /* Finds any entry of the agent. */
@@ -94,6 +95,7 @@ typedef struct Ledger {
         char id[RANDOM_ID_SIZE], boot_id[RANDOM_ID_SIZE];
         usec_t now, next_tick;
         const Channel__Offer *offer;
+        bool is_draining;
 
         const LedgerStore *writes;
         void *store;
@@ -119,6 +121,10 @@ Turn *ledger_adopt(Ledger *l, const Entry *entry);
 void ledger_message(Ledger *l, Patron *patron, const Message *message);
 void ledger_launch(Ledger *l, Turn *turn);
 void ledger_offer_changed(Ledger *l);
+/* A draining node refuses new turns, and lets the others finish. */
+void ledger_set_draining(Ledger *l, bool is_draining);
+/* Drains, and ends every running turn as node_lost. */
+void ledger_abort(Ledger *l);
 /* The worker has written its outcome, or is gone. */
 void ledger_turn_ended(Ledger *l, Turn *turn);
 void ledger_patron_revoked(Ledger *l, Patron *patron);

@@ -1,5 +1,12 @@
 #include "node/manager.h"
 
+static int run(Daemon *daemon, Error *error) {
+        _cleanup_(manager_done) Manager m;
+
+        int r = manager_init(&m, daemon, error);
+        return r < 0 ? r : daemon_loop(daemon, error);
+}
+
 int main(int argc, char **argv) {
-        return daemon_main(argc, argv, "node", manager_run);
+        return daemon_main(argc, argv, "node", run);
 }

@@ -1,3 +1,4 @@
+#include "base/log.h"
 #include "node/manager.h"
 
 static int method_login(sd_bus_message *call, void *userdata, sd_bus_error *bus_error) {
@@ -9,6 +10,24 @@ static int method_login(sd_bus_message *call, void *userdata, sd_bus_error *bus_
                 return r;
         if (manager_set_credential(userdata, credential, &error) < 0)
                 return bus_reply_error(call, &error);
+        return sd_bus_reply_method_return(call, NULL);
+}
+
+/* Drain, Abort and Resume */
+static int method_set_draining(sd_bus_message *call, void *userdata, sd_bus_error *bus_error) {
+        const char *method = sd_bus_message_get_member(call);
+        Manager *m = userdata;
+
+        ledger_set_draining(manager_ledger(m), !streq(method, "Resume"));
+
+        const Error *error = gate_flush(m->gate);
+        if (error)
+                return bus_reply_error(call, error);
+
+        log_info("%s", m->ledger.is_draining ? "Draining." : "Taking turns again.");
+        if (streq(method, "Abort"))
+                ledger_abort(manager_ledger(m));
+        bus_service_emit_changed(m->bus, NODE_PATH, NODE_INTERFACE, (const char *[]){ "Draining", NULL });
         return sd_bus_reply_method_return(call, NULL);
 }
 
@@ -48,6 +67,8 @@ static int get_property(sd_bus *bus, const char *path, const char *interface, co
                 return sd_bus_message_append(reply, "u", m->offer->max_agents);
         if (streq(property, "RunningAgents"))
                 return sd_bus_message_append(reply, "u", m->ledger.n_running);
+        if (streq(property, "Draining"))
+                return sd_bus_message_append(reply, "b", m->ledger.is_draining);
         if (streq(property, "ConfiguredName"))
                 return sd_bus_message_append(reply, "s", strempty(m->abilities.config.name));
         if (streq(property, "SandboxProblem"))
@@ -66,6 +87,10 @@ static const sd_bus_vtable vtable[] = {
         BUS_CONSTANT("Sandboxed", "b", get_property),
         BUS_PROPERTY("SandboxProblem", "s", get_property),
         BUS_PROPERTY("Scopes", "b", get_property),
+        BUS_PROPERTY("Draining", "b", get_property),
+        BUS_METHOD("Drain", SD_BUS_NO_ARGS, SD_BUS_NO_RESULT, method_set_draining),
+        BUS_METHOD("Abort", SD_BUS_NO_ARGS, SD_BUS_NO_RESULT, method_set_draining),
+        BUS_METHOD("Resume", SD_BUS_NO_ARGS, SD_BUS_NO_RESULT, method_set_draining),
         BUS_METHOD("ListAgents", SD_BUS_NO_ARGS, SD_BUS_RESULT("a(susb)", agents), method_list_agents),
         SD_BUS_METHOD_WITH_ARGS("Login", SD_BUS_ARGS("s", credential), SD_BUS_NO_RESULT, method_login,
                                 SD_BUS_VTABLE_UNPRIVILEGED | SD_BUS_VTABLE_SENSITIVE),

@@ -7,23 +7,21 @@
 #include "base/text.h"
 #include "node/hubs.h"
 #include "node/store.h"
+#include "node/worker-files.h"
 #include "node/worker.h"
 
-static int on_tick(sd_event_source *source, usec_t now, void *userdata) {
-        Manager *m = userdata;
+/* After a write has failed, new turns are refused for this long. It outlasts a hub's pause before it
+ * redials. */
+#define FULL_DISK_PAUSE (8 * USEC_PER_SEC)
 
-        m->armed_tick = 0;
-        ledger_tick(manager_ledger(m));
-        return 0;
+const Error disk_full = { ERROR_STORAGE_FULL, "The node's disk is full. Free some space there." };
+
+static usec_t boot_time(void) {
+        return clock_now(CLOCK_BOOTTIME);
 }
 
-static int on_after_event(sd_event_source *source, void *userdata) {
-        Manager *m = userdata;
-
-        if (EXCHANGE(m->armed_tick, m->ledger.next_tick) != m->ledger.next_tick)
-                timer_arm(m->daemon->event, &m->tick, usec_until(m->armed_tick, clock_now(CLOCK_BOOTTIME)),
-                          on_tick, m);
-        return 0;
+static void on_tick(void *userdata) {
+        ledger_tick(manager_ledger(userdata));
 }
 
 static const Channel__Flavor *first_broken_flavor(const Manager *m) {
@@ -33,23 +31,21 @@ static const Channel__Flavor *first_broken_flavor(const Manager *m) {
         return NULL;
 }
 
-static int on_before_sleep(sd_event_source *source, void *userdata) {
+static void on_idle(void *userdata) {
         Manager *m = userdata;
         _cleanup_free_ char *connection = member_describe(&m->member);
         const Channel__Flavor *broken = first_broken_flavor(m);
 
-        daemon_status(m->daemon, false, "%s Agents: %u of %u. %s", connection, m->ledger.n_running,
-                      m->offer->max_agents, broken ? broken->problem : "");
+        daemon_status(m->daemon, false, "%s Agents: %u of %u.%s %s", connection, m->ledger.n_running,
+                      m->offer->max_agents, m->ledger.is_draining ? " Draining." : "",
+                      broken ? broken->problem : "");
         if (EXCHANGE(m->announced_running, m->ledger.n_running) != m->ledger.n_running)
                 bus_service_emit_changed(m->bus, NODE_PATH, NODE_INTERFACE,
                                          (const char *[]){ "RunningAgents", NULL });
-        return 0;
 }
 
 Ledger *manager_ledger(Manager *m) {
-        defer_arm(m->daemon->event, &m->after_event, SD_EVENT_PRIORITY_NORMAL, on_after_event, m);
-        defer_arm(m->daemon->event, &m->before_sleep, SD_EVENT_PRIORITY_IDLE, on_before_sleep, m);
-        m->ledger.now = clock_now(CLOCK_BOOTTIME);
+        m->ledger.now = ticker_poke(&m->ticker);
         return &m->ledger;
 }
 
@@ -198,7 +194,8 @@ static void on_rollback(void *userdata) {
         Manager *m = userdata;
         Error error;
 
-        hubs_reset(m, &(Error){ ERROR_STORAGE_FULL, "The node's disk is full." });
+        m->full_until = boot_time() + FULL_DISK_PAUSE;
+        hubs_reset(m, &disk_full);
         workers_release(m);
         ledger_unload(&m->ledger);
         gate_discard(m->gate);
@@ -223,7 +220,7 @@ static const MemberHandler member_handler = {
         .on_revocations = on_revocations,
 };
 
-static void manager_done(Manager *m) {
+void manager_done(Manager *m) {
         gate_free(m->gate);
         hubs_leave(m);
         member_done(&m->member);
@@ -234,39 +231,37 @@ static void manager_done(Manager *m) {
         database_free(m->db);
         proto_free(m->offer);
         abilities_done(&m->abilities);
-        sd_event_source_disable_unref(m->spool_watch);
-        safe_close(m->spool_directory);
-        free(m->scratch_directory);
+        files_stop(m);
         helper_free(m->inspection);
-        sd_event_source_disable_unref(m->tick);
-        sd_event_source_disable_unref(m->after_event);
-        sd_event_source_disable_unref(m->before_sleep);
+        ticker_done(&m->ticker);
 }
 
-int manager_run(Daemon *daemon, Error *error) {
-        _cleanup_(manager_done) Manager m = { .daemon = daemon, .spool_directory = -1 };
+int manager_init(Manager *m, Daemon *daemon, Error *error) {
         _cleanup_free_ char *launcher_socket = layout_socket_path(&daemon->layout, "launcher");
         sd_id128_t boot_id = {};
         int r;
 
-        m.ledger = (Ledger){ .writes = &store_writes, .actions = &ledger_actions, .userdata = &m };
-        ledger_init(&m.ledger);
-        TAILQ_INIT(&m.visitors);
+        *m = (Manager){ daemon,
+                        .ticker = { daemon->event, &m->ledger.next_tick, boot_time, on_tick, on_idle, m },
+                        .spool_directory = -1 };
+        m->ledger = (Ledger){ .writes = &store_writes, .actions = &ledger_actions, .userdata = m };
+        ledger_init(&m->ledger);
+        TAILQ_INIT(&m->visitors);
         (void) sd_id128_get_boot(&boot_id);
-        sd_id128_to_string(boot_id, m.ledger.boot_id);
+        sd_id128_to_string(boot_id, m->ledger.boot_id);
 
-        if ((r = load_abilities(&m, error)) < 0 ||
-            (r = store_open(daemon->state_directory, &m.db, error)) < 0)
+        if ((r = load_abilities(m, error)) < 0 ||
+            (r = store_open(daemon->state_directory, &m->db, error)) < 0)
                 return r;
 
-        m.ledger.store = m.db;
-        m.gate = gate_new(daemon->event, m.db, on_rollback, &m);
-        m.launcher = launcher_client_new(daemon->event, launcher_socket);
-        if ((r = member_init(&m.member, daemon, &member_handler, &m, error)) < 0 ||
-            (r = manager_serve_bus(&m, error)) < 0 || (r = workers_start(&m, error)) < 0 ||
-            (r = start_ledger(&m, error)) < 0)
+        m->ledger.store = m->db;
+        m->gate = gate_new(daemon->event, m->db, on_rollback, m);
+        m->launcher = launcher_client_new(daemon->event, launcher_socket);
+        if ((r = member_init(&m->member, daemon, &member_handler, m, error)) < 0 ||
+            (r = manager_serve_bus(m, error)) < 0 || (r = files_start(m, error)) < 0 ||
+            (r = start_ledger(m, error)) < 0)
                 return r;
 
-        manager_probe(&m);
-        return daemon_loop(daemon, error);
+        manager_probe(m);
+        return 0;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/gate.h"
+#include "base/ticker.h"
 #include "net/member.h"
 #include "node/helper.h"
 #include "node/launcher-client.h"
@@ -21,22 +22,27 @@ typedef struct Manager {
         Member member;
         BusService *bus;
         LauncherClient *launcher;
-        sd_event_source *tick, *after_event, *before_sleep;
-        usec_t armed_tick;
+        Ticker ticker;
         unsigned announced_running;
+        usec_t full_until;
 
         /* hubs.c */
         TAILQ_HEAD(, Visitor) visitors;
         size_t n_visitors;
+        bool is_asleep;
 
-        /* worker.c */
+        /* worker-files.c */
         int spool_directory;
         sd_event_source *spool_watch;
         /* Emptied at start-up. */
         char *scratch_directory;
 } Manager;
 
-int manager_run(Daemon *daemon, Error *error);
+extern const Error disk_full;
+
+/* Call manager_done() even after a failure. */
+int manager_init(Manager *m, Daemon *daemon, Error *error);
+void manager_done(Manager *m);
 
 /* The ledger with its clock set. Every event goes in through this. */
 Ledger *manager_ledger(Manager *m);

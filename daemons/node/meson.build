@@ -14,6 +14,8 @@ node = declare_dependency(
     'preparation.c',
     'spool-reader.c',
     'store.c',
+    'watchdog.c',
+    'worker-files.c',
     'worker.c',
     dependencies: net,
   ),

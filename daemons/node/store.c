@@ -23,6 +23,8 @@ static const char *const migrations[] = {
         "CREATE TABLE mirrors ("
         "  key TEXT PRIMARY KEY, disk_bytes INTEGER NOT NULL, used INTEGER NOT NULL"
         ") STRICT",
+
+        "ALTER TABLE ledger ADD is_draining INTEGER NOT NULL DEFAULT 0",
         NULL,
 };
 
@@ -40,6 +42,10 @@ static void save(void *db, const Entry *e) {
                  DB_TEXT(e->turn_id), DB_TEXT(e->agent_id), DB_TEXT(e->hub_key), DB_TEXT(e->hub_id),
                  DB_INT(e->number), DB_INT(e->attempt), DB_INT(e->state), DB_TEXT(e->boot_id),
                  DB_INT(e->deadline), DB_INT(e->has_workspace));
+}
+
+static void save_draining(void *db, bool is_draining) {
+        DB_WRITE(db, "UPDATE ledger SET is_draining = ?", DB_INT(is_draining));
 }
 
 static bool read_entry(Row *row, Entry *ret) {
@@ -69,13 +75,15 @@ static bool load_agent(void *db, const char *agent_id, Entry *ret) {
         return false;
 }
 
-const LedgerStore store_writes = { save, load, load_agent };
+const LedgerStore store_writes = { save, save_draining, load, load_agent };
 
 int store_load(Database *db, Ledger *ledger, Error *error) {
         Entry entry;
 
-        DB_FOREACH(row, db, "SELECT id FROM ledger")
+        DB_FOREACH(row, db, "SELECT id, is_draining FROM ledger") {
                 STRING_COPY(ledger->id, row_text(&row, 0));
+                ledger->is_draining = row_int(&row, 1);
+        }
         DB_FOREACH(row, db, "SELECT * FROM turns WHERE state = 0")
                 if (read_entry(&row, &entry))
                         ledger_adopt(ledger, &entry);

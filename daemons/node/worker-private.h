@@ -3,6 +3,7 @@
 #include "node/helper.h"
 #include "node/preparation.h"
 #include "node/spool-reader.h"
+#include "node/worker-files.h"
 #include "node/worker.h"
 
 typedef enum Phase {
@@ -22,11 +23,12 @@ typedef struct Worker {
         Preparation *preparation;
         Buffer job;
 
-        int spool, fifo;
-        sd_event_source *hangup;
+        WorkerFiles files;
+        sd_event_source *watchdog;
+        unsigned n_missed_pings;
         /* Set if the node has to give the outcome for a reason other than a lost worker. */
         Error *failure;
-        bool is_recovering;
+        bool is_recovering, is_abandoned;
 
         /* Which of the hub's channels is watching, and how far it has got. */
         bool is_watched, has_said_accepted, has_sent_outcome;
@@ -41,14 +43,23 @@ typedef struct Worker {
 } Worker;
 
 static inline bool worker_is_gone(const Worker *w) {
-        return w->phase == PHASE_LAUNCHED && w->fifo < 0;
+        return w->phase == PHASE_LAUNCHED && w->files.fifo < 0;
 }
 
 /* worker.c */
+/* The spool has grown. Without @turn_id, any may have. */
+void worker_on_output(Manager *m, const char *turn_id);
+void worker_on_hangup(Worker *w);
+void worker_send(Worker *w, const Worker__Command *command);
+/* Ends the turn although its worker may live. If that ever wakes, it finds a stop. */
+void worker_abandon(Worker *w, const Error *why);
 void worker_set_failure(Worker *w, const Error *error);
 /* Starts a second worker to save the edits of one that left no outcome. Returns false if there is no call
  * for it. */
 bool worker_recover(Worker *w, const Error *why);
+
+/* watchdog.c: ends a turn whose worker is frozen. */
+void watchdog_start(Worker *w);
 
 /* forward.c: sends the hub what it lacks, for as long as its channel takes it. */
 void worker_forward(Worker *w);

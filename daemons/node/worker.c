@@ -1,10 +1,3 @@
-#include <dirent.h>
-#include <stdio.h>
-#include <sys/ioctl.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-
-#include "base/fs.h"
 #include "base/log.h"
 #include "node/job.h"
 #include "node/worker-private.h"
@@ -13,17 +6,6 @@
 #define RECOVERY_TURN 1000000
 /* Steering leaves this much of the FIFO to a stop. */
 #define FIFO_RESERVE (8 * KIB)
-
-typedef struct FileName {
-        char text[RANDOM_ID_SIZE + 8];
-} FileName;
-
-static FileName fifo_name(const char *turn_id) {
-        FileName name;
-
-        snprintf(name.text, sizeof(name.text), "%s.fifo", turn_id);
-        return name;
-}
 
 static Worker *find_worker(Manager *m, const char *turn_id) {
         Turn *turn = ledger_turn(&m->ledger, turn_id);
@@ -34,13 +16,8 @@ static Worker *find_worker(Manager *m, const char *turn_id) {
 static Worker *worker_new(Manager *m, Turn *turn, Phase phase) {
         Worker *w = turn->worker = new0(Worker, 1);
 
-        *w = (Worker){ m, turn, phase, .spool = -1, .fifo = -1 };
+        *w = (Worker){ m, turn, phase, .files = WORKER_FILES_NONE };
         return w;
-}
-
-static void close_fifo(Worker *w) {
-        w->hangup = sd_event_source_disable_unref(w->hangup);
-        w->fifo = safe_close(w->fifo);
 }
 
 static void worker_free(Worker *w) {
@@ -48,8 +25,8 @@ static void worker_free(Worker *w) {
                 return;
 
         w->turn->worker = NULL;
-        close_fifo(w);
-        safe_close(w->spool);
+        files_close(&w->files);
+        sd_event_source_disable_unref(w->watchdog);
         preparation_free(w->preparation);
         worker_end_push(w);
         proto_free(w->dispatch);
@@ -74,51 +51,19 @@ static void check_gone(Worker *w) {
         worker_forward(w);
 }
 
-static int on_hangup(sd_event_source *source, int fd, uint32_t events, void *userdata) {
-        close_fifo(userdata);
-        check_gone(userdata);
-        return 0;
+void worker_on_hangup(Worker *w) {
+        files_close_fifo(&w->files);
+        check_gone(w);
 }
 
-static int on_spool_changed(sd_event_source *source, const struct inotify_event *event, void *userdata) {
-        Manager *m = userdata;
+void worker_on_output(Manager *m, const char *turn_id) {
         Turn *turn;
 
-        if (event->len > 0)
-                worker_forward(find_worker(m, event->name));
-        else /* Events were lost. */
+        if (turn_id)
+                worker_forward(find_worker(m, turn_id));
+        else
                 TAILQ_FOREACH(turn, &m->ledger.turns, link)
                         worker_forward(turn->worker);
-        return 0;
-}
-
-/* Opening the FIFO fails if it has no reader, and epoll reports an error on it once it loses the last. */
-static int open_files(Worker *w) {
-        const char *turn_id = w->turn->entry.turn_id;
-        Manager *m = w->manager;
-
-        w->spool = errno_result(openat(m->spool_directory, turn_id, O_RDONLY | O_CLOEXEC));
-        w->fifo = errno_result(
-                openat(m->spool_directory, fifo_name(turn_id).text, O_WRONLY | O_NONBLOCK | O_CLOEXEC));
-        if (w->spool < 0 || w->fifo < 0)
-                return MIN(w->spool, w->fifo);
-        return sd_event_add_io(m->daemon->event, &w->hangup, w->fifo, 0, on_hangup, w);
-}
-
-static int create_files(Worker *w, int fds[static LAUNCH_FDS]) {
-        const char *turn_id = w->turn->entry.turn_id;
-        int directory = w->manager->spool_directory;
-        FileName fifo = fifo_name(turn_id);
-
-        if ((fds[0] = memfd_create("nfltr-job", MFD_CLOEXEC)) < 0 ||
-            (fds[1] = openat(directory, turn_id, O_WRONLY | O_CREAT | O_EXCL | O_APPEND | O_CLOEXEC, 0600)) <
-                    0 ||
-            mkfifoat(directory, fifo.text, 0600) < 0 ||
-            (fds[2] = openat(directory, fifo.text, O_RDWR | O_CLOEXEC)) < 0)
-                return -errno;
-
-        int r = write_all(fds[0], buffer_bytes(&w->job));
-        return r < 0 ? r : open_files(w);
 }
 
 static void on_launched(const LauncherRequest *request, const Launcher__Reply *reply) {
@@ -145,10 +90,10 @@ static LauncherRequest launcher_request(Manager *m, const Turn *turn, Launcher__
         return request;
 }
 
-/* No worker has started, and none will. */
+/* There is no worker to wait for. */
 static void give_up(Worker *w, const Error *why) {
         w->preparation = preparation_free(w->preparation);
-        close_fifo(w);
+        files_close_fifo(&w->files);
         worker_set_failure(w, why);
         w->phase = PHASE_LAUNCHED;
         check_gone(w);
@@ -160,13 +105,14 @@ static void launch(Worker *w) {
         Error error;
         Berth berth;
 
-        int r = create_files(w, request.fds);
+        int r = files_create(w->manager, w->turn, buffer_bytes(&w->job), &w->files, request.fds);
         buffer_done(&w->job);
         if (r < 0) {
                 for (size_t i = 0; i < LAUNCH_FDS; i++)
                         safe_close(request.fds[i]);
-                (void) error_set_full(&error, ERROR_LAUNCH_FAILED, r,
-                                      "The node cannot create the turn's files: %m");
+                (void) error_set_full(
+                        &error, r == -ENOSPC || r == -EDQUOT ? ERROR_STORAGE_FULL : ERROR_LAUNCH_FAILED, r,
+                        "The node cannot create the turn's files: %m");
                 return give_up(w, &error);
         }
 
@@ -182,14 +128,10 @@ static void launch(Worker *w) {
         request.turn += w->is_recovering ? RECOVERY_TURN : 0;
         request.on_reply = on_launched;
         launcher_submit(w->manager->launcher, &request);
+        watchdog_start(w);
 
         if (w->turn->stop_reason != ERROR_NONE && !w->is_recovering)
                 worker_stop(w->manager, w->turn);
-}
-
-static void delete_files(Manager *m, const char *turn_id) {
-        (void) unlinkat(m->spool_directory, turn_id, 0);
-        (void) unlinkat(m->spool_directory, fifo_name(turn_id).text, 0);
 }
 
 bool worker_recover(Worker *w, const Error *why) {
@@ -197,7 +139,7 @@ bool worker_recover(Worker *w, const Error *why) {
         Error ignored;
         Berth berth;
 
-        if (w->is_recovering || w->reader.is_recovery || w->spool < 0 ||
+        if (w->is_abandoned || w->is_recovering || w->reader.is_recovery || w->files.spool < 0 ||
             (error_info(why->code)->flags & RETRY_SAFE) ||
             !berth_load(w->manager, w->turn->entry.agent_id, &berth) || !berth.has_checkout)
                 return false;
@@ -209,8 +151,8 @@ bool worker_recover(Worker *w, const Error *why) {
         /* The hub has been sent all of the old spool. */
         w->is_recovering = true;
         w->reader = (SpoolReader){};
-        w->spool = safe_close(w->spool);
-        delete_files(w->manager, w->turn->entry.turn_id);
+        files_close(&w->files);
+        files_delete(w->manager, w->turn->entry.turn_id);
         launch(w);
         return true;
 }
@@ -269,6 +211,10 @@ void worker_prepare(void *userdata, Turn *turn, const Channel__Dispatch *dispatc
         Berth berth;
         Error error;
 
+        /* Its entry could not be written either, and the hub would ask again for ever. */
+        if (m->ledger.now < m->full_until)
+                return give_up(w, &disk_full);
+
         bool is_new = !berth_load(m, turn->entry.agent_id, &berth);
         if (berth.is_evicted)
                 return give_up(w,
@@ -294,17 +240,30 @@ void worker_take_bundle_piece(void *userdata, Turn *turn, const Channel__BundleP
                 preparation_take_piece(turn->worker->preparation, piece);
 }
 
-/* Whole or not at all. What does not fit is not lost: the hub makes it the next turn, or the ledger kills.
- */
-static void send_command(Worker *w, const Worker__Command *command, size_t reserve) {
+/* What does not fit is not lost: the hub makes it the next turn, or the ledger kills. */
+void worker_send(Worker *w, const Worker__Command *command) {
         _cleanup_buffer_ Buffer framed = {};
-        int n_unread = 0;
 
         frame_pack(&framed, command);
-        if (w->fifo >= 0 && ioctl(w->fifo, FIONREAD, &n_unread) >= 0 &&
-            (reserve == 0 ||
-             2 * (size_t) n_unread + framed.size + reserve <= (size_t) MAX(fcntl(w->fifo, F_GETPIPE_SZ), 0)))
-                (void) write_all(w->fifo, buffer_bytes(&framed));
+        files_send(&w->files, buffer_bytes(&framed),
+                   command->kind_case == WORKER__COMMAND__KIND_STEER ? FIFO_RESERVE : 0);
+}
+
+static void send_stop(Worker *w, ErrorCode reason, const char *message) {
+        Worker__Command command = WORKER__COMMAND__INIT;
+        Worker__Stop stop = WORKER__STOP__INIT;
+
+        stop.reason = (char *) error_name(reason);
+        stop.error = (char *) message;
+        command.kind_case = WORKER__COMMAND__KIND_STOP;
+        command.stop = &stop;
+        worker_send(w, &command);
+}
+
+void worker_abandon(Worker *w, const Error *why) {
+        send_stop(w, why->code, why->message);
+        w->is_abandoned = true;
+        give_up(w, why);
 }
 
 void worker_steer(void *userdata, Turn *turn, const Worker__Steer *message) {
@@ -312,12 +271,10 @@ void worker_steer(void *userdata, Turn *turn, const Worker__Steer *message) {
 
         command.kind_case = WORKER__COMMAND__KIND_STEER;
         command.steer = (Worker__Steer *) message;
-        send_command(turn->worker, &command, FIFO_RESERVE);
+        worker_send(turn->worker, &command);
 }
 
 void worker_stop(void *userdata, Turn *turn) {
-        Worker__Command command = WORKER__COMMAND__INIT;
-        Worker__Stop stop = WORKER__STOP__INIT;
         Error why;
 
         if (turn->worker->push)
@@ -327,14 +284,8 @@ void worker_stop(void *userdata, Turn *turn) {
                 return give_up(turn->worker, &why);
         }
 
-        if (turn->stop_reason == ERROR_NONE)
-                return;
-
-        stop.reason = (char *) error_name(turn->stop_reason);
-        stop.error = turn->stop_message;
-        command.kind_case = WORKER__COMMAND__KIND_STOP;
-        command.stop = &stop;
-        send_command(turn->worker, &command, 0);
+        if (turn->stop_reason != ERROR_NONE)
+                send_stop(turn->worker, turn->stop_reason, turn->stop_message);
 }
 
 void worker_kill(void *userdata, Turn *turn) {
@@ -348,25 +299,12 @@ static void release_files(void *payload, const Error *error) {
         _cleanup_free_ TurnTicket *ticket = payload;
 
         /* Also after a full disk: the hub has the events, and this is what makes room. */
-        delete_files(ticket->manager, ticket->turn_id);
+        files_delete(ticket->manager, ticket->turn_id);
 }
 
 void worker_forget(void *userdata, Turn *turn) {
         worker_free(turn->worker);
         gate_hold_lazily(((Manager *) userdata)->gate, release_files, ticket_new(userdata, turn));
-}
-
-static void delete_strays(Manager *m) {
-        _cleanup_free_ struct dirent **entries = NULL;
-        int n = scandirat(m->spool_directory, ".", &entries, NULL, NULL);
-
-        for (int i = 0; i < n; i++) {
-                _cleanup_free_ struct dirent *entry = entries[i];
-                _cleanup_free_ char *turn_id = xstrndup(entry->d_name, strcspn(entry->d_name, "."));
-
-                if (random_id_is_valid(turn_id) && !ledger_turn(&m->ledger, turn_id))
-                        (void) unlinkat(m->spool_directory, entry->d_name, 0);
-        }
 }
 
 void workers_adopt(Manager *m) {
@@ -375,13 +313,15 @@ void workers_adopt(Manager *m) {
         TAILQ_FOREACH(turn, &m->ledger.turns, link) {
                 Worker *w = worker_new(m, turn, PHASE_LAUNCHED);
 
-                if (open_files(w) < 0)
-                        close_fifo(w);
-                else
+                if (files_open(m, turn, &w->files) < 0)
+                        files_close_fifo(&w->files);
+                else {
                         log_agent(turn->entry.agent_id, "Adopted the running turn %u.", turn->entry.number);
+                        watchdog_start(w);
+                }
                 check_gone(w);
         }
-        delete_strays(m);
+        files_delete_strays(m);
 }
 
 void workers_release(Manager *m) {
@@ -389,25 +329,4 @@ void workers_release(Manager *m) {
 
         TAILQ_FOREACH(turn, &m->ledger.turns, link)
                 worker_free(turn->worker);
-}
-
-int workers_start(Manager *m, Error *error) {
-        _cleanup_free_ char *path = xasprintf("%s/spool", m->daemon->state_directory);
-
-        _cleanup_free_ char *mirrors = mirror_path(m, "");
-
-        m->scratch_directory = xasprintf("%s/scratch", m->daemon->state_directory);
-        (void) remove_tree(m->scratch_directory);
-
-        int r = make_directory(m->scratch_directory, 0700);
-        if (r >= 0)
-                r = make_directory(mirrors, 0700);
-        if (r >= 0)
-                r = make_directory(path, 0700);
-        if (r >= 0)
-                r = m->spool_directory = errno_result(open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-        if (r >= 0)
-                r = sd_event_add_inotify(m->daemon->event, &m->spool_watch, path, IN_MODIFY,
-                                         on_spool_changed, m);
-        return r < 0 ? error_set_errno(error, r, "Cannot watch %s: %m", path) : 0;
 }

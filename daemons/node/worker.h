@@ -2,10 +2,8 @@
 
 #include "node/manager.h"
 
-/* A turn's worker as the node sees it: a spool to read, and a FIFO that has a reader for as long as the
- * worker lives. Both are files named after the turn, so a node that restarts finds them again. */
+/* A turn's worker as the node sees it. */
 
-int workers_start(Manager *m, Error *error);
 /* Finds the workers of the ledger's turns, and deletes all other files. */
 void workers_adopt(Manager *m);
 /* Lets go of every worker, and leaves it running. */
