@@ -1,6 +1,5 @@
 #include <dirent.h>
 #include <signal.h>
-#include <spawn.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
@@ -8,6 +7,7 @@
 #include "agent/process.h"
 #include "base/clock.h"
 #include "base/fs.h"
+#include "base/program.h"
 
 #define KILL_TIMEOUT (2 * USEC_PER_SEC)
 
@@ -30,36 +30,6 @@ static int open_secret(const char *secret, int *ret) {
 
         int r = open_pipe(&fd, ret, true);
         return r < 0 ? r : write_all(fd, bytes_from_string(secret));
-}
-
-static int spawn(const Invocation *invocation, const int fds[static SECRET_FD + 1], pid_t *ret_pid) {
-        posix_spawn_file_actions_t actions;
-        posix_spawnattr_t attributes;
-        sigset_t all, none;
-        int r = 0;
-
-        /* sigfillset() leaves out the two signals that glibc reserves, and the child would ignore those. */
-        memset(&all, 0xff, sizeof(all));
-        sigemptyset(&none);
-        posix_spawnattr_init(&attributes);
-        posix_spawnattr_setsigdefault(&attributes, &all);
-        posix_spawnattr_setsigmask(&attributes, &none);
-        posix_spawnattr_setflags(&attributes,
-                                 POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSIGMASK);
-
-        posix_spawn_file_actions_init(&actions);
-        for (int i = 0; i <= SECRET_FD && r == 0; i++)
-                if (fds[i] >= 0)
-                        r = posix_spawn_file_actions_adddup2(&actions, fds[i], i);
-        if (r == 0)
-                r = posix_spawn_file_actions_addclosefrom_np(&actions, SECRET_FD + 1);
-        if (r == 0)
-                r = posix_spawn(ret_pid, invocation->argv[0], &actions, &attributes, invocation->argv,
-                                invocation->environment);
-
-        posix_spawn_file_actions_destroy(&actions);
-        posix_spawnattr_destroy(&attributes);
-        return -r;
 }
 
 static int fork_off(const Invocation *invocation, int errors, pid_t *ret_pid) {
@@ -96,10 +66,12 @@ int process_start(Process *process, const Invocation *invocation, Error *error) 
                 r = open_pipe(&process->input_fd, &input, true);
         if (r >= 0 && invocation->secret)
                 r = open_secret(invocation->secret, &secret);
+
+        Program program = { invocation->argv, invocation->environment,
+                            .fds = { input, output, errors, [SECRET_FD] = secret }, .is_detached = true };
         if (r >= 0)
-                r = invocation->function ?
-                            fork_off(invocation, errors, &process->pid) :
-                            spawn(invocation, (int[]){ input, output, errors, secret }, &process->pid);
+                r = invocation->function ? fork_off(invocation, errors, &process->pid) :
+                                           program_spawn(&program, &process->pid);
         if (r < 0)
                 return error_set_full(error, ERROR_LAUNCH_FAILED, r, "Failed to start %s: %m",
                                       invocation->function ? "a process" : invocation->argv[0]);

@@ -1,11 +1,10 @@
 #include <ctype.h>
-#include <signal.h>
-#include <spawn.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 
 #include "base/fs.h"
 #include "base/git.h"
+#include "base/program.h"
 #include "base/repository.h"
 
 #define OUTPUT_MAX (16 * MIB)
@@ -14,9 +13,6 @@
 
 static int spawn(const Git *git, const char *const *arguments, int output_fd, int error_fd, pid_t *ret) {
         _cleanup_strv_ char **argv = NULL, **environment = NULL;
-        posix_spawn_file_actions_t actions;
-        posix_spawnattr_t attributes;
-        sigset_t signals;
 
         strv_add(&argv, "git");
         STRV_FOREACH(argument, arguments)
@@ -31,30 +27,15 @@ static int spawn(const Git *git, const char *const *arguments, int output_fd, in
                         strv_add(&environment, *variable);
         }
 
-        posix_spawnattr_init(&attributes);
-        sigemptyset(&signals);
-        posix_spawnattr_setsigmask(&attributes, &signals);
-        sigaddset(&signals, SIGPIPE);
-        posix_spawnattr_setsigdefault(&attributes, &signals);
-        posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
-
-        posix_spawn_file_actions_init(&actions);
-        if (git->input_fd > 0)
-                posix_spawn_file_actions_adddup2(&actions, git->input_fd, STDIN_FILENO);
-        else
-                posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-        if (output_fd < 0)
-                posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
-        else
-                posix_spawn_file_actions_adddup2(&actions, output_fd, STDOUT_FILENO);
-        posix_spawn_file_actions_adddup2(&actions, error_fd, STDERR_FILENO);
-        if (git->directory)
-                posix_spawn_file_actions_addchdir_np(&actions, git->directory);
-
-        int r = posix_spawnp(ret, "git", &actions, &attributes, argv, environment);
-        posix_spawn_file_actions_destroy(&actions);
-        posix_spawnattr_destroy(&attributes);
-        return -r;
+        Program program = {
+                .argv = argv,
+                .environment = environment,
+                .directory = git->directory,
+                .fds = { git->input_fd > 0 ? git->input_fd : FD_NULL, output_fd >= 0 ? output_fd : FD_NULL,
+                         error_fd, FD_INHERIT },
+                .searches_path = true,
+        };
+        return program_spawn(&program, ret);
 }
 
 /* The first argument that is not an option or the value of -c. */

@@ -27,6 +27,7 @@ base = declare_dependency(
     'node-config.c',
     'parse.c',
     'polkit.c',
+    'program.c',
     'proto.c',
     'repository.c',
     'schema.c',

@@ -1,10 +1,10 @@
 #include <signal.h>
-#include <spawn.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 
 #include "base/daemon.h"
 #include "base/fs.h"
+#include "base/program.h"
 #include "base/proto.h"
 #include "node/helper.h"
 
@@ -24,22 +24,10 @@ struct Helper {
 };
 
 static int spawn(char *const *argv, int input, int output, pid_t *ret) {
-        posix_spawn_file_actions_t actions;
-        posix_spawnattr_t attributes;
-        sigset_t none;
+        Program program = { argv, .fds = { input, output, FD_INHERIT, FD_INHERIT }, .searches_path = true,
+                            .is_detached = true };
 
-        sigemptyset(&none);
-        posix_spawnattr_init(&attributes);
-        posix_spawnattr_setsigmask(&attributes, &none);
-        posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK);
-        posix_spawn_file_actions_init(&actions);
-        posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
-        posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
-
-        int r = posix_spawnp(ret, argv[0], &actions, &attributes, argv, environ);
-        posix_spawn_file_actions_destroy(&actions);
-        posix_spawnattr_destroy(&attributes);
-        return -r;
+        return program_spawn(&program, ret);
 }
 
 void helper_remove(sd_event *event, const char *path) {
