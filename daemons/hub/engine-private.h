@@ -42,14 +42,28 @@ void enforce_hub_budget(Engine *e, Hub *hub);
 void take_events(Engine *e, Node *node, const Channel__Events *events);
 
 /* placement.c */
+bool turn_fits(const Turn *turn, const Node *node, Buffer *why);
 void place_turn(Engine *e, Turn *turn);
 /* Gives @node queued turns for as long as it has room. */
 void fill_node(Engine *e, Node *node);
 /* What nodes offer has changed, or which of them count. */
 void review_queue(Engine *e);
 void expire_queue(Engine *e);
-/* @node is lost, and never said whether it has had the doubtful turns. */
-void fail_doubtful(Engine *e, const Node *node);
+
+/* doubt.c */
+/* A turn id is the start of a random id, then a seal by which the hub knows it without its store. */
+void turn_id_make(const Engine *e, const char *seed, const char *agent_id, const char *hub_id,
+                  char ret[static RANDOM_ID_SIZE]);
+bool turn_is_ours(const Engine *e, const Channel__TurnReference *reference);
+/* Returns true if @turn may go to @target now. If not, fill_node() is called once it may. */
+bool clear_doubt(Engine *e, const Turn *turn, const Node *target);
+/* A node has reported or is lost, so turns that it might have had can go elsewhere. */
+void review_doubt(Engine *e);
+void suspect_turn(Engine *e, Turn *turn);
+/* @node will never say whether it has had the doubtful turns. NULL is a node that the store lacks. */
+void suspect_turns_of(Engine *e, const Node *node);
+/* If one awaits the relay's answer. It is safe to repeat. */
+void send_stamp(Engine *e);
 
 /* delivery.c */
 void serve_waiters(Engine *e, Hub *hub);
@@ -60,5 +74,8 @@ void review_settled(Engine *e, Agent *agent);
 /* With @is_final the node will never give an outcome. Otherwise one may still come, as superseded. */
 void lose_turn(Engine *e, Turn *turn, bool is_final, const char *what_happened);
 void send_acknowledge(Engine *e, const Node *node, const char *turn_id);
-void check_silence(Engine *e, bool has_relay_answered);
+void drop_node(Engine *e, Node *node);
 void send_archive(Engine *e, const Node *node, const char *agent_id);
+
+/* silence.c */
+void check_silence(Engine *e, bool has_relay_answered);

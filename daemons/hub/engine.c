@@ -21,9 +21,10 @@ void turn_complete(Engine *e, const Completion *outcome) {
         if (filled.reason == ERROR_BUDGET_EXCEEDED)
                 filled.state = WORKER__STATE__STATE_FAILED;
 
-        /* They have no session to go to, or the lost harness may have had them. */
+        /* They have no session to go to, or the harness may have had them. */
         Error with_notice;
-        if (strv_length(turn->messages) > 0 && (!turn->node || filled.reason == ERROR_NODE_LOST)) {
+        if (strv_length(turn->messages) > 0 &&
+            (!turn->node || filled.reason == ERROR_NODE_LOST || filled.reason == ERROR_RESULT_FORGOTTEN)) {
                 (void) error_set(&with_notice, filled.reason,
                                  "%.1800s A message that waited for this turn was dropped.", filled.error);
                 filled.error = with_notice.message;
@@ -163,18 +164,26 @@ void engine_stop(Engine *e, Agent *agent, ErrorCode reason, const char *message)
 }
 
 void engine_start(Engine *e) {
+        Node *node;
         Hub *hub;
 
         e->next_tick = USEC_INFINITY;
-        e->relay_since = 0;
+        e->relay_since = e->n_stamping = e->n_stamped = 0;
+        e->n_arrivals = 1;
         e->is_in_doubt = e->model.n_open_turns > 0;
+
+        TAILQ_FOREACH(node, &e->model.nodes, link)
+                node->arrival = e->n_arrivals;
 
         TAILQ_FOREACH(hub, &e->model.hubs, link) {
                 Turn *turn;
 
                 hub->may_be_held = !isempty(hub->session_process);
-                TAILQ_FOREACH(turn, &hub->open_turns, open_link)
+                TAILQ_FOREACH(turn, &hub->open_turns, open_link) {
                         turn->is_doubtful = true;
+                        /* The clock may have been set back, and the timeout must still come. */
+                        turn->created = MIN(turn->created, e->now);
+                }
 
                 /* Oldest first. Only an agent that has been passed can be archived on the way. */
                 for (Agent *agent = TAILQ_LAST(&hub->agents, AgentList), *newer; agent; agent = newer) {

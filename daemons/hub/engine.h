@@ -24,6 +24,7 @@ typedef struct PastRequest {
 } PastRequest;
 
 typedef struct EngineStore {
+        void (*save_stamps)(void *store, const Model *model);
         void (*save_hub)(void *store, const Hub *hub);
         void (*save_node)(void *store, const Node *node);
         void (*save_agent)(void *store, const Agent *agent);
@@ -68,6 +69,8 @@ typedef struct EngineActions {
         void (*disconnect)(void *userdata, const Node *node);
         /* Ask the relay for a sign of life, to be reported with engine_relay_heard(). */
         void (*probe_relay)(void *userdata);
+        /* Send the relay Model.next_stamp, and report its answer with engine_stamped(). */
+        void (*leave_stamp)(void *userdata);
         /* The engine is done with @waiter. It gets a batch or an error. */
         void (*answer)(void *userdata, Waiter *waiter, const Batch *batch, const Error *error);
         void (*fence)(void *userdata, Client *client, const Hub *hub);
@@ -81,6 +84,8 @@ struct Engine {
         usec_t now, lost_after;
         /* engine_tick() is due then. It may be early, never late. */
         usec_t next_tick;
+        /* Seals turn ids. It outlasts the store. */
+        Key secret;
 
         const EngineStore *writes;
         void *store;
@@ -91,6 +96,9 @@ struct Engine {
         usec_t relay_since, relay_heard;
         /* Some node that may have had a doubtful turn has not reported yet. */
         bool is_in_doubt;
+        /* How often a node has come to count, and how many of those times the next stamp and the relay's
+         * cover. */
+        uint64_t n_arrivals, n_stamping, n_stamped;
 };
 
 /* Once the model is loaded. */
@@ -148,8 +156,11 @@ void engine_acknowledge(Engine *e, Hub *hub, uint64_t seq);
 /* Puts a completion back that never reached its reader, even if it was acknowledged. */
 void engine_release(Engine *e, Hub *hub, Client *client, uint64_t seq);
 
-/* From the network (reconcile.c) */
+/* From the network (reconcile.c, silence.c, doubt.c) */
 
+/* With the stamp that the relay holds for this hub, if any. */
+void engine_relay_up(Engine *e, const char *stamp);
+void engine_stamped(Engine *e, const char *stamp);
 void engine_relay_heard(Engine *e);
 void engine_relay_down(Engine *e);
 /* The relay lists the node, so it is worth waiting for. */

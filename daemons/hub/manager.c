@@ -86,10 +86,22 @@ static void probe_relay(void *userdata) {
         uplink_probe(((Manager *) userdata)->member.uplink);
 }
 
+static void release_stamp(void *payload, const Error *error) {
+        Manager *m = payload;
+
+        if (!error && !isempty(m->engine.model.next_stamp))
+                uplink_leave_stamp(m->member.uplink, m->engine.model.next_stamp);
+}
+
+static void leave_stamp(void *userdata) {
+        gate_hold(((Manager *) userdata)->gate, release_stamp, userdata);
+}
+
 static const EngineActions engine_actions = {
         .send = links_send,
         .disconnect = links_disconnect,
         .probe_relay = probe_relay,
+        .leave_stamp = leave_stamp,
         .answer = tools_answer_wait,
         .fence = caller_fence,
         .agent_changed = agent_bus_changed,
@@ -115,6 +127,8 @@ static int start_engine(Manager *m, Error *error) {
 
         engine_start(manager_engine(m));
         on_revocations(m);
+        if (uplink_connection(m->member.uplink))
+                engine_relay_up(&m->engine, m->relay_stamp);
         return 0;
 }
 
@@ -139,14 +153,30 @@ static void on_relay_heard(void *userdata) {
         engine_relay_heard(manager_engine(userdata));
 }
 
+static void on_stamped(const char *stamp, void *userdata) {
+        Manager *m = userdata;
+
+        STRING_COPY(m->relay_stamp, stamp);
+        engine_stamped(manager_engine(m), stamp);
+}
+
+/* It comes from the machine's key, so that a copy of the store from any time can use it. */
+static void set_secret(Manager *m) {
+        if (member_identity(&m->member))
+                m->engine.secret =
+                        hkdf_sha256(&member_identity(&m->member)->private_key, "nfltr turn id v1");
+}
+
 static void on_relay_change(bool is_up, void *userdata) {
         Manager *m = userdata;
 
         member_announce(&m->member);
         if (is_up) {
-                on_relay_heard(m);
+                STRING_COPY(m->relay_stamp, uplink_stamp(m->member.uplink));
+                engine_relay_up(manager_engine(m), m->relay_stamp);
                 owner_retry_revocations(m);
         } else {
+                set_secret(m);
                 engine_relay_down(manager_engine(m));
                 links_forget_presence(m);
         }
@@ -154,7 +184,7 @@ static void on_relay_change(bool is_up, void *userdata) {
 
 static const MemberHandler member_handler = {
         .path = HUB_PATH,
-        .uplink = { on_relay_change, owner_on_incoming, on_relay_heard, links_on_presence },
+        .uplink = { on_relay_change, owner_on_incoming, on_relay_heard, links_on_presence, on_stamped },
         .on_revocations = on_revocations,
 };
 
@@ -199,5 +229,6 @@ int manager_init(Manager *m, Daemon *daemon, Error *error) {
             (r = manager_serve_bus(m, error)) < 0)
                 return r;
 
+        set_secret(m);
         return start_engine(m, error);
 }

@@ -14,6 +14,8 @@ typedef struct Manager {
         Member member;
         BusService *bus;
         Ticker ticker;
+        /* The last that the relay has named in this session. */
+        char relay_stamp[RANDOM_ID_SIZE];
 
         /* links.c */
         TAILQ_HEAD(, Link) links;

@@ -82,11 +82,17 @@ struct Turn {
         char *activity;
         ErrorCode stop_reason;
         char *stop_message;
+        /* It may have run unknown to the store, so it is never placed again. */
+        bool is_suspect;
 
         /* Not stored */
         Completion *outcome, *late_outcome;
         /* It was unfinished at start-up, so a node that the store does not know of may have it. */
         bool is_doubtful;
+        /* A node that says that it has the turn, while another has yet to refuse it. */
+        Node *claimant;
+        /* Engine.n_arrivals when it was made, or 0 if that was before start-up. */
+        uint64_t n_arrivals_before;
         /* Since when no node fits; 0 if one does. */
         usec_t unmatched_since;
         TAILQ_ENTRY(Turn) link, queue_link, node_link, open_link;
@@ -135,11 +141,14 @@ struct Node {
         bool is_away, is_lost;
         /* Agents whose workspaces it has yet to delete. */
         char **archived;
+        char ledger_id[RANDOM_ID_SIZE];
 
         /* Not stored */
-        char ledger_id[RANDOM_ID_SIZE];
         bool is_connected, is_full, has_reported;
-        usec_t last_heard;
+        /* The silence is all the time since then in which the relay was heard. */
+        usec_t last_heard, silence;
+        /* Engine.n_arrivals when it last came to count, or changed its offer. */
+        uint64_t arrival;
         /* Those that it owes an outcome. */
         TAILQ_HEAD(, Turn) turns;
         unsigned n_turns;
@@ -167,6 +176,9 @@ struct Waiter {
 };
 
 typedef struct Model {
+        /* What the relay is known to hold, and what it is being sent, if anything. See doubt.c. */
+        char stamp[RANDOM_ID_SIZE], next_stamp[RANDOM_ID_SIZE];
+
         TAILQ_HEAD(, Hub) hubs;
         TAILQ_HEAD(, Node) nodes;
         TAILQ_HEAD(, Turn) queue;

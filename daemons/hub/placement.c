@@ -4,7 +4,7 @@
 
 #define NODES_EXPLAINED_MAX 8
 
-static bool fits(const Turn *turn, const Node *node, Buffer *why) {
+bool turn_fits(const Turn *turn, const Node *node, Buffer *why) {
         const Turn *previous = TAILQ_PREV(turn, TurnList, link);
 
         if (previous && agent_home(turn->agent) != node) {
@@ -12,40 +12,22 @@ static bool fits(const Turn *turn, const Node *node, Buffer *why) {
                         buffer_printf(why, "the agent's session is not there");
                 return false;
         }
-        return node->offer && constraints_fit(&turn->agent->constraints, node->name, node->offer, why);
+        return !turn->is_suspect && node->offer &&
+               constraints_fit(&turn->agent->constraints, node->name, node->offer, why);
 }
 
-static bool may_have_had(const Node *node, const Turn *turn) {
-        return turn->is_doubtful && !node->has_reported && (!node->offer || fits(turn, node, NULL));
-}
-
-static bool may_place(const Engine *e, const Turn *turn) {
-        const Node *node;
-
+static bool may_place(Engine *e, const Turn *turn, const Node *node) {
         /* A turn that the hub gave up may still be using the workspace. */
         for (const Turn *earlier = turn; (earlier = TAILQ_PREV(earlier, TurnList, link));)
                 if (earlier->is_owed)
                         return false;
 
-        if (turn->is_doubtful && e->is_in_doubt)
-                TAILQ_FOREACH(node, &e->model.nodes, link)
-                        if (!node->is_lost && may_have_had(node, turn))
-                                return false;
-        return turn_deadline(turn) > e->now;
+        return turn_deadline(turn) > e->now && clear_doubt(e, turn, node);
 }
 
-void fail_doubtful(Engine *e, const Node *node) {
-        _cleanup_free_ char *message = xasprintf("The hub restarted, and the node %s has not come back to "
-                                                 "confirm that it never ran this turn.",
-                                                 node->name);
-
-        TAILQ_FOREACH_SAFE(turn, &e->model.queue, queue_link)
-                if (node->offer && may_have_had(node, turn))
-                        turn_conclude(e, turn, WORKER__STATE__STATE_FAILED, ERROR_NODE_LOST, message);
-}
-
+/* A suspect turn waits only for a node to claim it. */
 static usec_t queue_deadline(const Turn *turn) {
-        if (turn->unmatched_since == 0 || turn_deadline(turn) != USEC_INFINITY)
+        if (turn->unmatched_since == 0 || (turn_deadline(turn) != USEC_INFINITY && !turn->is_suspect))
                 return turn_deadline(turn);
         return turn->unmatched_since + MATCH_TIMEOUT;
 }
@@ -68,7 +50,7 @@ static void review_match(Engine *e, Turn *turn, bool is_new) {
         const Node *node;
 
         TAILQ_FOREACH(node, &e->model.nodes, link)
-                if ((node->is_connected || (was_matched && !node->is_lost)) && fits(turn, node, NULL))
+                if ((node->is_connected || (was_matched && !node->is_lost)) && turn_fits(turn, node, NULL))
                         break;
 
         if (node)
@@ -89,10 +71,10 @@ void place_turn(Engine *e, Turn *turn) {
         Node *node, *best = NULL;
 
         TAILQ_FOREACH(node, &e->model.nodes, link)
-                if (appeal(turn, node) > appeal(turn, best) && fits(turn, node, NULL))
+                if (appeal(turn, node) > appeal(turn, best) && turn_fits(turn, node, NULL))
                         best = node;
 
-        if (best && may_place(e, turn))
+        if (best && may_place(e, turn, best))
                 assign(e, turn, best);
         else
                 review_match(e, turn, turn->attempt == 0);
@@ -102,7 +84,7 @@ void fill_node(Engine *e, Node *node) {
         TAILQ_FOREACH_SAFE(turn, &e->model.queue, queue_link) {
                 if (node_free_slots(node) == 0)
                         return;
-                if (may_place(e, turn) && fits(turn, node, NULL))
+                if (turn_fits(turn, node, NULL) && may_place(e, turn, node))
                         assign(e, turn, node);
         }
 }
@@ -120,6 +102,11 @@ static void fail_unmatched(Engine *e, Turn *turn) {
         const Node *node;
         Error error;
 
+        if (turn->is_suspect)
+                return turn_conclude(
+                        e, turn, WORKER__STATE__STATE_FAILED, ERROR_NODE_LOST,
+                        "The hub restarted, and cannot confirm that this turn never ran: a node "
+                        "has not come back, or the hub's store is an older copy.");
         if (e->relay_since == 0)
                 return turn_conclude(e, turn, WORKER__STATE__STATE_FAILED, ERROR_TRANSPORT_UNAVAILABLE,
                                      "The hub is not connected to its relay. See `nfltrctl status`.");
@@ -127,7 +114,7 @@ static void fail_unmatched(Engine *e, Turn *turn) {
         TAILQ_FOREACH(node, &e->model.nodes, link)
                 if (node->is_connected && ++n_connected <= NODES_EXPLAINED_MAX) {
                         buffer_printf(&why, " %s (", node->name);
-                        (void) fits(turn, node, &why);
+                        (void) turn_fits(turn, node, &why);
                         buffer_printf(&why, ")");
                 }
         if (n_connected > NODES_EXPLAINED_MAX)

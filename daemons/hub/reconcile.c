@@ -1,14 +1,9 @@
-/* What nodes say, and what their silence means. */
+/* What nodes say. */
 
-#include "base/hub-tools.h"
 #include "base/text.h"
 #include "hub/engine-private.h"
-#include "net/uplink.h"
 
 #define OFFER_SIZE_MAX (96 * KIB)
-
-/* A longer gap means that this machine slept, or was cut off. */
-#define RELAY_GAP_MAX (2 * HEARTBEAT_INTERVAL)
 
 void send_acknowledge(Engine *e, const Node *node, const char *turn_id) {
         Channel__Acknowledge acknowledge = CHANNEL__ACKNOWLEDGE__INIT;
@@ -25,7 +20,7 @@ void send_archive(Engine *e, const Node *node, const char *agent_id) {
                 e->actions->send(e->userdata, node, MESSAGE(ARCHIVE, archive, &archive));
 }
 
-static void drop_node(Engine *e, Node *node) {
+void drop_node(Engine *e, Node *node) {
         node->is_connected = false;
         e->actions->disconnect(e->userdata, node);
 }
@@ -49,73 +44,6 @@ void lose_turn(Engine *e, Turn *turn, bool is_final, const char *what_happened) 
                               turn->stop_message);
         else
                 turn_conclude(e, turn, WORKER__STATE__STATE_FAILED, ERROR_NODE_LOST, message);
-}
-
-/* A node has reported or is lost, so turns that it might have had can go elsewhere. */
-static void review_doubt(Engine *e) {
-        bool is_any_awaited = false;
-        Node *node;
-
-        if (!e->is_in_doubt)
-                return;
-
-        TAILQ_FOREACH(node, &e->model.nodes, link) {
-                is_any_awaited |= !node->has_reported && !node->is_lost;
-                fill_node(e, node);
-        }
-        e->is_in_doubt = is_any_awaited;
-}
-
-/* Only a relay that answers after a deadline shows that the silence was not ours. */
-static bool has_passed(Engine *e, usec_t deadline, bool has_relay_answered, bool *needs_probe) {
-        if (deadline > e->now)
-                tick_by(e, deadline);
-        else if (!has_relay_answered)
-                *needs_probe = true;
-        return deadline <= e->now && has_relay_answered;
-}
-
-void check_silence(Engine *e, bool has_relay_answered) {
-        bool needs_probe = false, has_lost = false;
-        Node *node;
-
-        if (e->relay_since == 0)
-                return;
-
-        TAILQ_FOREACH(node, &e->model.nodes, link) {
-                usec_t grace = node->is_away ? MAX(AWAY_GRACE, e->lost_after) : e->lost_after;
-
-                if (node->is_lost || !has_passed(e, MAX(node->last_heard, e->relay_since) + grace,
-                                                 has_relay_answered, &needs_probe))
-                        continue;
-
-                node->is_lost = has_lost = true;
-                drop_node(e, node);
-                e->writes->save_node(e->store, node);
-                fail_doubtful(e, node);
-                TAILQ_FOREACH_SAFE(turn, &node->turns, node_link)
-                        if (turn->state != TURN_ENDED)
-                                lose_turn(e, turn, false,
-                                          node->is_away ? "stopped and did not come back" : "went silent");
-        }
-
-        if (has_lost) {
-                review_doubt(e);
-                review_queue(e);
-        }
-        if (needs_probe)
-                e->actions->probe_relay(e->userdata);
-}
-
-void engine_relay_heard(Engine *e) {
-        if (e->relay_since == 0 || e->now - e->relay_heard > RELAY_GAP_MAX)
-                e->relay_since = e->now;
-        e->relay_heard = e->now;
-        check_silence(e, true);
-}
-
-void engine_relay_down(Engine *e) {
-        e->relay_since = 0;
 }
 
 void engine_node_present(Engine *e, const char *name) {
@@ -154,6 +82,7 @@ void engine_node_disconnected(Engine *e, Node *node) {
 
 void engine_node_revoked(Engine *e, Node *node) {
         drop_node(e, node);
+        suspect_turns_of(e, node);
         node->is_lost = true;
         node->offer = proto_free(node->offer);
         e->writes->save_node(e->store, node);
@@ -165,21 +94,36 @@ void engine_node_revoked(Engine *e, Node *node) {
         review_queue(e);
 }
 
-static bool take_offer(Node *node, const Channel__Offer *offer) {
-        if (!offer || offer->max_agents > AGENTS_PER_NODE_MAX ||
-            offer->foreign_agents > AGENTS_PER_NODE_MAX ||
-            channel__offer__get_packed_size(offer) > OFFER_SIZE_MAX)
-                return false;
+static bool offer_is_valid(const Channel__Offer *offer) {
+        return offer && offer->max_agents <= AGENTS_PER_NODE_MAX &&
+               offer->foreign_agents <= AGENTS_PER_NODE_MAX &&
+               channel__offer__get_packed_size(offer) <= OFFER_SIZE_MAX;
+}
 
+/* Returns true if more has changed than the load. */
+static bool take_offer(Engine *e, Node *node, const Channel__Offer *offer) {
+        Channel__Offer unloaded = *offer;
+
+        unloaded.foreign_agents = node->offer ? node->offer->foreign_agents : 0;
+        bool is_new = node->is_lost || !node->offer || !proto_equal(&unloaded, node->offer);
+
+        if (is_new)
+                node->arrival = ++e->n_arrivals;
         proto_free(EXCHANGE(node->offer, proto_duplicate(offer)));
         node->is_full = false;
-        return true;
+        return is_new;
 }
 
 /* The store is older than what happened: @node has this turn, whatever the store says. */
 static void claim(Engine *e, Turn *turn, Node *node) {
         if (turn->state == TURN_RUNNING || (turn->state == TURN_ENDED && turn->node))
                 return;
+
+        /* If that is true, the other node has a refusal on record. No node takes a turn from another. */
+        if (turn->node && turn->node != node) {
+                turn->claimant = node;
+                return suspect_turn(e, turn);
+        }
 
         if (turn->state != TURN_ENDED)
                 turn_set_state(&e->model, turn, TURN_RUNNING);
@@ -195,16 +139,14 @@ static Turn *adopt(Engine *e, const Node *node, const Channel__TurnReference *re
         const Turn *latest = agent ? agent_latest_turn(agent) : NULL;
         Constraints constraints;
         Error error;
-        Hub *hub;
 
-        if (!random_id_is_valid(reference->turn_id) || !agent_id_is_valid(reference->agent_id) ||
-            e->model.n_open_turns >= OPEN_TURNS_MAX ||
+        if (!turn_is_ours(e, reference) || e->model.n_open_turns >= OPEN_TURNS_MAX ||
             (latest && (agent_home(agent) != node || reference->number <= latest->number)))
                 return NULL;
 
         if (!agent) {
-                /* A node does not get to make hub ids. */
-                hub = model_hub(&e->model, reference->hub_id) ?: model_ensure_hub(&e->model, CLI_HUB_ID);
+                Hub *hub = model_ensure_hub(&e->model, reference->hub_id);
+
                 (void) constraints_init(&constraints, NULL, &error);
                 agent = model_add_agent(&e->model, hub, reference->agent_id, &constraints,
                                         "(recovered from its node)");
@@ -238,7 +180,7 @@ static void reconcile_turns(Engine *e, Node *node, const Channel__Report *report
                         n_adoptable--;
                 if (turn && (!turn->node || turn->node == node))
                         claim(e, turn, node);
-                if (!turn || turn->node != node || !turn->is_owed)
+                if (!turn || (turn->node != node && turn->claimant != node) || !turn->is_owed)
                         send_acknowledge(e, node, reference->turn_id);
         }
 
@@ -247,9 +189,14 @@ static void reconcile_turns(Engine *e, Node *node, const Channel__Report *report
 }
 
 static void on_report(Engine *e, Node *node, const Channel__Report *report) {
-        if (!random_id_is_valid(report->ledger_id) || !take_offer(node, report->offer))
+        if (!random_id_is_valid(report->ledger_id) || !offer_is_valid(report->offer))
                 return drop_node(e, node);
 
+        /* What its old ledger had is gone. */
+        if (!isempty(node->ledger_id) && !streq(node->ledger_id, report->ledger_id))
+                suspect_turns_of(e, node);
+
+        (void) take_offer(e, node, report->offer);
         STRING_COPY(node->ledger_id, report->ledger_id);
         node->is_connected = true;
         node->is_away = node->is_lost = false;
@@ -267,19 +214,14 @@ static void on_report(Engine *e, Node *node, const Channel__Report *report) {
 }
 
 static void on_offer(Engine *e, Node *node, const Channel__Offer *offer) {
-        Channel__Offer unloaded = *offer;
-
-        unloaded.foreign_agents = node->offer->foreign_agents;
-        bool is_only_load = proto_equal(&unloaded, node->offer);
-
-        if (!take_offer(node, offer))
+        if (!offer_is_valid(offer))
                 return drop_node(e, node);
 
-        fill_node(e, node);
-        if (!is_only_load) {
+        if (take_offer(e, node, offer)) {
                 e->writes->save_node(e->store, node);
                 review_queue(e);
         }
+        fill_node(e, node);
 }
 
 /* A refusal is durable, so this is the one case in which a turn may move. */
@@ -293,13 +235,15 @@ static void on_refusal(Engine *e, Node *node, const Channel__Refusal *refusal) {
         ErrorCode code = error_from_name(refusal->failure->code) ?: ERROR_INTERNAL;
         _cleanup_free_ char *message =
                 text_line(bytes_from_string(refusal->failure->message), ERROR_SIZE_MAX);
-
         bool may_move = code == ERROR_AT_CAPACITY || code == ERROR_WORKER_DRAINED;
 
         turn->attempt = refusal->attempt;
         turn_set_node(turn, may_move ? NULL : node, false);
 
-        if (turn->stop_reason != ERROR_NONE)
+        if (may_move && turn->claimant && !turn->claimant->is_lost) {
+                claim(e, turn, turn->claimant);
+                turn_drive(e, turn);
+        } else if (turn->stop_reason != ERROR_NONE)
                 turn_conclude(e, turn, WORKER__STATE__STATE_CANCELLED, turn->stop_reason,
                               turn->stop_message);
         else if (!may_move)
@@ -336,6 +280,7 @@ static void on_archived(Engine *e, Node *node, const char *agent_id) {
 
 void engine_node_message(Engine *e, Node *node, const Message *m) {
         node->last_heard = e->now;
+        node->silence = 0;
 
         if (!node->is_connected) {
                 if (m->kind_case == CHANNEL__MESSAGE__KIND_REPORT)

@@ -50,13 +50,18 @@ static int check_room(const Engine *e, size_t n_turns, Error *error) {
         return 0;
 }
 
-static Turn *add_turn(Engine *e, Agent *agent, Bytes prompt) {
-        const Turn *last = agent_latest_turn(agent);
-        char id[RANDOM_ID_SIZE];
+static void new_turn_id(const Engine *e, const Agent *agent, char ret[static RANDOM_ID_SIZE]) {
+        char seed[RANDOM_ID_SIZE];
 
-        random_id_make(id);
+        random_id_make(seed);
+        turn_id_make(e, seed, agent->id, agent->hub->id, ret);
+}
+
+static Turn *add_turn(Engine *e, Agent *agent, const char *id, Bytes prompt) {
+        const Turn *last = agent_latest_turn(agent);
         Turn *turn = model_add_turn(&e->model, agent, id, last ? last->number + 1 : 1, e->now);
 
+        turn->n_arrivals_before = e->n_arrivals;
         e->writes->save_turn(e->store, turn);
         e->writes->save_prompt(e->store, turn, prompt);
         return turn;
@@ -86,6 +91,7 @@ static int check_spawn(Engine *e, const Hub *hub, const Spawn *spawn, size_t n_i
 
 static void add_agent(Engine *e, Hub *hub, const Spawn *spawn, PastRequest *request) {
         _cleanup_free_ char *summary = text_line(spawn->prompt, SUMMARY_SIZE_MAX);
+        char turn_id[RANDOM_ID_SIZE];
         Constraints constraints;
         Error ignored;
 
@@ -98,7 +104,8 @@ static void add_agent(Engine *e, Hub *hub, const Spawn *spawn, PastRequest *requ
 
         e->writes->save_agent(e->store, agent);
         remember(e, hub, spawn->request_id, request);
-        place_turn(e, add_turn(e, agent, spawn->prompt));
+        new_turn_id(e, agent, turn_id);
+        place_turn(e, add_turn(e, agent, turn_id, spawn->prompt));
 }
 
 int engine_spawn_all(Engine *e, Hub *hub, const Spawn *spawns, size_t n,
@@ -172,7 +179,7 @@ static const char *flavor_of(const Turn *turn) {
 }
 
 static bool never_reached_harness(const Turn *turn) {
-        ErrorCode reason = turn->outcome->reason;
+        ErrorCode reason = turn->outcome ? turn->outcome->reason : ERROR_NONE;
 
         /* Claude Code reports progress as soon as it has a prompt. A script may say nothing at all. */
         if (reason != ERROR_NONE && !turn->is_owed && streq(strempty(flavor_of(turn)), "claude-code") &&
@@ -181,7 +188,7 @@ static bool never_reached_harness(const Turn *turn) {
         return reason != ERROR_SESSION_LOST && (error_info(reason)->flags & RETRY_SAFE);
 }
 
-static void add_continuation(Engine *e, Agent *agent, Bytes text) {
+static void add_continuation(Engine *e, Agent *agent, const char *turn_id, Bytes text) {
         _cleanup_buffer_ Buffer prompt = {};
         Error error;
 
@@ -192,7 +199,7 @@ static void add_continuation(Engine *e, Agent *agent, Bytes text) {
         }
         buffer_append(&prompt, text);
 
-        Turn *turn = add_turn(e, agent, buffer_bytes(&prompt));
+        Turn *turn = add_turn(e, agent, turn_id, buffer_bytes(&prompt));
 
         review_settled(e, agent);
         e->actions->agent_changed(e->userdata, agent);
@@ -204,11 +211,17 @@ static void add_continuation(Engine *e, Agent *agent, Bytes text) {
 
 void continue_with_messages(Engine *e, Turn *ended) {
         _cleanup_buffer_ Buffer text = {};
+        char id[RANDOM_ID_SIZE];
 
+        if (strv_length(ended->messages) == 0)
+                return;
+
+        /* An old copy of the store comes to the same id, and so does not run them again. */
+        turn_id_make(e, ended->messages[0], ended->agent->id, ended->agent->hub->id, id);
         join_messages(e, ended, &text);
         forget_messages(e, ended);
-        if (text.size > 0)
-                add_continuation(e, ended->agent, buffer_bytes(&text));
+        if (!model_turn(&e->model, id))
+                add_continuation(e, ended->agent, id, buffer_bytes(&text));
 }
 
 static int hold_message(Engine *e, Turn *turn, Bytes text, PastRequest *request, Error *error) {
@@ -257,8 +270,11 @@ int engine_send(Engine *e, Agent *agent, Bytes text, const char *request_id, Pas
                                  "%s, so there is nothing to continue. Spawn a new agent.",
                                  home ? "The agent's node was revoked" : "The agent never started");
         else {
+                char id[RANDOM_ID_SIZE];
+
+                new_turn_id(e, agent, id);
                 ret->turn = latest->number + 1;
-                add_continuation(e, agent, text);
+                add_continuation(e, agent, id, text);
         }
 
         STRING_COPY(ret->agent_id, agent->id);

@@ -75,6 +75,12 @@ static const char *const migrations[] = {
         "  expires INTEGER NOT NULL, key BLOB"
         ") STRICT;"
         "CREATE TABLE relay_revocations (name TEXT PRIMARY KEY) STRICT",
+
+        /* See doubt.c. */
+        "ALTER TABLE nodes ADD ledger_id TEXT NOT NULL DEFAULT '';"
+        "ALTER TABLE turns ADD is_suspect INTEGER NOT NULL DEFAULT 0;"
+        "CREATE TABLE stamps (stamp TEXT NOT NULL, next_stamp TEXT NOT NULL) STRICT;"
+        "INSERT INTO stamps VALUES ('', '')",
         NULL,
 };
 /* clang-format on */
@@ -92,6 +98,11 @@ Key row_key(Row *row, int column) {
 
         (void) PROTO_COPY(key.bytes, proto_field(row_bytes(row, column)));
         return key;
+}
+
+static void save_stamps(void *db, const Model *model) {
+        DB_WRITE(db, "UPDATE stamps SET stamp = ?, next_stamp = ?", DB_TEXT(model->stamp),
+                 DB_TEXT(model->next_stamp));
 }
 
 static void save_hub(void *db, const Hub *hub) {
@@ -112,10 +123,10 @@ static void save_node(void *db, const Node *node) {
 
         proto_pack(&offer, node->offer);
         DB_WRITE(db,
-                 "INSERT INTO nodes VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET key = ?2, offer = ?3, "
-                 "is_away = ?4, is_lost = ?5",
+                 "INSERT INTO nodes VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET key = ?2, "
+                 "offer = ?3, is_away = ?4, is_lost = ?5, ledger_id = ?6",
                  DB_TEXT(node->name), DB_BLOB(KEY_BYTES(node->key)), DB_BLOB(buffer_bytes(&offer)),
-                 DB_INT(node->is_away), DB_INT(node->is_lost));
+                 DB_INT(node->is_away), DB_INT(node->is_lost), DB_TEXT(node->ledger_id));
 }
 
 static void save_agent(void *db, const Agent *agent) {
@@ -125,13 +136,15 @@ static void save_agent(void *db, const Agent *agent) {
 
 static void save_turn(void *db, const Turn *t) {
         DB_WRITE(db,
-                 "REPLACE INTO turns VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                 "REPLACE INTO turns VALUES"
+                 "  (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                  DB_TEXT(t->id), DB_TEXT(t->agent->id), DB_INT(t->number), DB_INT(t->created),
                  DB_INT(t->state), DB_INT(t->attempt), DB_TEXT(t->node ? t->node->name : ""),
                  DB_TEXT(t->ledger_id), DB_INT(t->is_owed), DB_INT(t->last_event),
                  DB_INT(t->sizes[PART_ANSWER]), DB_INT(t->sizes[PART_LOG]), DB_INT(t->last_activity),
                  DB_TEXT(t->activity), DB_TEXT(error_name(t->stop_reason)), DB_TEXT(t->stop_message),
-                 USAGE_VALUES(t->usage), DB_INT(t->sizes[PART_PATCH]), DB_INT(t->sizes[PART_BUNDLE]));
+                 USAGE_VALUES(t->usage), DB_INT(t->sizes[PART_PATCH]), DB_INT(t->sizes[PART_BUNDLE]),
+                 DB_INT(t->is_suspect));
 }
 
 static void save_completion(void *db, const Completion *c) {
@@ -268,6 +281,7 @@ static void delete_agent(void *db, const Agent *agent, usec_t now) {
 }
 
 const EngineStore store_writes = {
+        .save_stamps = save_stamps,
         .save_hub = save_hub,
         .save_node = save_node,
         .save_agent = save_agent,
@@ -312,6 +326,7 @@ static void load_hubs_and_nodes(Database *db, Model *model) {
                 node->offer = proto_unpack(&channel__offer__descriptor, row_bytes(&row, 2));
                 node->is_away = row_int(&row, 3);
                 node->is_lost = row_int(&row, 4);
+                STRING_COPY(node->ledger_id, row_text(&row, 5));
         }
 
         DB_FOREACH(row, db, "SELECT * FROM archived")
@@ -358,6 +373,7 @@ static bool load_turn(Row *row, Model *model) {
         turn->usage = row_usage(row, 16);
         turn->sizes[PART_PATCH] = row_int(row, 19);
         turn->sizes[PART_BUNDLE] = row_int(row, 20);
+        turn->is_suspect = row_int(row, 21);
         return true;
 }
 
@@ -400,6 +416,10 @@ static bool load_completion(Row *row, Model *model) {
 int store_load(Database *db, Model *model, Error *error) {
         bool is_sound = true;
 
+        DB_FOREACH(row, db, "SELECT * FROM stamps") {
+                STRING_COPY(model->stamp, row_text(&row, 0));
+                STRING_COPY(model->next_stamp, row_text(&row, 1));
+        }
         load_hubs_and_nodes(db, model);
         DB_FOREACH(row, db, "SELECT * FROM agents ORDER BY rowid")
                 is_sound &= load_agent(&row, model);

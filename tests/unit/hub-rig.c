@@ -39,7 +39,7 @@ static void on_fence(void *userdata, Client *client, const Hub *hub) {
         ((HubRig *) userdata)->n_fenced++;
 }
 
-static void ignore_probe(void *userdata) {
+static void ignore(void *userdata) {
 }
 
 static void ignore_agent(void *userdata, const Agent *agent) {
@@ -51,7 +51,8 @@ static void ignore_completion(void *userdata, const Completion *completion) {
 static const EngineActions actions = {
         .send = on_send,
         .disconnect = on_disconnect,
-        .probe_relay = ignore_probe,
+        .probe_relay = ignore,
+        .leave_stamp = ignore,
         .answer = on_answer,
         .fence = on_fence,
         .agent_changed = ignore_agent,
@@ -77,7 +78,7 @@ static void load(HubRig *rig, usec_t now) {
         engine_start(e);
         rig_check(engine_hub(e, "test", &rig->hub, &error), &error);
         if (rig->is_relay_up)
-                engine_relay_heard(e);
+                engine_relay_up(e, rig->relay_stamp);
 }
 
 void hub_rig_client_gone(HubRig *rig, unsigned client) {
@@ -166,7 +167,11 @@ bool hub_rig_step_to_hub(HubRig *rig, unsigned node) {
 void hub_rig_settle(HubRig *rig) {
         for (unsigned n_rounds = 0, n_moved = 1; n_moved > 0; n_rounds++) {
                 assert(n_rounds < 10000);
-                n_moved = 0;
+                n_moved = !isempty(rig->engine.model.next_stamp);
+                if (n_moved > 0) {
+                        STRING_COPY(rig->relay_stamp, rig->engine.model.next_stamp);
+                        engine_stamped(&rig->engine, rig->relay_stamp);
+                }
                 for (unsigned i = 0; i < RIG_NODES; i++) {
                         n_moved += hub_rig_step_to_node(rig, i);
                         n_moved += hub_rig_step_to_hub(rig, i);

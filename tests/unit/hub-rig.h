@@ -19,6 +19,7 @@ typedef struct HubRig {
         Buffer to_node[RIG_NODES];
         bool is_linked[RIG_NODES];
         bool is_relay_up;
+        char relay_stamp[RANDOM_ID_SIZE];
         /* Set after a commit, it puts off all others, so that a restart is one from a backup. */
         bool has_backup;
         unsigned n_fenced;

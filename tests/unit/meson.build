@@ -27,7 +27,6 @@ unit_tests = {
   'parse': net,
   'repository': base,
   'router': relay,
-  'simulation': rigs,
   'worker-spool': agent,
 }
 

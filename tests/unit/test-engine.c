@@ -176,6 +176,53 @@ static void a_restored_hub_does_not_rerun_what_ran_since_the_backup(void **state
         assert_int_equal(worker(1)->n_launches, 1);
 }
 
+/* The backup knows only n0, and has a turn that waits. */
+static void run_a_turn_after_the_backup(unsigned node) {
+        hub_rig_cut(rig, 0);
+        hub_rig_spawn(rig, NULL);
+        take_backup();
+        relink(node);
+        finish(node);
+        hub_rig_restart(rig);
+}
+
+static void a_restored_hub_does_not_rerun_what_an_absent_stranger_ran(void **state) {
+        run_a_turn_after_the_backup(1);
+        relink(0);
+        hub_rig_advance(rig, MATCH_TIMEOUT);
+        assert_outcome(newest(), ERROR_NODE_LOST);
+        assert_null(worker(0));
+
+        complete();
+}
+
+static void a_restored_hub_does_not_rerun_what_a_wiped_node_ran(void **state) {
+        run_a_turn_after_the_backup(0);
+        node_rig_restart(rig->nodes[0], RESTART_WIPED);
+        relink(0);
+        hub_rig_advance(rig, MATCH_TIMEOUT);
+        assert_outcome(newest(), ERROR_NODE_LOST);
+        assert_int_equal(worker(0)->n_launches, 1);
+}
+
+static void a_restarted_hub_runs_its_queue_on_a_new_node(void **state) {
+        hub_rig_cut(rig, 0);
+        hub_rig_spawn(rig, "{\"machine\":\"n1\"}");
+        restart_hub();
+        relink(1);
+        finish(1);
+        assert_outcome(newest(), ERROR_NONE);
+}
+
+static void a_node_cannot_make_a_turn_up(void **state) {
+        take_backup();
+        start();
+        hub_rig_restart(rig);
+        e->secret.bytes[0]++;
+        relink(0);
+        assert_true(TAILQ_EMPTY(&rig->hub->agents));
+}
+
 static void a_restored_hub_adopts_a_turn_that_it_never_heard_of(void **state) {
         take_backup();
         start();
@@ -423,6 +470,37 @@ static void a_node_cannot_answer_or_claim_anothers_turn(void **state) {
         assert_answer(turn, "");
 }
 
+static void a_node_cannot_take_a_doubtful_turn_from_another(void **state) {
+        _cleanup_buffer_ Buffer dispatch = {};
+
+        hub_rig_spawn(rig, NULL);
+        buffer_append(&dispatch, buffer_bytes(&rig->to_node[0]));
+        hub_rig_cut(rig, 0);
+        relink(1);
+        buffer_append(&rig->to_node[1], buffer_bytes(&dispatch));
+        hub_rig_settle(rig);
+
+        restart_hub();
+        relink(1);
+        relink(0);
+        finish(0);
+        assert_outcome(newest(), ERROR_NONE);
+        assert_string_equal(newest()->node->name, "n0");
+}
+
+static void a_dead_node_is_lost_although_the_relay_keeps_cutting_the_hub_off(void **state) {
+        Turn *turn = start();
+
+        hub_rig_cut(rig, 0);
+        for (int i = 0; i < 4; i++) {
+                assert_null(turn->outcome);
+                engine_relay_down(e);
+                engine_relay_up(e, rig->relay_stamp);
+                hub_rig_advance(rig, 20 * USEC_PER_SEC);
+        }
+        assert_outcome(turn, ERROR_NODE_LOST);
+}
+
 static void revoking_a_node_ends_its_turns(void **state) {
         start();
         engine_node_revoked(e, hub_rig_node(rig, 0));
@@ -439,6 +517,12 @@ int main(void) {
                 TEST(a_wiped_ledger_fails_its_turns_rather_than_rerun_them),
                 TEST(an_answer_arrives_whole_through_restarts_of_both_sides),
                 TEST(a_restored_hub_does_not_rerun_what_ran_since_the_backup),
+                TEST(a_restored_hub_does_not_rerun_what_an_absent_stranger_ran),
+                TEST(a_restored_hub_does_not_rerun_what_a_wiped_node_ran),
+                TEST(a_restarted_hub_runs_its_queue_on_a_new_node),
+                TEST(a_node_cannot_make_a_turn_up),
+                TEST(a_node_cannot_take_a_doubtful_turn_from_another),
+                TEST(a_dead_node_is_lost_although_the_relay_keeps_cutting_the_hub_off),
                 TEST(a_restored_hub_adopts_a_turn_that_it_never_heard_of),
                 TEST(the_first_outcome_wins_and_a_late_one_comes_once_as_superseded),
                 TEST(a_stop_reaches_the_worker_after_a_restart),

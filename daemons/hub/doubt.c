@@ -1,0 +1,128 @@
+/* A hub that starts cannot know that its store is not an old copy, in which a turn that has since run still
+ * waits. So it places no such turn until every node that counts has denied having had it.
+ *
+ * That leaves the nodes that came to count only after the copy was made. Before a turn goes to one of those,
+ * the hub leaves a new stamp at the relay, and an old copy gives itself away by not knowing that stamp. */
+
+#include "base/text.h"
+#include "hub/engine-private.h"
+
+static Key turn_id_seal(const Engine *e, const char *turn_id, const char *agent_id, const char *hub_id) {
+        _cleanup_free_ char *text = xasprintf("%.*s %s %s", TURN_PREFIX_LENGTH, turn_id, agent_id, hub_id);
+
+        return hmac_sha256(&e->secret, bytes_from_string(text));
+}
+
+void turn_id_make(const Engine *e, const char *seed, const char *agent_id, const char *hub_id,
+                  char ret[static RANDOM_ID_SIZE]) {
+        Key seal = turn_id_seal(e, seed, agent_id, hub_id);
+
+        memcpy(ret, seed, TURN_PREFIX_LENGTH);
+        hex_encode(BYTES(seal.bytes, (RANDOM_ID_SIZE - 1 - TURN_PREFIX_LENGTH) / 2),
+                   ret + TURN_PREFIX_LENGTH);
+}
+
+bool turn_is_ours(const Engine *e, const Channel__TurnReference *reference) {
+        char id[RANDOM_ID_SIZE];
+
+        if (!random_id_is_valid(reference->turn_id))
+                return false;
+
+        turn_id_make(e, reference->turn_id, reference->agent_id, reference->hub_id, id);
+        return streq(id, reference->turn_id);
+}
+
+static bool may_have_had(const Node *node, const Turn *turn) {
+        return turn->is_doubtful && !node->has_reported && (!node->offer || turn_fits(turn, node, NULL));
+}
+
+void suspect_turn(Engine *e, Turn *turn) {
+        if (turn->state != TURN_RUNNING && !EXCHANGE(turn->is_suspect, true))
+                e->writes->save_turn(e->store, turn);
+}
+
+void suspect_turns_of(Engine *e, const Node *node) {
+        Turn *turn;
+        Hub *hub;
+
+        TAILQ_FOREACH(hub, &e->model.hubs, link)
+                TAILQ_FOREACH(turn, &hub->open_turns, open_link)
+                        if (node ? node->offer && may_have_had(node, turn) : turn->is_doubtful)
+                                suspect_turn(e, turn);
+}
+
+void review_doubt(Engine *e) {
+        bool is_any_awaited = false;
+        Node *node;
+
+        if (!e->is_in_doubt)
+                return;
+
+        TAILQ_FOREACH(node, &e->model.nodes, link) {
+                is_any_awaited |= !node->has_reported && !node->is_lost;
+                fill_node(e, node);
+        }
+        e->is_in_doubt = is_any_awaited;
+}
+
+void send_stamp(Engine *e) {
+        if (!isempty(e->model.next_stamp))
+                e->actions->leave_stamp(e->userdata);
+}
+
+static void renew_stamp(Engine *e) {
+        if (!isempty(e->model.next_stamp))
+                return;
+
+        random_id_make(e->model.next_stamp);
+        e->n_stamping = e->n_arrivals;
+        e->writes->save_stamps(e->store, &e->model);
+        send_stamp(e);
+}
+
+bool clear_doubt(Engine *e, const Turn *turn, const Node *target) {
+        const Node *node;
+
+        if (turn->is_doubtful && e->is_in_doubt)
+                TAILQ_FOREACH(node, &e->model.nodes, link)
+                        if (!node->is_lost && may_have_had(node, turn))
+                                return false;
+
+        if (target->arrival <= MAX(turn->n_arrivals_before, e->n_stamped))
+                return true;
+
+        renew_stamp(e);
+        return false;
+}
+
+static void take_stamp(Engine *e, const char *stamp) {
+        STRING_COPY(e->model.stamp, stamp);
+        e->model.next_stamp[0] = '\0';
+        e->writes->save_stamps(e->store, &e->model);
+}
+
+static void fill_nodes(Engine *e) {
+        Node *node;
+
+        TAILQ_FOREACH(node, &e->model.nodes, link)
+                fill_node(e, node);
+}
+
+void engine_relay_up(Engine *e, const char *stamp) {
+        /* A relay that has none is new, and knows nothing. */
+        if (!isempty(stamp) && !streq(stamp, e->model.stamp) && !streq(stamp, e->model.next_stamp)) {
+                take_stamp(e, stamp);
+                suspect_turns_of(e, NULL);
+                review_queue(e);
+        }
+        engine_relay_heard(e);
+}
+
+void engine_stamped(Engine *e, const char *stamp) {
+        if (isempty(stamp) || !streq(stamp, e->model.next_stamp))
+                return;
+
+        take_stamp(e, stamp);
+        e->n_stamped = e->n_stamping;
+        fill_nodes(e);
+}
