@@ -86,11 +86,26 @@ int identity_set_certificate(Identity *identity, X509 *certificate) {
         return 0;
 }
 
+static Key checksum_of(Trust__Identity m) {
+        _cleanup_buffer_ Buffer encoded = {};
+
+        m.checksum.len = 0;
+        proto_pack(&encoded, &m);
+        return sha256(buffer_bytes(&encoded));
+}
+
+static bool is_intact(const Trust__Identity *m) {
+        Key stored, actual = checksum_of(*m);
+
+        return m->checksum.len == 0 ||
+               (PROTO_COPY(stored.bytes, m->checksum) && key_equal(&stored, &actual));
+}
+
 static Identity *identity_from_proto(const Trust__Identity *m) {
         Key private_key, relay_key;
 
-        if (!m || m->version != IDENTITY_VERSION || !PROTO_COPY(private_key.bytes, m->private_key) ||
-            !PROTO_COPY(relay_key.bytes, m->relay_key))
+        if (!m || m->version != IDENTITY_VERSION || !is_intact(m) ||
+            !PROTO_COPY(private_key.bytes, m->private_key) || !PROTO_COPY(relay_key.bytes, m->relay_key))
                 return NULL;
 
         _cleanup_(identity_freep) Identity *identity = identity_from_keys(&private_key, &relay_key);
@@ -145,6 +160,9 @@ int identity_save(const Identity *identity, const char *path, Error *error) {
         m.fleet_key = proto_field(KEY_BYTES(identity->fleet_key));
         m.ticket_hash = proto_field(KEY_BYTES(identity->ticket_hash));
         m.revocations = (Trust__Revocations *) &identity->revocations;
+
+        Key checksum = checksum_of(m);
+        m.checksum = proto_field(KEY_BYTES(checksum));
         proto_pack(&encoded, &m);
 
         int r = write_file(path, buffer_bytes(&encoded), 0600);
