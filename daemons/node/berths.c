@@ -8,6 +8,8 @@
 
 #define DEFAULT_SHARE_OF_DISK 4
 #define DEFAULT_KEEP_FREE (UINT64_C(1024) * MIB)
+/* About what starting a turn takes. */
+#define INODES_MIN 32
 
 /* What deleting a workspace would cost. The numbers are stored. */
 typedef enum Stake {
@@ -101,6 +103,20 @@ static bool is_in_use(const Manager *m, const char *id) {
         return false;
 }
 
+typedef struct Eviction {
+        Manager *manager;
+        LauncherRequest request;
+} Eviction;
+
+static void release_eviction(void *payload, const Error *error) {
+        _cleanup_free_ Eviction *e = payload;
+
+        if (error)
+                return;
+        log_agent(e->request.agent_id, "Deleting the workspace to make room.");
+        launcher_submit(e->manager->launcher, &e->request);
+}
+
 /* Each returns the bytes that it is about to free, or -1 if there is nothing left to evict. */
 
 static int64_t evict_mirror(Manager *m) {
@@ -115,7 +131,7 @@ static int64_t evict_mirror(Manager *m) {
                         size = (int64_t) row_int(&row, 1);
                         break;
                 }
-        if (size < 0)
+        if (size < 0 || DB_WRITE(m->db, "DELETE FROM mirrors WHERE key = ?", DB_TEXT(key)) == 0)
                 return -1;
 
         /* Out of the way at once, since the next turn may want that repository again. */
@@ -128,7 +144,6 @@ static int64_t evict_mirror(Manager *m) {
                 helper_remove(m->daemon->event, doomed);
         STRING_COPY(cache.cache, key);
         launcher_submit(m->launcher, &cache);
-        DB_WRITE(m->db, "DELETE FROM mirrors WHERE key = ?", DB_TEXT(key));
         return size;
 }
 
@@ -145,13 +160,16 @@ static int64_t evict_berth(Manager *m, Stake stake) {
                         size = (int64_t) row_int(&row, 1);
                         break;
                 }
-        if (size < 0)
+        if (size < 0 ||
+            DB_WRITE(m->db, "UPDATE berths SET is_evicted = 1, disk_bytes = 0 WHERE agent_id = ?",
+                     DB_TEXT(request.agent_id)) == 0)
                 return -1;
 
-        log_agent(request.agent_id, "Deleting the workspace to make room.");
-        DB_WRITE(m->db, "UPDATE berths SET is_evicted = 1, disk_bytes = 0 WHERE agent_id = ?",
-                 DB_TEXT(request.agent_id));
-        launcher_submit(m->launcher, &request);
+        /* Were the mark lost, the agent's next turn would run in an empty workspace. */
+        Eviction *eviction = new0(Eviction, 1);
+
+        *eviction = (Eviction){ m, request };
+        gate_hold(m->gate, release_eviction, eviction);
         return size;
 }
 
@@ -177,6 +195,13 @@ int berths_make_room(Manager *m, bool is_for_new_agent, Error *error) {
 
         if (fstatvfs(m->spool_directory, &disk) < 0 || disk.f_blocks == 0)
                 return 0;
+
+        /* How many each workspace takes is not known, so one goes at each refusal. */
+        if (disk.f_files > 0 && disk.f_favail < INODES_MIN)
+                return error_set(error, ERROR_STORAGE_FULL, "The node's disk has run out of inodes. %s",
+                                 evict_berth(m, STAKE_SESSION) >= 0 ?
+                                         "It is deleting its oldest workspace. Try again." :
+                                         "Delete some files there.");
 
         uint64_t total = (uint64_t) disk.f_blocks * disk.f_frsize,
                  available = (uint64_t) disk.f_bavail * disk.f_frsize;
