@@ -113,6 +113,16 @@ static void daemon_done(Daemon *d) {
         layout_done(&d->layout);
 }
 
+static int report(const Error *error) {
+        log_error("%s", error->message);
+        (void) sd_notifyf(false, "STATUS=%s", error->message);
+        return error->code == ERROR_INVALID_ARGUMENT ? EXIT_PERMANENT : EXIT_FAILURE;
+}
+
+void daemon_die(const Error *error) {
+        _exit(report(error));
+}
+
 int daemon_main(int argc, char **argv, const char *name, int (*run)(Daemon *daemon, Error *error)) {
         _cleanup_free_ char *program = xasprintf("nfltr-%s", name);
         _cleanup_(daemon_done) Daemon d = { .name = name, .lock_fd = -1 };
@@ -126,9 +136,7 @@ int daemon_main(int argc, char **argv, const char *name, int (*run)(Daemon *daem
             (r > 0 && lock_state(&d, &error) >= 0 && set_up_loop(&d, &error) >= 0 && run(&d, &error) >= 0))
                 return EXIT_SUCCESS;
 
-        log_error("%s", error.message);
-        daemon_status(&d, false, "%s", error.message);
-        return error.code == ERROR_INVALID_ARGUMENT ? EXIT_PERMANENT : EXIT_FAILURE;
+        return report(&error);
 }
 
 int daemon_loop(Daemon *daemon, Error *error) {

@@ -27,6 +27,9 @@ typedef struct Daemon {
 int daemon_main(int argc, char **argv, const char *name, int (*run)(Daemon *daemon, Error *error));
 /* Reports readiness and runs until the daemon is told to stop. */
 int daemon_loop(Daemon *daemon, Error *error);
+/* Reports @error and ends the process as a crash would, with nothing more said or written. Any thread may.
+ */
+_Noreturn void daemon_die(const Error *error);
 
 /* Sets STATUS=, and logs it if @log is set and it changed. */
 void daemon_status(Daemon *daemon, bool log, const char *format, ...) _printf_(3, 4);

@@ -22,13 +22,19 @@ typedef struct Value {
 #define DB_BLOB(b) ((Value){ SQLITE_BLOB, .bytes = (b) })
 
 /* @migrations is NULL-terminated; entry N takes the schema from version N to N + 1. A damaged or newer
- * database is refused and left as it is. */
+ * database is refused as ERROR_INVALID_ARGUMENT and left as it is. Short of a migration, nothing is written
+ * before the first database_commit(), so check the rows before that. */
 int database_open(const char *path, const char *const *migrations, Database **ret, Error *error);
 Database *database_free(Database *db);
 DEFINE_CLEANUP(Database *, database_free)
 
 /* Calls @callback whenever a transaction opens. */
 void database_on_begin(Database *db, void (*callback)(void *userdata), void *userdata);
+/* Calls @callback from inside whichever call finds damage or an I/O error. A failed read looks like no rows,
+ * so a daemon ends there and then. Otherwise every later read is empty, and every commit fails. */
+void database_on_failure(Database *db, void (*callback)(const Error *error));
+/* For rows that make no sense. @how completes "FILE is damaged: ". */
+void database_set_damaged(Database *db, const char *how);
 
 /* @sql must be a literal: its address finds the prepared statement. Returns the number of rows changed. */
 int database_write(Database *db, const char *sql, const Value *values);
@@ -38,6 +44,7 @@ int database_write(Database *db, const char *sql, const Value *values);
  * is usable; after any other failure, what is on the disk is unknown and the process must start over. */
 int database_commit(Database *db, Error *error);
 void database_rollback(Database *db);
+bool database_is_dirty(const Database *db);
 
 typedef struct Row {
         Database *db;
@@ -56,6 +63,8 @@ void row_done(Row *row);
 
 /* Text and bytes are valid until the next row. */
 uint64_t row_int(Row *row, int column);
+/* Anything above @max is damage, and gives 0. */
+uint64_t row_int_up_to(Row *row, int column, uint64_t max);
 double row_real(Row *row, int column);
 const char *row_text(Row *row, int column);
 Bytes row_bytes(Row *row, int column);

@@ -35,8 +35,9 @@ int error_set_full(Error *error, ErrorCode code, int errnum, const char *format,
         va_end(ap);
 
         _cleanup_free_ char *line = text_line(bytes_from_string(message), ERROR_SIZE_MAX);
+        bool is_full = abs(errnum) == ENOSPC || abs(errnum) == EDQUOT;
 
-        error->code = code == ERROR_INTERNAL && abs(errnum) == ENOSPC ? ERROR_STORAGE_FULL : code;
+        error->code = code == ERROR_INTERNAL && is_full ? ERROR_STORAGE_FULL : code;
         STRING_COPY(error->message, line);
         return -abs(errnum);
 }

@@ -7,6 +7,9 @@
 /* The latest that a commit comes when the loop is never idle. */
 #define BUSY_DELAY (10 * USEC_PER_MSEC)
 #define BUSY_HELD 64
+/* After a full disk. What was rolled back tends to be written again at once. */
+#define FULL_PAUSE (500 * USEC_PER_MSEC)
+#define FULL_LOG_INTERVAL USEC_PER_MINUTE
 
 typedef struct Held {
         GateRelease release;
@@ -16,8 +19,8 @@ typedef struct Held {
 struct Gate {
         sd_event *event;
         Database *db;
-        sd_event_source *soon, *later;
-        bool is_timed;
+        sd_event_source *soon, *later, *pause, *quiet;
+        bool is_timed, is_pausing, is_quiet;
         Buffer held;
         Error failure;
         bool is_broken;
@@ -36,6 +39,27 @@ static void release_all(Gate *gate, const Error *error) {
                 items[i].release(items[i].payload, error);
 }
 
+static int on_pause_over(sd_event_source *source, usec_t now, void *userdata) {
+        ((Gate *) userdata)->is_pausing = false;
+        gate_flush(userdata);
+        return 0;
+}
+
+static int on_quiet_over(sd_event_source *source, usec_t now, void *userdata) {
+        ((Gate *) userdata)->is_quiet = false;
+        return 0;
+}
+
+static void note_full(Gate *gate) {
+        gate->is_pausing = true;
+        timer_arm(gate->event, &gate->pause, FULL_PAUSE, on_pause_over, gate);
+        if (EXCHANGE(gate->is_quiet, true))
+                return;
+
+        log_error("%s", gate->failure.message);
+        timer_arm(gate->event, &gate->quiet, FULL_LOG_INTERVAL, on_quiet_over, gate);
+}
+
 const Error *gate_flush(Gate *gate) {
         if (!gate->is_broken) {
                 int r = database_commit(gate->db, &gate->failure);
@@ -44,8 +68,14 @@ const Error *gate_flush(Gate *gate) {
                         return NULL;
                 }
 
-                log_error("%s", gate->failure.message);
-                gate->is_broken = r != -ENOSPC;
+                if (r == -ENOSPC)
+                        note_full(gate);
+                else {
+                        log_error("%s", gate->failure.message);
+                        /* The commit may have landed, so this must not pass for safe to retry. */
+                        gate->failure.code = ERROR_INTERNAL;
+                        gate->is_broken = true;
+                }
         }
 
         release_all(gate, &gate->failure);
@@ -62,13 +92,15 @@ void gate_discard(Gate *gate) {
 }
 
 static int on_soon(sd_event_source *source, void *userdata) {
-        gate_flush(userdata);
+        Gate *gate = userdata;
+
+        if (!gate->is_pausing || !database_is_dirty(gate->db))
+                gate_flush(gate);
         return 0;
 }
 
 static int on_later(sd_event_source *source, usec_t now, void *userdata) {
-        gate_flush(userdata);
-        return 0;
+        return on_soon(source, userdata);
 }
 
 static void commit_later(void *userdata) {
@@ -112,5 +144,7 @@ Gate *gate_free(Gate *gate) {
         database_on_begin(gate->db, NULL, NULL);
         sd_event_source_disable_unref(gate->soon);
         sd_event_source_disable_unref(gate->later);
+        sd_event_source_disable_unref(gate->pause);
+        sd_event_source_disable_unref(gate->quiet);
         return mfree(gate);
 }

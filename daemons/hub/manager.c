@@ -224,6 +224,7 @@ int manager_init(Manager *m, Daemon *daemon, Error *error) {
                 return r;
 
         m->engine.store = m->db;
+        database_on_failure(m->db, daemon_die);
         m->gate = gate_new(daemon->event, m->db, on_rollback, m);
         if ((r = member_init(&m->member, daemon, &member_handler, m, error)) < 0 ||
             (r = manager_serve_bus(m, error)) < 0)

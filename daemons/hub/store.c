@@ -349,13 +349,14 @@ static bool load_agent(Row *row, Model *model) {
 
 static bool load_turn(Row *row, Model *model) {
         Agent *agent = model_agent(model, row_text(row, 1));
+        TurnState state = row_int_up_to(row, 4, TURN_ENDED);
 
-        if (!agent)
+        if (!agent || ((state == TURN_PLACED || state == TURN_RUNNING) && isempty(row_text(row, 6))))
                 return false;
 
         Turn *turn = model_add_turn(model, agent, row_text(row, 0), row_int(row, 2), row_int(row, 3));
 
-        turn_set_state(model, turn, row_int(row, 4));
+        turn_set_state(model, turn, state);
         turn->attempt = row_int(row, 5);
         if (!isempty(row_text(row, 6))) {
                 turn_set_node(turn, model_ensure_node(model, row_text(row, 6)), row_int(row, 8));
@@ -401,7 +402,7 @@ static bool load_completion(Row *row, Model *model) {
                                .turn = turn,
                                .is_superseded = row_int(row, 1),
                                .seq = row_int(row, 2),
-                               .state = row_int(row, 3),
+                               .state = row_int_up_to(row, 3, WORKER__STATE__STATE_CANCELLED),
                                .reason = error_from_name(row_text(row, 4)),
                                .error = (char *) row_text(row, 5),
                                .answer_size = row_int(row, 6),
@@ -429,10 +430,10 @@ int store_load(Database *db, Model *model, Error *error) {
                 is_sound &= load_completion(&row, model);
         DB_FOREACH(row, db, "SELECT id, turn_id FROM messages ORDER BY rowid")
                 is_sound &= load_message_id(&row, model);
+        DB_FOREACH(row, db, "SELECT 1 FROM agents WHERE id NOT IN (SELECT agent_id FROM turns)")
+                is_sound = false;
 
-        int r = database_commit(db, error);
-        if (r >= 0 && !is_sound)
-                return error_set(error, ERROR_INVALID_ARGUMENT,
-                                 "hub.db is damaged. Restore it from a backup.");
-        return r;
+        if (!is_sound)
+                database_set_damaged(db, "its agents, turns and completions do not fit together");
+        return database_commit(db, error);
 }

@@ -255,6 +255,7 @@ int manager_init(Manager *m, Daemon *daemon, Error *error) {
                 return r;
 
         m->ledger.store = m->db;
+        database_on_failure(m->db, daemon_die);
         m->gate = gate_new(daemon->event, m->db, on_rollback, m);
         m->launcher = launcher_client_new(daemon->event, launcher_socket);
         if ((r = member_init(&m->member, daemon, &member_handler, m, error)) < 0 ||

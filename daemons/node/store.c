@@ -51,7 +51,7 @@ static void save_draining(void *db, bool is_draining) {
 static bool read_entry(Row *row, Entry *ret) {
         *ret = (Entry){ .number = row_int(row, 4),
                         .attempt = row_int(row, 5),
-                        .state = row_int(row, 6),
+                        .state = row_int_up_to(row, 6, ENTRY_TOMBSTONE),
                         .deadline = row_int(row, 8),
                         .has_workspace = row_int(row, 9) };
         STRING_COPY(ret->turn_id, row_text(row, 0));
@@ -84,6 +84,8 @@ int store_load(Database *db, Ledger *ledger, Error *error) {
                 STRING_COPY(ledger->id, row_text(&row, 0));
                 ledger->is_draining = row_int(&row, 1);
         }
+        if (!random_id_is_valid(ledger->id))
+                database_set_damaged(db, "the ledger has no id");
         DB_FOREACH(row, db, "SELECT * FROM turns WHERE state = 0")
                 if (read_entry(&row, &entry))
                         ledger_adopt(ledger, &entry);

@@ -78,10 +78,11 @@ int manager_run(Daemon *daemon, Error *error) {
         TAILQ_INIT(&m.clients);
         router_init(&m.router, &stream_actions);
 
-        if ((r = load_config(&m, error)) < 0 || (r = manager_set_up_tls(&m, error)) < 0 ||
+        if ((r = load_config(&m, error)) < 0 ||
             (r = store_open(daemon->event, daemon->state_directory, add_machine, &m.router, &m.store,
                             error)) < 0 ||
-            (r = manager_serve_bus(&m, error)) < 0 || (r = server_start(&m, error)) < 0)
+            (r = manager_set_up_tls(&m, error)) < 0 || (r = manager_serve_bus(&m, error)) < 0 ||
+            (r = server_start(&m, error)) < 0)
                 return r;
 
         manager_changed(&m);

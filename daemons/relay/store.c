@@ -1,8 +1,8 @@
 #include <pthread.h>
 
+#include "base/daemon.h"
 #include "base/database.h"
 #include "base/fs.h"
-#include "base/log.h"
 #include "relay/store.h"
 
 /* Far fewer pointers than a pipe holds, so a write to one never blocks. */
@@ -24,7 +24,6 @@ static const char *const migrations[] = {
 typedef struct Work {
         StoreJob job;
         Error error;
-        bool is_fatal;
 } Work;
 
 struct Store {
@@ -144,7 +143,7 @@ static void *store_thread(void *userdata) {
 
         for (Work *w; (w = take_work(s->to_thread[0]));) {
                 (void) operations[w->job.operation](s->db, &w->job, &w->error);
-                w->is_fatal = database_commit(s->db, &w->error) == -EIO;
+                (void) database_commit(s->db, &w->error);
                 pass_work(s->from_thread[1], w);
         }
         return NULL;
@@ -154,10 +153,6 @@ static void finish_one(Store *s) {
         _cleanup_free_ Work *w = must(take_work(s->from_thread[0]));
 
         s->n_pending--;
-        if (w->is_fatal) {
-                log_error("%s", w->error.message);
-                (void) sd_event_exit(sd_event_source_get_event(s->source), -EIO);
-        }
         w->job.on_done(&w->job, w->error.code == ERROR_NONE ? NULL : &w->error);
 }
 
@@ -191,8 +186,12 @@ int store_open(sd_event *event, const char *directory, MachineVisitor visit, voi
         if (r < 0)
                 return r;
 
+        database_on_failure(s->db, daemon_die);
         DB_FOREACH(row, s->db,
-                   "SELECT account, name, role, key_hash, stamp FROM machines WHERE length(key_hash) = 32")
+                   "SELECT 1 FROM machines WHERE length(key_hash) != 32 OR role NOT IN ('owner', 'hub', "
+                   "'node')")
+                database_set_damaged(s->db, "a machine has no key or role");
+        DB_FOREACH(row, s->db, "SELECT account, name, role, key_hash, stamp FROM machines")
                 visit(row_text(&row, 0), row_text(&row, 1), role_from_name(row_text(&row, 2)),
                       (const Key *) row_bytes(&row, 3).data, row_text(&row, 4), userdata);
         r = database_commit(s->db, error);
