@@ -43,7 +43,7 @@ static int read_job(Worker__Job **ret) {
 }
 
 static int report_bad_job(int r) {
-        Turn turn = { .spool = SPOOL_INIT(SPOOL_FD) };
+        Turn turn = { .command_fd = COMMAND_FD, .spool = SPOOL_INIT(SPOOL_FD) };
         Error error;
 
         (void) error_set_full(&error, ERROR_LAUNCH_FAILED, r, "The worker could not read its job: %m");

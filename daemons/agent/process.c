@@ -124,11 +124,15 @@ void process_signal_group(const Process *process, int signal) {
 bool process_reap(Process *process) {
         for (;;) {
                 int status;
-                pid_t pid = waitpid(-1, &status, WNOHANG | __WALL);
+                pid_t pid = waitpid(-1, &status, WNOHANG | WUNTRACED | WCONTINUED | __WALL);
 
                 if (pid <= 0)
                         return pid == 0;
-                if (pid == process->pid && !process->exited) {
+                if (pid != process->pid || process->exited)
+                        continue;
+
+                process->stopped_at = WIFSTOPPED(status) ? clock_now(CLOCK_BOOTTIME) : 0;
+                if (WIFEXITED(status) || WIFSIGNALED(status)) {
                         process->exited = true;
                         process->status = status;
                 }

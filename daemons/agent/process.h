@@ -25,6 +25,8 @@ typedef struct Process {
         pid_t pid;
         bool exited;
         int status;
+        /* When a signal stopped it, on CLOCK_BOOTTIME. 0 unless it is stopped now. */
+        usec_t stopped_at;
         int input_fd, output_fd, error_fd;
 
         /* Yet to be written. With input_ends set, end-of-file follows it. */

@@ -1,4 +1,5 @@
 #include <inttypes.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -47,7 +48,16 @@ void turn_cancel(Turn *turn, ErrorCode reason, const char *message) {
 
         (void) error_set(&error, reason, "%s", isempty(message) ? error_info(reason)->meaning : message);
         turn_fail(turn, &error);
-        turn->state = WORKER__STATE__STATE_CANCELLED;
+        if (reason != ERROR_NODE_LOST)
+                turn->state = WORKER__STATE__STATE_CANCELLED;
+}
+
+void turn_discard_commands(Turn *turn) {
+        uint8_t commands[4 * KIB];
+
+        while (poll(&(struct pollfd){ turn->command_fd, POLLIN }, 1, 0) > 0 &&
+               read(turn->command_fd, commands, sizeof(commands)) > 0)
+                continue;
 }
 
 static void keep_tail(Buffer *b, size_t size_max) {

@@ -33,6 +33,7 @@ struct Turn {
         const Harness *harness;
         void *harness_data;
 
+        int command_fd;
         Spool spool;
         Process process;
         Buffer error_tail;
@@ -50,6 +51,7 @@ struct Turn {
 bool turn_decide(Turn *turn, const Error *error);
 /* These decide the turn and stop the harness. */
 void turn_fail(Turn *turn, const Error *error);
+/* As cancelled, except that node_lost is a failure. */
 void turn_cancel(Turn *turn, ErrorCode reason, const char *message);
 /* Fails the turn, quoting how the harness ended and the last of its standard error. */
 void turn_fail_with_exit(Turn *turn, ErrorCode code, const char *subject, const char *circumstance);
@@ -57,6 +59,10 @@ void turn_fail_with_exit(Turn *turn, ErrorCode code, const char *subject, const 
 void turn_terminate(Turn *turn);
 /* Of a decided turn. It has not completed, and now fails, unless its whole output is recorded. */
 bool turn_has_completed(Turn *turn);
+
+/* Of a decided turn, which no command can change. The node kills a worker that leaves its FIFO unread for a
+ * minute, so whatever takes long calls this. */
+void turn_discard_commands(Turn *turn);
 
 void turn_on_error_output(Turn *turn, Bytes data);
 /* Records the outcome. */

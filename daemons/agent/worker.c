@@ -19,10 +19,11 @@
 #define DRAIN_READS_MAX 256
 /* The hub makes turns of any more. */
 #define STEERS_MAX 256
+#define STOPPED_TIMEOUT USEC_PER_MINUTE
 
 typedef struct Worker {
         Turn turn;
-        int command_fd, signal_fd, timer_fd;
+        int signal_fd, timer_fd;
         Buffer commands;
         usec_t timeout_at, timer_at;
 
@@ -76,7 +77,7 @@ static void worker_read_commands(Worker *w) {
         Error error;
         int r;
 
-        buffer_append(&w->commands, read_some(&w->command_fd));
+        buffer_append(&w->commands, read_some(&w->turn.command_fd));
         do {
                 _cleanup_proto_ Worker__Command *command = NULL;
 
@@ -96,13 +97,19 @@ static void worker_read_commands(Worker *w) {
         }
 }
 
+/* An agent's `pkill -f agent` must not pass for its operator. A sender outside our PID namespace has no pid
+ * here, and only sigqueue() lets one inside claim the same. */
+static bool is_from_agent(const struct signalfd_siginfo *info) {
+        return getpid() == 1 && (info->ssi_pid != 0 || info->ssi_code < 0);
+}
+
 static void worker_read_signals(Worker *w) {
         struct signalfd_siginfo info;
 
         while (read(w->signal_fd, &info, sizeof(info)) > 0)
                 if (info.ssi_signo == SIGCHLD)
                         process_reap(&w->turn.process);
-                else
+                else if (!is_from_agent(&info))
                         turn_cancel(&w->turn, ERROR_STOPPED,
                                     "The agent was stopped on its machine, by an operator or a shutdown.");
 }
@@ -112,6 +119,21 @@ static void worker_time_out(Worker *w) {
         _cleanup_free_ char *message = xasprintf("The turn reached its timeout of %s.", timeout);
 
         turn_cancel(&w->turn, ERROR_MAX_RUNTIME_EXCEEDED, message);
+}
+
+/* Silence is no fault, since a build may print nothing for an hour. Returns when to look again. */
+static usec_t worker_check_stopped(Worker *w, usec_t now) {
+        usec_t since = w->turn.process.stopped_at;
+
+        if (since == 0 || w->turn.decided)
+                return USEC_INFINITY;
+        if (now < since + STOPPED_TIMEOUT)
+                return since + STOPPED_TIMEOUT;
+
+        turn_cancel(&w->turn, ERROR_NODE_LOST,
+                    "A signal such as SIGSTOP froze the agent's process, and nothing continued it for a "
+                    "minute.");
+        return USEC_INFINITY;
 }
 
 /* Does what is due, and returns when something next is. */
@@ -130,6 +152,7 @@ static usec_t worker_advance(Worker *w, usec_t now) {
         if (!turn->decided && now >= w->timeout_at)
                 worker_time_out(w);
 
+        next = MIN(next, worker_check_stopped(w, now));
         next = MIN(next, turn->spool.flush_at);
         return MIN(next, turn->decided ? turn->kill_at : w->timeout_at);
 }
@@ -168,7 +191,7 @@ static int worker_wait(Worker *w) {
                 [OUTPUT] = { process->output_fd, POLLIN },
                 [ERRORS] = { process->error_fd, POLLIN },
                 [INPUT] = { process->input.size > 0 ? process->input_fd : -1, POLLOUT },
-                [COMMANDS] = { w->command_fd, POLLIN },
+                [COMMANDS] = { w->turn.command_fd, POLLIN },
                 [SIGNALS] = { w->signal_fd, POLLIN },
                 [TIMER] = { w->timer_fd, POLLIN },
         };
@@ -236,7 +259,7 @@ static int worker_open(Worker *w, Error *error) {
         sigaddset(&blocked, SIGXFSZ);
 
         if (signal(SIGCHLD, SIG_DFL) == SIG_ERR || sigprocmask(SIG_SETMASK, &blocked, NULL) < 0 ||
-            prctl(PR_SET_CHILD_SUBREAPER, 1) < 0 || fcntl(w->command_fd, F_SETFL, O_NONBLOCK) < 0 ||
+            prctl(PR_SET_CHILD_SUBREAPER, 1) < 0 || fcntl(w->turn.command_fd, F_SETFL, O_NONBLOCK) < 0 ||
             (w->signal_fd = signalfd(-1, &handled, SFD_CLOEXEC | SFD_NONBLOCK)) < 0 ||
             (w->timer_fd = timerfd_create(CLOCK_BOOTTIME, TFD_CLOEXEC)) < 0)
                 return error_set_full(error, ERROR_LAUNCH_FAILED, errno, "Failed to set up the worker: %m");
@@ -320,7 +343,7 @@ int worker_run(Worker__Job *job, int spool_fd, int command_fd) {
                 .turn.job = job,
                 .turn.spool = SPOOL_INIT(spool_fd),
                 .turn.process = PROCESS_INIT,
-                .command_fd = command_fd,
+                .turn.command_fd = command_fd,
                 .timer_at = USEC_INFINITY,
         };
         Error error;
@@ -332,7 +355,11 @@ int worker_run(Worker__Job *job, int spool_fd, int command_fd) {
                 turn_decide(&w.turn, &error);
         else if (job->checkout)
                 workspace_collect(&w.turn);
+
+        /* The count gives up after 10 s, and the sync that follows gets a whole minute. */
+        turn_discard_commands(&w.turn);
         w.turn.remains.disk_bytes = disk_usage(!job->checkout || !job->checkout->shared);
+        turn_discard_commands(&w.turn);
 
         /* The FIFO stays open until we exit, because the node takes its closing for our death. */
         buffer_done(&w.commands);

@@ -118,14 +118,24 @@ static int collect(void *userdata) {
         return edits_collect(errand->job, errand->completed, &errand->edits, &errand->error);
 }
 
-static int run_collection(Errand *errand, Error *error) {
+/* Returns whether it exited in time. */
+static bool await_collection(Turn *turn, Process *process) {
+        for (usec_t waited = 0; waited < COLLECT_TIMEOUT; waited += USEC_PER_SEC) {
+                turn_discard_commands(turn);
+                if (process_wait(process, USEC_PER_SEC))
+                        return true;
+        }
+        return false;
+}
+
+static int run_collection(Turn *turn, Errand *errand, Error *error) {
         Process process = PROCESS_INIT;
 
         if (errand->edits.patch_fd < 0 || errand->edits.bundle_fd < 0)
                 return error_set_errno(error, errno, "Failed to make room for the edits: %m");
 
         int r = process_start(&process, &(Invocation){ .function = collect, .userdata = errand }, error);
-        bool in_time = r >= 0 && process_wait(&process, COLLECT_TIMEOUT);
+        bool in_time = r >= 0 && await_collection(turn, &process);
         (void) process_kill_all(&process);
 
         int status = process.status;
@@ -173,7 +183,7 @@ void workspace_collect(Turn *turn) {
         errand->edits = (Edits){ .patch_fd = patch, .bundle_fd = bundle };
         spool_flush(&turn->spool);
 
-        bool has_failed = run_collection(errand, &error) < 0;
+        bool has_failed = run_collection(turn, errand, &error) < 0;
         if (has_failed)
                 report_failure(turn, &error);
         if (has_failed && !edits->has_patch)
