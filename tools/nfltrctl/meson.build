@@ -32,6 +32,7 @@ ctl = declare_dependency(
     'up.c',
     'wait.c',
     'wake-hook.c',
+    'watchdog.c',
     include_directories: '..',
     dependencies: ctl_dependencies,
   ),

@@ -1,4 +1,5 @@
-/* A service manager in small: it holds the sockets, starts the daemons and restarts those that die. */
+/* A service manager in small: it holds the sockets, starts the daemons and restarts those that die
+ * or freeze. */
 
 #include <signal.h>
 #include <sys/file.h>
@@ -12,6 +13,7 @@
 #include "nfltrctl/node-options.h"
 #include "nfltrctl/setup.h"
 #include "nfltrctl/verbs.h"
+#include "nfltrctl/watchdog.h"
 
 #define FIRST_PASSED_FD 3
 /* A daemon that dies at once is started again only after this. */
@@ -23,6 +25,7 @@ typedef struct Child {
         int fds[2], n_fds;
         pid_t pid;
         usec_t started;
+        Watchdog watchdog;
 } Child;
 
 typedef struct Supervisor {
@@ -34,6 +37,7 @@ typedef struct Supervisor {
         Child children[4];
         /* Forms the fleet, in a process of its own so that this one keeps watch meanwhile. */
         pid_t former;
+        usec_t round_ends;
 } Supervisor;
 
 #define FOREACH_CHILD(child, s) \
@@ -45,6 +49,7 @@ static void supervisor_done(Supervisor *s) {
                         _cleanup_free_ char *path = layout_socket_path(&s->layout, child->daemon);
 
                         (void) unlink(path);
+                        watchdog_done(&child->watchdog);
                         while (child->n_fds > 0)
                                 safe_close(child->fds[--child->n_fds]);
                 }
@@ -116,6 +121,9 @@ static int prepare(Supervisor *s, const Cli *cli, Error *error) {
                         return error_set_errno(error, r, "Cannot listen on %s: %m", path);
                 child->fds[child->n_fds++] = r;
 
+                if ((r = watchdog_open(&child->watchdog, s->lock_fd, child->daemon)) < 0)
+                        return error_set_errno(error, r, "Cannot listen on %s: %m. Is /proc mounted?",
+                                               child->watchdog.path);
                 if (streq(child->daemon, "relay") && (r = open_relay_port(s, child, error)) < 0)
                         return r;
         }
@@ -134,6 +142,7 @@ static pid_t fork_child(const Supervisor *s) {
 
 static void start(const Supervisor *s, Child *child) {
         child->started = clock_now(CLOCK_MONOTONIC);
+        child->watchdog.n_silent_rounds = 0;
         child->pid = fork_child(s);
         if (child->pid != 0) {
                 child->pid = MAX(child->pid, 0);
@@ -149,7 +158,7 @@ static void start(const Supervisor *s, Child *child) {
         (void) dup2(STDERR_FILENO, STDOUT_FILENO);
         (void) setenv("LISTEN_FDS", xasprintf("%d", child->n_fds), true);
         (void) setenv("LISTEN_PID", xasprintf("%d", getpid()), true);
-        (void) unsetenv("NOTIFY_SOCKET");
+        watchdog_export(&child->watchdog);
 
         execl(path, name, "--dir", s->directory, NULL);
         print_note("nfltrctl: Cannot run %s: %s.", path, strerror(errno));
@@ -157,13 +166,16 @@ static void start(const Supervisor *s, Child *child) {
 }
 
 /* Returns the signal, or 0 after the timeout. */
-static int await_signal(const Supervisor *s, usec_t timeout) {
+static int await_signal(Supervisor *s, usec_t timeout) {
         struct timespec span = { (time_t) (timeout / USEC_PER_SEC), (long) (timeout % USEC_PER_SEC) * 1000 };
+        int signal_number = MAX(sigtimedwait(&s->signals, NULL, &span), 0);
 
-        return MAX(sigtimedwait(&s->signals, NULL, timeout == USEC_INFINITY ? NULL : &span), 0);
+        FOREACH_CHILD(child, s)
+                watchdog_read(&child->watchdog);
+        return signal_number;
 }
 
-static void stop(const Supervisor *s, pid_t pid) {
+static void stop(Supervisor *s, pid_t pid) {
         usec_t deadline = clock_now(CLOCK_MONOTONIC) + STOP_TIMEOUT;
 
         if (pid <= 0)
@@ -216,6 +228,23 @@ static usec_t start_children(Supervisor *s) {
         return timeout;
 }
 
+/* Returns how long it is until the next look. */
+static usec_t kill_frozen_children(Supervisor *s) {
+        usec_t now = clock_now(CLOCK_MONOTONIC);
+
+        if (now < s->round_ends)
+                return s->round_ends - now;
+
+        FOREACH_CHILD(child, s)
+                if (child->pid > 0 && watchdog_end_round(&child->watchdog)) {
+                        print_note("nfltrctl: nfltr-%s has not responded for a minute. Killing it.",
+                                   child->daemon);
+                        (void) kill(child->pid, SIGKILL);
+                }
+        s->round_ends = now + WATCHDOG_ROUND;
+        return WATCHDOG_ROUND;
+}
+
 static void start_former(Supervisor *s, const Cli *cli) {
         Error error;
 
@@ -246,15 +275,15 @@ static int run_up(const Cli *cli, Error *error) {
                 return status;
 
         sigemptyset(&s.signals);
-        for (const int *n = (const int[]){ SIGCHLD, SIGINT, SIGTERM, SIGHUP, 0 }; *n; n++)
+        for (const int *n = (const int[]){ SIGCHLD, SIGIO, SIGINT, SIGTERM, SIGHUP, 0 }; *n; n++)
                 sigaddset(&s.signals, *n);
         (void) sigprocmask(SIG_BLOCK, &s.signals, NULL);
 
         start_former(&s, cli);
         while ((status = reap(&s)) == 0) {
-                int signal_number = await_signal(&s, start_children(&s));
+                int signal_number = await_signal(&s, MIN(start_children(&s), kill_frozen_children(&s)));
 
-                if (signal_number != 0 && signal_number != SIGCHLD)
+                if (signal_number != 0 && signal_number != SIGCHLD && signal_number != SIGIO)
                         break;
         }
 
