@@ -3,12 +3,10 @@
 import os
 import signal
 import socket
-from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 
-from support.fleet import Hub, wait_until
+from support.fleet import Hub, daemons_of, up, wait_until
 
 SHELL = ["--harness", "shell", "--allow-all-tools"]
 
@@ -18,22 +16,6 @@ def machine(bare_fleet):
     machine = bare_fleet.machine("up", Hub)
     machine.configure("node", ReadWritePaths=bare_fleet.shared)
     return machine
-
-
-@contextmanager
-def up(machine, *options):
-    with machine.popen("up", *options, stderr=None) as process:
-        try:
-            assert process.stdout.readline().startswith("ready")
-            yield process
-        finally:
-            process.terminate()
-    assert process.returncode == 0
-
-
-def daemons_of(process):
-    children = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
-    return {Path(f"/proc/{pid}/comm").read_text().strip(): int(pid) for pid in children}
 
 
 @pytest.mark.parametrize("victim", ["relay", "hub", "node", "launcher"])

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 TIMEOUT = 30
@@ -24,7 +25,7 @@ os.closerange(3, 100)
 for position, fd in enumerate(fds):
     os.dup2(fd, 3 + position)
 os.environ.update(LISTEN_FDS=str(len(fds)), LISTEN_PID=str(os.getpid()))
-os.execv(sys.argv[2], sys.argv[2:])
+os.execvp(sys.argv[2], sys.argv[2:])
 """
 
 
@@ -51,21 +52,13 @@ class Daemon:
         control.bind(str(self.socket_path))
         control.listen(128)
         self.sockets = [control, *network_sockets]
+        self.command = [machine.build_dir / f"nfltr-{name}", "--dir", machine.directory]
 
     def start(self):
         fds = [each.fileno() for each in self.sockets]
-        program = self.machine.build_dir / f"nfltr-{self.name}"
         with self.log_path.open("a") as log:
             self.process = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-ISc",
-                    ACTIVATE,
-                    ",".join(map(str, fds)),
-                    program,
-                    "--dir",
-                    self.machine.directory,
-                ],
+                [sys.executable, "-ISc", ACTIVATE, ",".join(map(str, fds)), *self.command],
                 pass_fds=fds,
                 env=self.machine.environment,
                 stdin=subprocess.DEVNULL,
@@ -265,6 +258,22 @@ class Gate:
 
     def open(self):
         self.path.touch()
+
+
+@contextmanager
+def up(machine, *options):
+    with machine.popen("up", *options, stderr=None) as process:
+        try:
+            assert process.stdout.readline().startswith("ready")
+            yield process
+        finally:
+            process.terminate()
+    assert process.returncode == 0
+
+
+def daemons_of(process):
+    children = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
+    return {Path(f"/proc/{pid}/comm").read_text().strip(): int(pid) for pid in children}
 
 
 def worker_pids(directory):
