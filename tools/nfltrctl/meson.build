@@ -19,6 +19,7 @@ ctl = declare_dependency(
     'mcp-frame.c',
     'mcp-inbox.c',
     'mcp.c',
+    'node-drain.c',
     'node-exec.c',
     'node-options.c',
     'orch.c',

@@ -99,6 +99,8 @@ static void print_node(Json *s) {
         print_membership(s);
         LINE("Agents", "%" PRIu64 " of %" PRIu64, json_get_unsigned(s, "running_agents"),
              json_get_unsigned(s, "max_agents"));
+        if (json_get_bool(s, "draining"))
+                LINE("Draining", "it takes no new turn until `nfltrctl node resume`");
 
         if (json_get(s, "sandbox_problem"))
                 LINE("Sandbox", "cannot be built. %s", json_get_string(s, "sandbox_problem"));

@@ -5,6 +5,6 @@
 extern const Verb verb_status, verb_up, verb_setup;
 extern const Verb verb_relay_init, verb_hub_join, verb_node_join, verb_node_login, verb_invite, verb_revoke;
 extern const Verb verb_spawn, verb_wait, verb_send, verb_stop, verb_list, verb_show, verb_logs, verb_nodes;
-extern const Verb verb_node_exec;
+extern const Verb verb_node_exec, verb_node_drain, verb_node_abort, verb_node_resume;
 extern const Verb verb_mcp, verb_orch, verb_install_hook, verb_wake_hook;
 extern const Verb verb_diff, verb_fetch;
