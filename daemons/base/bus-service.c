@@ -1,5 +1,6 @@
 #include "base/bus-service.h"
 #include "base/alloc.h"
+#include "base/clock.h"
 #include "base/index.h"
 #include "base/log.h"
 #include "base/names.h"
@@ -18,6 +19,7 @@ typedef struct Caller {
 
         /* A peer */
         sd_bus *bus;
+        sd_event_source *catch_up;
         bool is_subscribed;
 
         /* A name on the bus */
@@ -61,6 +63,7 @@ static void caller_free(Caller *c) {
         if (c->state)
                 s->handler->on_caller_gone(c->state, s->userdata);
         sd_bus_track_unref(c->track);
+        sd_event_source_disable_unref(c->catch_up);
         sd_bus_close_unref(c->bus);
         free(c);
 }
@@ -102,6 +105,18 @@ void bus_service_forget_callers(BusService *s) {
                         s->handler->on_caller_gone(TAKE_PTR(c->state), s->userdata);
 }
 
+/* What sd-bus read together with the end of the handshake stays in its buffer until the peer says more. */
+static int catch_up(sd_event_source *source, void *userdata) {
+        Caller *c = userdata;
+        sd_bus *bus = sd_bus_ref(c->bus);
+
+        /* A message may free the caller, which closes its bus. */
+        if (sd_bus_process(bus, NULL) > 0 && sd_bus_is_open(bus) > 0)
+                defer_arm(c->service->event, &c->catch_up, SD_EVENT_PRIORITY_NORMAL, catch_up, c);
+        sd_bus_unref(bus);
+        return 0;
+}
+
 /* Answers the little that stock clients ask of a bus, so that `busctl --address` works on the socket. */
 static int on_peer_message(sd_bus_message *m, void *userdata, sd_bus_error *error) {
         Caller *c = userdata;
@@ -112,6 +127,8 @@ static int on_peer_message(sd_bus_message *m, void *userdata, sd_bus_error *erro
                 caller_free(c);
                 return 1;
         }
+        if (sd_bus_message_is_signal(m, DRIVER ".Local", "Connected"))
+                defer_arm(c->service->event, &c->catch_up, SD_EVENT_PRIORITY_NORMAL, catch_up, c);
         if (sd_bus_message_is_method_call(m, DRIVER, "Hello"))
                 return sd_bus_reply_method_return(m, "s", ":1.1");
         if (sd_bus_message_is_method_call(m, DRIVER, "AddMatch")) {
@@ -141,6 +158,7 @@ static int serve_peer(Caller *c, int fd) {
             (r = sd_bus_set_description(c->bus, c->name)) < 0 ||
             (r = sd_bus_set_sender(c->bus, s->handler->name)) < 0 ||
             (r = sd_bus_set_close_on_exit(c->bus, false)) < 0 ||
+            (r = sd_bus_set_connected_signal(c->bus, true)) < 0 ||
             (r = sd_bus_add_filter(c->bus, NULL, on_peer_message, c)) < 0 ||
             (r = s->handler->add_objects(c->bus, s->userdata)) < 0 || (r = sd_bus_start(c->bus)) < 0)
                 return r;

@@ -1,6 +1,12 @@
 """A stock D-Bus client on the control socket. tests/system covers the system bus and polkit."""
 
 import json
+import os
+import socket
+
+from jeepney.bus_messages import message_bus
+
+from support.fleet import TIMEOUT
 
 NAME = "xyz.nfltr.Hub1"
 HUB = ["/xyz/nfltr/Hub1/hub/nightly", "xyz.nfltr.Hub1.Hub"]
@@ -43,3 +49,14 @@ def test_bad_arguments_are_named(hub):
     assert "prompt is missing" in call(hub, "SpawnAgent", "s", "{}").stderr
     assert "nesting too deep" in call(hub, "SpawnAgent", "s", "[" * 100000).stderr
     assert tool(hub, "ListAgents")["agents"] == []
+
+
+def test_a_call_that_arrives_with_the_end_of_the_handshake_is_answered(hub):
+    with socket.socket(socket.AF_UNIX) as peer:
+        peer.settimeout(TIMEOUT)
+        peer.connect(str(hub["hub"].socket_path))
+        peer.sendall(f"\0AUTH EXTERNAL {str(os.geteuid()).encode().hex()}\r\n".encode())
+        assert peer.recv(4096).startswith(b"OK ")
+
+        peer.sendall(b"BEGIN\r\n" + message_bus.Hello().serialise(serial=1))
+        assert b":1.1\0" in peer.recv(4096)
