@@ -24,12 +24,41 @@ static void budget_free(void *userdata, void *pointer) {
         free(pointer);
 }
 
+/* protobuf-c keeps a field with the number 0 if its tag is padded, and then rejects its own encoding of it.
+ */
+static bool has_field_zero(const ProtobufCMessage *m) {
+        for (unsigned i = 0; i < m->n_unknown_fields; i++)
+                if (m->unknown_fields[i].tag == 0)
+                        return true;
+
+        for (unsigned i = 0; i < m->descriptor->n_fields; i++) {
+                const ProtobufCFieldDescriptor *field = &m->descriptor->fields[i];
+                const void *member = (const char *) m + field->offset;
+                const void *quantifier = (const char *) m + field->quantifier_offset;
+
+                if (field->type != PROTOBUF_C_TYPE_MESSAGE ||
+                    ((field->flags & PROTOBUF_C_FIELD_FLAG_ONEOF) &&
+                     *(const uint32_t *) quantifier != field->id))
+                        continue;
+
+                bool is_list = field->label == PROTOBUF_C_LABEL_REPEATED;
+                ProtobufCMessage *const *inner = is_list ? *(ProtobufCMessage * *const *) member : member;
+
+                for (size_t n = is_list ? *(const size_t *) quantifier : !!*inner; n > 0; n--)
+                        if (has_field_zero(inner[n - 1]))
+                                return true;
+        }
+        return false;
+}
+
 void *proto_unpack(const ProtobufCMessageDescriptor *descriptor, Bytes encoded) {
         /* Many tiny fields take about 30 times their encoded size. Our largest lists fit in the cap. */
         size_t budget = encoded.size + MIN(64 * encoded.size, 32 * MIB) + 4 * KIB;
         ProtobufCAllocator allocator = { budget_alloc, budget_free, &budget };
+        ProtobufCMessage *message =
+                protobuf_c_message_unpack(descriptor, &allocator, encoded.size, encoded.data);
 
-        return protobuf_c_message_unpack(descriptor, &allocator, encoded.size, encoded.data);
+        return message && has_field_zero(message) ? proto_free(message) : message;
 }
 
 void *proto_duplicate(const void *message) {
