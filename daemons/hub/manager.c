@@ -147,6 +147,9 @@ static void on_rollback(void *userdata) {
                 log_error("%s", error.message);
                 (void) sd_event_exit(m->daemon->event, -EIO);
         }
+
+        /* What has fallen due would be written again at once, and take every read down with it. */
+        m->engine.next_tick = MAX(m->engine.next_tick, m->engine.now + 2 * USEC_PER_SEC);
 }
 
 static void on_relay_heard(void *userdata) {
