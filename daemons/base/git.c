@@ -105,12 +105,8 @@ bool git_has_commit(const Git *git, const char *commit) {
         return GIT(git, &type, &ignored, "cat-file", "-t", commit) >= 0 && streq(type, "commit");
 }
 
-char *git_origin(const Git *git) {
-        _cleanup_free_ char *url = NULL;
-        Error ignored;
-
-        if (GIT(git, &url, &ignored, "config", "--get", "remote.origin.url") < 0)
-                return NULL;
+char *git_origin_from(const char *configured) {
+        _cleanup_free_ char *url = xstrdup(configured);
 
         /* Over HTTP the user's name is often a token too. */
         char *host = startswith(url, "http") ? strstr(url, "://") : NULL;
@@ -121,6 +117,14 @@ char *git_origin(const Git *git) {
         _cleanup_free_ char *origin = xasprintf("%s%s", url[0] == '/' ? "file://" : "", url);
         _cleanup_free_ char *name = strchr(origin, ':') ? repository_name(origin) : NULL;
         return name ? TAKE_PTR(origin) : NULL;
+}
+
+char *git_origin(const Git *git) {
+        _cleanup_free_ char *url = NULL;
+        Error ignored;
+
+        return GIT(git, &url, &ignored, "config", "--get", "remote.origin.url") < 0 ? NULL :
+                                                                                      git_origin_from(url);
 }
 
 char *git_checkout_name(const Git *git) {
@@ -137,8 +141,7 @@ char *git_checkout_name(const Git *git) {
         return repository_name(typed) ?: xstrdup("local/repository");
 }
 
-/* Leaves @fd at the pack that follows the header. */
-static int read_bundle_header(int fd, char ***bases, char ***tips) {
+int git_read_bundle_header(int fd, char ***bases, char ***tips) {
         _cleanup_free_ char *header = new0(char, BUNDLE_HEADER_MAX + 1);
         char *end = pread(fd, header, BUNDLE_HEADER_MAX, 0) > 0 ? strstr(header, "\n\n") : NULL;
 
@@ -164,7 +167,7 @@ int git_take_bundle(const Git *git, int fd, const char *expected, char **ret_tip
         _cleanup_strv_ char **bases = NULL, **tips = NULL, **known = NULL;
         Git reader = *git;
 
-        if (read_bundle_header(fd, &bases, &tips) < 0 || !tips)
+        if (git_read_bundle_header(fd, &bases, &tips) < 0 || !tips)
                 return error_set(error, git->failure, "The file is not a git bundle.");
         if (expected && !strv_contains(tips, expected))
                 return error_set(error, git->failure, "The bundle ends in %s, not in %s.", tips[0],

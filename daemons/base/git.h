@@ -28,9 +28,12 @@ int git_known_commits(const Git *git, char *const *commits, char ***ret, Error *
 bool git_has_commit(const Git *git, const char *commit);
 /* The URL of the remote "origin", less any password. NULL if there is none, or none that has a name. */
 char *git_origin(const Git *git);
+char *git_origin_from(const char *configured);
 /* The canonical name of the origin of the checkout at git->directory, or else "local/BASENAME". */
 char *git_checkout_name(const Git *git);
 
+/* Adds the commits that a bundle builds on and those that it ends in, and leaves @fd at its pack. */
+int git_read_bundle_header(int fd, char ***bases, char ***tips);
 /* Stores the objects of the bundle in the file @fd, and changes no ref. With @expected the bundle is not
  * trusted: it must end in that commit, and every object is checked. Returns -ENOENT if the repository lacks
  * a commit that the bundle builds on. @ret_tip may be NULL. */

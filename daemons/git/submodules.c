@@ -10,8 +10,7 @@ typedef struct Walk {
         unsigned n_seen;
 } Walk;
 
-/* As git reads it. Returns NULL for a relative address that leads nowhere. */
-static char *absolute_url(const char *parent, const char *url) {
+char *submodule_url(const char *parent, const char *url) {
         if (!startswith(url, "./") && !startswith(url, "../"))
                 return xasprintf("%s%s", url[0] == '/' ? "file://" : "", url);
         if (!parent)
@@ -42,7 +41,7 @@ static int walk(Walk *w, const char *url, const char *commit, unsigned depth, Er
 
 static int fetch_one(Walk *w, const char *parent, const char *path, const char *written, const char *commit,
                      unsigned depth, Error *error) {
-        _cleanup_free_ char *absolute = absolute_url(parent, written);
+        _cleanup_free_ char *absolute = submodule_url(parent, written);
         _cleanup_free_ char *name = absolute ? repository_name(absolute) : NULL;
 
         if (!absolute)

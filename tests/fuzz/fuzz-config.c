@@ -2,21 +2,30 @@
 #include "base/fs.h"
 #include "base/node-config.h"
 #include "fuzz.h"
+#include "nfltrctl/config-edit.h"
 
-static Layout layout;
+/* A key that is set reads back, and the operator's other lines stay. */
+static void edit(const Layout *layout) {
+        _cleanup_(config_file_done) ConfigFile file = {};
+        Error error;
 
-static void remove_directory(void) {
-        (void) remove_tree(layout.config);
+        if (config_file_open(&file, layout, "node", &error) < 0)
+                return;
+
+        _cleanup_free_ char *labels = config_file_get(&file, "Labels");
+        config_file_set(&file, "Name", "new");
+
+        _cleanup_free_ char *name = config_file_get(&file, "Name"), *same = config_file_get(&file, "Labels");
+        assert(streq(name, "new") && streq(strempty(labels), strempty(same)));
+
+        config_file_remove(&file, "Name");
+        assert(!config_file_get(&file, "Name"));
 }
 
 void fuzz(Bytes input) {
         _cleanup_(node_config_done) NodeConfig config = {};
+        Layout layout = { .config = (char *) fuzz_directory() };
         Error error;
-
-        if (!layout.config) {
-                layout.config = must(mkdtemp(xstrdup("/tmp/nfltr-fuzz-XXXXXX")));
-                atexit(remove_directory);
-        }
 
         /* Not write_file(), which syncs. */
         _cleanup_free_ char *path = layout_config_path(&layout, "node");
@@ -24,6 +33,7 @@ void fuzz(Bytes input) {
         if (write_all(fd, input) < 0 || ftruncate(fd, (off_t) input.size) < 0)
                 abort();
 
+        edit(&layout);
         if (config_load(&layout, "node", node_settings, &config, &error) < 0)
                 assert(startswith(error.message, path));
         else

@@ -5,6 +5,8 @@ void fuzz(Bytes input) {
         _cleanup_free_ char *text = fuzz_string(input);
         _cleanup_free_ char *name = repository_name(text), *pattern = repository_pattern(text);
 
+        assert(!(ref_is_valid(text) || commit_is_valid(text)) ||
+               (text[0] != '-' && !strstr(text, "..") && !strpbrk(text, " \n:^~?*[\\")));
         if (pattern)
                 (void) repository_matches((char *[]){ pattern, NULL }, "github.com/acme/app");
         if (!name)

@@ -1,4 +1,6 @@
+#include "base/bus.h"
 #include "base/parse.h"
+#include "base/text.h"
 #include "fuzz.h"
 
 void fuzz(Bytes input) {
@@ -13,6 +15,18 @@ void fuzz(Bytes input) {
         assert(parse_pair(text, key, &value) < 0 || name_is_valid(key));
         name_derive(text, "-hub", key);
         assert(name_is_valid(key));
+        assert(name_normalize(text, key) < 0 || name_is_valid(key));
+
+        _cleanup_free_ char *path = bus_object_path(HUB_HUBS_PATH, text);
+        _cleanup_free_ char *id = bus_object_id(path, HUB_HUBS_PATH);
+        assert(streq(id, text));
+        free(bus_object_id(text, HUB_HUBS_PATH));
+
+        uint8_t decoded[2];
+        if (hex_decode(text, decoded, sizeof(decoded)) >= 0) {
+                hex_encode(BYTES_OF(decoded), key);
+                assert(strcaseeq(key, text));
+        }
 
         if (parse_address(text, &host, &port) >= 0) {
                 _cleanup_free_ char *formatted = format_address(host, port), *same_host = NULL;
@@ -27,4 +41,6 @@ void fuzz_make_seeds(void) {
         fuzz_add_text("1.5 GiB");
         fuzz_add_text("[::1]:7443");
         fuzz_add_text("key = value");
+        fuzz_add_text(HUB_HUBS_PATH "/a_2db");
+        fuzz_add_text("0aF9");
 }

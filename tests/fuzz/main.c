@@ -1,5 +1,7 @@
 /* libFuzzer's entry points. If NFLTR_FUZZ_SEEDS names a directory, the target's seeds are written there. */
 
+#include <sys/mman.h>
+
 #include "base/fs.h"
 #include "fuzz.h"
 
@@ -25,6 +27,38 @@ void fuzz_add_text(const char *text) {
 
 char *fuzz_string(Bytes input) {
         return xstrndup((const char *) input.data, input.size);
+}
+
+char *fuzz_line(Bytes *input) {
+        const uint8_t *end = memchr(input->data, '\n', input->size);
+        Bytes line = end ? BYTES(input->data, (size_t) (end - input->data)) : *input;
+
+        *input = bytes_skip(*input, line.size + !!end);
+        return fuzz_string(line);
+}
+
+int fuzz_file(Bytes input) {
+        static int fd = -1;
+
+        if (fd < 0)
+                fd = memfd_create("input", MFD_CLOEXEC);
+        if (ftruncate(fd, 0) < 0 || pwrite(fd, input.data, input.size, 0) < 0 || lseek(fd, 0, SEEK_SET) < 0)
+                abort();
+        return fd;
+}
+
+static void remove_directory(void) {
+        (void) remove_tree(fuzz_directory());
+}
+
+const char *fuzz_directory(void) {
+        static char *directory;
+
+        if (!directory) {
+                directory = must(mkdtemp(xstrdup("/tmp/nfltr-fuzz-XXXXXX")));
+                atexit(remove_directory);
+        }
+        return directory;
 }
 
 int LLVMFuzzerInitialize(int *argc, char ***argv) {

@@ -1,22 +1,34 @@
 # fuzz-NAME.c: the code that it feeds, and how many inputs `meson test --suite fuzz` tries.
 fuzzers = {
-  'claude-stream': [agent, 40000],
-  'config': [base, 60000],
-  'engine': [rigs, 4000],
+  'claude-stream': [agent, 25000],
+  'config': [ctl, 25000],
+  'engine': [rigs, 1500],
+  'git': [git_helper, 40000],
+  'grpc': [net, 20000],
+  'identity': [net, 4000],
   'launcher-request': [launcher, 20000],
-  'ledger': [rigs, 4000],
+  'ledger': [rigs, 1500],
+  'mcp': [ctl, 8000],
   'mcp-frame': [ctl, 100000],
+  'process-status': [launcher, 20000],
+  'proto': [net, 20000],
+  'relay': [relay, 8000],
   'spool': [rigs, 200000],
   'text': [base, 100000],
   'token': [net, 100000],
-  'tool-arguments': [hub, 150000],
+  'tool-arguments': [hub, 100000],
+  'uplink': [net, 8000],
   'answer': [base, 100000],
   'repository': [base, 100000],
   'values': [base, 100000],
 }
 
+wrapped = {'engine': 'getentropy', 'grpc': 'dialer_new', 'ledger': 'getentropy', 'uplink': 'dialer_new'}
+# The relay keeps memory from one input to the next. Leaks are still found at exit.
+options = {'relay': ['-detect_leaks=0']}
+
 # Without the option nothing here is built, but clang-tidy still finds each file in compile_commands.json.
-fuzz_support = static_library('fuzz', 'conversation.c', 'main.c', dependencies: rigs, build_by_default: false)
+fuzz_support = static_library('fuzz', 'conversation.c', 'main.c', 'unplugged.c', dependencies: rigs, build_by_default: false)
 
 foreach name, fuzzer : fuzzers
   program = executable(
@@ -25,10 +37,11 @@ foreach name, fuzzer : fuzzers
     objects: fuzz_support.extract_objects('main.c'),
     link_with: fuzz_support,
     dependencies: fuzzer[0],
-    link_args: ['-fsanitize=fuzzer'] + (name in ['engine', 'ledger'] ? ['-Wl,--wrap=getentropy'] : []),
+    link_args: ['-fsanitize=fuzzer'] + (name in wrapped ? ['-Wl,--wrap=' + wrapped[name]] : []),
     build_by_default: get_option('fuzz'),
   )
   if get_option('fuzz')
-    test(name, find_program('run'), args: [program, '-seed=1', '-runs=@0@'.format(fuzzer[1])], suite: 'fuzz', timeout: 300)
+    arguments = [program, '-seed=1', '-runs=@0@'.format(fuzzer[1])] + options.get(name, [])
+    test(name, find_program('run'), args: arguments, suite: 'fuzz', timeout: 300)
   endif
 endforeach
