@@ -21,6 +21,7 @@ unit_tests = {
   'claude-stream': agent,
   'config': base,
   'engine': rigs,
+  'gate': base,
   'json': base,
   'launcher-rules': launcher,
   'ledger': rigs,
