@@ -6,7 +6,13 @@
 #include "base/text.h"
 #include "net/grpc-private.h"
 
-#define HEADER_SIZE_MAX (8 * KIB)
+/* Counted as HTTP/2 does: names, values and a fixed amount for each pair. */
+#define HEADER_BLOCK_SIZE_MAX (16 * KIB)
+#define HEADER_OVERHEAD 32
+/* Longer than any value that a server accepts. */
+#define REQUEST_HEADER_KEPT 256
+/* We ignore priorities, but nghttp2 keeps a stream for each one that names a new id. */
+#define PRIORITIES_MAX 100
 #define CONTENT_TYPE "application/grpc"
 
 static const char *const header_names[_HEADER_MAX] = {
@@ -57,6 +63,7 @@ static Call *call_new(Connection *c) {
 
         call->connection = c;
         TAILQ_INSERT_TAIL(&c->calls, call, link);
+        c->n_calls++;
         return call;
 }
 
@@ -84,10 +91,35 @@ void call_abort(Call *call, const Error *error) {
 
         unmark_ready(call);
         TAILQ_REMOVE(&call->connection->calls, call, link);
+        call->connection->n_calls--;
+        call_discharge(call);
         forget_headers(call);
         buffer_done(&call->input);
         buffer_done(&call->output);
         free(call);
+}
+
+void call_cut(Call *call) {
+        Connection *c = call->connection;
+
+        buffer_done(&call->input);
+        buffer_done(&call->output);
+        call->has_input = call->input_ended = false;
+        if (EXCHANGE(call->is_closed, true))
+                return;
+
+        /* The reset may never leave, so the call does not wait for it. */
+        (void) nghttp2_session_set_stream_user_data(c->session, call->stream_id, NULL);
+        (void) nghttp2_submit_rst_stream(c->session, 0, call->stream_id, NGHTTP2_ENHANCE_YOUR_CALM);
+        mark_ready(call);
+        connection_wake(c);
+}
+
+/* Whether something other than gRPC has answered, such as a proxy with its error page. */
+static bool is_http_error(const Call *call) {
+        const char *http = call->headers[HEADER_HTTP_STATUS];
+
+        return http && !streq(http, "200");
 }
 
 /* A missing status is never success. */
@@ -95,8 +127,8 @@ static bool call_succeeded(Call *call, Error *error) {
         const char *status = call->headers[HEADER_GRPC_STATUS], *http = call->headers[HEADER_HTTP_STATUS];
         const char *name = call->headers[HEADER_ERROR];
 
-        if (call->connection->is_server || !status) {
-                if (http && !streq(http, "200"))
+        if (call->connection->is_server || !status || is_http_error(call)) {
+                if (is_http_error(call))
                         (void) error_set(error, ERROR_STREAM_ERROR,
                                          "The relay's address answers with HTTP %s.", http);
                 else
@@ -142,7 +174,7 @@ static void announce(Call *call) {
 void call_dispatch(Call *call) {
         unmark_ready(call);
 
-        if (EXCHANGE(call->is_new, false))
+        if (EXCHANGE(call->is_new, false) && !call->is_closed)
                 announce(call);
 
         size_t n_sent = EXCHANGE(call->n_sent, 0);
@@ -155,6 +187,7 @@ void call_dispatch(Call *call) {
                 buffer_done(&call->input);
         else if (!call->holds_credit)
                 call_credit(call, call->n_uncredited);
+        call_recount(call, n_sent > 0);
 
         if (call->is_closed) {
                 Error error;
@@ -168,8 +201,11 @@ static Call *call_of(nghttp2_session *session, int32_t stream_id) {
 }
 
 static int on_begin_headers(nghttp2_session *session, const nghttp2_frame *frame, void *userdata) {
+        Connection *c = userdata;
+
+        c->n_header_bytes = 0;
         if (frame->hd.type == NGHTTP2_HEADERS && frame->headers.cat == NGHTTP2_HCAT_REQUEST) {
-                Call *call = call_new(userdata);
+                Call *call = call_new(c);
 
                 call->stream_id = frame->hd.stream_id;
                 (void) nghttp2_session_set_stream_user_data(session, call->stream_id, call);
@@ -183,14 +219,17 @@ static int on_header(nghttp2_session *session, const nghttp2_frame *frame, const
         Call *call = call_of(session, frame->hd.stream_id);
         Connection *c = userdata;
 
-        if (value_size > HEADER_SIZE_MAX)
-                return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
+        c->n_header_bytes += name_size + value_size + HEADER_OVERHEAD;
+        if (c->n_header_bytes > HEADER_BLOCK_SIZE_MAX)
+                return NGHTTP2_ERR_CALLBACK_FAILURE;
         if (!call || (c->is_server && frame->headers.cat != NGHTTP2_HCAT_REQUEST))
                 return 0;
 
         for (Header h = 0; h < _HEADER_MAX; h++)
                 if (streq((const char *) name, header_names[h]))
-                        string_replace(&call->headers[h], (const char *) value);
+                        free(EXCHANGE(call->headers[h],
+                                      must(strndup((const char *) value,
+                                                   c->is_server ? REQUEST_HEADER_KEPT : value_size))));
         return 0;
 }
 
@@ -198,6 +237,10 @@ static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *
         Call *call = call_of(session, frame->hd.stream_id);
         Connection *c = userdata;
 
+        if ((frame->hd.type == NGHTTP2_PRIORITY ||
+             (frame->hd.type == NGHTTP2_HEADERS && frame->headers.pri_spec.stream_id != 0)) &&
+            ++c->n_priorities > PRIORITIES_MAX)
+                return NGHTTP2_ERR_CALLBACK_FAILURE;
         if (!call || (frame->hd.type != NGHTTP2_HEADERS && frame->hd.type != NGHTTP2_DATA))
                 return 0;
 
@@ -220,7 +263,10 @@ static int on_data(nghttp2_session *session, uint8_t flags, int32_t stream_id, c
 
         /* Only stream credit is ever held back, so that a slow reader stalls nobody else. */
         (void) nghttp2_session_consume_connection(session, size);
-        if (call) {
+        if (call && is_http_error(call)) {
+                (void) nghttp2_submit_rst_stream(session, 0, stream_id, NGHTTP2_CANCEL);
+        } else if (call) {
+                call->connection->last_heard = steady_now();
                 buffer_append(&call->input, BYTES(data, size));
                 call->n_uncredited += size;
                 call->has_input = true;
@@ -272,11 +318,12 @@ static void add_status(HeaderList *list, const Call *call) {
 
 static ssize_t read_output(nghttp2_session *session, int32_t stream_id, uint8_t *frame, size_t room,
                            uint32_t *flags, nghttp2_data_source *source, void *userdata) {
-        Call *call = source->ptr;
-        size_t n = MIN(room, call->output.size);
+        Call *call = call_of(session, stream_id);
 
-        if (n == 0 && !call->output_ended)
+        if (!call || (call->output.size == 0 && !call->output_ended))
                 return NGHTTP2_ERR_DEFERRED;
+
+        size_t n = MIN(room, call->output.size);
 
         memcpy(frame, buffer_bytes(&call->output).data, n);
         buffer_consume(&call->output, n);
@@ -297,7 +344,7 @@ static ssize_t read_output(nghttp2_session *session, int32_t stream_id, uint8_t 
 }
 
 static void respond(Call *call) {
-        nghttp2_data_provider body = { .source.ptr = call, .read_callback = read_output };
+        nghttp2_data_provider body = { .read_callback = read_output };
         bool is_status_only = call->output_ended && call->output.size == 0;
         HeaderList list = {};
 
@@ -320,9 +367,12 @@ static void output_changed(Call *call) {
         else
                 (void) nghttp2_session_resume_data(c->session, call->stream_id);
         connection_wake(c);
+        call_recount(call, false);
 }
 
-Call *call_start(Connection *c, const CallHeaders *headers, const CallHandler *handler, void *userdata) {
+Call *call_start(Connection *connection, const CallHeaders *headers, const CallHandler *handler,
+                 void *userdata) {
+        Connection *c = connection_with_room(connection);
         _cleanup_free_ char *authority = format_address(c->address->host, c->address->port);
         Call *call = call_new(c);
         HeaderList list = {};
@@ -338,9 +388,9 @@ Call *call_start(Connection *c, const CallHeaders *headers, const CallHandler *h
         add_header(&list, header_names[HEADER_CALL], headers->call);
 
         call_set_handler(call, handler, userdata);
-        call->stream_id = nghttp2_submit_request(
-                c->session, NULL, list.entries, list.n,
-                &(nghttp2_data_provider){ .source.ptr = call, .read_callback = read_output }, call);
+        call->stream_id =
+                nghttp2_submit_request(c->session, NULL, list.entries, list.n,
+                                       &(nghttp2_data_provider){ .read_callback = read_output }, call);
         if (call->stream_id < 0) {
                 call->is_closed = true;
                 mark_ready(call);
@@ -376,6 +426,7 @@ void call_credit(Call *call, size_t n) {
         (void) nghttp2_session_consume_stream(call->connection->session, call->stream_id, n);
         if (nghttp2_session_want_write(call->connection->session))
                 connection_wake(call->connection);
+        call_recount(call, false);
 }
 
 void call_send(Call *call, const void *message) {
@@ -414,6 +465,7 @@ Call *call_finish(Call *call, const Error *error) {
         }
 
         call->handler = NULL;
+        buffer_done(&call->input);
         call_end_output(call);
         return NULL;
 }

@@ -1,8 +1,10 @@
 /* Moves bytes between the socket, TLS and nghttp2. call.c does the rest. */
 
-#include <netinet/in.h>
+#include <arpa/inet.h>
+#include <linux/sockios.h>
 #include <netinet/tcp.h>
 #include <openssl/err.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include "net/grpc-private.h"
@@ -10,8 +12,16 @@
 #define CONNECTION_WINDOW (16 * MIB)
 #define TLS_RECORD_SIZE (16 * KIB)
 #define WRITE_BATCH_SIZE (64 * KIB)
-/* Records to read before other connections get their turn. */
+/* How many records to read, and how long to work, before other connections get their turn. */
 #define READ_BATCH 16
+#define TIME_SLICE (2 * USEC_PER_MSEC)
+/* What waits in the kernel delays a heartbeat on a slow link, and is charged to nobody. */
+#define SOCKET_BACKLOG (128 * KIB)
+#define STRANGER_INPUT_MAX (64 * KIB)
+#define STRANGER_QUEUE_MAX 256
+/* A hub resets a stream for each node that leaves, and all of them may leave at once. */
+#define RESET_BURST (4 * STREAMS_MAX)
+#define RESETS_PER_SECOND 1000
 
 static void fail(Connection *c, const Error *error) {
         if (!c->failure)
@@ -55,33 +65,32 @@ static bool tls_would_block(Connection *c, int result) {
         return false;
 }
 
-static void receive(Connection *c) {
+static bool is_stranger(const Connection *c) {
+        return c->is_server && !c->share;
+}
+
+/* Reads one record. Returns whether OpenSSL may hold another; if the socket does, epoll says so. */
+static bool receive(Connection *c) {
         uint8_t record[TLS_RECORD_SIZE];
 
-        c->has_unread = false;
-        for (int i = 0; i < READ_BATCH; i++) {
-                ERR_clear_error();
-                int n = SSL_read(c->ssl, record, sizeof(record));
-                if (n <= 0) {
-                        (void) tls_would_block(c, n);
-                        return;
-                }
-
-                ssize_t r = nghttp2_session_mem_recv(c->session, record, n);
-                if (r < 0)
-                        return fail_for(c, nghttp2_strerror((int) r));
-                if (nghttp2_session_get_outbound_queue_size(c->session) > (size_t) 4 * STREAMS_MAX)
-                        return fail_for(c, "it sends requests but reads no answers");
-
-                /* If the socket has more, epoll says so. */
-                if (!SSL_has_pending(c->ssl))
-                        return;
+        ERR_clear_error();
+        int n = SSL_read(c->ssl, record, sizeof(record));
+        if (n <= 0) {
+                (void) tls_would_block(c, n);
+                return false;
         }
-        c->has_unread = true;
+
+        ssize_t r = nghttp2_session_mem_recv(c->session, record, n);
+        if (r < 0)
+                fail_for(c, r == NGHTTP2_ERR_CALLBACK_FAILURE ? "it sends too many headers or priorities" :
+                                                                nghttp2_strerror((int) r));
+        else if (nghttp2_session_get_outbound_queue_size(c->session) > (size_t) 4 * STREAMS_MAX)
+                fail_for(c, "it sends requests but reads no answers");
+        return SSL_has_pending(c->ssl);
 }
 
 static void transmit(Connection *c) {
-        while (!c->is_broken) {
+        while (c->io && !c->is_broken) {
                 const uint8_t *frame;
                 ssize_t n = 0;
 
@@ -103,25 +112,21 @@ static void transmit(Connection *c) {
         }
 }
 
-static void dispatch(Connection *c) {
-        Call *call;
-
-        while ((call = TAILQ_FIRST(&c->ready)))
-                call_dispatch(call);
-}
-
 static void destroy(Connection *c) {
         Call *call;
 
         c->is_dispatching = true;
-        if (c->io)
-                transmit(c);
+        connection_leave_overflow(c);
+        connection_close_overflows(c);
+        transmit(c);
 
         while ((call = TAILQ_FIRST(&c->calls)))
                 call_abort(call, c->failure);
         if (c->handler)
                 c->handler->on_close(c->failure, c->userdata);
 
+        connection_discharge(c);
+        sd_event_source_disable_unref(c->resume);
         sd_event_source_disable_unref(c->io);
         sd_event_source_disable_unref(c->wake);
         dialer_free(c->dialer);
@@ -134,42 +139,97 @@ static void destroy(Connection *c) {
         free(c);
 }
 
-static int process(Connection *c, bool is_readable) {
-        c->is_dispatching = true;
-        c->wants_write = false;
-        if (is_readable && !c->failure)
-                receive(c);
-
-        /* Sending makes calls ready, and their handlers send. */
-        do {
-                dispatch(c);
-                if (c->io)
+/* Returns false if it has to leave work for later. */
+static bool work(Connection *c, bool is_readable, usec_t end) {
+        for (unsigned n_records = 0;;) {
+                /* Nothing is read while a call is ready, so a peer cannot pile up work. */
+                if (!TAILQ_EMPTY(&c->ready))
+                        call_dispatch(TAILQ_FIRST(&c->ready));
+                else if (is_readable && !c->failure) {
+                        is_readable = receive(c);
+                        n_records++;
+                        if (!is_readable)
+                                continue;
+                } else {
+                        /* Sending makes calls ready, and their handlers send. */
                         transmit(c);
-        } while (!TAILQ_EMPTY(&c->ready));
-        c->is_dispatching = false;
+                        if (TAILQ_EMPTY(&c->ready))
+                                return true;
+                }
 
+                if (!c->failure &&
+                    ((is_readable && n_records >= READ_BATCH) || clock_now(CLOCK_MONOTONIC) > end)) {
+                        transmit(c);
+                        return false;
+                }
+        }
+}
+
+static void check_health(Connection *c, usec_t started) {
         if (!nghttp2_session_want_read(c->session) && !nghttp2_session_want_write(c->session))
                 fail_for(c, "it was shut down");
-        if (c->failure) {
-                destroy(c);
-                return 0;
-        }
-
-        if (c->io)
-                (void) sd_event_source_set_io_events(c->io, EPOLLIN | (c->wants_write ? EPOLLOUT : 0));
-        if (c->has_unread)
-                connection_wake(c);
-        return 0;
+        else if (c->first && c->n_calls == 0)
+                fail_for(c, "it is no longer needed");
+        else if (is_stranger(c) &&
+                 (BIO_number_read(SSL_get_rbio(c->ssl)) > STRANGER_INPUT_MAX ||
+                  nghttp2_session_get_outbound_queue_size(c->session) > STRANGER_QUEUE_MAX))
+                fail_for(c, "it sends too much without a key");
+        else if (c->share && !connection_recount(c, started))
+                fail_for(c, "its account holds too much memory");
 }
 
 static int on_io(sd_event_source *source, int fd, uint32_t events, void *userdata) {
-        return process(userdata, true);
+        Connection *c = userdata;
+
+        if (connection_must_wait(c))
+                connection_wait(c);
+        else
+                connection_process(c, true);
+        return 0;
+}
+
+static int on_resume(sd_event_source *source, usec_t now, void *userdata) {
+        Connection *c = userdata;
+
+        if (!c->is_waiting)
+                connection_process(c, c->io != NULL);
+        return 0;
 }
 
 static int on_wake(sd_event_source *source, void *userdata) {
         Connection *c = userdata;
 
-        return process(c, c->has_unread);
+        if (!c->is_waiting)
+                connection_process(c, false);
+        return 0;
+}
+
+void connection_process(Connection *c, bool is_readable) {
+        usec_t started = clock_now(CLOCK_MONOTONIC);
+
+        c->is_dispatching = true;
+        c->wants_write = false;
+        bool is_done = work(c, is_readable, started + TIME_SLICE);
+        if (!c->failure)
+                check_health(c, started);
+        /* What has arrived is delivered, such as the status that says why the peer has hung up. */
+        if (c->failure && !is_done)
+                (void) work(c, false, USEC_INFINITY);
+        c->is_dispatching = false;
+
+        if (c->failure)
+                return destroy(c);
+
+        if (c->io) {
+                (void) sd_event_source_set_io_events(c->io, EPOLLIN | (c->wants_write ? EPOLLOUT : 0));
+                (void) sd_event_source_set_enabled(c->io, SD_EVENT_ON);
+        }
+
+        /* Not a deferred source: one that arms itself again goes before every socket, for ever. */
+        if (!is_done && c->share)
+                connection_wait(c);
+        else if (!is_done)
+                timer_arm(c->event, &c->resume, 0, on_resume, c);
 }
 
 void connection_wake(Connection *c) {
@@ -180,6 +240,8 @@ void connection_wake(Connection *c) {
 static void attach_socket(Connection *c, int fd) {
         c->fd = fd;
         (void) setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
+        (void) setsockopt(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){ SOCKET_BACKLOG }, sizeof(int));
+        c->last_heard = steady_now();
         must_succeed(SSL_set_fd(c->ssl, fd));
 
         int r = sd_event_add_io(c->event, &c->io, fd, EPOLLIN, on_io, c);
@@ -200,6 +262,7 @@ static void start_session(Connection *c) {
         nghttp2_option_set_no_auto_window_update(options, true);
         nghttp2_option_set_no_closed_streams(options, true);
         nghttp2_option_set_max_deflate_dynamic_table_size(options, 0);
+        nghttp2_option_set_stream_reset_rate_limit(options, (uint64_t) RESET_BURST, RESETS_PER_SECOND);
 
         int r = (c->is_server ? nghttp2_session_server_new2 :
                                 nghttp2_session_client_new2)(&c->session, call_callbacks(), c, options);
@@ -226,8 +289,28 @@ static Connection *connection_new(sd_event *event, bool is_server, const Connect
         };
         TAILQ_INIT(&c->calls);
         TAILQ_INIT(&c->ready);
+        TAILQ_INIT(&c->overflows);
         start_session(c);
         return c;
+}
+
+static void note_origin(Connection *c, int fd) {
+        union {
+                struct sockaddr any;
+                struct sockaddr_in v4;
+                struct sockaddr_in6 v6;
+        } peer = { .v6 = {} };
+
+        (void) getpeername(fd, &peer.any, &(socklen_t){ sizeof(peer) });
+        if (peer.any.sa_family == AF_INET) {
+                (void) inet_ntop(AF_INET, &peer.v4.sin_addr, c->origin, sizeof(c->origin));
+                return;
+        }
+
+        /* One host may have a whole /64. */
+        if (!IN6_IS_ADDR_V4MAPPED(&peer.v6.sin6_addr))
+                memset(peer.v6.sin6_addr.s6_addr + 8, 0, 8);
+        (void) inet_ntop(AF_INET6, &peer.v6.sin6_addr, c->origin, sizeof(c->origin));
 }
 
 Connection *connection_accept(sd_event *event, int fd, SSL_CTX *context, const ConnectionHandler *handler,
@@ -236,6 +319,7 @@ Connection *connection_accept(sd_event *event, int fd, SSL_CTX *context, const C
 
         c->ssl = must(SSL_new(context));
         SSL_set_accept_state(c->ssl);
+        note_origin(c, fd);
         attach_socket(c, fd);
         return c;
 }
@@ -273,5 +357,24 @@ Connection *connection_close(Connection *c, const Error *error) {
 }
 
 usec_t connection_last_heard(const Connection *c) {
-        return c->last_heard;
+        return c->dialer ? steady_now() : c->last_heard;
+}
+
+bool connection_is_flushed(const Connection *c) {
+        int n_unacknowledged = 0;
+        const Call *call;
+
+        if (!SSL_is_init_finished(c->ssl))
+                return true;
+
+        TAILQ_FOREACH(call, &c->calls, link)
+                if (call->output.size > 0)
+                        return false;
+
+        (void) ioctl(c->fd, SIOCOUTQ, &n_unacknowledged);
+        return c->unsent.size == 0 && !nghttp2_session_want_write(c->session) && n_unacknowledged == 0;
+}
+
+const char *connection_origin(const Connection *c) {
+        return c->origin;
 }

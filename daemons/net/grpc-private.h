@@ -1,5 +1,6 @@
 #pragma once
 
+#include <netinet/in.h>
 #include <nghttp2/nghttp2.h>
 
 #include "net/dialer.h"
@@ -20,7 +21,7 @@ typedef enum Header {
 
 struct Call {
         Connection *connection;
-        TAILQ_ENTRY(Call) link, ready_link;
+        TAILQ_ENTRY(Call) link, ready_link, holder_link;
         int32_t stream_id;
         const CallHandler *handler;
         void *userdata;
@@ -34,6 +35,9 @@ struct Call {
         /* What nghttp2's callbacks noted for call_dispatch(). */
         bool is_ready, is_new, has_input, is_closed;
         size_t n_sent;
+
+        Share *share;
+        size_t n_held;
 };
 
 struct Connection {
@@ -47,18 +51,37 @@ struct Connection {
         int fd;
         SSL *ssl;
         nghttp2_session *session;
-        sd_event_source *io, *wake;
+        sd_event_source *io, *wake, *resume;
 
         /* HTTP/2 frames that TLS has not taken yet. */
         Buffer unsent;
-        bool wants_write, has_unread;
+        bool wants_write;
         usec_t last_heard;
 
         TAILQ_HEAD(, Call) calls, ready;
         bool is_dispatching, is_broken;
         Error *failure;
+        size_t n_calls;
+
+        /* What the peer has sent: in the current header block, and about priorities. */
+        size_t n_header_bytes, n_priorities;
+
+        /* A server's. */
+        char origin[INET6_ADDRSTRLEN];
+        Share *share;
+        size_t n_held;
+        bool is_waiting;
+        TAILQ_ENTRY(Connection) waiting_link;
+
+        /* A client's. */
+        TAILQ_HEAD(, Connection) overflows;
+        TAILQ_ENTRY(Connection) overflow_link;
+        Connection *first;
+        sd_event_source *silence;
 };
 
+/* Reads, dispatches and sends for a moment. It may free the connection. */
+void connection_process(Connection *connection, bool is_readable);
 /* Makes the connection send soon. */
 void connection_wake(Connection *connection);
 
@@ -67,3 +90,20 @@ const nghttp2_session_callbacks *call_callbacks(void);
 void call_dispatch(Call *call);
 /* The connection is lost. */
 void call_abort(Call *call, const Error *error);
+/* Drops its bytes at once and resets its stream. Its handler hears of that later. */
+void call_cut(Call *call);
+
+/* fairness.c. Its buffers have changed, which may cut it or another call of the account. */
+void call_recount(Call *call, bool has_moved);
+void call_discharge(Call *call);
+/* Charges the time since @started, and its buffers. Returns false if the account has no room for those. */
+bool connection_recount(Connection *connection, usec_t started);
+void connection_discharge(Connection *connection);
+bool connection_must_wait(const Connection *connection);
+/* Leaves the connection alone until its account's turn. */
+void connection_wait(Connection *connection);
+
+/* overflow.c */
+Connection *connection_with_room(Connection *first);
+void connection_leave_overflow(Connection *connection);
+void connection_close_overflows(Connection *first);

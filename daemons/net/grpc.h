@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "net/share.h"
 #include "net/tls.h"
 
 /* gRPC on HTTP/2 on TLS, for both ends. Handlers run outside nghttp2, so they may call anything here. */
@@ -10,6 +11,7 @@ typedef struct Call Call;
 
 #define RELAY_METHOD(name) "/nfltr.relay.v1.Relay/" name
 #define RELAY_PROTOCOL_VERSION 1
+#define HEARTBEAT_INTERVAL (10 * USEC_PER_SEC)
 
 /* What a peer may send on one stream before it has to wait for credit. */
 #define STREAM_WINDOW (512 * KIB)
@@ -38,8 +40,15 @@ Connection *connection_dial(sd_event *event, const RelayAddress *address, const 
 /* Sends what can be sent without waiting, closes every call with @error and frees the connection, all as
  * soon as none of its handlers is running. Its own on_close is not called. */
 Connection *connection_close(Connection *connection, const Error *error);
-/* When the peer last sent a header or message, by steady_now(). Pings do not count: proxies answer them. */
+/* When the peer last sent a header or message, by steady_now(). Pings do not count: proxies answer them.
+ * While TCP is being dialled, which has time limits of its own, it is now. */
 usec_t connection_last_heard(const Connection *connection);
+/* Whether the peer's host has received all that there is to send. */
+bool connection_is_flushed(const Connection *connection);
+/* For a server: the client's IPv4 address or IPv6 /64, as text. */
+const char *connection_origin(const Connection *connection);
+/* For a server, once. Until then the client is a stranger, who may send very little. */
+void connection_charge(Connection *connection, Share *machine);
 
 typedef struct CallHandler {
         /* call_input() has grown, or the peer has sent all it will. */
@@ -53,6 +62,8 @@ typedef struct CallHandler {
 Call *call_start(Connection *connection, const CallHeaders *headers, const CallHandler *handler,
                  void *userdata);
 void call_set_handler(Call *call, const CallHandler *handler, void *userdata);
+/* For a server, from on_call. The charge lasts until the status has been sent. */
+void call_charge(Call *call, Share *machine);
 
 /* The handler must consume this or end the call, since credit is returned as bytes arrive. */
 Buffer *call_input(Call *call);

@@ -4,6 +4,16 @@
 #define SESSION_EVENT_SIZE_MAX (4 * KIB)
 #define REDIAL_DELAY_MIN (50 * USEC_PER_MSEC)
 #define REDIAL_DELAY_MAX (5 * USEC_PER_SEC)
+#define RETRY_AFTER_MAX (10 * USEC_PER_SEC)
+/* From the TCP connection to the welcome. */
+#define WELCOME_TIMEOUT (9 * USEC_PER_SEC)
+/* An attempt that has waited in vain has had its pause, and needs only jitter. */
+#define FAILURES_AFTER_TIMEOUT 4U
+/* Its answer resets the back-off. */
+#define FIRST_HEARTBEAT_DELAY USEC_PER_SEC
+/* A hub may have last heard a node one interval before a cut. The node notices within another interval and
+ * this, which leaves it 6 of the hub's 32 s to come back. */
+#define ANSWER_TIMEOUT (6 * USEC_PER_SEC)
 
 struct Uplink {
         sd_event *event;
@@ -17,18 +27,25 @@ struct Uplink {
         bool is_up;
         /* Heartbeats while there is a connection, the redial while there is none. */
         sd_event_source *timer;
-        usec_t last_tick;
-        unsigned n_failures, n_silent_ticks;
+        /* When the next heartbeat is due, and when the first one left since the relay was last heard. */
+        usec_t next_heartbeat, asked;
+        usec_t retry_after;
+        unsigned n_failures;
         Error problem;
 };
 
 static int on_timer(sd_event_source *source, usec_t now, void *userdata);
 
-usec_t redial_delay(unsigned n_failures) {
-        usec_t ceiling = MIN(REDIAL_DELAY_MIN << MIN(n_failures, 16U), REDIAL_DELAY_MAX), jitter;
+/* Between @least and twice that. */
+static usec_t with_jitter(usec_t least) {
+        usec_t jitter;
 
         random_bytes(&jitter, sizeof(jitter));
-        return ceiling / 2 + jitter % (ceiling / 2);
+        return least + jitter % least;
+}
+
+usec_t redial_delay(unsigned n_failures) {
+        return with_jitter(MIN(REDIAL_DELAY_MIN << MIN(n_failures, 16U), REDIAL_DELAY_MAX) / 2);
 }
 
 /* The closed list of errors that dialling again cannot mend. */
@@ -47,25 +64,46 @@ static const char *fatal_remedy(ErrorCode code) {
 
 static void go_down(Uplink *u, const Error *error) {
         const char *remedy = fatal_remedy(error->code);
+        usec_t delay = redial_delay(u->n_failures++), retry_after = EXCHANGE(u->retry_after, 0);
+
+        if (retry_after > 0)
+                delay = MAX(delay, with_jitter(retry_after));
 
         (void) error_set(&u->problem, error->code, "%s %s", error->message, remedy ?: "Trying again.");
         u->is_up = false;
         u->session = call_cancel(u->session);
         connection_close(TAKE_PTR(u->connection), error);
 
-        timer_arm(u->event, &u->timer, remedy ? USEC_INFINITY : redial_delay(u->n_failures++), on_timer, u);
+        timer_arm(u->event, &u->timer, remedy ? USEC_INFINITY : delay, on_timer, u);
         u->handler->on_change(false, u->userdata);
+}
+
+/* A session is dead once a heartbeat has gone unanswered and nothing else has arrived either. */
+static usec_t silence_deadline(const Uplink *u) {
+        usec_t heard = connection_last_heard(u->connection);
+
+        if (!u->is_up)
+                return heard + WELCOME_TIMEOUT;
+        return u->asked > heard ? MAX(u->asked, heard + HEARTBEAT_INTERVAL) + ANSWER_TIMEOUT : USEC_INFINITY;
+}
+
+static void schedule(Uplink *u) {
+        timer_arm(u->event, &u->timer, usec_until(MIN(u->next_heartbeat, silence_deadline(u)), steady_now()),
+                  on_timer, u);
 }
 
 static void on_event(Uplink *u, const Relay__SessionEvent *event) {
         const UplinkHandler *h = u->handler;
         bool has_arrived = event->kind_case == RELAY__SESSION_EVENT__KIND_ARRIVED;
 
-        u->n_silent_ticks = 0;
-        if (!u->is_up) {
+        if (event->kind_case == RELAY__SESSION_EVENT__KIND_RETRY_AFTER_MS)
+                u->retry_after = MIN(event->retry_after_ms * USEC_PER_MSEC, RETRY_AFTER_MAX);
+        else if (!u->is_up) {
                 if (event->kind_case != RELAY__SESSION_EVENT__KIND_WELCOME)
-                        return;
+                        return go_down(u, &(Error){ ERROR_STREAM_ERROR, "The relay sent no welcome." });
                 u->is_up = true;
+                u->next_heartbeat = steady_now() + FIRST_HEARTBEAT_DELAY;
+                schedule(u);
                 u->problem = (Error){};
                 STRING_COPY(u->stamp,
                             random_id_is_valid(event->welcome->stamp) ? event->welcome->stamp : "");
@@ -73,6 +111,7 @@ static void on_event(Uplink *u, const Relay__SessionEvent *event) {
         } else if (event->kind_case == RELAY__SESSION_EVENT__KIND_HEARTBEAT) {
                 /* Only a session that lasts resets the back-off. */
                 u->n_failures = 0;
+                schedule(u);
                 if (h->on_heartbeat)
                         h->on_heartbeat(u->userdata);
         } else if (event->kind_case == RELAY__SESSION_EVENT__KIND_INCOMING)
@@ -123,7 +162,8 @@ static void dial(Uplink *u) {
         request.kind_case = RELAY__SESSION_REQUEST__KIND_HELLO;
         request.hello = &hello;
 
-        u->n_silent_ticks = 0;
+        u->next_heartbeat = USEC_INFINITY;
+        u->asked = 0;
         u->connection = connection_dial(u->event, &u->identity->relay, NULL, NULL);
         u->session = call_start(u->connection,
                                 &(CallHeaders){ RELAY_METHOD("Connect"), u->identity->authorization },
@@ -161,17 +201,23 @@ void uplink_redial(Uplink *u) {
 
 static int on_timer(sd_event_source *source, usec_t now, void *userdata) {
         Uplink *u = userdata;
-        bool has_slept = steady_now() - u->last_tick > 4 * HEARTBEAT_INTERVAL;
 
-        u->last_tick = steady_now();
-        timer_arm(u->event, &u->timer, HEARTBEAT_INTERVAL, on_timer, u);
-
+        now = steady_now();
         if (!u->connection)
                 dial(u);
-        else if (has_slept || ++u->n_silent_ticks > 2)
+        /* A heartbeat that is this late means that the machine has slept. */
+        else if (now >= silence_deadline(u) || usec_until(now, u->next_heartbeat) > 3 * HEARTBEAT_INTERVAL) {
+                u->n_failures = MIN(u->n_failures, FAILURES_AFTER_TIMEOUT);
                 go_down(u, &(Error){ ERROR_STREAM_ERROR, "The relay has been silent for too long." });
-        else
+                return 0;
+        } else if (now >= u->next_heartbeat) {
+                if (u->asked <= connection_last_heard(u->connection))
+                        u->asked = now;
+                u->next_heartbeat = now + HEARTBEAT_INTERVAL;
                 uplink_probe(u);
+        }
+
+        schedule(u);
         return 0;
 }
 

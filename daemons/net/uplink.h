@@ -3,8 +3,6 @@
 #include "net/grpc.h"
 #include "net/identity.h"
 
-#define HEARTBEAT_INTERVAL (10 * USEC_PER_SEC)
-
 /* A machine's session at the relay, dialled again whenever it ends. */
 typedef struct Uplink Uplink;
 

@@ -11,11 +11,18 @@ static const char *parse_public_address(const char *value, void *field) {
                                                                    setting_parse_string(value, field);
 }
 
+static const char *parse_pin(const char *value, void *field) {
+        RelayConfig *config = field;
+
+        config->has_pin = !isempty(value);
+        return setting_parse_bool(value, &config->pin);
+}
+
 static const Setting settings[] = {
         { "Address", parse_public_address, offsetof(RelayConfig, address) },
         { "Certificate", setting_parse_path, offsetof(RelayConfig, certificate) },
         { "PrivateKey", setting_parse_path, offsetof(RelayConfig, private_key) },
-        { "Pin", setting_parse_bool, offsetof(RelayConfig, pin) },
+        { "Pin", parse_pin, 0 },
         {},
 };
 
@@ -65,6 +72,7 @@ static void manager_done(Manager *m) {
         server_stop(m);
         bus_service_free(m->bus);
         sd_event_source_disable_unref(m->status_source);
+        sd_event_source_disable_unref(m->drain_timer);
         SSL_CTX_free(m->tls);
         free(m->config.address);
         free(m->config.certificate);
@@ -85,6 +93,8 @@ int manager_run(Daemon *daemon, Error *error) {
             (r = server_start(&m, error)) < 0)
                 return r;
 
+        daemon->on_stop = manager_drain;
+        daemon->userdata = &m;
         manager_changed(&m);
         return daemon_loop(daemon, error);
 }

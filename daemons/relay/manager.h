@@ -4,11 +4,13 @@
 #include "net/grpc.h"
 #include "relay/router.h"
 #include "relay/store.h"
+#include "relay/strangers.h"
 
 typedef struct RelayConfig {
         char *address;
         char *certificate, *private_key;
-        bool pin;
+        /* Without Pin=, tokens pin only a certificate that the relay has made itself. */
+        bool pin, has_pin;
 } RelayConfig;
 
 typedef struct Manager {
@@ -26,11 +28,19 @@ typedef struct Manager {
         Listener *listener;
         TAILQ_HEAD(, Client) clients;
         size_t n_clients;
+        Strangers strangers;
+
+        /* Zero unless the relay is draining. */
+        usec_t drain_deadline;
+        sd_event_source *drain_timer;
 } Manager;
 
 int manager_run(Daemon *daemon, Error *error);
 /* The number of machines or sessions has changed. */
 void manager_changed(Manager *m);
+
+/* The daemon's on_stop. */
+void manager_drain(void *userdata);
 
 int manager_serve_bus(Manager *m, Error *error);
 int manager_set_up_tls(Manager *m, Error *error);

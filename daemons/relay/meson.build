@@ -1,12 +1,14 @@
 relay = declare_dependency(
   link_with: static_library(
     'relay',
+    'drain.c',
     'manager.c',
     'manager-bus.c',
     'router.c',
     'server.c',
     'service.c',
     'store.c',
+    'strangers.c',
     'streams.c',
     'tls-setup.c',
     dependencies: net,

@@ -2,6 +2,7 @@
 #include "base/text.h"
 #include "net/grpc.h"
 
+const Error relay_draining = { ERROR_RELAY_DRAINING, "The relay is stopping." };
 static const Error peer_gone = { ERROR_AGENT_OFFLINE, "The other machine has left the relay." };
 
 void router_init(Router *router, const RouterActions *actions) {
@@ -164,6 +165,7 @@ static Account *ensure_account(Router *router, const char *name) {
 
         account = new0(Account, 1);
         STRING_COPY(account->name, name);
+        account->share = share_new(NULL);
         TAILQ_INIT(&account->machines);
         TAILQ_INIT(&account->present_hubs);
         TAILQ_INSERT_TAIL(&router->accounts, account, link);
@@ -180,6 +182,7 @@ Machine *router_add_machine(Router *router, const char *account, const char *nam
 
         machine = new0(Machine, 1);
         *machine = (Machine){ .account = ensure_account(router, account), .role = role };
+        machine->share = share_new(machine->account->share);
         STRING_COPY(machine->name, name);
         hex_encode(KEY_BYTES(*key_hash), machine->key_hash);
         TAILQ_INIT(&machine->outgoing);
@@ -188,6 +191,7 @@ Machine *router_add_machine(Router *router, const char *account, const char *nam
         TAILQ_INSERT_TAIL(&machine->account->machines, machine, link);
         index_add(&machine->account->machines_by_name, machine->name);
         index_add(&router->machines_by_key, machine->key_hash);
+        machine->account->n_machines++;
         router->n_machines++;
         return machine;
 }
@@ -198,7 +202,9 @@ static void machine_free(Router *router, Machine *machine, const Error *why) {
         TAILQ_REMOVE(&machine->account->machines, machine, link);
         index_remove(&machine->account->machines_by_name, machine->name);
         index_remove(&router->machines_by_key, machine->key_hash);
+        machine->account->n_machines--;
         router->n_machines--;
+        share_unref(machine->share);
         free(machine);
 }
 
@@ -211,12 +217,44 @@ void router_remove_machine(Router *router, const char *account_name, const char 
                              &(Error){ ERROR_UNAUTHENTICATED, "The owner has revoked this machine." });
 }
 
+void router_close_routes(Router *router) {
+        const Account *account;
+        Machine *machine;
+
+        TAILQ_FOREACH(account, &router->accounts, link)
+                TAILQ_FOREACH(machine, &account->machines, link)
+                        TAILQ_FOREACH_SAFE(route, &machine->outgoing, from_link)
+                                router_close_route(router, route, &relay_draining);
+}
+
+static void dismiss(Router *router, Machine *machine, usec_t retry_after) {
+        if (!machine->session)
+                return;
+
+        router->actions->notify(machine->session,
+                                SESSION_EVENT(RETRY_AFTER_MS, retry_after_ms, retry_after / USEC_PER_MSEC));
+        router_close_session(router, machine, &relay_draining);
+}
+
+void router_dismiss(Router *router, usec_t retry_after) {
+        Account *account;
+        Machine *machine;
+
+        TAILQ_FOREACH(account, &router->accounts, link) {
+                /* Hubs go first, so that none is told that its nodes have left. */
+                TAILQ_FOREACH_SAFE(hub, &account->present_hubs, hub_link)
+                        dismiss(router, hub, retry_after);
+                TAILQ_FOREACH(machine, &account->machines, link)
+                        dismiss(router, machine, retry_after);
+        }
+}
+
 void router_done(Router *router) {
         TAILQ_FOREACH_SAFE(account, &router->accounts, link) {
                 TAILQ_FOREACH_SAFE(machine, &account->machines, link)
-                        machine_free(router, machine,
-                                     &(Error){ ERROR_STREAM_ERROR, "The relay is stopping." });
+                        machine_free(router, machine, &relay_draining);
                 index_remove(&router->accounts_by_name, account->name);
+                share_unref(account->share);
                 free(account);
         }
         TAILQ_INIT(&router->accounts);

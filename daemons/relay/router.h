@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/index.h"
 #include "net/certificate.h"
+#include "net/share.h"
 #include "relay.pb-c.h"
 
 /* The relay's rules: who is who, who is present, and who may reach whom. No I/O. A stream is whatever the
@@ -29,6 +30,7 @@ struct Machine {
         Account *account;
         char name[NAME_SIZE], key_hash[KEY_HEX_SIZE];
         Role role;
+        Share *share;
         char stamp[RANDOM_ID_SIZE];
         size_t n_unsynced_stamps;
 
@@ -41,6 +43,8 @@ struct Machine {
 
 struct Account {
         char name[NAME_SIZE];
+        Share *share;
+        size_t n_machines;
         Index machines_by_name;
         TAILQ_HEAD(, Machine) machines, present_hubs;
         TAILQ_ENTRY(Account) link;
@@ -80,3 +84,8 @@ int router_dial(Router *router, Machine *from, const char *target, void *stream,
 int router_accept(Machine *machine, uint64_t id, void *stream, Route **ret, Error *error);
 /* Ends both streams. */
 void router_close_route(Router *router, Route *route, const Error *why);
+
+/* For a relay that is stopping: ends every route, and then every session. */
+void router_close_routes(Router *router);
+void router_dismiss(Router *router, usec_t retry_after);
+extern const Error relay_draining;

@@ -3,21 +3,20 @@
 #include "relay/service.h"
 #include "relay/streams.h"
 
-#define CLIENTS_MAX 50000
+/* Behind nginx every call is a connection, so the two have the same limits. */
+#define CLIENTS_MAX 100000
+#define PER_ACCOUNT_MAX 64000
+#define PER_NODE_MAX 256
+/* What a stranger may do on one connection. A Redeem costs more than a wrong key: it takes the store's time.
+ */
+#define STRANGER_COST_MAX 64
+#define REDEEM_COST 8
 /* From connecting to the first call with a valid key. */
 #define STRANGER_TIMEOUT (10 * USEC_PER_SEC)
 #define SILENCE_TIMEOUT (45 * USEC_PER_SEC)
 
 const Error unknown_key = { ERROR_UNAUTHENTICATED,
                             "The relay does not know this key. It may have been revoked." };
-
-typedef struct Client {
-        Manager *manager;
-        TAILQ_ENTRY(Client) link;
-        Connection *connection;
-        sd_event_source *timer;
-        bool is_known;
-} Client;
 
 const Error *bad_message(int result) {
         static const Error too_large = { ERROR_LIMIT_EXCEEDED, "A request has at most 1024 bytes." };
@@ -30,6 +29,8 @@ const Error *bad_message(int result) {
 static void client_free(Client *c) {
         TAILQ_REMOVE(&c->manager->clients, c, link);
         c->manager->n_clients--;
+        strangers_remove(&c->manager->strangers, &c->stranger);
+        share_unref(c->share);
         connection_close(c->connection, NULL);
         sd_event_source_disable_unref(c->timer);
         free(c);
@@ -39,7 +40,7 @@ static int on_timer(sd_event_source *source, usec_t now, void *userdata) {
         Client *c = userdata;
         usec_t left = usec_until(connection_last_heard(c->connection) + SILENCE_TIMEOUT, steady_now());
 
-        if (c->is_known && left > 0)
+        if (c->share && left > 0 && router_authenticate(&c->manager->router, &c->key_hash))
                 timer_arm(c->manager->daemon->event, &c->timer, left, on_timer, c);
         else
                 client_free(c);
@@ -58,19 +59,70 @@ static Machine *authenticate(Manager *m, const char *authorization, Key *ret_has
         return router_authenticate(&m->router, ret_hash);
 }
 
+/* A hub has a stream to each node, and for a moment two. */
+static size_t allowance(const Machine *machine) {
+        return PER_NODE_MAX + (machine && role_is_hub(machine->role) ? 2 * machine->account->n_machines : 0);
+}
+
+static int refuse_excess(const char *what, size_t n_max, Error *error) {
+        return error_set(error, ERROR_LIMIT_EXCEEDED,
+                         "This machine may have %zu %s at the relay, and its account %d. Close some.", n_max,
+                         what, PER_ACCOUNT_MAX);
+}
+
+static int admit_connection(Client *c, const Machine *machine, const Key *key_hash, Error *error) {
+        Share *share = machine->share;
+
+        if (share->n_connections >= allowance(machine) || share->account->n_connections >= PER_ACCOUNT_MAX)
+                return refuse_excess("connections", allowance(machine), error);
+
+        strangers_remove(&c->manager->strangers, &c->stranger);
+        c->key_hash = *key_hash;
+        c->share = share_ref(share);
+        c->account = machine->account;
+        connection_charge(c->connection, share);
+        return 0;
+}
+
+/* A refusal takes memory until it is read, so a client that goes on past one gets -ECONNABORTED. */
+static int admit_call(Client *c, Call *call, const Machine *machine, const Key *key_hash, unsigned cost,
+                      Error *error) {
+        int r = machine && !c->share ? admit_connection(c, machine, key_hash, error) : 0;
+
+        if (!c->share)
+                return (c->cost += cost) > STRANGER_COST_MAX ? -ECONNABORTED : r;
+
+        Share *share = machine ? machine->share : c->share;
+        size_t n_max = allowance(machine ?: router_authenticate(&c->manager->router, &c->key_hash));
+
+        call_charge(call, share);
+        if (share->n_calls > n_max + STREAMS_MAX || share->account->n_calls > PER_ACCOUNT_MAX + STREAMS_MAX)
+                return -ECONNABORTED;
+        if (share->n_calls > n_max || share->account->n_calls > PER_ACCOUNT_MAX)
+                return refuse_excess("calls", n_max, error);
+        return 0;
+}
+
 static void on_call(Call *call, const CallHeaders *headers, void *userdata) {
         const UnaryMethod *method = unary_method_find(headers->path);
         Client *c = userdata;
         Manager *m = c->manager;
         Key key_hash = {};
         Machine *machine = authenticate(m, headers->authorization, &key_hash);
+        bool is_public = method && unary_method_is_public(method);
+        Error error;
 
-        c->is_known |= machine != NULL;
-
-        if (!machine && !(method && unary_method_is_public(method)))
+        int r = admit_call(c, call, machine, &key_hash, is_public ? REDEEM_COST : 1, &error);
+        if (r == -ECONNABORTED)
+                client_free(c);
+        else if (r < 0)
+                call_finish(call, &error);
+        else if (m->drain_deadline > 0)
+                call_finish(call, &relay_draining);
+        else if (!machine && !is_public)
                 call_finish(call, &unknown_key);
         else if (method)
-                unary_method_serve(method, m, call, &key_hash);
+                unary_method_serve(method, m, call, &key_hash, c->account);
         else if (streq(headers->path, RELAY_METHOD("Connect")))
                 stream_serve_session(m, call, &key_hash);
         else if (streq(headers->path, RELAY_METHOD("Dial")))
@@ -91,12 +143,6 @@ static void on_close(const Error *error, void *userdata) {
 static void on_accept(int fd, void *userdata) {
         static const ConnectionHandler handler = { on_call, on_close };
         Manager *m = userdata;
-
-        if (m->n_clients >= CLIENTS_MAX) {
-                safe_close(fd);
-                return;
-        }
-
         Client *c = new0(Client, 1);
 
         c->manager = m;
@@ -104,9 +150,16 @@ static void on_accept(int fd, void *userdata) {
         timer_arm(m->daemon->event, &c->timer, STRANGER_TIMEOUT, on_timer, c);
         TAILQ_INSERT_TAIL(&m->clients, c, link);
         m->n_clients++;
+
+        Stranger *oldest = strangers_add(&m->strangers, &c->stranger, connection_origin(c->connection));
+        if (!oldest && m->n_clients > CLIENTS_MAX)
+                oldest = TAILQ_FIRST(&m->strangers.all);
+        if (oldest)
+                client_free((Client *) oldest);
 }
 
 int server_start(Manager *m, Error *error) {
+        TAILQ_INIT(&m->strangers.all);
         return daemon_listen(m->daemon, false, on_accept, m, &m->listener, error);
 }
 

@@ -2,6 +2,22 @@
 
 #include "relay/manager.h"
 
+typedef struct Client {
+        /* First, so that a stranger leads to its client. */
+        Stranger stranger;
+        Manager *manager;
+        TAILQ_ENTRY(Client) link;
+        Connection *connection;
+        sd_event_source *timer;
+
+        /* What a stranger's calls have cost. */
+        unsigned cost;
+        /* The first valid key on the connection, its machine's share, and its account. */
+        Key key_hash;
+        Share *share;
+        const Account *account;
+} Client;
+
 /* Accepts connections, authenticates each call, and hands it to its method. */
 int server_start(Manager *m, Error *error);
 void server_stop(Manager *m);

@@ -8,6 +8,7 @@ typedef struct Exchange {
         Manager *manager;
         const UnaryMethod *method;
         Key key_hash;
+        const Account *account;
         /* NULL once the client has left. The exchange then lives on until the store is done with it. */
         Call *call;
         bool is_in_store;
@@ -64,6 +65,7 @@ static int serve_redeem(Exchange *x, Machine *caller, const void *message, Error
                 return error_set(error, ERROR_INVALID_ARGUMENT,
                                  "A ticket and a key hash have 32 bytes each.");
 
+        STRING_COPY(job.account, x->account ? x->account->name : "");
         job.ticket_hash = sha256(proto_bytes(request->ticket));
         (void) name_normalize(request->name, job.name);
         return submit(x, &job, error);
@@ -113,7 +115,7 @@ static int serve_revoke(Exchange *x, Machine *caller, const void *message, Error
 }
 
 static int serve_list(Exchange *x, Machine *caller, const void *message, Error *error) {
-        size_t n_max = x->manager->router.n_sessions;
+        size_t n_max = caller->account->n_machines;
         _cleanup_free_ Presence__Peer *peers = new0(Presence__Peer, n_max);
         _cleanup_free_ Presence__Peer **pointers = new0(Presence__Peer *, n_max);
         Presence__ListResponse list = PRESENCE__LIST_RESPONSE__INIT;
@@ -186,10 +188,11 @@ static void on_close(const Error *error, void *userdata) {
                 free(x);
 }
 
-void unary_method_serve(const UnaryMethod *method, Manager *m, Call *call, const Key *key_hash) {
+void unary_method_serve(const UnaryMethod *method, Manager *m, Call *call, const Key *key_hash,
+                        const Account *account) {
         static const CallHandler handler = { .on_input = on_input, .on_close = on_close };
         Exchange *x = new0(Exchange, 1);
 
-        *x = (Exchange){ m, method, *key_hash, call };
+        *x = (Exchange){ m, method, *key_hash, account, call };
         call_set_handler(call, &handler, x);
 }

@@ -7,4 +7,6 @@ typedef struct UnaryMethod UnaryMethod;
 
 const UnaryMethod *unary_method_find(const char *path);
 bool unary_method_is_public(const UnaryMethod *method);
-void unary_method_serve(const UnaryMethod *method, Manager *m, Call *call, const Key *key_hash);
+/* @account is that of the connection, if it has one. */
+void unary_method_serve(const UnaryMethod *method, Manager *m, Call *call, const Key *key_hash,
+                        const Account *account);

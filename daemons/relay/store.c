@@ -1,12 +1,15 @@
 #include <pthread.h>
+#include <sys/eventfd.h>
 
 #include "base/daemon.h"
 #include "base/database.h"
-#include "base/fs.h"
+#include "base/index.h"
 #include "relay/store.h"
 
-/* Far fewer pointers than a pipe holds, so a write to one never blocks. */
-#define PENDING_MAX 256
+#define PENDING_PER_ACCOUNT_MAX 256
+/* A wrong ticket costs no sync, and a right one must get in between many wrong ones. */
+#define PENDING_OF_STRANGERS_MAX 16384
+#define TURN_LENGTH (5 * USEC_PER_MSEC)
 #define MACHINES_PER_ACCOUNT_MAX 20000
 
 static const char *const migrations[] = {
@@ -21,19 +24,42 @@ static const char *const migrations[] = {
         NULL,
 };
 
+typedef struct Lane Lane;
+
 typedef struct Work {
         StoreJob job;
+        Lane *lane;
+        TAILQ_ENTRY(Work) link;
         Error error;
 } Work;
+
+typedef TAILQ_HEAD(WorkList, Work) WorkList;
+
+/* The jobs of one account. It exists while any is pending. */
+struct Lane {
+        char account[NAME_SIZE];
+        size_t n_pending;
+        WorkList queue;
+        TAILQ_ENTRY(Lane) link;
+};
 
 struct Store {
         Database *db;
         pthread_t thread;
         bool has_thread;
-        /* Each carries pointers to Work. */
-        int to_thread[2], from_thread[2];
+        int done_fd;
         sd_event_source *source;
+        Index lanes;
         size_t n_pending;
+
+        /* Guards the lanes' queues and all that follows. */
+        pthread_mutex_t lock;
+        pthread_cond_t has_work;
+        /* The lanes that have a queue. It is the first one's turn. */
+        TAILQ_HEAD(, Lane) turns;
+        usec_t turn_end;
+        WorkList done;
+        bool is_stopping;
 };
 
 static int invite(Database *db, StoreJob *job, Error *error) {
@@ -121,15 +147,30 @@ static int keep_stamp(Database *db, StoreJob *job, Error *error) {
         return 0;
 }
 
-static Work *take_work(int fd) {
-        void *work;
+/* Waits for a job. Returns NULL once the store is stopping and none is left. */
+static Work *take_work(Store *s) {
+        Work *w = NULL;
 
-        return TEMP_FAILURE_RETRY(read(fd, &work, sizeof(work))) == sizeof(work) ? work : NULL;
-}
+        pthread_mutex_lock(&s->lock);
+        while (TAILQ_EMPTY(&s->turns) && !s->is_stopping)
+                pthread_cond_wait(&s->has_work, &s->lock);
 
-static void pass_work(int fd, void *work) {
-        if (write_all(fd, BYTES(&work, sizeof(work))) < 0)
-                abort();
+        Lane *lane = TAILQ_FIRST(&s->turns);
+        if (lane) {
+                usec_t now = clock_now(CLOCK_MONOTONIC);
+
+                w = TAILQ_FIRST(&lane->queue);
+                TAILQ_REMOVE(&lane->queue, w, link);
+                s->turn_end = s->turn_end ?: now + TURN_LENGTH;
+                if (TAILQ_EMPTY(&lane->queue) || now > s->turn_end) {
+                        s->turn_end = 0;
+                        TAILQ_REMOVE(&s->turns, lane, link);
+                        if (!TAILQ_EMPTY(&lane->queue))
+                                TAILQ_INSERT_TAIL(&s->turns, lane, link);
+                }
+        }
+        pthread_mutex_unlock(&s->lock);
+        return w;
 }
 
 static void *store_thread(void *userdata) {
@@ -141,36 +182,75 @@ static void *store_thread(void *userdata) {
         };
         Store *s = userdata;
 
-        for (Work *w; (w = take_work(s->to_thread[0]));) {
+        for (Work *w; (w = take_work(s));) {
                 (void) operations[w->job.operation](s->db, &w->job, &w->error);
                 (void) database_commit(s->db, &w->error);
-                pass_work(s->from_thread[1], w);
+
+                pthread_mutex_lock(&s->lock);
+                TAILQ_INSERT_TAIL(&s->done, w, link);
+                pthread_mutex_unlock(&s->lock);
+                (void) eventfd_write(s->done_fd, 1);
         }
         return NULL;
 }
 
-static void finish_one(Store *s) {
-        _cleanup_free_ Work *w = must(take_work(s->from_thread[0]));
-
+static void finish(Store *s, Work *w) {
         s->n_pending--;
+        if (--w->lane->n_pending == 0) {
+                index_remove(&s->lanes, w->lane->account);
+                free(w->lane);
+        }
+
         w->job.on_done(&w->job, w->error.code == ERROR_NONE ? NULL : &w->error);
+        free(w);
+}
+
+static void finish_done(Store *s) {
+        WorkList done = TAILQ_HEAD_INITIALIZER(done);
+
+        pthread_mutex_lock(&s->lock);
+        TAILQ_CONCAT(&done, &s->done, link);
+        pthread_mutex_unlock(&s->lock);
+
+        TAILQ_FOREACH_SAFE(w, &done, link)
+                finish(s, w);
 }
 
 static int on_work_done(sd_event_source *source, int fd, uint32_t events, void *userdata) {
-        finish_one(userdata);
+        (void) eventfd_read(fd, &(eventfd_t){ 0 });
+        finish_done(userdata);
         return 0;
 }
 
 int store_submit(Store *s, const StoreJob *job, Error *error) {
-        if (s->n_pending >= PENDING_MAX)
+        Lane *lane = INDEX_FIND(&s->lanes, job->account, Lane, account);
+
+        if (!lane) {
+                lane = new0(Lane, 1);
+                STRING_COPY(lane->account, job->account);
+                TAILQ_INIT(&lane->queue);
+                index_add(&s->lanes, lane->account);
+        }
+        if (lane->n_pending >= (isempty(lane->account) ? PENDING_OF_STRANGERS_MAX : PENDING_PER_ACCOUNT_MAX))
                 return error_set(error, ERROR_LIMIT_EXCEEDED, "The relay is busy. Try again in a moment.");
 
         Work *w = new0(Work, 1);
 
-        w->job = *job;
+        *w = (Work){ *job, lane };
+        lane->n_pending++;
         s->n_pending++;
-        pass_work(s->to_thread[1], w);
+
+        pthread_mutex_lock(&s->lock);
+        if (TAILQ_EMPTY(&lane->queue))
+                TAILQ_INSERT_TAIL(&s->turns, lane, link);
+        TAILQ_INSERT_TAIL(&lane->queue, w, link);
+        pthread_cond_signal(&s->has_work);
+        pthread_mutex_unlock(&s->lock);
         return 0;
+}
+
+bool store_is_idle(const Store *s) {
+        return s->n_pending == 0;
 }
 
 DEFINE_CLEANUP(Store *, store_free)
@@ -180,7 +260,11 @@ int store_open(sd_event *event, const char *directory, MachineVisitor visit, voi
         _cleanup_free_ char *path = xasprintf("%s/relay.db", directory);
         _cleanup_(store_freep) Store *s = new0(Store, 1);
 
-        *s = (Store){ .to_thread = { -1, -1 }, .from_thread = { -1, -1 } };
+        *s = (Store){ .done_fd = -1,
+                      .lock = PTHREAD_MUTEX_INITIALIZER,
+                      .has_work = PTHREAD_COND_INITIALIZER };
+        TAILQ_INIT(&s->turns);
+        TAILQ_INIT(&s->done);
 
         int r = database_open(path, migrations, &s->db, error);
         if (r < 0)
@@ -198,9 +282,8 @@ int store_open(sd_event *event, const char *directory, MachineVisitor visit, voi
         if (r < 0)
                 return r;
 
-        if ((r = errno_result(pipe2(s->to_thread, O_CLOEXEC))) < 0 ||
-            (r = errno_result(pipe2(s->from_thread, O_CLOEXEC))) < 0 ||
-            (r = sd_event_add_io(event, &s->source, s->from_thread[0], EPOLLIN, on_work_done, s)) < 0 ||
+        if ((r = s->done_fd = errno_result(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK))) < 0 ||
+            (r = sd_event_add_io(event, &s->source, s->done_fd, EPOLLIN, on_work_done, s)) < 0 ||
             (r = -pthread_create(&s->thread, NULL, store_thread, s)) < 0)
                 return error_set_errno(error, r, "Cannot start the store's thread: %m");
 
@@ -213,17 +296,16 @@ Store *store_free(Store *s) {
         if (!s)
                 return NULL;
 
-        while (s->n_pending > 0)
-                finish_one(s);
-
-        safe_close(s->to_thread[1]);
+        pthread_mutex_lock(&s->lock);
+        s->is_stopping = true;
+        pthread_cond_signal(&s->has_work);
+        pthread_mutex_unlock(&s->lock);
         if (s->has_thread)
                 (void) pthread_join(s->thread, NULL);
+        finish_done(s);
 
         sd_event_source_disable_unref(s->source);
-        safe_close(s->to_thread[0]);
-        safe_close(s->from_thread[0]);
-        safe_close(s->from_thread[1]);
+        safe_close(s->done_fd);
         database_free(s->db);
         return mfree(s);
 }

@@ -5,13 +5,14 @@
 #include "net/certificate.h"
 
 /* Accounts, invitations and machines. Every change runs on the store's own thread as one transaction, so a
- * sync never delays routing. */
+ * sync never delays routing. Accounts take turns there. */
 typedef struct Store Store;
 
 typedef enum StoreOperation {
         /* Takes all but key_hash. Replaces an invitation to the same name that has not been redeemed. */
         STORE_INVITE,
-        /* Takes ticket_hash, key_hash, and the name that an owner wants. Gives account, name and role. */
+        /* Takes ticket_hash, key_hash, and the name that an owner wants. Gives account, name and role.
+         * It queues with the account that it is given, or else with strangers. */
         STORE_REDEEM,
         /* Takes account and name. */
         STORE_REVOKE,
@@ -28,7 +29,7 @@ struct StoreJob {
         usec_t ttl;
         char stamp[RANDOM_ID_SIZE];
 
-        /* Called on the loop, in the order of submission. The job is freed next. */
+        /* Called on the loop, for each account in the order of submission. The job is freed next. */
         void (*on_done)(const StoreJob *job, const Error *error);
         void *userdata;
         /* Only for on_done: the session that asked. */
@@ -45,3 +46,4 @@ int store_open(sd_event *event, const char *directory, MachineVisitor visit, voi
 Store *store_free(Store *store);
 
 int store_submit(Store *store, const StoreJob *job, Error *error);
+bool store_is_idle(const Store *store);

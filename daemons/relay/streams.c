@@ -5,6 +5,8 @@
 
 /* Room for the presence of every machine that an account may have. */
 #define SESSION_BACKLOG_MAX (4 * MIB)
+/* Longer than a session waits for its next heartbeat, unless that is stuck. */
+#define REASSURANCE_INTERVAL (HEARTBEAT_INTERVAL + USEC_PER_SEC)
 #define UNSYNCED_STAMPS_MAX 16
 
 typedef struct Stream {
@@ -15,6 +17,7 @@ typedef struct Stream {
         Key key_hash;
         Machine *machine;
         sd_event_source *eviction;
+        usec_t last_answer;
 
         Route *route;
 } Stream;
@@ -66,6 +69,11 @@ static void session_notify(void *stream, const Relay__SessionEvent *event) {
 
 const RouterActions stream_actions = { session_notify, stream_end };
 
+static void give_sign_of_life(Stream *session, const Relay__SessionEvent *event) {
+        session->last_answer = steady_now();
+        session_notify(session, event);
+}
+
 static void on_stamp_stored(const StoreJob *job, const Error *error) {
         Manager *m = job->userdata;
         Machine *machine = router_authenticate(&m->router, &job->key_hash);
@@ -115,11 +123,15 @@ static int session_request(Stream *s, const Relay__SessionRequest *request, Erro
                 return error_set(error, ERROR_INVALID_ARGUMENT,
                                  "A session starts with a hello, and has only one.");
 
+        /* A hub counts a node's silence only while its own heartbeats are answered. */
+        if (s->manager->drain_deadline > 0)
+                return s->machine ? 0 : error_set(error, relay_draining.code, "%s", relay_draining.message);
+
         if (s->machine) {
                 if (request->kind_case == RELAY__SESSION_REQUEST__KIND_STAMP)
                         return take_stamp(s, request->stamp, error);
                 if (request->kind_case == RELAY__SESSION_REQUEST__KIND_HEARTBEAT)
-                        session_notify(
+                        give_sign_of_life(
                                 s, SESSION_EVENT(HEARTBEAT, heartbeat, &(Relay__Empty) RELAY__EMPTY__INIT));
                 return 0;
         }
@@ -133,6 +145,7 @@ static int session_request(Stream *s, const Relay__SessionRequest *request, Erro
                 return r;
 
         s->machine = machine;
+        s->last_answer = steady_now();
         log_info("%s/%s has connected.", machine->account->name, machine->name);
         manager_changed(s->manager);
         return 0;
@@ -179,6 +192,11 @@ static Stream *other_half(const Stream *s) {
 /* Bytes are passed on unread. Until there is a callee they wait here, and the window bounds them. */
 static void on_route_input(Call *call, void *userdata) {
         Stream *s = userdata, *other = other_half(s);
+        Stream *session = (s->route->caller == s ? s->route->from : s->route->to)->session;
+
+        /* On a slow link the sender's heartbeat waits behind these bytes, and it would give the link up. */
+        if (session && steady_now() > session->last_answer + REASSURANCE_INTERVAL)
+                give_sign_of_life(session, &(Relay__SessionEvent) RELAY__SESSION_EVENT__INIT);
 
         if (other)
                 call_forward(other->call, call_input(call));

@@ -91,7 +91,7 @@ int manager_set_up_tls(Manager *m, Error *error) {
                 return error_set(error, ERROR_INVALID_ARGUMENT, "%s is not the key of %s.", key,
                                  certificate);
 
-        m->address.is_pinned = is_own || m->config.pin;
+        m->address.is_pinned = m->config.has_pin ? m->config.pin : is_own;
         m->address.pin = certificate_pin(SSL_CTX_get0_certificate(m->tls));
         return 0;
 }

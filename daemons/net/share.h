@@ -1,0 +1,29 @@
+#pragma once
+
+#include "base/clock.h"
+
+/* What an account's calls and connections may hold together. Past it, the longest stalled call is cut. */
+#define ACCOUNT_BYTES_MAX (256 * MIB)
+
+/* What a machine, or a whole account, takes of a relay. It lives until the last charge to it has ended. */
+typedef struct Share Share;
+struct Share {
+        size_t n_ref;
+        /* Of a machine. Whatever is charged to the machine is charged to this too. */
+        Share *account;
+        size_t n_calls, n_connections;
+
+        /* The rest is kept only for an account, by fairness.c. */
+        size_t n_bytes;
+        /* Calls that hold bytes, the longest stalled first. */
+        TAILQ_HEAD(, Call) holders;
+        /* Runs ahead of the clock while the account takes more than its share of the loop. */
+        usec_t busy_until;
+        TAILQ_HEAD(, Connection) waiting;
+        sd_event_source *turn;
+};
+
+/* @account is NULL for an account's own. */
+Share *share_new(Share *account);
+Share *share_ref(Share *share);
+Share *share_unref(Share *share);
