@@ -220,7 +220,12 @@ static const MemberHandler member_handler = {
         .on_revocations = on_revocations,
 };
 
+static void on_sleep(bool is_asleep, void *userdata) {
+        hubs_set_asleep(userdata, is_asleep);
+}
+
 void manager_done(Manager *m) {
+        sleep_watch_free(m->sleep_watch);
         gate_free(m->gate);
         hubs_leave(m);
         member_done(&m->member);
@@ -263,6 +268,7 @@ int manager_init(Manager *m, Daemon *daemon, Error *error) {
             (r = start_ledger(m, error)) < 0)
                 return r;
 
+        m->sleep_watch = sleep_watch_new(daemon, on_sleep, m);
         manager_probe(m);
         return 0;
 }

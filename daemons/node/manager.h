@@ -7,6 +7,7 @@
 #include "node/launcher-client.h"
 #include "node/ledger.h"
 #include "node/offer.h"
+#include "node/sleep.h"
 
 /* The adapters round the ledger: its store, clock, channels, workers and bus. */
 typedef struct Manager {
@@ -22,6 +23,7 @@ typedef struct Manager {
         Member member;
         BusService *bus;
         LauncherClient *launcher;
+        SleepWatch *sleep_watch;
         Ticker ticker;
         unsigned announced_running;
         usec_t full_until;

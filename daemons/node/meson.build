@@ -12,6 +12,7 @@ node = declare_dependency(
     'manager.c',
     'offer.c',
     'preparation.c',
+    'sleep.c',
     'spool-reader.c',
     'store.c',
     'watchdog.c',

@@ -11,11 +11,6 @@ import pytest
 from support.fleet import wait_until, worker_pids
 
 MIB = 1 << 20
-# It runs the prompt as a script, so each test says how Claude Code misbehaves.
-FAKE_CLAUDE = """#!/usr/bin/python3
-import json, os
-os.execl("/bin/sh", "sh", "-c", json.loads(input())["message"]["content"])
-"""
 
 
 def emit(**line):
@@ -51,12 +46,7 @@ def leftover(fleet):
 @pytest.fixture
 def fake(fleet):
     """The hub of a node with one slot and a fake Claude Code."""
-    path = fleet.shared / "claude"
-    path.write_text(FAKE_CLAUDE)
-    path.chmod(0o755)
-    fleet.add_node(
-        Harness="claude-code", ClaudePath=path, AgentEnvironment="ANTHROPIC_API_KEY=x", MaxAgents=1
-    )
+    fleet.add_node(Harness="claude-code", MaxAgents=1, **fleet.fake_claude())
     return fleet.hub
 
 

@@ -17,6 +17,12 @@ TIMEOUT = 30
 SHELL_NODE = {"Harness": "shell", "AllowAllTools": "yes", "MaxAgents": 4}
 SANITIZER_REPORT = re.compile(r"(Address|Leak|UndefinedBehavior)Sanitizer|runtime error:")
 
+# It runs the prompt as a script, so each test says how Claude Code misbehaves.
+FAKE_CLAUDE = """#!/usr/bin/python3
+import json, os
+os.execl("/bin/sh", "sh", "-c", json.loads(input())["message"]["content"])
+"""
+
 # Puts the sockets where sd_listen_fds() looks for them, which Popen cannot do.
 ACTIVATE = """
 import fcntl, os, sys
@@ -224,6 +230,13 @@ class Fleet:
         node.ctl("node", "join", "-", stdin=owner.ctl("invite", name).stdout)
         owner.await_node(name)
         return node
+
+    def fake_claude(self):
+        """Returns the settings of a node that runs FAKE_CLAUDE."""
+        path = self.shared / "claude"
+        path.write_text(FAKE_CLAUDE)
+        path.chmod(0o755)
+        return {"ClaudePath": path, "AgentEnvironment": "ANTHROPIC_API_KEY=x"}
 
     def gate(self, name="gate"):
         return Gate(self.shared / name)
