@@ -1,0 +1,166 @@
+"""An agent that floods, a spool that is forged, and an attack on the worker harm one turn only."""
+
+import json
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from support import wire
+from support.fleet import wait_until, worker_pids
+
+(pb,) = wire.generate("worker")
+MIB = 1 << 20
+# How far each daemon's peak memory may rise. The hub holds an answer twice while it hands it over.
+GROWTH_MAX = {"node": 16 * MIB, "hub": 64 * MIB}
+RESULT = shlex.quote(json.dumps({"type": "result", "subtype": "success", "result": "Done."}))
+
+
+def peak_memory(daemon):
+    return (
+        int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{daemon.process.pid}/status").read_text())[1]) * 1024
+    )
+
+
+@pytest.fixture(autouse=True)
+def no_quarantine(monkeypatch):
+    """AddressSanitizer would hold on to 256 MiB that the daemons have freed."""
+    monkeypatch.setenv("ASAN_OPTIONS", ":quarantine_size_mb=1", prepend=":")
+
+
+@pytest.fixture
+def node(fleet):
+    return fleet.add_node(Harness=["shell", "claude-code"], **fleet.fake_claude())
+
+
+@pytest.fixture
+def hub(fleet, node):
+    """A neighbour's turn runs through each test, and must notice nothing."""
+    hub, gate, daemons = fleet.hub, fleet.gate("neighbour"), (node["node"], fleet.hub["hub"])
+    neighbour = hub.spawn(gate.script)
+    hub.await_log(neighbour, "started")
+    before = [peak_memory(each) for each in daemons]
+    yield hub
+
+    growth = {each.name: peak_memory(each) - peak for each, peak in zip(daemons, before)}
+    print("Growth of peak memory:", growth)
+    assert all(growth[name] < limit for name, limit in GROWTH_MAX.items()), growth
+    gate.open()
+    assert [(each["agent_id"], each["text"]) for each in hub.wait("--all")] == [(neighbour, "done\n")]
+    assert hub.ctl("logs", neighbour).stdout == "started\ndone\n"
+    wait_until(lambda: not worker_pids(node.directory))
+
+
+def test_an_endless_answer_fails_its_turn(hub):
+    completion = hub.run("yes", status=1)
+    assert (completion["reason"], len(completion["partial_answer"])) == ("output_too_large", 16 * MIB)
+
+
+@pytest.mark.parametrize(
+    "flood, enough",
+    [("yes >&2", 64 * MIB), ("while :; do printf a; printf b >&2; done", MIB // 8)],
+    ids=["log", "tiny events"],
+)
+def test_turns_come_and_go_during_an_endless_flood_and_it_can_be_stopped(hub, node, flood, enough):
+    agent = hub.spawn(flood)
+    wait_until(lambda: sum(path.stat().st_size for path in node["node"].state.glob("spool/*")) > enough)
+
+    assert hub.run("echo meanwhile")["text"] == "meanwhile\n"
+    hub.ctl("stop", agent)
+    assert hub.wait(agent)[0]["reason"] == "stopped"
+
+
+@pytest.mark.parametrize("harness, stream", [("claude-code", ""), ("shell", ">&2")])
+def test_a_line_of_100_mb_is_cut(hub, harness, stream):
+    completion = hub.run(f"head -c 100M /dev/zero {stream}; echo; echo {RESULT}", "--flavor", harness)
+    assert "Done." in completion["text"]
+
+
+def frame(event):
+    encoded = event.SerializeToString()
+    return b"\0" + len(encoded).to_bytes(4, "big") + encoded
+
+
+def output(number, data, **parts):
+    return frame(pb.Event(number=number, output=pb.Output(data=data, **parts)))
+
+
+def forge(fleet, hub, node, forgery):
+    """Appends to the spool of a turn that has written one event. No agent can, so the test does."""
+    others = set(node["node"].state.glob("spool/*"))
+    agent = hub.spawn(f"echo half; until [ -e {fleet.shared}/forged ]; do sleep 0.05; done")
+    hub.await_log(agent, "half")
+    (spool,) = (path for path in set(node["node"].state.glob("spool/*")) - others if path.is_file())
+    with spool.open("ab") as file:
+        file.write(forgery)
+    (completion,) = hub.wait(agent)
+    return completion
+
+
+FORGERIES = {
+    "garbage": lambda: bytes(range(1, 256)) * 40000,
+    "no event": lambda: b"\0\0\0\0\3\xff\xff\xff",
+    "a gap": lambda: output(3, b"forged", answer=True),
+    "a repeat": lambda: output(1, b"forged", answer=True),
+    "a huge length": lambda: b"\0\xff\xff\xff\xff",
+    "a huge event": lambda: output(2, bytes(MIB), answer=True),
+}
+
+
+def test_a_damaged_spool_fails_its_turn_and_keeps_what_came_before(fleet, hub, node):
+    for name, forgery in FORGERIES.items():
+        completion = forge(fleet, hub, node, forgery())
+        assert (completion["reason"], completion["partial_answer"]) == ("spool_corrupt", "half\n"), name
+
+
+@pytest.mark.parametrize("part, reason", [("answer", "spool_corrupt"), ("patch", "node_lost")])
+def test_forged_output_past_a_limit_fails_its_turn(fleet, hub, node, part, reason):
+    forgery = b"".join(output(number, b"x" * 65536, **{part: True}) for number in range(2, 1100))
+    assert forge(fleet, hub, node, forgery)["reason"] == reason
+
+
+@pytest.mark.parametrize("cost", [float("nan"), float("inf"), -1])
+def test_an_absurd_outcome_is_tamed(fleet, hub, node, cost):
+    outcome = pb.Outcome(
+        state=77,
+        reason="no such reason",
+        error="\x1b[2J" * 10000,
+        usage=pb.Usage(tokens=2**64 - 1, cost_usd=cost),
+        edits=pb.Edits(base_commit="--upload-pack=x", commit="../../x", pushed=True),
+        disk_bytes=2**64 - 1,
+    )
+    events = [*(pb.Event(number=n) for n in range(2, 20000)), pb.Event(number=20000, outcome=outcome)]
+    completion = forge(fleet, hub, node, b"".join(map(frame, events)))
+    (fleet.shared / "forged").touch()
+
+    assert (completion["state"], completion["reason"]) == ("failed", "internal")
+    assert len(completion["error"]) <= 2000 and "\x1b" not in completion["error"]
+    assert (completion["sha"], completion["branch"], completion["usage"]["cost_usd"]) == (None, None, 0)
+    assert hub.run("echo room for more")["text"] == "room for more\n"
+
+
+ATTACK = """#!/usr/bin/python3
+import ctypes, os, signal
+libc = ctypes.CDLL(None)
+PTRACE_SEIZE, PIDFD_GETFD = 0x4206, 438
+
+for path in "fd/3", "fd/4", "fd/5", "mem", "environ":
+    for flags in os.O_RDONLY, os.O_WRONLY:
+        try:
+            os.open(f"/proc/1/{path}", flags | os.O_NONBLOCK)
+            print("opened", path)
+        except PermissionError:
+            pass
+print(libc.ptrace(PTRACE_SEIZE, 1, 0, 0), libc.syscall(PIDFD_GETFD, os.pidfd_open(1), 4, 0))
+
+# The kernel drops what PID 1 has no handler for. Only a sanitizer installs one for these.
+for number in signal.valid_signals() - {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE}:
+    os.kill(1, number)
+    libc.sigqueue(1, number, 0)
+"""
+
+
+def test_an_agent_can_neither_reach_its_workers_descriptors_nor_signal_it(hub):
+    completion = hub.run(ATTACK, status=None)
+    assert (completion["state"], completion["text"]) == ("completed", "-1 -1\n"), completion
