@@ -183,11 +183,15 @@ class _NetworkNamespace:
         if not self._holder.stdout.read(1):
             raise RuntimeError("Cannot create a network namespace")
 
-    def ip(self, *commands):
+    def _run(self, program, commands):
         script = "\n".join(commands) + "\n"
-        subprocess.run(
-            ["nsenter", f"--net={self.path}", "ip", "-batch", "-"], input=script, text=True, check=True
-        )
+        subprocess.run(["nsenter", f"--net={self.path}", *program], input=script, text=True, check=True)
+
+    def ip(self, *commands):
+        self._run(["ip", "-batch", "-"], commands)
+
+    def nft(self, *commands):
+        self._run(["nft", "--file", "-"], commands)
 
     def close(self):
         self._holder.communicate()
@@ -285,6 +289,33 @@ class Host:
             with contextlib.suppress(OSError):
                 pids += Path(directory, "cgroup.procs").read_text().split()
         return pids
+
+    def units(self, pattern):
+        """Maps each system unit that matches the pattern, and has a cgroup, to its share of pids()."""
+        units = {}
+        for directory, _, _ in os.walk(self._cgroup):
+            if Path(directory).match(pattern):
+                with contextlib.suppress(OSError):
+                    units[Path(directory).name] = Path(directory, "cgroup.procs").read_text().split()
+        return units
+
+    def path(self, path):
+        """Where this machine sees a file of the host, until the host goes down."""
+        return Path(f"/proc/{self._init_pid}/root{path}")
+
+    @contextlib.contextmanager
+    def deaf_to(self, other):
+        """Drops the packets that arrive from another host during the block, through reboots too."""
+        table = f"ip deaf_{uuid.uuid4().hex}"
+        self._namespace.nft(
+            f"add table {table}",
+            f"add chain {table} input {{ type filter hook input priority 0; }}",
+            f"add rule {table} input ip saddr {other.address} drop",
+        )
+        try:
+            yield
+        finally:
+            self._namespace.nft(f"delete table {table}")
 
     def _prepare_disk(self):
         files = {
