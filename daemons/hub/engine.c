@@ -39,6 +39,11 @@ void turn_complete(Engine *e, const Completion *outcome) {
         e->writes->save_completion(e->store, c);
         continue_with_messages(e, turn);
 
+        /* Nobody will ask that node for its outcome now, so it must not run on. */
+        Node *claimant = TAKE_PTR(turn->claimant);
+        if (claimant && claimant != turn->node && claimant->is_connected)
+                send_acknowledge(e, claimant, turn->id);
+
         serve_waiters(e, hub);
         turn_changed(e, turn);
         e->actions->completed(e->userdata, c);

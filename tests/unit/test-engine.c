@@ -205,6 +205,22 @@ static void a_restored_hub_does_not_rerun_what_a_wiped_node_ran(void **state) {
         assert_int_equal(worker(0)->n_launches, 1);
 }
 
+static void a_restored_hub_stops_a_turn_that_has_moved_since_the_backup(void **state) {
+        rig->nodes[0]->offer.max_agents = 0;
+        hub_rig_spawn(rig, NULL);
+        take_backup();
+        relink(1);
+
+        hub_rig_restart(rig);
+        relink(1);
+        assert_int_equal(worker(1)->n_kills, 0);
+
+        engine_stop(e, newest()->agent, ERROR_STOPPED, "enough");
+        hub_rig_settle(rig);
+        assert_outcome(newest(), ERROR_STOPPED);
+        assert_int_equal(worker(1)->n_kills, 1);
+}
+
 static void a_restarted_hub_runs_its_queue_on_a_new_node(void **state) {
         hub_rig_cut(rig, 0);
         hub_rig_spawn(rig, "{\"machine\":\"n1\"}");
@@ -523,6 +539,7 @@ int main(void) {
                 TEST(a_node_cannot_make_a_turn_up),
                 TEST(a_node_cannot_take_a_doubtful_turn_from_another),
                 TEST(a_dead_node_is_lost_although_the_relay_keeps_cutting_the_hub_off),
+                TEST(a_restored_hub_stops_a_turn_that_has_moved_since_the_backup),
                 TEST(a_restored_hub_adopts_a_turn_that_it_never_heard_of),
                 TEST(the_first_outcome_wins_and_a_late_one_comes_once_as_superseded),
                 TEST(a_stop_reaches_the_worker_after_a_restart),
