@@ -1,9 +1,9 @@
 /* One turn, from its spawn to its outcome, between a hub and two nodes.
  *
- * It follows daemons/hub/{engine,placement,reconcile}.c and daemons/node/ledger.c. A daemon changes its
- * memory in one step, then commits or crashes in another, and what it says waits in a gate between the
- * two. Nobody can see that memory, so nothing is missed by making the pair atomic. A crash is followed by
- * a restart at once, since a daemon that is down is one that takes no step.
+ * It follows daemons/hub/{engine,placement,reconcile,doubt}.c and daemons/node/ledger.c. A daemon changes
+ * its memory in one step, then commits or crashes in another, and what it says waits in a gate between
+ * the two. Nobody can see that memory, so nothing is missed by making the pair atomic. A crash is
+ * followed by a restart at once, since a daemon that is down is one that takes no step.
  *
  * FAULTS bounds the crashes, cuts, silences and wipes of a run, and REFUSALS how often a node is full.
  * The hub's store is copied at any moment, and put back at as many later ones as RESTORES says. Each
@@ -23,7 +23,7 @@ typedef Store {
         byte node = NOBODY;
         byte attempt, ledger;
         bool is_owed, is_stopping;
-        bool is_barred; /* It may have run, so it is never placed again. */
+        bool is_suspect; /* It may have run, so it is never placed again. */
         /* The node has joined, fits the turn, and is not lost. At first only one has. */
         bool counts[2] = { true, false };
         byte ledgers[2];
@@ -40,6 +40,7 @@ hidden Store blank;
 bool is_doubtful, is_connected[2], has_reported[2];
 bool is_newcomer[2]; /* It came to count after the turn was made, and no stamp says so yet. */
 bool is_stamping[2];
+byte claimant = NOBODY; /* It says that it has the turn, which the other node has yet to refuse. */
 byte relay_stamp, n_stamps;
 
 Entry entry[2], entry_disk[2];
@@ -72,7 +73,7 @@ inline flush(channel) {
 
 inline copy(a, b) {
         a.state = b.state; a.node = b.node; a.attempt = b.attempt; a.ledger = b.ledger;
-        a.is_owed = b.is_owed; a.is_stopping = b.is_stopping; a.is_barred = b.is_barred;
+        a.is_owed = b.is_owed; a.is_stopping = b.is_stopping; a.is_suspect = b.is_suspect;
         a.counts[0] = b.counts[0]; a.counts[1] = b.counts[1];
         a.ledgers[0] = b.ledgers[0]; a.ledgers[1] = b.ledgers[1];
         a.stamp = b.stamp; a.pending_stamp = b.pending_stamp
@@ -96,7 +97,7 @@ inline hub_release() {
 inline forget() {
         if
         :: hub.state == ENDED ->
-                hub.attempt = 0; hub.is_stopping = false; hub.is_barred = false; was_stopped = true
+                hub.attempt = 0; hub.is_stopping = false; hub.is_suspect = false; was_stopped = true
         :: else
         fi;
         hub.ledger = (hub.is_owed -> hub.ledger : 0);
@@ -110,6 +111,14 @@ inline forget() {
 
 inline conclude() {
         hub_gate ! READER, (hub.state == ENDED -> Superseded : First), 0;
+#ifndef NO_DISMISSAL
+        if
+        :: claimant != NOBODY && claimant != hub.node && is_connected[claimant] ->
+                hub_gate ! claimant, Acknowledge, 0
+        :: else
+        fi;
+        claimant = NOBODY;
+#endif
         hub.state = ENDED
 }
 
@@ -131,11 +140,11 @@ inline place(n) {
         drive()
 }
 
-inline bar() {
-#ifdef NO_BAR_WHILE_PLACED
-        hub.is_barred = hub.is_barred || (is_doubtful && hub.state == QUEUED)
+inline suspect() {
+#ifdef NO_SUSPICION_WHILE_PLACED
+        hub.is_suspect = hub.is_suspect || (is_doubtful && hub.state == QUEUED)
 #else
-        hub.is_barred = hub.is_barred || is_doubtful
+        hub.is_suspect = hub.is_suspect || is_doubtful
 #endif
 }
 
@@ -148,11 +157,12 @@ inline hang_up(n) {
 inline claim(n) {
         if
         :: hub.state == RUNNING || (hub.state == ENDED && hub.node != NOBODY)
+        :: hub.state == PLACED && hub.node != n -> claimant = n; hub.is_suspect = true
         :: else ->
                 hub.state = (hub.state == ENDED -> ENDED : RUNNING);
                 hub.node = n;
                 hub.is_owed = true;
-                hub.ledger = ledger[n]
+                hub.ledger = hub.ledgers[n]
         fi
 }
 
@@ -162,7 +172,7 @@ inline reconcile(n) {
         flush(to_node[n]);
 #ifndef NO_STORED_LEDGER_ID
         if
-        :: hub.counts[n] && !has_reported[n] && hub.ledgers[n] != ledger[n] -> bar()
+        :: hub.counts[n] && !has_reported[n] && hub.ledgers[n] != ledger[n] -> suspect()
         :: else
         fi;
 #endif
@@ -192,7 +202,7 @@ inline reconcile(n) {
         :: hub.node == n && hub.is_owed -> drive()
         :: else ->
                 if
-                :: is_open(n) -> hub_gate ! n, Acknowledge, 0
+                :: is_open(n) && !(claimant == n && hub.is_owed) -> hub_gate ! n, Acknowledge, 0
                 :: else
                 fi
         fi;
@@ -206,8 +216,12 @@ inline on_refusal(n) {
                 hub.node = NOBODY;
                 hub.is_owed = false;
                 if
-                :: hub.is_stopping -> conclude()
-                :: else -> hub.state = QUEUED
+                :: claimant != NOBODY && hub.counts[claimant] -> hub.state = QUEUED; claim(claimant); drive()
+                :: else ->
+                        if
+                        :: hub.is_stopping -> conclude()
+                        :: else -> hub.state = QUEUED
+                        fi
                 fi
         :: else
         fi
@@ -233,9 +247,9 @@ inline on_events(n) {
 inline lose(n) {
         hang_up(n);
         hub.counts[n] = false;
-#ifndef NO_BAR_ON_LOSS
+#ifndef NO_SUSPICION_ON_LOSS
         if
-        :: !has_reported[n] -> bar()
+        :: !has_reported[n] -> suspect()
         :: else
         fi;
 #endif
@@ -261,18 +275,20 @@ inline discard() {
 inline restart_hub() {
         discard();
         copy(hub, hub_disk);
+        claimant = NOBODY;
 #ifndef NO_DOUBT
         is_doubtful = hub.state != 0 && hub.state != ENDED;
 #endif
-#ifdef NO_STORED_BAR
-        hub.is_barred = false;
+#ifdef NO_STORED_SUSPICION
+        hub.is_suspect = false;
 #endif
         /* The relay's welcome */
         if
-        :: relay_stamp != hub.stamp && (relay_stamp != hub.pending_stamp || relay_stamp == 0) -> bar()
+        :: relay_stamp != hub.stamp && relay_stamp != hub.pending_stamp ->
+                suspect();
+                hub.stamp = relay_stamp; hub.pending_stamp = 0
         :: else
         fi;
-        hub.stamp = relay_stamp; hub.pending_stamp = 0;
 
         for (i : 0 .. 1) {
                 hang_up(i);
@@ -299,7 +315,7 @@ inline restart_hub() {
 #define is_stamped (relay_stamp == hub.pending_stamp)
 #endif
 #define is_placeable(n) \
-        (hub.state == QUEUED && !hub.is_barred && is_connected[n] && !is_awaited(0) && !is_awaited(1))
+        (hub.state == QUEUED && !hub.is_suspect && is_connected[n] && !is_awaited(0) && !is_awaited(1))
 #define has_fault_left (faults < FAULTS)
 
 inline hub_step(n) {
@@ -340,7 +356,7 @@ inline hub_step(n) {
                 :: else -> conclude()
                 fi
         }
-        :: d_step { n == 0 && hub.state == QUEUED && hub.is_barred -> conclude() }
+        :: d_step { n == 0 && hub.state == QUEUED && hub.is_suspect -> conclude() }
         :: d_step {
                 hub.counts[n] && (is_gone[n] || has_fault_left) ->
                 faults = faults + !is_gone[n]; lose(n)
