@@ -232,15 +232,21 @@ static bool allocate(sqlite3_file *file, uint64_t size) {
         return result == SQLITE_OK || result == SQLITE_NOTFOUND;
 }
 
+static uint64_t whole_chunks(const Database *db, uint64_t n_pages) {
+        uint64_t per_chunk = CHUNK_SIZE / db->page_size;
+
+        return (n_pages + per_chunk - 1) / per_chunk * per_chunk;
+}
+
 /* A commit goes to the log, and the file would grow only at the checkpoint. If that found no room, the log
  * could never be used again, and not even a deletion could be stored. So the room is taken first. */
 static bool reserve_pages(Database *db) {
-        uint64_t n_pages = query_int(db, "PRAGMA page_count"), per_chunk = CHUNK_SIZE / db->page_size;
+        uint64_t n_pages = query_int(db, "PRAGMA page_count");
 
         if (n_pages > db->n_pages_reserved) {
                 if (!allocate(file_of(db, SQLITE_FCNTL_FILE_POINTER), n_pages * db->page_size))
                         return check(db, SQLITE_FULL);
-                db->n_pages_reserved = (n_pages + per_chunk - 1) / per_chunk * per_chunk;
+                db->n_pages_reserved = whole_chunks(db, n_pages);
                 db->is_tight = false;
         }
         return db->failure.code == ERROR_NONE;
@@ -284,7 +290,13 @@ int database_commit(Database *db, Error *error) {
                 *error = db->failure;
                 database_rollback(db);
         }
-        db->is_tight |= is_full;
+        if (is_full) {
+                /* The checkpoint gives back what was taken for this transaction. */
+                uint64_t n_kept = whole_chunks(db, query_int(db, "PRAGMA page_count"));
+
+                db->n_pages_reserved = MIN(db->n_pages_reserved, n_kept);
+                db->is_tight = true;
+        }
 
         /* After a checkpoint the log starts over in the space that it has. */
         if (!is_broken(db) && !db->is_recovered)
