@@ -78,6 +78,15 @@ static void fail(Preparation *p, const char *message) {
         p->handler(NULL, &error, p->userdata);
 }
 
+static void fail_to_store(Preparation *p, int r) {
+        Error error;
+
+        (void) error_set_errno(&error, r, "The node cannot store the repository's bundle: %m");
+        if (error.code != ERROR_STORAGE_FULL)
+                error.code = ERROR_WORKSPACE_FAILED;
+        p->handler(NULL, &error, p->userdata);
+}
+
 void preparation_resume(Preparation *p) {
         Channel__BundleRequest request = CHANNEL__BUNDLE_REQUEST__INIT;
 
@@ -104,7 +113,7 @@ static void next_bundle(Preparation *p) {
         p->offset = 0;
         p->fd = open(p->files[n], O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
         if (p->fd < 0)
-                return fail(p, "The node cannot store the repository's bundle. Its disk may be full.");
+                return fail_to_store(p, -errno);
         preparation_resume(p);
 }
 
@@ -116,8 +125,10 @@ void preparation_take_piece(Preparation *p, const Channel__BundlePiece *piece) {
                 return next_bundle(p);
 
         p->offset += piece->data.len;
-        if (p->offset > BUNDLE_SIZE_MAX || write_all(p->fd, proto_bytes(piece->data)) < 0)
-                return fail(p, "The node cannot store the repository's bundle. Its disk may be full.");
+
+        int r = p->offset > BUNDLE_SIZE_MAX ? -EFBIG : write_all(p->fd, proto_bytes(piece->data));
+        if (r < 0)
+                return fail_to_store(p, r);
         preparation_resume(p);
 }
 
