@@ -159,7 +159,7 @@ void fuzz(Bytes input) {
 }
 
 static void add_seeds(uint8_t method, const void *first, const void *second) {
-        for (uint8_t role = ROLE_NONE; role <= ROLE_NODE; role++) {
+        for (Role role = ROLE_NONE; role <= ROLE_NODE; role++) {
                 _cleanup_buffer_ Buffer seed = {};
 
                 buffer_append(&seed, BYTES(((uint8_t[]){ method, role, '1', '\n' }), 4));
