@@ -55,7 +55,7 @@ def check_delivery(history):
                 yield f"consumed twice: seq {seq}"
             elif not later.completion["redelivered"]:
                 yield f"unmarked repeat: seq {seq}"
-            elif earlier.fate != "abandoned" and not overlapping(breaks, earlier.at, later.at, 0):
+            elif earlier.fate != "abandoned" and not overlapping(breaks, earlier.asked, later.at, 0):
                 yield f"unexplained repeat: seq {seq}"
             elif essence(earlier) != essence(later):
                 yield f"changed: seq {seq}"

@@ -48,7 +48,9 @@ class Connection:
         try:
             self.bus = self.bus or open_dbus_connection(f"unix:path={self.host.path(HUB_SOCKET)}")
             return unwrap_msg(self.bus.send_and_get_reply(message, timeout=PATIENCE))
-        except (OSError, AuthenticationError) as error:
+        except (OSError, AuthenticationError, DBusErrorResponse) as error:
+            if isinstance(error, DBusErrorResponse) and error.name != "xyz.nfltr.Error.daemon_unreachable":
+                raise
             self.close()
             time.sleep(0.2)
             raise HubGone from error
@@ -142,30 +144,31 @@ class Clients:
         connection.tool("SendMessage", agent_id=agent, text=turn.script(), request_id=turn.token)
         turn.acknowledged = time.monotonic()
 
-    def record(self, at, completion, answer=None, patch=None):
+    def record(self, asked, at, completion, answer=None, patch=None):
         answer = answer or completion["text"] or completion["partial_answer"] or ""
-        delivery = Delivery(at, completion, answer, patch)
+        delivery = Delivery(asked, at, completion, answer, patch)
         self.history.deliveries.append(delivery)
         return delivery
 
     def note_end(self, completion):
         self.ended.add((completion["agent_id"], completion["turn"]))
 
-    def take(self, connection, at, completion):
+    def take(self, connection, asked, at, completion):
         agent, number, answer, patch = completion["agent_id"], completion["turn"], None, None
         if completion["next_offset"] and completion["state"] == "completed":
             answer = connection.agent(agent, "ReadAnswer", "u", number)
         if completion["sha"] and completion["state"] == "completed":
             patch = connection.agent(agent, "ReadPart", "sut", "patch", number, 0)
-        return self.record(at, completion, answer, patch)
+        return self.record(asked, at, completion, answer, patch)
 
     def read_batch(self, connection, rng):
+        asked = time.monotonic()
         completions = connection.tool("WaitForAgents", timeout_ms=2000)["completions"]
         at = time.monotonic()
         if not completions:
             return time.sleep(0.2)
 
-        deliveries = [self.take(connection, at, completion) for completion in completions]
+        deliveries = [self.take(connection, asked, at, completion) for completion in completions]
         if rng.random() < 0.01:
             for delivery in deliveries:
                 delivery.fate = "abandoned"
@@ -188,11 +191,12 @@ class Clients:
     def read_by_command(self):
         while not self.is_done:
             time.sleep(1)
+            asked = time.monotonic()
             with contextlib.suppress(RuntimeError):
                 pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
                 with self.host.popen(["nfltrctl", "--json", "wait", "--timeout", "5s"], **pipes) as process:
                     # A crash of its host may cut the last line short.
                     for line in (line for line in process.stdout if line.endswith("\n")):
                         for completion in json.loads(line).get("completions", []):
-                            self.record(time.monotonic(), completion)
+                            self.record(asked, time.monotonic(), completion)
                             self.note_end(completion)

@@ -36,6 +36,7 @@ class Turn:
 class Delivery:
     """A completion as one reader got it."""
 
+    asked: float
     at: float
     completion: dict
     answer: str

@@ -18,8 +18,8 @@ from support import hosts
 
 def keep_evidence(network, history):
     directory = Path(tempfile.mkdtemp(prefix="nfltr-soak-"))
-    faults = sorted(history.faults, key=lambda fault: fault.start)
-    (directory / "faults").write_text("".join(f"{fault}\n" for fault in faults))
+    for part in ("turns", "deliveries", "faults"):
+        (directory / part).write_text("".join(f"{item}\n" for item in getattr(history, part)))
     for name, host in network.hosts.items():
         if host.is_running:
             (directory / f"{name}.journal").write_text(host.journal("--output=short-monotonic"))
@@ -50,7 +50,7 @@ def main():
         print(f"{'took':16}{time.monotonic() - start:.0f} s")
         print(f"{'problems':16}{len(problems)}", *problems, sep="\n")
         if problems:
-            sys.exit(f"The faults and the hosts' journals are in {keep_evidence(network, history)}.")
+            sys.exit(f"The history and the hosts' journals are in {keep_evidence(network, history)}.")
 
 
 if __name__ == "__main__":

@@ -32,7 +32,9 @@ def delivery(at, seq, turn, reason=None, fate="consumed", **fields):
         **{"state": "failed" if reason else "completed", "reason": reason},
         **{"superseded": False, "redelivered": False, **fields},
     }
-    return Delivery(at, completion, turn.answer()[: 9 if reason else None], f"@@\n+{turn.token}\n", fate)
+    return Delivery(
+        at - 1, at, completion, turn.answer()[: 9 if reason else None], f"@@\n+{turn.token}\n", fate
+    )
 
 
 @pytest.fixture
