@@ -278,6 +278,8 @@ static int on_data(nghttp2_session *session, uint8_t flags, int32_t stream_id, c
 static int on_frame_sent(nghttp2_session *session, const nghttp2_frame *frame, void *userdata) {
         Connection *c = userdata;
 
+        /* Only nghttp2 sends one, after a fault or too many resets, and it may then carry on reading. */
+        c->has_sent_goaway |= frame->hd.type == NGHTTP2_GOAWAY;
         if (c->is_server && frame->hd.type == NGHTTP2_HEADERS &&
             (frame->hd.flags & NGHTTP2_FLAG_END_STREAM) &&
             nghttp2_session_get_stream_remote_close(session, frame->hd.stream_id) == 0)

@@ -4,6 +4,7 @@
 #include <linux/sockios.h>
 #include <netinet/tcp.h>
 #include <openssl/err.h>
+#include <poll.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
@@ -17,6 +18,7 @@
 #define TIME_SLICE (2 * USEC_PER_MSEC)
 /* What waits in the kernel delays a heartbeat on a slow link, and is charged to nobody. */
 #define SOCKET_BACKLOG (128 * KIB)
+#define LINGER_TIMEOUT USEC_PER_SEC
 #define STRANGER_INPUT_MAX (64 * KIB)
 #define STRANGER_QUEUE_MAX 256
 /* A hub resets a stream for each node that leaves, and all of them may leave at once. */
@@ -151,9 +153,13 @@ static bool work(Connection *c, bool is_readable, usec_t end) {
                         if (!is_readable)
                                 continue;
                 } else {
-                        /* Sending makes calls ready, and their handlers send. */
+                        bool was_handshaking = !SSL_is_init_finished(c->ssl);
+
+                        /* Sending makes calls ready, and their handlers send. If it ends the handshake, it
+                         * may have read ahead, and epoll would never tell of that. */
                         transmit(c);
-                        if (TAILQ_EMPTY(&c->ready))
+                        is_readable = was_handshaking && SSL_is_init_finished(c->ssl);
+                        if (TAILQ_EMPTY(&c->ready) && !is_readable)
                                 return true;
                 }
 
@@ -166,7 +172,9 @@ static bool work(Connection *c, bool is_readable, usec_t end) {
 }
 
 static void check_health(Connection *c, usec_t started) {
-        if (!nghttp2_session_want_read(c->session) && !nghttp2_session_want_write(c->session))
+        if (c->has_sent_goaway)
+                fail_for(c, "it breaks the rules of HTTP/2");
+        else if (!nghttp2_session_want_read(c->session) && !nghttp2_session_want_write(c->session))
                 fail_for(c, "it was shut down");
         else if (c->first && c->n_calls == 0)
                 fail_for(c, "it is no longer needed");
@@ -345,9 +353,40 @@ Connection *connection_dial(sd_event *event, const RelayAddress *address, const 
         return c;
 }
 
+static bool has_last_words(const Connection *c) {
+        const Call *call;
+
+        TAILQ_FOREACH(call, &c->calls, link)
+                if (call->output_ended && !call->is_closed)
+                        return true;
+        return false;
+}
+
+/* A proxy drops what it has not passed on when its client hangs up, such as a node's word that it is
+ * leaving. So a process that exits waits for the relay's answer to the calls that it has ended. No handler
+ * runs. */
+static void linger(Connection *c, usec_t deadline) {
+        while (c->io && !c->failure && has_last_words(c) && steady_now() < deadline) {
+                c->wants_write = false;
+                transmit(c);
+                if (!receive(c) && !c->failure && has_last_words(c))
+                        (void) poll(&(struct pollfd){ c->fd, POLLIN | (c->wants_write ? POLLOUT : 0) }, 1,
+                                    (int) (usec_until(deadline, steady_now()) / USEC_PER_MSEC) + 1);
+        }
+}
+
 Connection *connection_close(Connection *c, const Error *error) {
         if (!c)
                 return NULL;
+
+        if (!c->is_server && !error && sd_event_get_state(c->event) == SD_EVENT_FINISHED) {
+                usec_t deadline = steady_now() + LINGER_TIMEOUT;
+                Connection *overflow;
+
+                TAILQ_FOREACH(overflow, &c->overflows, overflow_link)
+                        linger(overflow, deadline);
+                linger(c, deadline);
+        }
 
         c->handler = NULL;
         fail(c, error ?: &(Error){ ERROR_STREAM_ERROR, "The connection was closed." });

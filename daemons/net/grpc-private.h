@@ -59,7 +59,7 @@ struct Connection {
         usec_t last_heard;
 
         TAILQ_HEAD(, Call) calls, ready;
-        bool is_dispatching, is_broken;
+        bool is_dispatching, is_broken, has_sent_goaway;
         Error *failure;
         size_t n_calls;
 

@@ -38,7 +38,8 @@ Connection *connection_accept(sd_event *event, int fd, SSL_CTX *context, const C
 Connection *connection_dial(sd_event *event, const RelayAddress *address, const ConnectionHandler *handler,
                             void *userdata);
 /* Sends what can be sent without waiting, closes every call with @error and frees the connection, all as
- * soon as none of its handlers is running. Its own on_close is not called. */
+ * soon as none of its handlers is running. Its own on_close is not called. Once the loop has finished, a
+ * client without an @error first waits up to a second for the calls that it has ended. */
 Connection *connection_close(Connection *connection, const Error *error);
 /* When the peer last sent a header or message, by steady_now(). Pings do not count: proxies answer them.
  * While TCP is being dialled, which has time limits of its own, it is now. */
