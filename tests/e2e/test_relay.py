@@ -12,9 +12,9 @@ from support import wire
 from support.channel import openssl
 from support.fleet import wait_until
 from support.traces import traces
-from support.wire import format_token, parse_token, refusal, sha256, ticket_of, trust_pb
+from support.wire import format_token, parse_token, refusal, sha256, trust_pb
 
-client = wire.client
+client, found, owner, join = wire.client, wire.found, wire.owner, wire.join
 
 KIB, MIB = 1 << 10, 1 << 20
 INVALID = ("INVALID_ARGUMENT", "INVALID_ARGUMENT")
@@ -22,38 +22,6 @@ TOO_MUCH = ("RESOURCE_EXHAUSTED", "LIMIT_EXCEEDED")
 OFFLINE = ("NOT_FOUND", "AGENT_OFFLINE")
 UNKNOWN_KEY = ("UNAUTHENTICATED", "UNAUTHENTICATED")
 SPENT = ("UNAUTHENTICATED", "TOKEN_REFUSED")
-
-
-@pytest.fixture
-def found(bare_fleet, client):
-    """Starts the relay. Gives a function that makes an account and returns its owner."""
-    bare_fleet.start_relay()
-
-    def found(account):
-        token = parse_token(bare_fleet.relay.ctl("relay", "init", "--account", account).stdout)
-        owner = client()
-        owner.redeem(ticket_of(token), "owner")
-        return owner
-
-    return found
-
-
-@pytest.fixture
-def owner(found):
-    return found("acme")
-
-
-@pytest.fixture
-def join(owner, client):
-    """Gives a function that adds a machine and opens its session."""
-
-    def join(name, role="ROLE_NODE", inviter=owner):
-        machine = client()
-        machine.redeem(inviter.invite(name, role))
-        machine.connect()
-        return machine
-
-    return join
 
 
 def send_all(stream, data):

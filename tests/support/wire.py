@@ -203,3 +203,35 @@ def client(bare_fleet):
     yield make
     for each in clients:
         each.connection.close()
+
+
+@pytest.fixture
+def found(bare_fleet, client):
+    """Starts the relay. Gives a function that makes an account and returns its owner."""
+    bare_fleet.start_relay()
+
+    def found(account):
+        token = parse_token(bare_fleet.relay.ctl("relay", "init", "--account", account).stdout)
+        owner = client()
+        owner.redeem(ticket_of(token), "owner")
+        return owner
+
+    return found
+
+
+@pytest.fixture
+def owner(found):
+    return found("acme")
+
+
+@pytest.fixture
+def join(owner, client):
+    """Gives a function that adds a machine and opens its session."""
+
+    def join(name, role="ROLE_NODE", inviter=owner):
+        machine = client()
+        machine.redeem(inviter.invite(name, role))
+        machine.connect()
+        return machine
+
+    return join

@@ -1,0 +1,132 @@
+"""A fleet works behind a real nginx with the configuration of docs/relay.md."""
+
+import time
+from contextlib import closing
+
+import pytest
+
+from support.channel import openssl
+from support.fleet import wait_until
+from support.footprint import MIB
+from support.proxies import Link, Nginx
+from support.wire import parse_token
+
+
+@pytest.fixture
+def nginx(bare_fleet):
+    with closing(Nginx(bare_fleet.directory / "nginx")) as nginx:
+        yield nginx
+
+
+@pytest.fixture
+def start(bare_fleet, nginx):
+    """Gives a function that starts a fleet. Each stream has a connection of its own in `fleet.link`."""
+    bare_fleet.start_relay(Address=f"127.0.0.1:{nginx.port}")
+    wait_until((bare_fleet.relay["relay"].state / "tls.crt").exists)
+
+    def start(settings="", **hub_settings):
+        nginx.start(bare_fleet.relay["relay"].state, bare_fleet.link.port, settings)
+        bare_fleet.hub = bare_fleet.add_owner(**hub_settings)
+        bare_fleet.node = bare_fleet.add_node()
+        return bare_fleet
+
+    with closing(Link(bare_fleet.port)) as bare_fleet.link:
+        yield start
+
+
+def begin_turn(fleet):
+    """Returns a function that lets the turn end, and checks that it ran and is delivered once."""
+    gate = fleet.gate()
+    agent = fleet.hub.spawn(gate.script)
+    fleet.hub.await_log(agent, "started")
+
+    def finish():
+        gate.open()
+        assert [(each["state"], each["text"]) for each in fleet.hub.wait(agent)] == [("completed", "done\n")]
+        assert (fleet.hub.wait(), gate.runs()) == ([], 1)
+
+    return finish
+
+
+def n_sessions(fleet):
+    return fleet.relay["relay"].log().count("has connected")
+
+
+def test_pinned_tokens_large_messages_and_typed_errors_get_through(start):
+    fleet = start()
+    prompt = f"head -c {2 * MIB} /dev/zero | tr '\\0' x; exit\n" + "#" * 2 * MIB
+    assert fleet.hub.ctl("spawn", "--wait", "-", stdin=prompt).stdout.strip() == "x" * 2 * MIB
+    assert n_sessions(fleet) == 2
+
+    fleet.hub.ctl("revoke", "node")
+    wait_until(lambda: "Join again with a new token." in fleet.node["node"].log())
+
+
+def test_nginx_may_present_a_certificate_that_the_relay_does_not_have(bare_fleet, nginx):
+    certificate, key = nginx.directory / "tls.crt", nginx.directory / "tls.key"
+    request = ["req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-noenc"]
+    names = ["-subj", "/CN=nginx", "-addext", "subjectAltName=IP:127.0.0.1"]
+    openssl(*request, *names, "-keyout", key, "-out", certificate)
+    bare_fleet.start_relay(Address=f"127.0.0.1:{nginx.port}", Pin="no")
+    nginx.start(nginx.directory, bare_fleet.port)
+
+    token, hub = bare_fleet.relay.ctl("relay", "init").stdout, bare_fleet.start_hub("hub")
+    assert parse_token(token).relay.pin == b""
+    assert "is not trusted" in hub.ctl("hub", "join", token, status=3).stderr
+    hub.environment["SSL_CERT_FILE"] = str(certificate)
+    hub["hub"].restart()
+    assert hub.json("hub", "join", "--name", "a", token) == {"name": "a"}
+
+
+@pytest.mark.parametrize("limit", ["http2_max_concurrent_streams 2;", "keepalive_requests 2;"])
+def test_a_connection_that_takes_no_more_streams_is_kept_and_another_opened(start, limit):
+    fleet = start(limit)
+    finish = begin_turn(fleet)
+    for name in "second", "third", "fourth":
+        fleet.add_node(name)
+        assert fleet.hub.run("echo here", "--machine", name)["machine"] == name
+
+    finish()
+    assert n_sessions(fleet) == 5
+    assert "No channel" not in fleet.hub["hub"].log()
+
+
+def test_a_node_that_stops_is_known_to_be_away(start):
+    fleet = start()
+    for _ in range(5):
+        fleet.node["node"].stop()
+        fleet.hub.await_node("node", "away")
+        fleet.node["node"].start()
+        fleet.hub.await_node("node")
+
+
+def test_an_idle_fleet_outlasts_nginxs_timeouts_of_a_minute(start):
+    fleet = start()
+    finish, n_streams = begin_turn(fleet), fleet.link.n_connections
+    time.sleep(63)
+    finish()
+    assert fleet.link.n_connections == n_streams
+
+
+def test_streams_that_are_cut_at_a_fixed_age_lose_no_node(bare_fleet, start):
+    fleet = start(LostAfterSec="8s")
+    finish = begin_turn(fleet)
+    fleet.link.max_age = 2
+    fleet.relay["relay"].restart()
+
+    wait_until(lambda: n_sessions(fleet) >= 14, timeout=90)
+    finish()
+
+
+def test_both_ends_notice_a_proxy_that_answers_pings_but_forwards_nothing(start):
+    fleet = start()
+    finish, relay = begin_turn(fleet), fleet.relay["relay"]
+    fleet.link.freeze()
+    fleet.link.n_frozen += 1000
+
+    for daemon in fleet.hub["hub"], fleet.node["node"]:
+        wait_until(lambda: "The relay has been silent for too long." in daemon.log(), timeout=22)
+    wait_until(lambda: relay.log().count("has disconnected") == 2, timeout=55)
+
+    fleet.link.n_connections += 1000
+    finish()

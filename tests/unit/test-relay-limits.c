@@ -1,0 +1,112 @@
+#include <semaphore.h>
+#include <stdio.h>
+
+#include "base/fs.h"
+#include "net/uplink.h"
+#include "relay/store.h"
+#include "relay/strangers.h"
+#include "unit.h"
+
+#define N_GREEDY_JOBS 256
+
+static sem_t disk;
+static bool is_disk_slow;
+static size_t n_done, polite_position;
+
+/* SQLite calls this one. A slow disk waits for the test, and then takes a millisecond. */
+int fdatasync(int fd) {
+        if (is_disk_slow) {
+                sem_wait(&disk);
+                sem_post(&disk);
+                usleep(1000);
+        }
+        return 0;
+}
+
+static void on_done(const StoreJob *job, const Error *error) {
+        assert_null(error);
+        if (streq(job->account, "polite"))
+                polite_position = n_done;
+        n_done++;
+}
+
+static int invite(Store *store, const char *account, Error *error) {
+        StoreJob job = { STORE_INVITE,         .name = "node",
+                         .role = ROLE_NODE,    .ticket_hash = key_random(),
+                         .ttl = USEC_PER_HOUR, .on_done = on_done };
+
+        STRING_COPY(job.account, account);
+        return store_submit(store, &job, error);
+}
+
+static void a_full_queue_at_the_store_neither_refuses_nor_delays_another_account(void **state) {
+        char directory[] = "/tmp/nfltr-test-XXXXXX";
+        sd_event *event;
+        Store *store;
+        Error error;
+
+        assert_true(sd_event_new(&event) >= 0);
+        assert_int_equal(store_open(event, mkdtemp(directory), NULL, NULL, &store, &error), 0);
+        sem_init(&disk, 0, 0);
+        is_disk_slow = true;
+
+        for (int i = 0; i < N_GREEDY_JOBS; i++)
+                assert_int_equal(invite(store, "greedy", &error), 0);
+        assert_true(invite(store, "greedy", &error) < 0);
+        assert_int_equal(error.code, ERROR_LIMIT_EXCEEDED);
+        assert_int_equal(invite(store, "polite", &error), 0);
+
+        sem_post(&disk);
+        store_free(store);
+        assert_int_equal(n_done, N_GREEDY_JOBS + 1);
+        assert_in_range(polite_position, 1, 8);
+
+        assert_int_equal(remove_tree(directory), 0);
+        sd_event_unref(event);
+}
+
+static void the_oldest_stranger_makes_way_first_within_its_address(void **state) {
+        static Stranger crowd[STRANGERS_MAX], late[2];
+        Strangers strangers = { .all = TAILQ_HEAD_INITIALIZER(strangers.all) };
+        char address[16];
+
+        for (int i = 0; i < STRANGERS_MAX; i++) {
+                snprintf(address, sizeof(address), "%d", i / STRANGERS_PER_ADDRESS_MAX);
+                assert_null(strangers_add(&strangers, &crowd[i], address));
+        }
+        assert_ptr_equal(strangers_add(&strangers, &late[0], "1"), &crowd[STRANGERS_PER_ADDRESS_MAX]);
+        strangers_remove(&strangers, &crowd[STRANGERS_PER_ADDRESS_MAX]);
+        assert_ptr_equal(strangers_add(&strangers, &late[1], "new"), &crowd[0]);
+
+        TAILQ_FOREACH_SAFE(stranger, &strangers.all, link)
+                strangers_remove(&strangers, stranger);
+        assert_null(strangers.origins.root);
+}
+
+static void pauses_double_up_to_five_seconds_and_are_spread_over_their_upper_half(void **state) {
+        usec_t ceiling = 50 * USEC_PER_MSEC;
+
+        for (unsigned n_failures = 0; n_failures < 100; n_failures++) {
+                usec_t least = USEC_INFINITY, most = 0;
+
+                for (int i = 0; i < 300; i++) {
+                        usec_t pause = redial_delay(n_failures);
+
+                        least = MIN(least, pause);
+                        most = MAX(most, pause);
+                }
+                assert_in_range(least, ceiling / 2, ceiling * 6 / 10);
+                assert_in_range(most, ceiling * 9 / 10, ceiling);
+                ceiling = MIN(2 * ceiling, 5 * USEC_PER_SEC);
+        }
+}
+
+int main(void) {
+        const struct CMUnitTest tests[] = {
+                cmocka_unit_test(a_full_queue_at_the_store_neither_refuses_nor_delays_another_account),
+                cmocka_unit_test(the_oldest_stranger_makes_way_first_within_its_address),
+                cmocka_unit_test(pauses_double_up_to_five_seconds_and_are_spread_over_their_upper_half),
+        };
+
+        return cmocka_run_group_tests(tests, NULL, NULL);
+}
