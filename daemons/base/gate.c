@@ -19,7 +19,7 @@ typedef struct Held {
 struct Gate {
         sd_event *event;
         Database *db;
-        sd_event_source *soon, *later, *pause, *quiet;
+        sd_event_source *soon, *later, *pause, *quiet, *last;
         bool is_timed, is_pausing, is_quiet;
         Buffer held;
         Error failure;
@@ -124,11 +124,23 @@ void gate_hold(Gate *gate, GateRelease release, void *payload) {
         defer_arm(gate->event, &gate->soon, COMMIT_PRIORITY, on_soon, gate);
 }
 
+/* A release may add event sources, which a loop that has finished refuses. */
+static int on_last(sd_event_source *source, void *userdata) {
+        Gate *gate = userdata;
+
+        gate->on_rollback = NULL;
+        do
+                gate_flush(gate);
+        while (gate->held.size > 0);
+        return 0;
+}
+
 Gate *gate_new(sd_event *event, Database *db, void (*on_rollback)(void *userdata), void *userdata) {
         Gate *gate = new0(Gate, 1);
 
         *gate = (Gate){ .event = event, .db = db, .on_rollback = on_rollback, .userdata = userdata };
         database_on_begin(db, commit_later, gate);
+        (void) sd_event_add_exit(event, &gate->last, on_last, gate);
         return gate;
 }
 
@@ -136,15 +148,12 @@ Gate *gate_free(Gate *gate) {
         if (!gate)
                 return NULL;
 
-        gate->on_rollback = NULL;
-        do
-                gate_flush(gate);
-        while (gate->held.size > 0);
-
+        on_last(NULL, gate);
         database_on_begin(gate->db, NULL, NULL);
         sd_event_source_disable_unref(gate->soon);
         sd_event_source_disable_unref(gate->later);
         sd_event_source_disable_unref(gate->pause);
         sd_event_source_disable_unref(gate->quiet);
+        sd_event_source_disable_unref(gate->last);
         return mfree(gate);
 }

@@ -132,6 +132,19 @@ static void nothing_passes_after_a_failed_read(void **state) {
         assert_true(sd_event_get_exit_code(rig.event, &status) >= 0 && status < 0);
 }
 
+static void release_and_use_the_loop(void *payload, const Error *error) {
+        assert_true(sd_event_add_defer(rig.event, NULL, NULL, NULL) >= 0);
+        release(payload, error);
+}
+
+static void what_is_held_at_a_stop_can_still_use_the_loop(void **state) {
+        write_row(1);
+        gate_hold(rig.gate, release_and_use_the_loop, "a");
+        assert_true(sd_event_exit(rig.event, 0) >= 0);
+        assert_int_equal(sd_event_loop(rig.event), 0);
+        assert_string_equal(buffer_string(&rig.story), "a");
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void) {
@@ -140,6 +153,7 @@ int main(void) {
                 TEST(what_a_release_holds_waits_for_the_next_commit),
                 TEST(a_full_disk_loses_the_whole_transaction_and_no_other),
                 TEST(a_full_disk_is_not_tried_again_at_once),
+                TEST(what_is_held_at_a_stop_can_still_use_the_loop),
                 TEST(nothing_passes_after_a_failed_read),
         };
 
