@@ -94,7 +94,7 @@ static Channel__Offer offer_for(const Ledger *l, const Patron *patron) {
 
         offer.foreign_agents = MIN(l->n_running - patron->n_running, (unsigned) AGENTS_PER_NODE_MAX);
         offer.refuses_hub = patron->is_refused;
-        offer.is_draining = l->is_draining;
+        offer.is_draining = l->is_draining || l->is_shutting_down;
         return offer;
 }
 
@@ -315,7 +315,7 @@ static int admit(const Ledger *l, const Patron *patron, const Channel__Dispatch 
                 return error_set(error, ERROR_SENDER_REFUSED, "The node %s.",
                                  patron->is_refused ? "does not serve this hub" :
                                                       "takes only work that names it");
-        if (l->is_draining)
+        if (l->is_draining || l->is_shutting_down)
                 return error_set(error, ERROR_WORKER_DRAINED, "The node is draining.");
         if (!flavor || !isempty(flavor->problem))
                 return error_set(error, ERROR_UNSATISFIABLE, "The node cannot run the harness %.70s. %s",

@@ -96,6 +96,8 @@ typedef struct Ledger {
         usec_t now, next_tick;
         const Channel__Offer *offer;
         bool is_draining;
+        /* The machine is going down, so it could start no scope. Unlike a drain, this is not stored. */
+        bool is_shutting_down;
 
         const LedgerStore *writes;
         void *store;

@@ -224,6 +224,15 @@ static void on_sleep(bool is_asleep, void *userdata) {
         hubs_set_asleep(userdata, is_asleep);
 }
 
+/* The node stops after its agents. Until then, each slot that they free would fail one queued turn after
+ * another. */
+static void on_shutdown(bool is_coming, void *userdata) {
+        Ledger *ledger = manager_ledger(userdata);
+
+        ledger->is_shutting_down = is_coming;
+        ledger_offer_changed(ledger);
+}
+
 void manager_done(Manager *m) {
         sleep_watch_free(m->sleep_watch);
         gate_free(m->gate);
@@ -268,7 +277,7 @@ int manager_init(Manager *m, Daemon *daemon, Error *error) {
             (r = start_ledger(m, error)) < 0)
                 return r;
 
-        m->sleep_watch = sleep_watch_new(daemon, on_sleep, m);
+        m->sleep_watch = sleep_watch_new(daemon, on_sleep, on_shutdown, m);
         manager_probe(m);
         return 0;
 }

@@ -15,7 +15,7 @@
 
 struct SleepWatch {
         sd_event *event;
-        SleepHandler handler;
+        SleepHandler on_sleep, on_shutdown;
         void *userdata;
 
         sd_bus *bus;
@@ -56,7 +56,7 @@ static void set_asleep(SleepWatch *w, bool is_asleep) {
                 return;
 
         log_info("The machine %s.", is_asleep ? "is going to sleep" : "is awake");
-        w->handler(is_asleep, w->userdata);
+        w->on_sleep(is_asleep, w->userdata);
         timer_arm(w->event, &w->farewell, is_asleep ? FAREWELL_TIME : USEC_INFINITY, on_farewell_over, w);
 }
 
@@ -74,6 +74,15 @@ static int on_prepare_for_sleep(sd_bus_message *signal, void *userdata, sd_bus_e
         set_asleep(userdata, is_asleep);
         if (!is_asleep)
                 request_lock(userdata);
+        return 0;
+}
+
+static int on_prepare_for_shutdown(sd_bus_message *signal, void *userdata, sd_bus_error *error) {
+        SleepWatch *w = userdata;
+        int is_coming;
+
+        if (is_broadcast(signal) && sd_bus_message_read(signal, "b", &is_coming) > 0)
+                w->on_shutdown(is_coming, w->userdata);
         return 0;
 }
 
@@ -107,6 +116,9 @@ static int subscribe(SleepWatch *w) {
                 { "type='signal',sender='" LOGIND "',interface='" LOGIND_MANAGER
                   "',member='PrepareForSleep'",
                   on_prepare_for_sleep },
+                { "type='signal',sender='" LOGIND "',interface='" LOGIND_MANAGER
+                  "',member='PrepareForShutdown'",
+                  on_prepare_for_shutdown },
                 { "type='signal',sender='" DRIVER "',member='NameOwnerChanged',arg0='" LOGIND "'",
                   on_logind_changed },
                 { "type='signal',sender='" DRIVER ".Local',member='Disconnected'", on_disconnected },
@@ -118,14 +130,15 @@ static int subscribe(SleepWatch *w) {
         return r;
 }
 
-SleepWatch *sleep_watch_new(Daemon *daemon, SleepHandler handler, void *userdata) {
+SleepWatch *sleep_watch_new(Daemon *daemon, SleepHandler on_sleep, SleepHandler on_shutdown,
+                            void *userdata) {
         /* Under `nfltrctl up` the relay and the hub sleep with the node, so there is nobody to tell. */
         if (daemon->layout.scope == SCOPE_DIRECTORY)
                 return NULL;
 
         SleepWatch *w = new0(SleepWatch, 1);
 
-        *w = (SleepWatch){ daemon->event, handler, userdata, .lock = -1 };
+        *w = (SleepWatch){ daemon->event, on_sleep, on_shutdown, userdata, .lock = -1 };
         if (sd_bus_open_system(&w->bus) < 0 || sd_bus_set_close_on_exit(w->bus, false) < 0 ||
             sd_bus_attach_event(w->bus, w->event, SD_EVENT_PRIORITY_NORMAL) < 0 || subscribe(w) < 0)
                 return sleep_watch_free(w);

@@ -117,6 +117,18 @@ def test_a_suspend_is_announced_and_loses_no_turn(fleet, laptop, connect):
     assert ([each["text"] for each in hub.wait(agent)], gate.runs()) == (["done\n"], 1)
 
 
+def test_a_machine_that_is_shutting_down_takes_no_turn(fleet, laptop, connect):
+    hub, logind = fleet.hub, connect().appear()
+    logind.grant()
+    logind.bus.send(new_signal(MANAGER, "PrepareForShutdown", "b", (True,)))
+    hub.await_node("node", "draining")
+    agent = hub.spawn("echo later")
+    assert hub.json("show", agent)["machine"] is None
+
+    logind.bus.send(new_signal(MANAGER, "PrepareForShutdown", "b", (False,)))
+    assert [each["text"] for each in hub.wait(agent)] == ["later\n"]
+
+
 def test_only_logind_can_put_a_node_to_sleep(laptop, connect):
     logind, stranger = connect().appear(), connect()
     name = logind.grant()
