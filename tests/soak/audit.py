@@ -72,7 +72,7 @@ def explains(fault, turn, completion, was_launched):
         return reason in ("no_worker", "transport_unavailable", "node_lost")
     if fault.host != machine:
         return False
-    if fault.kind == "reboot" and reason == "stopped":
+    if fault.kind == "reboot" and (reason == "stopped" or (reason == "launch_failed" and not was_launched)):
         return True
     if fault.kind == "abort":
         return reason == "node_lost"

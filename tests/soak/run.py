@@ -90,6 +90,16 @@ class Soak:
             time.sleep(0.2)
         return {name: min((look[name] for look in looks), key=lambda u: u.descriptors) for name in looks[0]}
 
+    def usage_settling_to(self, before):
+        """A connection that a partition has left half open lasts until its timeout."""
+        deadline = time.monotonic() + 60
+        while True:
+            after = self.usage()
+            if time.monotonic() > deadline or all(
+                after[d].descriptors <= before[d].descriptors for d in after
+            ):
+                return after
+
     @contextlib.contextmanager
     def readers(self):
         self.clients.is_done = False
@@ -114,7 +124,7 @@ class Soak:
             before = self.usage()
             with self.readers():
                 self.stretch(gentle_turns, gentle)
-            history.usage_before, history.usage_after = before, self.usage()
+            history.usage_before, history.usage_after = before, self.usage_settling_to(before)
         except TimeoutError as error:
             history.surprises.append(str(error))
 
