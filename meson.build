@@ -80,4 +80,5 @@ if get_option('tests')
   executable('reference', 'tools/reference/main.c', dependencies: base)
   subdir('tests/unit')
   subdir('tests/fuzz')
+  subdir('tests/simulation')
 endif

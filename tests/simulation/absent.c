@@ -1,0 +1,28 @@
+/* Names that the daemons link against. This file sees none of their declarations. */
+
+#include <stdlib.h>
+
+void host_give_up(const void *error);
+
+/* The real one never returns. Here it does, but nothing that the daemon does afterwards has any effect. */
+void daemon_die(const void *error);
+void daemon_die(const void *error) {
+        host_give_up(error);
+}
+
+static void unreachable(void) {
+        abort();
+}
+
+/* Only joining, revoking, git and unary calls use these. */
+#define ABSENT(name) void name(void) __attribute__((alias("unreachable")))
+ABSENT(cipher_binding);
+ABSENT(helper_remove);
+ABSENT(helper_start);
+ABSENT(identity_revoke);
+ABSENT(identity_save);
+ABSENT(join_start);
+ABSENT(owner_on_incoming);
+ABSENT(preparation_take_piece);
+ABSENT(unary_method_is_public);
+ABSENT(unary_method_serve);

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "audit.h"
+
+/* Whoever uses a hub. These do not show the hub's types, which clash with the node's. */
+
+/* jobs.c: spawns, messages and stops, at times that the seed decides. Returns those times. */
+size_t jobs_plan(usec_t window, usec_t ret_times[static JOBS_MAX]);
+bool jobs_are_done(void);
+/* After a restore nobody repeats what they had asked before. */
+void jobs_forget(Host *hub);
+
+/* readers.c */
+void readers_reset(void);
+/* The hub is a new process, and no call to the old one will return. */
+void readers_restart(Host *hub);
+/* There may be something new to read. */
+void readers_start(Host *hub);
+void readers_disconnect(Host *hub);
+/* Ends one reader's connection, or has another session ask for the hub id. */
+void readers_disturb(Host *hub);
+
+/* hub.c */
+bool hub_is_idle(const Host *hub);
+/* The ids of the turns that are with a node which has not announced its absence. */
+char **hub_placed_turns(const Host *hub);

@@ -1,0 +1,6 @@
+#pragma once
+
+#include "world.h"
+
+/* Schedules this seed's faults, most of them soon after one of @times. */
+void faults_plan(const usec_t *times, size_t n_times);

@@ -1,0 +1,45 @@
+# Each daemon's real files and their stand-ins. They are built again here because the daemons share names.
+simulated = {
+  'hub': [
+    ['budget', 'constraints', 'delivery', 'doubt', 'engine', 'events', 'links', 'manager', 'model', 'placement',
+      'reconcile', 'requests', 'silence', 'store'],
+    files('hub.c', 'jobs.c', 'readers.c'),
+  ],
+  'node': [
+    ['berths', 'forward', 'hubs', 'job', 'ledger', 'manager', 'spool-reader', 'store', 'watchdog', 'worker'],
+    files('agent.c', 'files.c', 'launcher.c', 'node.c'),
+  ],
+  'relay': [['drain', 'router', 'server', 'strangers', 'streams'], files('relay.c')],
+}
+
+simulated_objects = []
+foreach daemon, parts : simulated
+  sources = parts[1]
+  foreach name : parts[0]
+    sources += files('../../daemons' / daemon / name + '.c')
+  endforeach
+
+  # Few enough settled agents for a short history to archive some.
+  arguments = ['-DSETTLED_AGENTS_MAX=2']
+  foreach name : ['manager_init', 'manager_done', 'manager_serve_bus', 'store_open', 'store_load', 'store_writes']
+    arguments += '-D@0@=@1@_@0@'.format(name, daemon)
+  endforeach
+  simulated_objects += static_library('simulated-' + daemon, sources, c_args: arguments, dependencies: net).extract_all_objects(recursive: false)
+endforeach
+
+simulate = executable(
+  'simulate',
+  'absent.c',
+  'audit.c',
+  'dice.c',
+  'disk.c',
+  'faults.c',
+  'host.c',
+  'loop.c',
+  'main.c',
+  'network.c',
+  'report.c',
+  'trust.c',
+  objects: simulated_objects,
+  dependencies: net,
+)

@@ -1,0 +1,104 @@
+/* The relay's router, streams and server, with a store that holds only stamps. */
+
+#include "relay/server.h"
+#include "relay/service.h"
+#include "relay/streams.h"
+#include "world.h"
+
+#define JOBS_MAX 64
+
+struct Store {
+        StoreJob jobs[JOBS_MAX];
+        size_t n_submitted, n_done;
+};
+
+static Store the_store;
+static char stamps[HOSTS_MAX][RANDOM_ID_SIZE];
+
+void relay_reset(void) {
+        memset(stamps, 0, sizeof(stamps));
+}
+
+static Key key_hash(const Host *host) {
+        Key key = host_key(host);
+
+        return sha256(KEY_BYTES(key));
+}
+
+static void do_job(void *userdata) {
+        Store *store = userdata;
+        StoreJob job = store->jobs[store->n_done++ % JOBS_MAX];
+
+        if (world.relay->full_until > world.now)
+                return job.on_done(&job, &(Error){ ERROR_STORAGE_FULL, "The relay's disk is full." });
+
+        commit_boundary(world.relay);
+        for (Host *hub = world.hubs; hub < world.hubs + world.n_hubs && host_is_live(world.relay); hub++) {
+                Key hash = key_hash(hub);
+
+                if (key_equal(&hash, &job.key_hash))
+                        STRING_COPY(stamps[hub - world.hosts], job.stamp);
+        }
+        commit_boundary(world.relay);
+        job.on_done(&job, NULL);
+}
+
+int store_submit(Store *store, const StoreJob *job, Error *error) {
+        assert(store->n_submitted - store->n_done < JOBS_MAX);
+
+        store->jobs[store->n_submitted++ % JOBS_MAX] = *job;
+        later(world.relay, roll(world.latency), do_job, store);
+        return 0;
+}
+
+bool store_is_idle(const Store *store) {
+        return store->n_done == store->n_submitted;
+}
+
+const UnaryMethod *unary_method_find(const char *path) {
+        return NULL;
+}
+
+void manager_changed(Manager *m) {
+}
+
+int daemon_listen(Daemon *daemon, bool local, AcceptHandler handler, void *userdata, Listener **ret,
+                  Error *error) {
+        network_listen(handler, userdata);
+        return 0;
+}
+
+Listener *listener_free(Listener *listener) {
+        network_listen(NULL, NULL);
+        return NULL;
+}
+
+static int start(Host *host, Error *error) {
+        Manager *m = host->manager = new0(Manager, 1);
+
+        *m = (Manager){ &host->daemon, .store = &the_store };
+        the_store.n_submitted = the_store.n_done = 0;
+        host->daemon.on_stop = manager_drain;
+        host->daemon.userdata = m;
+        TAILQ_INIT(&m->clients);
+        router_init(&m->router, &stream_actions);
+
+        for (unsigned i = 1; i < world.n_hosts; i++) {
+                Key hash = key_hash(&world.hosts[i]);
+                Machine *machine = router_add_machine(&m->router, "default", world.hosts[i].name,
+                                                      world.hosts[i].role, &hash);
+
+                STRING_COPY(machine->stamp, stamps[i]);
+        }
+        return server_start(m, error);
+}
+
+static void stop(Host *host) {
+        Manager *m = host->manager;
+
+        router_done(&m->router);
+        server_stop(m);
+        sd_event_source_disable_unref(m->drain_timer);
+}
+
+const Program relay_program = { start, stop };

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "world.h"
+
+/* What goes on at a node outside its daemon: the launcher, the workers and their files. */
+
+typedef enum WorkerFault {
+        WORKER_KILL,
+        WORKER_FREEZE,
+} WorkerFault;
+
+void workers_on_death(Host *node, Death how);
+/* Picks one of the node's workers, if it has any. */
+void workers_hurt(Host *node, WorkerFault fault, usec_t duration);
+void launcher_freeze(Host *node, usec_t duration);
+/* The node's state directory is gone. Its workers go on. */
+void workers_wipe(Host *node);
+/* Whether any worker or file is left. */
+bool workers_remain(const Host *node);
+void workers_done(void);
+
+/* node.c: what an operator or logind does to a running node */
+void node_set_draining(Host *node, bool is_draining);
+void node_abort(Host *node);
+void node_set_asleep(Host *node, bool is_asleep);
