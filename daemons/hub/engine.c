@@ -33,6 +33,7 @@ void turn_complete(Engine *e, const Completion *outcome) {
 
         Completion *c = model_add_completion(&filled);
 
+        turn->is_suspect |= turn->is_doubtful && turn->state < TURN_RUNNING;
         turn_set_state(&e->model, turn, TURN_ENDED);
         turn->last_activity = e->now;
         e->writes->save_hub(e->store, hub);

@@ -53,6 +53,8 @@ typedef struct EngineStore {
         void (*load_bundle_piece)(void *store, const char *local_id, const char *tip, uint64_t offset,
                                   Buffer *out);
         bool (*load_request)(void *store, const Hub *hub, const char *id, PastRequest *ret);
+        /* Such a turn has had its outcome, but a node may yet turn up with it. */
+        bool (*is_archived_suspect)(void *store, const char *turn_id);
 } EngineStore;
 
 #define BATCH_MAX 64

@@ -116,7 +116,8 @@ static bool take_offer(Engine *e, Node *node, const Channel__Offer *offer) {
 
 /* The store is older than what happened: @node has this turn, whatever the store says. */
 static void claim(Engine *e, Turn *turn, Node *node) {
-        if (turn->state == TURN_RUNNING || (turn->state == TURN_ENDED && turn->node))
+        /* One that is still being prepared there must stay so that it can be dispatched again. */
+        if (turn->state == TURN_RUNNING || turn->node == node || (turn->state == TURN_ENDED && turn->node))
                 return;
 
         /* If that is true, the other node has a refusal on record. No node takes a turn from another. */
@@ -140,7 +141,8 @@ static Turn *adopt(Engine *e, const Node *node, const Channel__TurnReference *re
         Constraints constraints;
         Error error;
 
-        if (!turn_is_ours(e, reference) || e->model.n_open_turns >= OPEN_TURNS_MAX ||
+        if (!turn_is_ours(e, reference) || e->writes->is_archived_suspect(e->store, reference->turn_id) ||
+            e->model.n_open_turns >= OPEN_TURNS_MAX ||
             (latest && (agent_home(agent) != node || reference->number <= latest->number)))
                 return NULL;
 

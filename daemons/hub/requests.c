@@ -181,9 +181,10 @@ static const char *flavor_of(const Turn *turn) {
 static bool never_reached_harness(const Turn *turn) {
         ErrorCode reason = turn->outcome ? turn->outcome->reason : ERROR_NONE;
 
-        /* Claude Code reports progress as soon as it has a prompt. A script may say nothing at all. */
-        if (reason != ERROR_NONE && !turn->is_owed && streq(strempty(flavor_of(turn)), "claude-code") &&
-            isempty(turn->activity))
+        /* Claude Code reports progress as soon as it has a prompt, but that is lost with its worker. A
+         * script may say nothing at all. */
+        if (reason != ERROR_NONE && !turn->is_owed && !turn->usage.cost_unreported &&
+            streq(strempty(flavor_of(turn)), "claude-code") && isempty(turn->activity))
                 return reason != ERROR_SESSION_LOST;
         return reason != ERROR_SESSION_LOST && (error_info(reason)->flags & RETRY_SAFE);
 }

@@ -1,7 +1,8 @@
 #include "hub/store.h"
 
-/* A request id is kept this long, and as long as its agent. */
+/* A request id is kept this long, and as long as its agent. The newest stay whatever the clock says. */
 #define REQUEST_RETENTION (7 * USEC_PER_DAY)
+#define REQUESTS_KEPT 10000
 
 #define USAGE_COLUMNS "tokens INTEGER NOT NULL, cost_usd REAL NOT NULL, cost_unreported INTEGER NOT NULL"
 #define USAGE_VALUES(u) DB_INT((u).tokens), DB_REAL((u).cost_usd), DB_INT((u).cost_unreported)
@@ -81,6 +82,8 @@ static const char *const migrations[] = {
         "ALTER TABLE turns ADD is_suspect INTEGER NOT NULL DEFAULT 0;"
         "CREATE TABLE stamps (stamp TEXT NOT NULL, next_stamp TEXT NOT NULL) STRICT;"
         "INSERT INTO stamps VALUES ('', '')",
+
+        "CREATE TABLE archived_suspects (turn_id TEXT PRIMARY KEY) STRICT, WITHOUT ROWID",
         NULL,
 };
 /* clang-format on */
@@ -266,6 +269,8 @@ static void delete_agent(void *db, const Agent *agent, usec_t now) {
         const Turn *turn;
 
         TAILQ_FOREACH(turn, &agent->turns, link) {
+                if (turn->is_suspect)
+                        DB_WRITE(db, "REPLACE INTO archived_suspects VALUES (?)", DB_TEXT(turn->id));
                 DB_WRITE(db, "DELETE FROM pieces WHERE turn_id = ?", DB_TEXT(turn->id));
                 DB_WRITE(db, "DELETE FROM completions WHERE turn_id = ?", DB_TEXT(turn->id));
                 DB_WRITE(db, "DELETE FROM turns WHERE id = ?", DB_TEXT(turn->id));
@@ -276,8 +281,14 @@ static void delete_agent(void *db, const Agent *agent, usec_t now) {
         DB_WRITE(db,
                  "DELETE FROM requests WHERE rowid IN (SELECT rowid FROM requests"
                  "  WHERE NOT EXISTS (SELECT 1 FROM agents WHERE id = agent_id) ORDER BY rowid LIMIT 4) AND "
-                 "created < ?",
-                 DB_INT(now - REQUEST_RETENTION));
+                 "created < ? AND rowid <= (SELECT max(rowid) FROM requests) - ?",
+                 DB_INT(now - REQUEST_RETENTION), DB_INT(REQUESTS_KEPT));
+}
+
+static bool is_archived_suspect(void *db, const char *turn_id) {
+        DB_FOREACH(row, db, "SELECT 1 FROM archived_suspects WHERE turn_id = ?", DB_TEXT(turn_id))
+                return true;
+        return false;
 }
 
 const EngineStore store_writes = {
@@ -301,6 +312,7 @@ const EngineStore store_writes = {
         .load_tips = load_tips,
         .load_bundle_piece = load_bundle_piece,
         .load_request = load_request,
+        .is_archived_suspect = is_archived_suspect,
 };
 
 static Usage row_usage(Row *row, int first) {

@@ -40,8 +40,7 @@ static void send_verdict(Worker *w) {
         if (worker_recover(w, w->failure ?: &loss))
                 return;
 
-        channel_send(watcher(w), verdict_init(&verdict, w->turn->entry.turn_id, w->after_event + 1,
-                                              w->failure ?: &loss));
+        channel_send(watcher(w), worker_verdict(w, w->failure ?: &loss, &verdict));
         end_turn(w);
 }
 

@@ -215,8 +215,9 @@ const Message *verdict_init(Verdict *v, const char *turn_id, uint64_t number, co
         *v = (Verdict){ WORKER__USAGE__INIT, WORKER__OUTCOME__INIT, WORKER__EVENT__INIT,
                         &v->event,           CHANNEL__EVENTS__INIT, *MESSAGE(EVENTS, events, &v->events) };
 
-        /* A turn with events has run, and what it cost is not known. */
-        v->usage.cost_unreported = number > 1;
+        /* It has run or may have, and what that cost is not known. */
+        v->usage.cost_unreported =
+                number > 1 || why->code == ERROR_RESULT_FORGOTTEN || why->code == ERROR_NODE_LOST;
         v->outcome.state = is_cancelled ? WORKER__STATE__STATE_CANCELLED : WORKER__STATE__STATE_FAILED;
         v->outcome.reason = (char *) error_name(why->code);
         v->outcome.error = (char *) why->message;

@@ -53,6 +53,8 @@ void worker_on_hangup(Worker *w);
 void worker_send(Worker *w, const Worker__Command *command);
 /* Ends the turn although its worker may live. If that ever wakes, it finds a stop. */
 void worker_abandon(Worker *w, const Error *why);
+/* The outcome of a turn that has no worker to give one. */
+const Message *worker_verdict(const Worker *w, const Error *why, Verdict *ret);
 void worker_set_failure(Worker *w, const Error *error);
 /* Starts a second worker to save the edits of one that left no outcome. Returns false if there is no call
  * for it. */

@@ -134,6 +134,14 @@ static void launch(Worker *w) {
                 worker_stop(w->manager, w->turn);
 }
 
+const Message *worker_verdict(const Worker *w, const Error *why, Verdict *ret) {
+        const Message *message = verdict_init(ret, w->turn->entry.turn_id, w->after_event + 1, why);
+
+        ret->usage.cost_unreported |=
+                w->turn->entry.state == ENTRY_LAUNCHING && !(error_info(why->code)->flags & RETRY_SAFE);
+        return message;
+}
+
 bool worker_recover(Worker *w, const Error *why) {
         Verdict verdict;
         Error ignored;
@@ -144,7 +152,7 @@ bool worker_recover(Worker *w, const Error *why) {
             !berth_load(w->manager, w->turn->entry.agent_id, &berth) || !berth.has_checkout)
                 return false;
 
-        (void) verdict_init(&verdict, w->turn->entry.turn_id, w->after_event + 1, why);
+        (void) worker_verdict(w, why, &verdict);
         (void) job_pack(w->manager, w->turn, &berth, NULL, &verdict.outcome, &w->job, &ignored);
         worker_set_failure(w, why);
 

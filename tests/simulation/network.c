@@ -10,6 +10,7 @@
 
 typedef enum PacketKind {
         PACKET_CONNECT,
+        PACKET_ACCEPT,
         PACKET_OPEN,
         PACKET_DATA,
         PACKET_CREDIT,
@@ -50,9 +51,11 @@ struct Connection {
         SLIST_HEAD(, Call) calls;
 
         STAILQ_HEAD(, Packet) inbox;
+        /* A client's Packets wait here until the handshake is over. */
+        Buffer outbox;
         usec_t last_due, last_heard;
         sd_event_source *arrival;
-        bool is_server, is_dispatching, is_dead, is_closed;
+        bool is_server, is_established, is_dispatching, is_dead, is_closed;
         Error *failure;
         SLIST_ENTRY(Connection) link;
 };
@@ -109,8 +112,17 @@ static void transmit(Call *call, PacketKind kind, ErrorCode status, Bytes data) 
 
         digest(data);
         buffer_append(&packet.data, data);
-        post(c->peer, packet);
+        if (c->is_server || c->is_established)
+                post(c->peer, packet);
+        else
+                buffer_append(&c->outbox, BYTES(&packet, sizeof(packet)));
         crash_point(c->host);
+}
+
+static void flush_outbox(Connection *c) {
+        for (size_t i = 0; i < c->outbox.size / sizeof(Packet); i++)
+                post(c->peer, ((Packet *) c->outbox.memory)[i]);
+        buffer_done(&c->outbox);
 }
 
 static void close_call(Call *call, const Error *error) {
@@ -175,7 +187,11 @@ static void take_packet(Connection *c, Packet *p) {
         switch (p->kind) {
         case PACKET_CONNECT:
                 being_accepted = c;
+                post(c->peer, (Packet){ PACKET_ACCEPT });
                 return accept_handler ? accept_handler(FIRST_FD, accept_userdata) : fail(c, &was_cut);
+        case PACKET_ACCEPT:
+                c->is_established = true;
+                return flush_outbox(c);
         case PACKET_OPEN:
                 if (c->handler)
                         c->handler->on_call(call,
@@ -411,9 +427,15 @@ void network_cut(Host *host, bool is_silent) {
 }
 
 void network_done(void) {
-        for (Connection *c; (c = SLIST_FIRST(&connections)); free(c)) {
+        Connection *c;
+
+        SLIST_FOREACH(c, &connections, link) {
+                flush_outbox(c);
+                stop_receiving(c->peer);
+        }
+
+        for (; (c = SLIST_FIRST(&connections)); free(c)) {
                 SLIST_REMOVE_HEAD(&connections, link);
-                stop_receiving(c);
                 free(c->failure);
 
                 for (Call *call; (call = SLIST_FIRST(&c->calls)); free(call)) {
