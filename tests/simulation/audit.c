@@ -29,7 +29,7 @@ static struct {
         Run runs[RUNS_MAX];
         size_t n_runs;
         bool is_heard[JOBS_MAX], was_restored;
-        char **stopped;
+        char **stopped, **buried;
         Excuse excuses[NODES_PER_WORLD];
 } audit;
 
@@ -53,6 +53,8 @@ Run *audit_launch(Host *node, const char *turn_id) {
         trace("%s: the worker of %.6s starts", node->name, turn_id);
         require(!find_run(turn_id), "The turn %.6s was launched twice.", turn_id);
         require(audit.n_runs < RUNS_MAX, "There are too many launches.");
+        require(!strv_contains(audit.buried, turn_id) || (audit.excuses[node->number] & EXCUSE_LOST_RESULTS),
+                "The turn %.6s started after its node had said that it never would.", turn_id);
         tally("turn: launched");
 
         Run *run = &audit.runs[audit.n_runs++];
@@ -116,6 +118,10 @@ static void check_outcome(const Delivery *d, Bytes answer) {
         require(!run || d->reason == ERROR_NONE || !(error_info(d->reason)->flags & RETRY_SAFE) ||
                         audit.was_restored,
                 "The turn %.6s ran, but its failure is safe to retry.", d->turn_id);
+
+        if (!run && d->is_from_node && d->reason == ERROR_STOPPED &&
+            !is_excused(d->node, EXCUSE_LOST_RESULTS))
+                strv_add(&audit.buried, d->turn_id);
 
         tally(d->is_superseded ? "completion: superseded" : "completion: first");
         tally(d->reason == ERROR_NONE ? "completed" : error_name(d->reason));
@@ -223,5 +229,6 @@ void audit_reset(void) {
         for (size_t i = 0; i < audit.n_runs; i++)
                 buffer_done(&audit.runs[i].answer);
         strv_free(audit.stopped);
+        strv_free(audit.buried);
         memset(&audit, 0, sizeof(audit));
 }

@@ -37,6 +37,8 @@ typedef struct Delivery {
         unsigned number;
         ErrorCode reason;
         bool is_superseded, is_redelivered;
+        /* The hub has not made it up. */
+        bool is_from_node;
 } Delivery;
 
 /* The hub has said yes to a spawn, a message or a stop. A reader is any non-zero number. */

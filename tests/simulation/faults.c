@@ -121,6 +121,16 @@ static void set_clock(Host *host, usec_t duration) {
                 host_end(host, DEATH_KILL, duration);
 }
 
+static void delete_state(Host *node) {
+        disk_wipe(node);
+        workers_wipe(node);
+}
+
+static void wipe(Host *node, usec_t duration) {
+        node->repair = delete_state;
+        host_end(node, DEATH_KILL, duration);
+}
+
 static void put_backup_back(Host *hub) {
         tally("fault: hub restored from a backup");
         disk_restore(hub, COPY_BACKUP);
@@ -129,7 +139,13 @@ static void put_backup_back(Host *hub) {
 }
 
 static void restore(void *userdata) {
-        Host *hub = userdata;
+        Host *hub = userdata, *node = &world.nodes[roll(world.n_nodes)];
+
+        /* Disasters seldom come alone. */
+        if (one_in(2)) {
+                audit_excuse(node, EXCUSE_ANY_FAILURE | EXCUSE_LOST_RESULTS);
+                (one_in(3) ? wipe : kill_daemon)(node, roll(DURATION_MAX));
+        }
 
         hub->repair = put_backup_back;
         host_end(hub, DEATH_KILL, roll_span(DURATION_MAX));
@@ -141,17 +157,9 @@ static void back_up(Host *hub, usec_t duration) {
                 disk_save(hub, COPY_BACKUP);
                 audit_backup(hub);
         }
+        if (one_in(3))
+                cut_connections(hub, 0);
         later(NULL, lasting(one_in(2) ? duration : roll(DURATION_MAX)) - world.now, restore, hub);
-}
-
-static void delete_state(Host *node) {
-        disk_wipe(node);
-        workers_wipe(node);
-}
-
-static void wipe(Host *node, usec_t duration) {
-        node->repair = delete_state;
-        host_end(node, DEATH_KILL, duration);
 }
 
 static void resume(void *userdata) {
@@ -189,6 +197,7 @@ static void disturb_reader(Host *hub, usec_t duration) {
 }
 
 static const Fault faults[] = {
+        { NULL, ON_HUB, back_up },
         { "fault: restart", ON_ANY, stop },
         { "fault: SIGKILL", ON_ANY, kill_daemon },
         { "fault: power loss", ON_ANY, cut_power },
@@ -202,7 +211,6 @@ static const Fault faults[] = {
         { "fault: connections silently dead", ON_ANY, kill_connections },
         { "fault: full disk", ON_ANY, fill_disk, EXCUSE_ANY_FAILURE },
         { "fault: clock jump", ON_HUB | ON_NODE, set_clock },
-        { NULL, ON_HUB, back_up },
         { "fault: node wiped", ON_NODE, wipe, EXCUSE_ANY_FAILURE | EXCUSE_LOST_RESULTS },
         { "fault: drain", ON_NODE, drain },
         { "fault: abort", ON_NODE, abort_turns, EXCUSE_ANY_FAILURE },
@@ -252,6 +260,9 @@ void faults_plan(const usec_t *times, size_t n_times) {
         memset(was_touched, 0, sizeof(was_touched));
         for (size_t i = 0; i < n_kinds; i++)
                 kinds[i] = &faults[roll(ELEMENTSOF(faults))];
+        /* A restore has the most ways to go wrong. */
+        if (one_in(4))
+                kinds[0] = &faults[0];
 
         for (size_t i = 0; i < n_faults; i++) {
                 usec_t time = times[roll(n_times)];

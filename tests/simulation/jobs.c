@@ -110,6 +110,9 @@ size_t jobs_plan(usec_t window, usec_t ret_times[static JOBS_MAX]) {
                 "{\"timeout_ms\":200000}",
         };
 
+        /* Some callers come before the daemons have found each other. */
+        usec_t start = one_in(3) ? 0 : 20 * world.latency;
+
         n_jobs = 1 + roll(one_in(8) ? JOBS_MAX : 8);
         for (size_t i = 0; i < n_jobs; i++) {
                 const Job *earlier = &jobs[roll(i)];
@@ -120,10 +123,10 @@ size_t jobs_plan(usec_t window, usec_t ret_times[static JOBS_MAX]) {
                               roll(_INBOX_MAX),
                               { (char) ('A' + i) },
                               constraints[roll(ELEMENTSOF(constraints))] };
-                ret_times[i] = one_in(2) && i > 0 ? ret_times[i - 1] : roll(window);
+                ret_times[i] = one_in(2) && i > 0 ? ret_times[i - 1] : start + roll(window);
 
                 if (i > 0 && one_in(3)) {
-                        job->kind = one_in(3) ? JOB_STOP : JOB_MESSAGE;
+                        job->kind = one_in(2) ? JOB_STOP : JOB_MESSAGE;
                         job->target = earlier->target ?: earlier;
                         job->hub = earlier->hub;
                         ret_times[i] = ret_times[earlier - jobs] + roll_span(RUN_TIME_MAX);

@@ -123,6 +123,8 @@ void tools_answer_wait(void *userdata, Waiter *waiter, const Batch *batch, const
                                .is_superseded = c->is_superseded,
                                .is_redelivered = batch->is_redelivered[i] };
 
+                d.is_from_node = c->turn->last_event > 0 &&
+                                 (c->is_superseded || (!c->turn->is_owed && !c->turn->late_outcome));
                 STRING_COPY(d.turn_id, c->turn->id);
                 STRING_COPY(d.agent_id, c->turn->agent->id);
                 STRING_COPY(d.node, c->turn->node ? c->turn->node->name : "");

@@ -1,0 +1,89 @@
+"""Each safeguard, the edits that take it out of the daemons, and what the audit must then say."""
+
+from collections import namedtuple
+
+Edit = namedtuple("Edit", "file old new")
+Safeguard = namedtuple("Safeguard", "name verdict edits")
+
+TWICE = "launched twice|reached a harness twice"
+LOST = "was lost"
+STUCK = "has not ended"
+BLAMED = "nothing happened to its node"
+
+
+def safeguard(name, verdict, *edits):
+    return Safeguard(name, verdict, [Edit(*edits[i:][:3]) for i in range(0, len(edits), 3)])
+
+
+# fmt: off
+SAFEGUARDS = [
+    safeguard("the hub commits before it answers", f"{LOST}|two agents|came again|has changed",
+              "hub/manager.c", "gate_hold(m->gate, release_reply, held);", "release_reply(held, NULL);"),
+    safeguard("the hub commits before it acknowledges or dispatches", f"{LOST}|{TWICE}",
+              "hub/links.c", "outlet_send(&l->outlet, message, m->gate, gate_hold);",
+              "if (l->outlet.channel) channel_send(l->outlet.channel, message);"),
+    safeguard("the node commits before it launches", f"{TWICE}|{LOST}",
+              "node/worker.c", "gate_hold(((Manager *) userdata)->gate, release_launch, ticket_new(userdata, turn));",
+              "release_launch(ticket_new(userdata, turn), NULL);"),
+    safeguard("a commit is synced", f"{LOST}|{TWICE}|two agents|came again|has changed|damaged",
+              "base/database.c", "synchronous = FULL", "synchronous = NORMAL"),
+    safeguard("what a dead process left unsynced is synced at start-up", f"{LOST}|{TWICE}|came again|two agents|has changed",
+              "base/database.c", "                recover(db);", "                db->is_recovered = true;"),
+    safeguard("a full disk makes the hub forget what it could not store", f"{LOST}|damaged|has a gap|two agents|{STUCK}",
+              "hub/manager.c", "m->db, on_rollback, m);", "m->db, NULL, m);"),
+    safeguard("a request id is remembered", "two agents|reached a harness twice",
+              "hub/requests.c", "e->writes->save_request(e->store, hub, id, request, e->now);", ";"),
+    safeguard("a turn moves only after a refusal", TWICE,
+              "hub/reconcile.c", "void engine_node_disconnected(Engine *e, Node *node) {",
+              """void engine_node_disconnected(Engine *e, Node *node) {
+                 TAILQ_FOREACH_SAFE(t, &node->turns, node_link) if (t->state == TURN_PLACED) {
+                     turn_set_node(t, NULL, false); turn_set_state(&e->model, t, TURN_QUEUED); }"""),
+    safeguard("a refusal holds for its attempt", TWICE,
+              "node/ledger.c", "dispatch->attempt <= entry.attempt", "false"),
+    safeguard("a stop leaves a tombstone", "after its node had said that it never would",
+              "node/ledger.c", "entry->state = ENTRY_TOMBSTONE;", ""),
+    safeguard("the ledger remembers a turn that is over", TWICE,
+              "node/ledger.c", "turn->entry.state = ENTRY_DONE;", "turn->entry.state = ENTRY_REFUSED; turn->entry.attempt = 0;"),
+    safeguard("a new ledger id ends the old ledger's turns", TWICE,
+              "hub/reconcile.c", "!streq(owed->ledger_id, node->ledger_id)", "false"),
+    safeguard("a doubtful turn waits for every node's report", TWICE,
+              "hub/doubt.c", "turn->is_doubtful && e->is_in_doubt", "false"),
+    safeguard("a doubtful turn is given up with a node that is lost", TWICE,
+              "hub/silence.c", "suspect_turns_of(e, node);", ""),
+    safeguard("a doubtful turn is given up with a ledger that is gone", TWICE,
+              "hub/reconcile.c", "!streq(node->ledger_id, report->ledger_id)", "false"),
+    safeguard("a stamp gives an old store away", TWICE,
+              "hub/doubt.c", "suspect_turns_of(e, NULL);", ""),
+    safeguard("a lost worker's brief is not sent again", TWICE,
+              "hub/requests.c", "!turn->usage.cost_unreported", "true"),
+    safeguard("events are taken by their numbers", "has a gap or a repeat",
+              "hub/events.c", "events->events[i]->number == turn->last_event + 1", "true",
+              "hub/engine.c", "dispatch.after_event = turn->last_event;", ""),
+    safeguard("the first outcome is final", "two outcomes",
+              "hub/engine.c", "filled.is_superseded = turn->state == TURN_ENDED;", ""),
+    safeguard("a late outcome is still delivered", LOST,
+              "hub/silence.c", "lose_turn(e, turn, false,", "lose_turn(e, turn, true,"),
+    safeguard("a completion is leased to one reader", "Two readers",
+              "hub/delivery.c", "completion_set_lessee(c, w->client);", ""),
+    safeguard("a lease is stored", "unmarked",
+              "hub/delivery.c", "true);\n                e->writes->save_completion(e->store, c);", "true);"),
+    safeguard("only an acknowledgement consumes", LOST,
+              "hub/delivery.c", "completion_set_lessee(c, w->client);", "completion_set_consumed(c, true);"),
+    safeguard("an acknowledgement is stored", "came again after",
+              "hub/delivery.c", "true);\n        e->writes->save_completion(e->store, c);", "true);"),
+    safeguard("an old epoch is refused", "fenced session",
+              "hub/delivery.c", "(a->epoch != 0 && a->epoch < hub->epoch)", "false"),
+    safeguard("a silent node is lost", STUCK,
+              "hub/silence.c", "if (e->relay_since == 0)\n                return;", "return;"),
+    safeguard("silence counts only while the relay is heard", BLAMED,
+              "hub/silence.c", "MAX(node->last_heard, e->relay_since) + grace", "(node->last_heard ?: e->relay_since) + grace"),
+    safeguard("an announced absence gets more time", BLAMED,
+              "hub/reconcile.c", "node->is_away = true;", ""),
+    safeguard("a dead connection is noticed in time", BLAMED,
+              "net/uplink.c", "#define ANSWER_TIMEOUT (6 *", "#define ANSWER_TIMEOUT (20 *"),
+    safeguard("a frozen worker is killed", STUCK,
+              "node/watchdog.c", "!files_has_unread(&w->files)", "true"),
+    safeguard("a worker that cannot be killed is given up", STUCK,
+              "node/watchdog.c", "worker_abandon(w, &why);", ";"),
+]
+# fmt: on
