@@ -8,6 +8,8 @@
 /* The log and progress stop here, which leaves room for the answer, the edits, framing and the outcome. */
 #define OPTIONAL_SIZE_MAX (SPOOL_SIZE_MAX - ANSWER_SIZE_MAX - 2 * EDITS_SIZE_MAX - 2 * MIB)
 
+#define OUTCOME_RESERVE (4 * KIB)
+
 static Worker__Usage usage_message(Usage usage) {
         Worker__Usage message = WORKER__USAGE__INIT;
 
@@ -17,11 +19,29 @@ static Worker__Usage usage_message(Usage usage) {
         return message;
 }
 
+/* Room for an outcome is taken ahead of the events, so that a full disk can be reported. */
+static int reserve(Spool *spool, size_t size) {
+        size_t end = spool->size + size + OUTCOME_RESERVE;
+
+        if (end <= spool->reserved)
+                return 0;
+
+        spool->reserved = end + OUTCOME_RESERVE;
+        if (fallocate(spool->fd, FALLOC_FL_KEEP_SIZE, (off_t) spool->size,
+                      (off_t) (spool->reserved - spool->size)) < 0 &&
+            (errno == ENOSPC || errno == EDQUOT))
+                spool->write_error = -errno;
+        return spool->write_error;
+}
+
 static int spool_append(Spool *spool, Worker__Event *event, bool sync) {
         _cleanup_buffer_ Buffer frame = {};
 
         event->number = spool->n_events + 1;
         frame_pack(&frame, event);
+
+        if (!sync && reserve(spool, frame.size) < 0)
+                return spool->write_error;
 
         int r = write_all(spool->fd, buffer_bytes(&frame));
         if (r >= 0 && sync)

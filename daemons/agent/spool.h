@@ -26,7 +26,7 @@ typedef struct Remains {
 typedef struct Spool {
         int fd;
         uint64_t n_events;
-        size_t size, log_size, answer_size;
+        size_t size, reserved, log_size, answer_size;
         bool log_closed, answer_cut;
         int write_error;
 

@@ -116,6 +116,9 @@ bool turn_has_completed(Turn *turn) {
 
 static int turn_record(Turn *turn) {
         (void) turn_has_completed(turn);
+        /* That code promises that nothing ran. */
+        if (turn->error.code == ERROR_STORAGE_FULL)
+                turn->error.code = ERROR_OUT_OF_SPACE;
         return spool_finish(&turn->spool, turn->state, &turn->error, turn->usage, &turn->remains);
 }
 

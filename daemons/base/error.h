@@ -50,6 +50,7 @@ typedef enum ErrorFlags {
         X(CREDENTIAL_REFUSED, "credential_refused", 0, 16, "The model's API refused the node's credential.") \
         X(RATE_LIMITED, "rate_limited", RETRYABLE, 8, "The model's API is limiting or overloaded.") \
         X(OUT_OF_MEMORY, "out_of_memory", 0, 8, "The agent reached its memory limit.") \
+        X(OUT_OF_SPACE, "out_of_space", RETRYABLE, 8, "The node's disk filled up during the turn.") \
         X(OUTPUT_TOO_LARGE, "output_too_large", 0, 8, "The answer is past the limit; its start is the partial answer.") \
         X(CONTRACT_VIOLATION, "contract_violation", 0, 9, "The answer misses output_validation; it is the partial answer.") \
         X(SESSION_LOST, "session_lost", RETRY_SAFE, 5, "The session or workspace to continue in is gone.") \

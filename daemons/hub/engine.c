@@ -24,7 +24,8 @@ void turn_complete(Engine *e, const Completion *outcome) {
         /* They have no session to go to, or the harness may have had them. */
         Error with_notice;
         if (strv_length(turn->messages) > 0 &&
-            (!turn->node || filled.reason == ERROR_NODE_LOST || filled.reason == ERROR_RESULT_FORGOTTEN)) {
+            (!turn->node || turn->is_lost || filled.reason == ERROR_NODE_LOST ||
+             filled.reason == ERROR_RESULT_FORGOTTEN)) {
                 (void) error_set(&with_notice, filled.reason,
                                  "%.1800s A message that waited for this turn was dropped.", filled.error);
                 filled.error = with_notice.message;

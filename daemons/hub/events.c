@@ -29,10 +29,18 @@ static void take_usage(Engine *e, Turn *turn, const Worker__Usage *report, bool 
 }
 
 static Key hash_part(Engine *e, const Turn *turn, Part part) {
-        _cleanup_buffer_ Buffer data = {};
+        _cleanup_(EVP_MD_CTX_freep) EVP_MD_CTX *context = must(EVP_MD_CTX_new());
+        Key hash;
 
-        e->writes->load_part(e->store, turn, part, 0, SIZE_MAX, &data);
-        return sha256(buffer_bytes(&data));
+        must_succeed(EVP_DigestInit(context, EVP_sha256()));
+        for (uint64_t offset = 0; offset < turn->sizes[part]; offset += MIB) {
+                _cleanup_buffer_ Buffer piece = {};
+
+                e->writes->load_part(e->store, turn, part, offset, MIB, &piece);
+                must_succeed(EVP_DigestUpdate(context, piece.memory, piece.size));
+        }
+        must_succeed(EVP_DigestFinal(context, hash.bytes, NULL));
+        return hash;
 }
 
 static Edits take_edits(Engine *e, const Turn *turn, const Worker__Edits *report) {

@@ -89,6 +89,8 @@ struct Turn {
         Completion *outcome, *late_outcome;
         /* It was unfinished at start-up, so a node that the store does not know of may have it. */
         bool is_doubtful;
+        /* The hub has ended it without a word from its node. */
+        bool is_lost;
         /* A node that says that it has the turn, while another has yet to refuse it. */
         Node *claimant;
         /* Engine.n_arrivals when it was made, or 0 if that was before start-up. */

@@ -37,6 +37,7 @@ void lose_turn(Engine *e, Turn *turn, bool is_final, const char *what_happened) 
                 return review_settled(e, turn->agent);
         }
 
+        turn->is_lost = true;
         turn->usage.cost_unreported = turn->agent->hub->usage.cost_unreported = true;
 
         if (turn->stop_reason != ERROR_NONE)

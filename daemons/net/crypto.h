@@ -15,6 +15,7 @@ typedef struct Key {
 
 #define KEY_BYTES(key) BYTES_OF((key).bytes)
 
+DEFINE_CLEANUP(EVP_MD_CTX *, EVP_MD_CTX_free)
 DEFINE_CLEANUP(EVP_PKEY *, EVP_PKEY_free)
 
 /* For calls that fail only when memory runs out. */

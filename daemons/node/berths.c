@@ -71,12 +71,18 @@ static Stake stake_after(const Berth *berth, const Worker__Outcome *outcome) {
 }
 
 void berth_note_outcome(Manager *m, const char *agent_id, const Worker__Outcome *outcome) {
+        struct statvfs disk = {};
         Berth berth;
 
         (void) berth_load(m, agent_id, &berth);
+        (void) fstatvfs(m->spool_directory, &disk);
+
+        /* The worker's word is all there is, but it cannot take more than the disk has given out. */
+        uint64_t size = MIN(outcome->disk_bytes, (uint64_t) (disk.f_blocks - disk.f_bfree) * disk.f_frsize);
+
         DB_WRITE(m->db, "UPDATE berths SET disk_bytes = ?, stake = ?, used = ? WHERE agent_id = ?",
-                 DB_INT(MIN(outcome->disk_bytes, UINT64_C(1) << 48)), DB_INT(stake_after(&berth, outcome)),
-                 DB_INT(steady_now()), DB_TEXT(agent_id));
+                 DB_INT(size), DB_INT(stake_after(&berth, outcome)), DB_INT(steady_now()),
+                 DB_TEXT(agent_id));
 }
 
 void berth_note_push(Manager *m, const char *agent_id, const char *commit) {
@@ -147,14 +153,15 @@ static int64_t evict_mirror(Manager *m) {
         return size;
 }
 
-static int64_t evict_berth(Manager *m, Stake stake) {
+/* One that is larger than @cap by itself goes first, since no others would do instead. */
+static int64_t evict_berth(Manager *m, Stake stake, uint64_t cap) {
         LauncherRequest request = { LAUNCHER__OPERATION__OPERATION_REMOVE };
         int64_t size = -1;
 
         DB_FOREACH(row, m->db,
                    "SELECT agent_id, disk_bytes FROM berths WHERE NOT is_evicted AND stake = ? "
-                   "ORDER BY used",
-                   DB_INT(stake))
+                   "ORDER BY disk_bytes > ? DESC, used",
+                   DB_INT(stake), DB_INT(cap))
                 if (!is_in_use(m, row_text(&row, 0))) {
                         STRING_COPY(request.agent_id, row_text(&row, 0));
                         size = (int64_t) row_int(&row, 1);
@@ -199,7 +206,7 @@ int berths_make_room(Manager *m, bool is_for_new_agent, Error *error) {
         /* How many each workspace takes is not known, so one goes at each refusal. */
         if (disk.f_files > 0 && disk.f_favail < INODES_MIN)
                 return error_set(error, ERROR_STORAGE_FULL, "The node's disk has run out of inodes. %s",
-                                 evict_berth(m, STAKE_SESSION) >= 0 ?
+                                 evict_berth(m, STAKE_SESSION, INT64_MAX) >= 0 ?
                                          "It is deleting its oldest workspace. Try again." :
                                          "Delete some files there.");
 
@@ -218,12 +225,12 @@ int berths_make_room(Manager *m, bool is_for_new_agent, Error *error) {
         bool can_reach_cap = over_cap <= evictable, can_reach_floor = under_floor <= evictable;
 
         while ((over_cap > 0 && can_reach_cap) || (under_floor > 0 && can_reach_floor)) {
-                int64_t freed = evict_berth(m, STAKE_SESSION);
+                int64_t freed = evict_berth(m, STAKE_SESSION, cap);
 
                 if (freed < 0)
                         freed = evict_mirror(m);
                 if (freed < 0)
-                        freed = evict_berth(m, STAKE_UNPUSHED_EDITS);
+                        freed = evict_berth(m, STAKE_UNPUSHED_EDITS, cap);
                 if (freed < 0)
                         break;
                 over_cap -= freed;

@@ -94,7 +94,10 @@ static Channel__Offer offer_for(const Ledger *l, const Patron *patron) {
 
         offer.foreign_agents = MIN(l->n_running - patron->n_running, (unsigned) AGENTS_PER_NODE_MAX);
         offer.refuses_hub = patron->is_refused;
-        offer.is_draining = l->is_draining || l->is_shutting_down;
+        offer.is_draining = l->is_draining;
+        /* It looks busy, so that turns wait for its return. */
+        if (l->is_shutting_down)
+                offer.foreign_agents = offer.max_agents;
         return offer;
 }
 
@@ -239,7 +242,7 @@ static void send_verdict(Ledger *l, Patron *patron, const char *turn_id, uint64_
 }
 
 static bool has_room(const Ledger *l) {
-        return l->n_running < l->offer->max_agents && l->n_turns < OPEN_TURNS_MAX;
+        return !l->is_shutting_down && l->n_running < l->offer->max_agents && l->n_turns < OPEN_TURNS_MAX;
 }
 
 static void send_refusal(Ledger *l, Patron *patron, const Entry *entry, const Error *why) {
@@ -316,7 +319,7 @@ static int admit(const Ledger *l, const Patron *patron, const Channel__Dispatch 
                 return error_set(error, ERROR_SENDER_REFUSED, "The node %s.",
                                  patron->is_refused ? "does not serve this hub" :
                                                       "takes only work that names it");
-        if (l->is_draining || l->is_shutting_down)
+        if (l->is_draining)
                 return error_set(error, ERROR_WORKER_DRAINED, "The node is draining.");
         if (!flavor || !isempty(flavor->problem))
                 return error_set(error, ERROR_UNSATISFIABLE, "The node cannot run the harness %.70s. %s",

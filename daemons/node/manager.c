@@ -261,6 +261,7 @@ int manager_init(Manager *m, Daemon *daemon, Error *error) {
         m->ledger = (Ledger){ .writes = &store_writes, .actions = &ledger_actions, .userdata = m };
         ledger_init(&m->ledger);
         TAILQ_INIT(&m->visitors);
+        TAILQ_INIT(&m->stragglers);
         (void) sd_id128_get_boot(&boot_id);
         sd_id128_to_string(boot_id, m->ledger.boot_id);
 

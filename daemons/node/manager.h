@@ -33,6 +33,9 @@ typedef struct Manager {
         size_t n_visitors;
         bool is_asleep;
 
+        /* watchdog.c */
+        TAILQ_HEAD(, Straggler) stragglers;
+
         /* worker-files.c */
         int spool_directory;
         sd_event_source *spool_watch;

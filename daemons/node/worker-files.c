@@ -19,7 +19,9 @@ static FileName fifo_name(const char *turn_id) {
 }
 
 static int on_hangup(sd_event_source *source, int fd, uint32_t events, void *userdata) {
-        worker_on_hangup(((Turn *) userdata)->worker);
+        const WorkerFiles *files = userdata;
+
+        files->on_hangup(files->userdata);
         return 0;
 }
 
@@ -37,7 +39,7 @@ int files_open(Manager *m, Turn *turn, WorkerFiles *ret) {
                 openat(m->spool_directory, fifo_name(turn_id).text, O_WRONLY | O_NONBLOCK | O_CLOEXEC));
         if (ret->spool < 0 || ret->fifo < 0)
                 return MIN(ret->spool, ret->fifo);
-        return sd_event_add_io(m->daemon->event, &ret->hangup, ret->fifo, 0, on_hangup, turn);
+        return sd_event_add_io(m->daemon->event, &ret->hangup, ret->fifo, 0, on_hangup, ret);
 }
 
 int files_create(Manager *m, Turn *turn, Bytes job, WorkerFiles *ret, int ret_fds[static LAUNCH_FDS]) {
@@ -53,6 +55,12 @@ int files_create(Manager *m, Turn *turn, Bytes job, WorkerFiles *ret, int ret_fd
 
         int r = write_all(ret_fds[0], job);
         return r < 0 ? r : files_open(m, turn, ret);
+}
+
+void files_move_fifo(WorkerFiles *from, WorkerFiles *to) {
+        to->fifo = TAKE_FD(from->fifo);
+        to->hangup = TAKE_PTR(from->hangup);
+        (void) sd_event_source_set_userdata(to->hangup, to);
 }
 
 void files_close_fifo(WorkerFiles *files) {

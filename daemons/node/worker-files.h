@@ -7,11 +7,14 @@
 typedef struct WorkerFiles {
         int spool, fifo;
         sd_event_source *hangup;
+        /* The FIFO has lost its last reader. */
+        void (*on_hangup)(void *userdata);
+        void *userdata;
 } WorkerFiles;
 
-#define WORKER_FILES_NONE ((WorkerFiles){ .spool = -1, .fifo = -1 })
+#define WORKER_FILES(on_hangup, userdata) ((WorkerFiles){ -1, -1, NULL, on_hangup, userdata })
 
-/* Makes the node's directories. From then on it calls worker_on_output() and worker_on_hangup(). */
+/* Makes the node's directories. From then on it calls worker_on_output(). */
 int files_start(Manager *m, Error *error);
 void files_stop(Manager *m);
 
@@ -19,6 +22,7 @@ void files_stop(Manager *m);
 int files_create(Manager *m, Turn *turn, Bytes job, WorkerFiles *ret, int ret_fds[static LAUNCH_FDS]);
 /* Fails if the worker is gone, but opens the spool if there is one. */
 int files_open(Manager *m, Turn *turn, WorkerFiles *ret);
+void files_move_fifo(WorkerFiles *from, WorkerFiles *to);
 void files_close_fifo(WorkerFiles *files);
 void files_close(WorkerFiles *files);
 void files_delete(Manager *m, const char *turn_id);

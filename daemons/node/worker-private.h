@@ -49,7 +49,6 @@ static inline bool worker_is_gone(const Worker *w) {
 /* worker.c */
 /* The spool has grown. Without @turn_id, any may have. */
 void worker_on_output(Manager *m, const char *turn_id);
-void worker_on_hangup(Worker *w);
 void worker_send(Worker *w, const Worker__Command *command);
 /* Ends the turn although its worker may live. If that ever wakes, it finds a stop. */
 void worker_abandon(Worker *w, const Error *why);
@@ -62,6 +61,9 @@ bool worker_recover(Worker *w, const Error *why);
 
 /* watchdog.c: ends a turn whose worker is frozen. */
 void watchdog_start(Worker *w);
+/* The turn is over. Takes the FIFO, and kills the worker unless it soon exits. */
+void watchdog_see_off(Worker *w);
+void watchdog_stop(Manager *m);
 
 /* forward.c: sends the hub what it lacks, for as long as its channel takes it. */
 void worker_forward(Worker *w);

@@ -13,10 +13,12 @@ static Worker *find_worker(Manager *m, const char *turn_id) {
         return turn ? turn->worker : NULL;
 }
 
+static void on_hangup(void *userdata);
+
 static Worker *worker_new(Manager *m, Turn *turn, Phase phase) {
         Worker *w = turn->worker = new0(Worker, 1);
 
-        *w = (Worker){ m, turn, phase, .files = WORKER_FILES_NONE };
+        *w = (Worker){ m, turn, phase, .files = WORKER_FILES(on_hangup, w) };
         return w;
 }
 
@@ -51,7 +53,9 @@ static void check_gone(Worker *w) {
         worker_forward(w);
 }
 
-void worker_on_hangup(Worker *w) {
+static void on_hangup(void *userdata) {
+        Worker *w = userdata;
+
         files_close_fifo(&w->files);
         check_gone(w);
 }
@@ -311,6 +315,8 @@ static void release_files(void *payload, const Error *error) {
 }
 
 void worker_forget(void *userdata, Turn *turn) {
+        if (turn->worker->files.fifo >= 0)
+                watchdog_see_off(turn->worker);
         worker_free(turn->worker);
         gate_hold_lazily(((Manager *) userdata)->gate, release_files, ticket_new(userdata, turn));
 }
@@ -337,4 +343,5 @@ void workers_release(Manager *m) {
 
         TAILQ_FOREACH(turn, &m->ledger.turns, link)
                 worker_free(turn->worker);
+        watchdog_stop(m);
 }

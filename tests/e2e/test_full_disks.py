@@ -186,15 +186,17 @@ def test_workspaces_that_fill_the_disk_go_oldest_first(small_disk):
     assert outcomes == {spawned[0]: "session_lost", spawned[-1]: "5000000\n"}
 
 
-def test_a_turn_whose_spool_has_no_room_ends_with_that_reason(small_disk):
+@pytest.mark.parametrize("said", [0, 4040])
+def test_a_turn_whose_spool_has_no_room_ends_with_that_reason(small_disk, said):
+    """With 4040 bytes said, the spool's last block has no room for an outcome either."""
     fleet, hub, disk = small_disk("node")
     fleet.add_node()
     gate = fleet.gate()
-    agent = hub.spawn(f"{gate.script}; seq 1000000")
+    agent = hub.spawn(f"printf %{said}s >&2; {gate.script}; seq 1000000")
     hub.await_log(agent, "started")
 
     with disk.full():
         gate.open()
         (completion,) = hub.wait(agent)
-        assert (completion["state"], completion["reason"]) == ("failed", "storage_full")
+        assert (completion["state"], completion["reason"]) == ("failed", "out_of_space")
     assert (gate.runs(), hub.run("echo again")["text"]) == (1, "again\n")

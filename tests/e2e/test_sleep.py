@@ -121,7 +121,7 @@ def test_a_machine_that_is_shutting_down_takes_no_turn(fleet, laptop, connect):
     hub, logind = fleet.hub, connect().appear()
     logind.grant()
     logind.bus.send(new_signal(MANAGER, "PrepareForShutdown", "b", (True,)))
-    hub.await_node("node", "draining")
+    wait_until(lambda: hub.nodes()["node"]["free_agents"] == 0)
     agent = hub.spawn("echo later")
     assert hub.json("show", agent)["machine"] is None
 

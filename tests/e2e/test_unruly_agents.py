@@ -1,5 +1,6 @@
 """An agent that floods, a spool that is forged, and an attack on the worker harm one turn only."""
 
+import hashlib
 import json
 import re
 import shlex
@@ -138,6 +139,25 @@ def test_an_absurd_outcome_is_tamed(fleet, hub, node, cost):
     assert len(completion["error"]) <= 2000 and "\x1b" not in completion["error"]
     assert (completion["sha"], completion["branch"], completion["usage"]["cost_usd"]) == (None, None, 0)
     assert hub.run("echo room for more")["text"] == "room for more\n"
+
+
+def test_a_forged_outcome_leaves_no_worker_and_evicts_no_neighbour(fleet, hub, node):
+    neighbour = hub.run("echo kept >file")["agent_id"]
+    outcome = pb.Outcome(state=pb.STATE_COMPLETED, disk_bytes=2**63)
+    forge(fleet, hub, node, frame(pb.Event(number=2, outcome=outcome)))
+    wait_until(lambda: len(worker_pids(node.directory)) == 1)
+
+    hub.run("true")
+    hub.ctl("send", neighbour, "cat file")
+    assert hub.wait(neighbour)[0]["text"] == "kept\n"
+
+
+def test_a_large_patch_is_hashed_in_pieces(fleet, hub, node):
+    events = [output(number, b"x" * 65536, patch=True) for number in range(2, 1020)]
+    events.append(frame(pb.Event(number=1020, outcome=pb.Outcome(edits=pb.Edits()))))
+    (patch,) = forge(fleet, hub, node, b"".join(events))["artifacts"]
+    (fleet.shared / "forged").touch()
+    assert patch["sha256"] == hashlib.sha256(b"x" * 65536 * 1018).hexdigest()
 
 
 ATTACK = """#!/usr/bin/python3

@@ -130,7 +130,7 @@ void agent_start(Process *p) {
         agent_wake(p);
 }
 
-void workers_hurt(Host *node, WorkerFault fault, usec_t duration) {
+void workers_hurt(Host *node, WorkerFault fault, usec_t until) {
         FOREACH_PROCESS(p, node) {
                 if (!p->is_alive || one_in(3))
                         continue;
@@ -138,7 +138,7 @@ void workers_hurt(Host *node, WorkerFault fault, usec_t duration) {
                 if (fault == WORKER_KILL)
                         process_release(p);
                 else
-                        p->frozen_until = duration == USEC_INFINITY ? duration : world.now + duration;
+                        p->frozen_until = MAX(p->frozen_until, until);
                 return;
         }
 }

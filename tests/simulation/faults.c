@@ -177,7 +177,7 @@ static void abort_turns(Host *node, usec_t duration) {
 }
 
 static usec_t maybe_for_good(usec_t duration) {
-        return one_in(3) ? USEC_INFINITY : lasting(duration) - world.now;
+        return one_in(3) ? USEC_INFINITY : lasting(duration);
 }
 
 static void kill_worker(Host *node, usec_t duration) {

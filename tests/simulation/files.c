@@ -28,7 +28,7 @@ static void notify_hangup(void *userdata) {
         Process *p = userdata;
 
         if (p->watcher)
-                worker_on_hangup(p->watcher->worker);
+                p->watcher->on_hangup(p->watcher->userdata);
 }
 
 void process_release(Process *p) {
@@ -62,7 +62,7 @@ int files_open(Manager *m, Turn *turn, WorkerFiles *ret) {
                 return -ENXIO;
 
         ret->fifo = ret->spool;
-        p->watcher = turn;
+        p->watcher = ret;
         return 0;
 }
 
@@ -80,6 +80,11 @@ int files_create(Manager *m, Turn *turn, Bytes job, WorkerFiles *ret, int ret_fd
         STRING_COPY(p->turn_id, turn->entry.turn_id);
         ret_fds[0] = FIRST_FD + (int) (p - all);
         return files_open(m, turn, ret);
+}
+
+void files_move_fifo(WorkerFiles *from, WorkerFiles *to) {
+        to->fifo = TAKE_FD(from->fifo);
+        process_of(to->fifo)->watcher = to;
 }
 
 void files_close_fifo(WorkerFiles *files) {

@@ -127,6 +127,11 @@ int sd_event_exit(sd_event *event, int code) {
         return 0;
 }
 
+/* A gate that is freed does the same. */
+int sd_event_add_exit(sd_event *event, sd_event_source **ret, sd_event_handler_t callback, void *userdata) {
+        return 0;
+}
+
 int sd_id128_get_boot(sd_id128_t *ret) {
         *ret = (sd_id128_t){ .qwords = { world.current->n_boots } };
         return 0;

@@ -27,13 +27,12 @@ static LauncherClient *launcher_of(Host *node) {
 }
 
 static void carry_out(LauncherClient *l, const LauncherRequest *request) {
-        if (request->operation == LAUNCHER__OPERATION__OPERATION_LAUNCH)
-                return agent_start(process_of(request->fds[0]));
-
+        /* Every request that names an agent ends the worker that it has. */
         FOREACH_PROCESS(p, l->host)
-        if (p->is_alive && streq(p->job->agent_id, request->agent_id) &&
-            (request->operation == LAUNCHER__OPERATION__OPERATION_REMOVE || p->job->turn == request->turn))
+        if (p->is_alive && streq(p->job->agent_id, request->agent_id))
                 process_release(p);
+        if (request->operation == LAUNCHER__OPERATION__OPERATION_LAUNCH)
+                agent_start(process_of(request->fds[0]));
 }
 
 static void drop_request(LauncherClient *l) {
@@ -96,8 +95,8 @@ LauncherClient *launcher_client_free(LauncherClient *l) {
         return NULL;
 }
 
-void launcher_freeze(Host *node, usec_t duration) {
-        launcher_of(node)->frozen_until = duration == USEC_INFINITY ? duration : world.now + duration;
+void launcher_freeze(Host *node, usec_t until) {
+        launcher_of(node)->frozen_until = MAX(launcher_of(node)->frozen_until, until);
 }
 
 void launcher_on_death(Host *node, Death how) {

@@ -16,7 +16,7 @@ from safeguards import SAFEGUARDS
 
 DAEMONS = Path(__file__).resolve().parents[2] / "daemons"
 PROGRAM = "tests/simulation/simulate"
-SEEDS = 6000
+SEEDS = 30000
 
 
 def run(command, build):

@@ -43,7 +43,8 @@ Preparation *preparation_free(Preparation *p) {
 void preparation_resume(Preparation *p) {
 }
 
-SleepWatch *sleep_watch_new(Daemon *daemon, SleepHandler handler, void *userdata) {
+SleepWatch *sleep_watch_new(Daemon *daemon, SleepHandler on_sleep, SleepHandler on_shutdown,
+                            void *userdata) {
         return NULL;
 }
 

@@ -15,7 +15,7 @@ typedef struct Process {
         /* The files have their names. The FIFO has a reader: a request on its way, or the worker. */
         bool is_linked, is_held;
         /* Who in the daemon has the FIFO open, to hear of its end. */
-        Turn *watcher;
+        WorkerFiles *watcher;
 
         /* agent.c */
         bool is_alive;

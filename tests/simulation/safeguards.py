@@ -80,7 +80,7 @@ SAFEGUARDS = [
     safeguard("an announced absence gets more time", BLAMED,
               "hub/reconcile.c", "node->is_away = true;", ""),
     safeguard("a dead connection is noticed in time", BLAMED,
-              "net/uplink.c", "#define ANSWER_TIMEOUT (6 *", "#define ANSWER_TIMEOUT (20 *"),
+              "net/uplink.c", "#define ANSWER_TIMEOUT (6 *", "#define ANSWER_TIMEOUT (40 *"),
     safeguard("a frozen worker is killed", STUCK,
               "node/watchdog.c", "!files_has_unread(&w->files)", "true"),
     safeguard("a worker that cannot be killed is given up", STUCK,

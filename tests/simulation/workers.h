@@ -11,8 +11,8 @@ typedef enum WorkerFault {
 
 void workers_on_death(Host *node, Death how);
 /* Picks one of the node's workers, if it has any. */
-void workers_hurt(Host *node, WorkerFault fault, usec_t duration);
-void launcher_freeze(Host *node, usec_t duration);
+void workers_hurt(Host *node, WorkerFault fault, usec_t until);
+void launcher_freeze(Host *node, usec_t until);
 /* The node's state directory is gone. Its workers go on. */
 void workers_wipe(Host *node);
 /* Whether any worker or file is left. */
