@@ -65,7 +65,9 @@ Run *audit_launch(Host *node, const char *turn_id) {
 }
 
 void audit_heard(Bytes text) {
-        for (size_t i = 0; i < text.size; i++)
+        /* A new message to a restored hub may bring a brief along that one since the backup had brought too.
+         */
+        for (size_t i = audit.was_restored ? text.size - 1 : 0; i < text.size; i++)
                 if (text.data[i] != '\n')
                         require(!EXCHANGE(audit.is_heard[text.data[i] - 'A'], true),
                                 "The job %c reached a harness twice.", text.data[i]);
