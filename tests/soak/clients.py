@@ -86,11 +86,16 @@ class Clients:
     def __init__(self, host, history):
         self.host, self.history = host, history
         self.is_done = False
-        self.ended = set()
+        self.awaited, self.ended = set(), set()
         self.to_continue, self.continuations = {}, {}
 
     def unfinished(self):
-        return [t for t in self.history.turns if t.acknowledged and (t.agent, t.number) not in self.ended]
+        self.awaited -= self.awaited & self.ended
+        return self.awaited
+
+    def note_acknowledged(self, turn):
+        turn.acknowledged = time.monotonic()
+        self.awaited.add((turn.agent, turn.number))
 
     def spawn_in_repository(self, turn):
         options = ["--repo", REPOSITORY, "--mutates-workspace", "--request-id", turn.token]
@@ -115,7 +120,7 @@ class Clients:
         if turn.kind == "continued":
             self.to_continue[turn.token] = turn
         turn.agent = insist(attempt)
-        turn.acknowledged = time.monotonic()
+        self.note_acknowledged(turn)
 
     def stop(self, turn, delay):
         time.sleep(delay)
@@ -142,7 +147,7 @@ class Clients:
         if turn is fresh:
             self.history.turns.append(turn)
         connection.tool("SendMessage", agent_id=agent, text=turn.script(), request_id=turn.token)
-        turn.acknowledged = time.monotonic()
+        self.note_acknowledged(turn)
 
     def record(self, asked, at, completion, answer=None, patch=None):
         answer = answer or completion["text"] or completion["partial_answer"] or ""
