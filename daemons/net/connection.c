@@ -328,6 +328,10 @@ Connection *connection_accept(sd_event *event, int fd, SSL_CTX *context, const C
         c->ssl = must(SSL_new(context));
         SSL_set_accept_state(c->ssl);
         note_origin(c, fd);
+        /* Handshakes for clients that have tired of waiting would keep a busy relay's queue long for good.
+         */
+        if (poll(&(struct pollfd){ fd, POLLRDHUP }, 1, 0) > 0)
+                fail_for(c, "it has hung up");
         attach_socket(c, fd);
         return c;
 }

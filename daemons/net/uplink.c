@@ -5,8 +5,10 @@
 #define REDIAL_DELAY_MIN (50 * USEC_PER_MSEC)
 #define REDIAL_DELAY_MAX (5 * USEC_PER_SEC)
 #define RETRY_AFTER_MAX (10 * USEC_PER_SEC)
-/* From the TCP connection to the welcome. */
-#define WELCOME_TIMEOUT (9 * USEC_PER_SEC)
+/* From the TCP connection to the welcome. If all were equally patient, each would leave a busy relay's queue
+ * just as its turn came. */
+#define WELCOME_TIMEOUT_BASE (3500 * USEC_PER_MSEC)
+#define WELCOME_TIMEOUT_SPREAD (3 * USEC_PER_SEC)
 /* An attempt that has waited in vain has had its pause, and needs only jitter. */
 #define FAILURES_AFTER_TIMEOUT 4U
 /* Its answer resets the back-off. */
@@ -29,7 +31,7 @@ struct Uplink {
         sd_event_source *timer;
         /* When the next heartbeat is due, and when the first one left since the relay was last heard. */
         usec_t next_heartbeat, asked;
-        usec_t retry_after;
+        usec_t welcome_timeout, retry_after;
         unsigned n_failures;
         Error problem;
 };
@@ -83,7 +85,7 @@ static usec_t silence_deadline(const Uplink *u) {
         usec_t heard = connection_last_heard(u->connection);
 
         if (!u->is_up)
-                return heard + WELCOME_TIMEOUT;
+                return heard + u->welcome_timeout;
         return u->asked > heard ? MAX(u->asked, heard + HEARTBEAT_INTERVAL) + ANSWER_TIMEOUT : USEC_INFINITY;
 }
 
@@ -164,6 +166,7 @@ static void dial(Uplink *u) {
 
         u->next_heartbeat = USEC_INFINITY;
         u->asked = 0;
+        u->welcome_timeout = WELCOME_TIMEOUT_BASE + with_jitter(WELCOME_TIMEOUT_SPREAD);
         u->connection = connection_dial(u->event, &u->identity->relay, NULL, NULL);
         u->session = call_start(u->connection,
                                 &(CallHeaders){ RELAY_METHOD("Connect"), u->identity->authorization },

@@ -23,7 +23,7 @@ client, found, owner, join = wire.client, wire.found, wire.owner, wire.join
 TOO_MUCH = ("RESOURCE_EXHAUSTED", "LIMIT_EXCEEDED")
 LIST = "/nfltr.presence.v1.Presence/List"
 # More than the strangers that an address may have.
-CROWD = 2500
+CROWD = AT_ONCE = 2500
 CANCEL = (8).to_bytes(4, "big")
 
 
@@ -168,6 +168,21 @@ def test_slow_handshakes_make_way_for_machines_and_end_after_ten_seconds(
     early.session.expect("heartbeat")
 
 
+def test_a_client_that_has_left_the_queue_gets_no_handshake(bare_fleet, relay, owner, keep):
+    hello = ssl.MemoryBIO()
+    with pytest.raises(ssl.SSLWantReadError):
+        RawClient.context.wrap_bio(ssl.MemoryBIO(), hello).do_handshake()
+
+    relay.process.send_signal(signal.SIGSTOP)
+    os.waitpid(relay.process.pid, os.WUNTRACED)
+    gone = keep(socket.create_connection(("127.0.0.1", bare_fleet.port), TIMEOUT))
+    gone.sendall(hello.read())
+    gone.shutdown(socket.SHUT_WR)
+    relay.process.send_signal(signal.SIGCONT)
+    with pytest.raises(ConnectionResetError):
+        gone.recv(1)
+
+
 def test_a_machine_has_256_connections_and_256_calls(relay, owner, join, client, raw):
     (key,) = enrol(relay, "acme", 1)
     peers = [raw(key).connect() for _ in range(256)]
@@ -221,6 +236,7 @@ def test_an_accounts_backlog_on_many_connections_delays_no_other_account(relay, 
         peer.sync()
     # The relay finds all the work at once, and the polite machine's last.
     relay.process.send_signal(signal.SIGSTOP)
+    os.waitpid(relay.process.pid, os.WUNTRACED)
     for peer in peers:
         peer.send(*(peer.call(LIST) + message(peer.stream, relay_pb.Empty(), END_STREAM) for _ in range(60)))
     polite.send(message(1, relay_pb.SessionRequest(heartbeat={})))
@@ -270,9 +286,10 @@ def test_a_whole_account_behind_one_address_connects_at_once(bare_fleet, relay, 
             keep(welcomed.value)
 
     with memory_cap(relay, CROWD * 160 * KIB):
-        for key in keys:
-            advance(open_session(bare_fleet.port, key))
-        while selector.get_map():
+        while keys or selector.get_map():
+            # This one process plays every machine. With more under way it would be too slow for all of them.
+            while keys and len(selector.get_map()) < AT_ONCE:
+                advance(open_session(bare_fleet.port, keys.pop()))
             assert (events := selector.select(TIMEOUT))
             for ready, _ in events:
                 advance(selector.unregister(ready.fileobj).data)
