@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from contextlib import closing
 
 from support import http2, wire
@@ -37,8 +38,9 @@ def test_held_bytes_arrive_before_sessions_end_with_a_hint(bare_fleet, owner, jo
     hub.expect("arrived")
     sending, reading = stall(bare_fleet, node, owner, data)
     with sending, reading as reader:
-        process = begin_drain(bare_fleet)
+        started, process = time.monotonic(), begin_drain(bare_fleet)
         assert refusal(owner.present)[:2] == DRAINING
+        assert "disconnected" not in bare_fleet.relay["relay"].log() or time.monotonic() - started >= 3
         hub.send(heartbeat={})
 
         reader.send(frame(http2.WINDOW_UPDATE, 1, len(data).to_bytes(4, "big")))

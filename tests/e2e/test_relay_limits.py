@@ -227,29 +227,30 @@ def test_stalled_streams_cost_an_account_no_more_than_its_share(relay, found, jo
 
 def test_an_accounts_backlog_on_many_connections_delays_no_other_account(relay, found, raw):
     key = enrol(relay, "greedy", 5000)[0]
-    (polite_key,) = enrol(relay, "polite", 1)
-    polite, peers = raw(polite_key).connect(), [raw(key) for _ in range(64)]
+    polite = [raw(each).connect() for each in enrol(relay, "polite", 8)]
+    peers = [raw(key) for _ in range(64)]
     for peer in peers:
         peer.connect()
 
     for peer in peers:
         peer.sync()
-    # The relay finds all the work at once, and the polite machine's last.
+    # The relay finds all the work at once, with the polite machines' spread through it.
     relay.process.send_signal(signal.SIGSTOP)
     os.waitpid(relay.process.pid, os.WUNTRACED)
-    for peer in peers:
+    for n, peer in enumerate(peers):
         peer.send(*(peer.call(LIST) + message(peer.stream, relay_pb.Empty(), END_STREAM) for _ in range(60)))
-    polite.send(message(1, relay_pb.SessionRequest(heartbeat={})))
+        if n % 8 == 4:
+            polite[n // 8].send(message(1, relay_pb.SessionRequest(heartbeat={})))
     with selectors.DefaultSelector() as selector:
-        for peer in polite, *peers:
+        for peer in polite + peers:
             selector.register(peer.socket, selectors.EVENT_READ, peer)
         relay.process.send_signal(signal.SIGCONT)
         # epoll keeps the order of arrival.
         order = []
-        while polite not in order:
+        while not set(polite) <= set(order):
             for ready, _ in selector.select(TIMEOUT):
                 order.append(selector.unregister(ready.fileobj).data)
-    assert order.index(polite) < 32
+    assert max(map(order.index, polite)) < 40
 
 
 def open_session(port, key):
