@@ -214,9 +214,10 @@ static int on_timer(sd_event_source *source, usec_t now, void *userdata) {
                 go_down(u, &(Error){ ERROR_STREAM_ERROR, "The relay has been silent for too long." });
                 return 0;
         } else if (now >= u->next_heartbeat) {
+                /* Counted from the welcome, they fall together with the channels', which saves wake-ups. */
+                u->next_heartbeat = now + HEARTBEAT_INTERVAL - (u->asked == 0 ? FIRST_HEARTBEAT_DELAY : 0);
                 if (u->asked <= connection_last_heard(u->connection))
                         u->asked = now;
-                u->next_heartbeat = now + HEARTBEAT_INTERVAL;
                 uplink_probe(u);
         }
 
