@@ -196,11 +196,10 @@ void manager_done(Manager *m) {
                 if (m->bus)
                         bus_service_forget_callers(m->bus);
                 owner_done(m);
-                gate_flush(m->gate);
+                m->gate = gate_free(m->gate);
         }
         links_done(m);
         member_done(&m->member);
-        gate_free(m->gate);
         bus_service_free(m->bus);
         model_done(&m->engine.model);
         database_free(m->db);

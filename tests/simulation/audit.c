@@ -65,12 +65,15 @@ Run *audit_launch(Host *node, const char *turn_id) {
 }
 
 void audit_heard(Bytes text) {
-        /* A new message to a restored hub may bring a brief along that one since the backup had brought too.
-         */
-        for (size_t i = audit.was_restored ? text.size - 1 : 0; i < text.size; i++)
+        for (size_t i = 0; i < text.size; i++) {
+                /* A new message to a restored hub may carry a brief that one since the backup had carried
+                 * too. */
+                bool may_repeat = audit.was_restored && i + 1 < text.size;
+
                 if (text.data[i] != '\n')
-                        require(!EXCHANGE(audit.is_heard[text.data[i] - 'A'], true),
+                        require(!EXCHANGE(audit.is_heard[text.data[i] - 'A'], true) || may_repeat,
                                 "The job %c reached a harness twice.", text.data[i]);
+        }
 }
 
 void audit_spawned(Host *hub, unsigned job, const char *agent_id) {

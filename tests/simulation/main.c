@@ -15,6 +15,7 @@
 #define POLL_INTERVAL USEC_PER_SEC
 
 World world;
+static uint64_t n_histories;
 
 static void set_up(uint64_t seed, unsigned n_hubs, unsigned n_nodes) {
         static const usec_t latencies[] = { USEC_PER_MSEC, 20 * USEC_PER_MSEC, 300 * USEC_PER_MSEC };
@@ -132,7 +133,7 @@ static uint64_t run(uint64_t seed, unsigned boundary, Death death) {
                 continue;
         audit_conclude();
         tear_down(DEATH_KILL);
-        tally("histories");
+        n_histories++;
         return world.digest;
 }
 
@@ -170,8 +171,8 @@ int main(int argc, char **argv) {
                     (c != 0 && parse_unsigned(optarg, 1, UINT32_MAX, c == 'f' ? &first : &n_seeds) < 0))
                         return usage();
 
-        signal(SIGABRT, on_crash);
-        signal(SIGSEGV, on_crash);
+        sigaction(SIGABRT, &(struct sigaction){ .sa_handler = on_crash }, NULL);
+        sigaction(SIGSEGV, &(struct sigaction){ .sa_handler = on_crash }, NULL);
         world.is_tracing = is_tracing;
         disk_register();
         make_fresh_disks();
@@ -188,5 +189,6 @@ int main(int argc, char **argv) {
         }
         readers_reset();
         print_tallies();
+        printf("\nNo violation in %" PRIu64 " seeds and %" PRIu64 " histories.\n\n", n_seeds, n_histories);
         return EXIT_SUCCESS;
 }

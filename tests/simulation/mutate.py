@@ -16,7 +16,7 @@ from safeguards import SAFEGUARDS
 
 DAEMONS = Path(__file__).resolve().parents[2] / "daemons"
 PROGRAM = "tests/simulation/simulate"
-SEEDS = 30000
+SEEDS = 100000
 
 
 def run(command, build):
@@ -45,16 +45,25 @@ def build_mutant(edits, build, commands, scratch):
     return scratch / "simulate"
 
 
+def search(program, verdict):
+    """Goes on past violations of other kinds."""
+    seed = 1
+    while seed < SEEDS:
+        command = [program, f"--first={seed}", f"--seeds={SEEDS - seed}"]
+        output = subprocess.run(command, stdout=subprocess.PIPE, text=True).stdout
+        if not (found := re.search(r"Violation:\n *[\d.]+ .{5} (.*)\n.*--first (\d+)", output)):
+            break
+        if re.search(verdict, found[1]):
+            return f"seed {found[2]}: {found[1]}"
+        seed = int(found[2]) + 1
+    return None
+
+
 def try_without(safeguard, build, commands):
     with tempfile.TemporaryDirectory() as scratch:
-        program = build_mutant(safeguard.edits, build, commands, Path(scratch))
-        output = subprocess.run([program, f"--seeds={SEEDS}"], stdout=subprocess.PIPE, text=True).stdout
-
-    found = re.search(r"Violation:\n *[\d.]+ .{5} (.*)\n.*--first (\d+)", output)
-    is_caught = bool(found and re.search(safeguard.verdict, found[1]))
-    finding = f"seed {found[2]}: {found[1]}" if found else f"nothing in {SEEDS} seeds"
-    print(f"{'caught' if is_caught else 'MISSED'}  {safeguard.name}: {finding}", flush=True)
-    return is_caught
+        finding = search(build_mutant(safeguard.edits, build, commands, Path(scratch)), safeguard.verdict)
+    print(f"{safeguard.name}: {finding or f'MISSED in {SEEDS} seeds'}", flush=True)
+    return finding is not None
 
 
 def main(build, part=""):
