@@ -27,6 +27,7 @@ struct Channel {
 
         Principal expected, peer;
         bool is_server, is_open, was_congested;
+        usec_t last_echo;
         Error *failure;
 };
 
@@ -143,12 +144,18 @@ static void on_handshake_done(Channel *c) {
         }
 
         c->is_open = true;
+        c->last_echo = steady_now();
         if (is_between_members(c))
                 timer_arm(c->group->event, &c->timer, USEC_INFINITY, NULL, NULL);
 
         check_revocations(c);
         if (c->is_open && c->handler->on_open)
                 c->handler->on_open(c, c->userdata);
+}
+
+static void echo(Channel *c) {
+        c->last_echo = steady_now();
+        channel_send(c, EMPTY_MESSAGE(HEARTBEAT, heartbeat));
 }
 
 static void on_message(Channel *c, const Message *m) {
@@ -171,7 +178,7 @@ static void on_message(Channel *c, const Message *m) {
                 break;
         default:
                 if (m->kind_case == CHANNEL__MESSAGE__KIND_HEARTBEAT && c->is_server)
-                        channel_send(c, m);
+                        echo(c);
                 else
                         c->handler->on_message(c, m, c->userdata);
         }
@@ -211,6 +218,11 @@ static void advance(Channel *c) {
 
 static void on_input(Call *call, void *userdata) {
         Channel *c = userdata;
+
+        /* On a slow link a heartbeat waits behind a large prompt, and the node would count as lost. */
+        if (c->is_server && is_between_members(c) &&
+            steady_now() > c->last_echo + HEARTBEAT_INTERVAL + USEC_PER_SEC)
+                echo(c);
 
         while (!c->failure) {
                 _cleanup_proto_ Relay__Frame *frame = NULL;

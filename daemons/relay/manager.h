@@ -28,6 +28,7 @@ typedef struct Manager {
         Listener *listener;
         TAILQ_HEAD(, Client) clients;
         size_t n_clients;
+        uint64_t last_serial;
         Strangers strangers;
 
         /* Zero unless the relay is draining. */

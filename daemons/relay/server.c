@@ -124,7 +124,7 @@ static void on_call(Call *call, const CallHeaders *headers, void *userdata) {
         else if (method)
                 unary_method_serve(method, m, call, &key_hash, c->account);
         else if (streq(headers->path, RELAY_METHOD("Connect")))
-                stream_serve_session(m, call, &key_hash);
+                stream_serve_session(m, call, &key_hash, c->serial);
         else if (streq(headers->path, RELAY_METHOD("Dial")))
                 stream_serve_dial(m, call, machine, headers->target);
         else if (streq(headers->path, RELAY_METHOD("Accept")))
@@ -146,6 +146,7 @@ static void on_accept(int fd, void *userdata) {
         Client *c = new0(Client, 1);
 
         c->manager = m;
+        c->serial = ++m->last_serial;
         c->connection = connection_accept(m->daemon->event, fd, m->tls, &handler, c);
         timer_arm(m->daemon->event, &c->timer, STRANGER_TIMEOUT, on_timer, c);
         TAILQ_INSERT_TAIL(&m->clients, c, link);

@@ -9,6 +9,8 @@ typedef struct Client {
         TAILQ_ENTRY(Client) link;
         Connection *connection;
         sd_event_source *timer;
+        /* Counts connections in the order of their arrival. */
+        uint64_t serial;
 
         /* What a stranger's calls have cost. */
         unsigned cost;

@@ -18,6 +18,7 @@ typedef struct Stream {
         Machine *machine;
         sd_event_source *eviction;
         usec_t last_answer;
+        uint64_t connection;
 
         Route *route;
 } Stream;
@@ -83,12 +84,8 @@ static void on_stamp_stored(const StoreJob *job, const Error *error) {
                 return;
 
         machine->n_unsynced_stamps--;
-        if (!machine->session || machine->session_id != job->session_id)
-                return;
-
-        if (error)
-                router_close_session(&m->router, machine, error);
-        else
+        /* The hub sends it again. Ending the session would let a full disk stop the routing. */
+        if (!error && machine->session && machine->session_id == job->session_id)
                 session_notify(machine->session, SESSION_EVENT(STAMPED, stamped, (char *) job->stamp));
 }
 
@@ -140,6 +137,12 @@ static int session_request(Stream *s, const Relay__SessionRequest *request, Erro
         if (!machine)
                 return error_set(error, unknown_key.code, "%s", unknown_key.message);
 
+        /* It may come from a process that has died since, and must not stop its successor as a clone would.
+         */
+        if (machine->session && ((Stream *) machine->session)->connection > s->connection)
+                return error_set(error, ERROR_STREAM_ERROR,
+                                 "This machine has a session on a newer connection.");
+
         int r = router_open_session(router, machine, request->hello, s, error);
         if (r < 0)
                 return r;
@@ -179,10 +182,12 @@ static void on_session_close(const Error *error, void *userdata) {
         session_close(s, error);
 }
 
-void stream_serve_session(Manager *m, Call *call, const Key *key_hash) {
+void stream_serve_session(Manager *m, Call *call, const Key *key_hash, uint64_t connection) {
         static const CallHandler handler = { .on_input = on_session_input, .on_close = on_session_close };
+        Stream *s = stream_new(m, call, &handler);
 
-        stream_new(m, call, &handler)->key_hash = *key_hash;
+        s->key_hash = *key_hash;
+        s->connection = connection;
 }
 
 static Stream *other_half(const Stream *s) {

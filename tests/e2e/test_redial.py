@@ -146,6 +146,8 @@ def test_a_node_whose_connection_dies_silently_is_back_before_it_is_lost(fleet, 
 
 @pytest.mark.parametrize("name, rates", [("hub", (20 * KIB, None)), ("node", (None, 20 * KIB))])
 def test_a_slow_link_is_not_cut_while_bulk_data_holds_up_the_heartbeats(fleet, hub, node, via, name, rates):
+    hub.configure("hub", LostAfterSec=15)
+    hub["hub"].restart()
     link = via({"hub": hub, "node": node}[name], name, Link(fleet.port, rates))
     hub.run("true")
 

@@ -170,6 +170,16 @@ def test_a_new_session_replaces_the_old_one(owner, join, client, instance_id, to
     assert new.accept().read(5) == b"hello"
 
 
+def test_a_late_hello_from_a_dead_process_does_not_stop_its_successor(owner, join, client):
+    dead = join("node")
+    client(dead.key).connect("second")
+
+    late = dead.stream("Connect")
+    late.send(hello={"version": 1, "instance_id": "first"})
+    assert late.ending()[1] == "stream_error"
+    assert owner.present() == {"node": (trust_pb.ROLE_NODE, "second")}
+
+
 def test_of_a_node_and_its_clone_the_loser_stops_and_says_why(fleet, hub, node):
     clone = fleet.machine("clone")
     shutil.copytree(node.directory / "config", clone.directory / "config", dirs_exist_ok=True)

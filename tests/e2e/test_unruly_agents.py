@@ -2,26 +2,18 @@
 
 import hashlib
 import json
-import re
 import shlex
-from pathlib import Path
 
 import pytest
 
 from support import wire
 from support.fleet import wait_until, worker_pids
+from support.footprint import MIB, memory
 
 (pb,) = wire.generate("worker")
-MIB = 1 << 20
 # How far each daemon's peak memory may rise. The hub holds an answer twice while it hands it over.
 GROWTH_MAX = {"node": 16 * MIB, "hub": 64 * MIB}
 RESULT = shlex.quote(json.dumps({"type": "result", "subtype": "success", "result": "Done."}))
-
-
-def peak_memory(daemon):
-    return (
-        int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{daemon.process.pid}/status").read_text())[1]) * 1024
-    )
 
 
 @pytest.fixture(autouse=True)
@@ -41,10 +33,10 @@ def hub(fleet, node):
     hub, gate, daemons = fleet.hub, fleet.gate("neighbour"), (node["node"], fleet.hub["hub"])
     neighbour = hub.spawn(gate.script)
     hub.await_log(neighbour, "started")
-    before = [peak_memory(each) for each in daemons]
+    before = [memory(each) for each in daemons]
     yield hub
 
-    growth = {each.name: peak_memory(each) - peak for each, peak in zip(daemons, before)}
+    growth = {each.name: memory(each) - peak for each, peak in zip(daemons, before)}
     print("Growth of peak memory:", growth)
     assert all(growth[name] < limit for name, limit in GROWTH_MAX.items()), growth
     gate.open()

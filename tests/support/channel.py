@@ -58,7 +58,7 @@ class Channel:
             self.exporter_secret = bytes.fromhex(secrets.read_text().split("EXPORTER_SECRET")[1].split()[1])
 
     def flush(self):
-        if data := self.outgoing.read():
+        while data := self.outgoing.read(1 << 18):
             self.stream.send(data=data)
 
     def drive(self, operation, *arguments):
