@@ -29,6 +29,7 @@ void lose_turn(Engine *e, Turn *turn, bool is_final, const char *what_happened) 
         _cleanup_free_ char *message = xasprintf("The node %s %s. The turn may have done some of its work.",
                                                  turn->node->name, what_happened);
 
+        turn->is_lost = turn->usage.cost_unreported = true;
         if (is_final)
                 turn_set_node(turn, turn->node, false);
 
@@ -37,8 +38,7 @@ void lose_turn(Engine *e, Turn *turn, bool is_final, const char *what_happened) 
                 return review_settled(e, turn->agent);
         }
 
-        turn->is_lost = true;
-        turn->usage.cost_unreported = turn->agent->hub->usage.cost_unreported = true;
+        turn->agent->hub->usage.cost_unreported = true;
 
         if (turn->stop_reason != ERROR_NONE)
                 turn_conclude(e, turn, WORKER__STATE__STATE_CANCELLED, turn->stop_reason,

@@ -152,6 +152,13 @@ static void stop_turn(Ledger *l, Turn *turn, ErrorCode reason, const char *messa
         if (!turn->is_running || turn->stop_reason != ERROR_NONE)
                 return;
 
+        if (turn->entry.state == ENTRY_PREPARING) {
+                Entry tombstone = turn->entry;
+
+                tombstone.state = ENTRY_TOMBSTONE;
+                l->writes->save(l->store, &tombstone);
+        }
+
         turn->stop_reason = reason;
         turn->stop_message = text_line(bytes_from_string(message), ERROR_SIZE_MAX);
         kill_by(l, turn, l->now + kill_grace(turn));

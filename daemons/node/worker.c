@@ -286,14 +286,25 @@ void worker_steer(void *userdata, Turn *turn, const Worker__Steer *message) {
         worker_send(turn->worker, &command);
 }
 
-void worker_stop(void *userdata, Turn *turn) {
+static void release_stop(void *payload, const Error *error) {
+        _cleanup_free_ TurnTicket *ticket = payload;
+        Worker *w = find_worker(ticket->manager, ticket->turn_id);
         Error why;
 
+        if (!w || error)
+                return;
+
+        ledger_explain_loss(&w->manager->ledger, w->turn, &why);
+        give_up(w, &why);
+}
+
+void worker_stop(void *userdata, Turn *turn) {
         if (turn->worker->push)
                 return worker_abandon_push(turn->worker);
         if (turn->worker->preparation) {
-                ledger_explain_loss(&turn->worker->manager->ledger, turn, &why);
-                return give_up(turn->worker, &why);
+                /* The hub hears that it never started only once the tombstone is synced. */
+                turn->worker->preparation = preparation_free(turn->worker->preparation);
+                return gate_hold(turn->worker->manager->gate, release_stop, ticket_new(userdata, turn));
         }
 
         if (turn->stop_reason != ERROR_NONE)
@@ -302,6 +313,9 @@ void worker_stop(void *userdata, Turn *turn) {
 
 void worker_kill(void *userdata, Turn *turn) {
         LauncherRequest request = launcher_request(userdata, turn, LAUNCHER__OPERATION__OPERATION_KILL);
+
+        if (turn->entry.state == ENTRY_PREPARING)
+                return;
 
         log_agent(request.agent_id, "Killing turn %u.", request.turn);
         launcher_submit(((Manager *) userdata)->launcher, &request);

@@ -22,5 +22,5 @@ void readers_disturb(Host *hub);
 
 /* hub.c */
 bool hub_is_idle(const Host *hub);
-/* The ids of the turns that are with a node which has not announced its absence. */
+/* The ids and attempts of the turns that are with a node which has not announced its absence. */
 char **hub_placed_turns(const Host *hub);

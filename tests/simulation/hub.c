@@ -84,7 +84,7 @@ char **hub_placed_turns(const Host *host) {
                 TAILQ_FOREACH(node, &m->engine.model.nodes, link)
                         TAILQ_FOREACH(turn, &node->turns, node_link)
                                 if (turn->state != TURN_ENDED && !node->is_away)
-                                        strv_add(&ids, turn->id);
+                                        strv_take(&ids, xasprintf("%s %u", turn->id, turn->attempt));
         return ids;
 }
 
