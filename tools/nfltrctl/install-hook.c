@@ -4,6 +4,7 @@
 
 #include "base/fs.h"
 #include "base/text.h"
+#include "nfltrctl/install-hook.h"
 #include "nfltrctl/self.h"
 #include "nfltrctl/verbs.h"
 
@@ -49,7 +50,7 @@ static bool remove_others(Json *groups, Json *wanted) {
         return has_wanted;
 }
 
-static void set_hook(Json *settings, Json *wanted) {
+void hook_settings_set(Json *settings, Json *wanted) {
         Json *events = json_get(settings, "hooks"), *groups = json_get(events, "Stop");
         bool had_groups = json_length(groups) > 0;
 
@@ -67,14 +68,9 @@ static void set_hook(Json *settings, Json *wanted) {
         }
 }
 
-static int read_settings(const char *path, Json **ret, Error *error) {
-        _cleanup_buffer_ Buffer text = {};
+int hook_settings_parse(const char *path, Bytes text, Json **ret, Error *error) {
+        Bytes trimmed = text_trim(text);
 
-        int r = read_file(path, SETTINGS_SIZE_MAX, &text);
-        if (r < 0 && r != -ENOENT)
-                return error_set_errno(error, r, "Cannot read %s: %m", path);
-
-        Bytes trimmed = text_trim(buffer_bytes(&text));
         if (json_parse(trimmed.size > 0 ? trimmed : bytes_from_string("{}"), ret, error) < 0)
                 return error_set(error, ERROR_INVALID_ARGUMENT, "%s is left as it is. %s", path,
                                  error->message);
@@ -87,6 +83,16 @@ static int read_settings(const char *path, Json **ret, Error *error) {
                                  "%s is left as it is. It must be an object, with any hooks.Stop an array.",
                                  path);
         return 0;
+}
+
+static int read_settings(const char *path, Json **ret, Error *error) {
+        _cleanup_buffer_ Buffer text = {};
+
+        int r = read_file(path, SETTINGS_SIZE_MAX, &text);
+        if (r < 0 && r != -ENOENT)
+                return error_set_errno(error, r, "Cannot read %s: %m", path);
+
+        return hook_settings_parse(path, buffer_bytes(&text), ret, error);
 }
 
 /* Settings are often a link into a repository of dotfiles, and the link must stay. */
@@ -133,7 +139,7 @@ static int run_install_hook(const Cli *cli, Error *error) {
         _cleanup_free_ char *before = xstrdup(json_format(settings));
         if (!cli_option(cli, "remove"))
                 hook = new_hook(words);
-        set_hook(settings, hook);
+        hook_settings_set(settings, hook);
 
         bool has_changed = !streq(before, json_format(settings));
         if (has_changed && write_settings(directory, path, settings, error) < 0)
