@@ -47,15 +47,7 @@ static bool asks_for_lfs(const char *directory, const char *entry) {
 
         _cleanup_free_ char *file = xasprintf("%s/%s", directory, path);
         (void) read_file(file, MIB, &text);
-
-        _cleanup_strv_ char **lines = strv_split(buffer_string(&text), "\r\n");
-        STRV_FOREACH(line, lines) {
-                _cleanup_strv_ char **words = strv_split(*line, " \t");
-
-                if (words && words[0] && words[0][0] != '#' && strv_contains(words + 1, "filter=lfs"))
-                        return true;
-        }
-        return false;
+        return attributes_use_lfs(buffer_string(&text));
 }
 
 static int create_repository(const Git *git, const char *branch, const char *commit, Error *error) {

@@ -64,6 +64,18 @@ char *entry_id(const char *entry) {
         return xstrndup(id, strcspn(id, " "));
 }
 
+bool attributes_use_lfs(const char *text) {
+        _cleanup_strv_ char **lines = strv_split(text, "\r\n");
+
+        STRV_FOREACH(line, lines) {
+                _cleanup_strv_ char **words = strv_split(*line, " \t");
+
+                if (words && words[0] && words[0][0] != '#' && strv_contains(words + 1, "filter=lfs"))
+                        return true;
+        }
+        return false;
+}
+
 bool git_finds(const Git *git, const char *const *arguments) {
         _cleanup_free_ char *output = NULL;
         Error ignored;

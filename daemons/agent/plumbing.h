@@ -17,9 +17,11 @@ int git_list(const Git *git, const char *const *arguments, Buffer *ret, Error *e
              (record) < record##_end; (record) += strlen(record) + 1)
 
 /* These take a record of `git ls-files --stage`: "MODE ID STAGE\tPATH". */
-#define GITLINK_MODE "160000"
 const char *entry_path(const char *entry);
 char *entry_id(const char *entry);
+
+/* @text is a .gitattributes file. */
+bool attributes_use_lfs(const char *text);
 
 /* Whether git succeeds and prints something. */
 #define GIT_FINDS(git, ...) git_finds(git, GIT_ARGUMENTS(__VA_ARGS__))

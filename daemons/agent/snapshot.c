@@ -87,8 +87,7 @@ char *snapshot_pinned(Snapshot *s, const char *base, const char *path) {
         _cleanup_free_ char *entry = NULL;
 
         (void) GIT(&s->git, &entry, &(Error){}, "ls-tree", base, "--", path);
-        const char *id = startswith(strempty(entry), GITLINK_MODE " commit ");
-        return id ? xstrndup(id, strcspn(id, "\t")) : NULL;
+        return git_gitlink_commit(strempty(entry));
 }
 
 /* Git looks into a repository if the index has anything below it. The next `git add` drops this entry. */

@@ -197,3 +197,9 @@ int git_take_bundle(const Git *git, int fd, const char *expected, char **ret_tip
                 *ret_tip = xstrdup(tip);
         return 0;
 }
+
+char *git_gitlink_commit(const char *tree_entry) {
+        const char *id = startswith(tree_entry, GITLINK_MODE " commit ");
+
+        return id ? xstrndup(id, strcspn(id, "\t")) : NULL;
+}

@@ -38,3 +38,7 @@ int git_read_bundle_header(int fd, char ***bases, char ***tips);
  * trusted: it must end in that commit, and every object is checked. Returns -ENOENT if the repository lacks
  * a commit that the bundle builds on. @ret_tip may be NULL. */
 int git_take_bundle(const Git *git, int fd, const char *expected, char **ret_tip, Error *error);
+
+#define GITLINK_MODE "160000"
+/* The commit in a line of `git ls-tree`, or NULL if that is no submodule's. */
+char *git_gitlink_commit(const char *tree_entry);

@@ -37,6 +37,16 @@ char *submodule_url(const char *parent, const char *url) {
         }
 }
 
+const char *submodule_address(char *const *settings, const char *setting, const char **ret_path) {
+        const char *suffix = startswith(setting, "submodule.") ? strstr(setting, ".path=") : NULL;
+        if (!suffix)
+                return NULL;
+
+        _cleanup_free_ char *key = xasprintf("%.*s.url", (int) (suffix - setting), setting);
+        *ret_path = suffix + strlen(".path=");
+        return strv_lookup(settings, key);
+}
+
 static int walk(Walk *w, const char *url, const char *commit, unsigned depth, Error *error);
 
 static int fetch_one(Walk *w, const char *parent, const char *path, const char *written, const char *commit,
@@ -85,21 +95,15 @@ static int walk(Walk *w, const char *url, const char *commit, unsigned depth, Er
 
         _cleanup_strv_ char **settings = strv_split(text, "\n");
         STRV_FOREACH(setting, settings) {
-                const char *suffix = startswith(*setting, "submodule.") ? strstr(*setting, ".path=") : NULL;
-                if (!suffix)
-                        continue;
-
-                _cleanup_free_ char *key = xasprintf("%.*s.url", (int) (suffix - *setting), *setting),
-                                    *entry = NULL;
-                const char *path = suffix + strlen(".path="), *written = strv_lookup(settings, key);
+                const char *path, *written = submodule_address(settings, *setting, &path);
+                _cleanup_free_ char *entry = NULL;
 
                 /* .gitmodules often outlives a submodule. */
                 if (!written ||
                     GIT(git, &entry, error, "--literal-pathspecs", "ls-tree", commit, "--", path) < 0)
                         continue;
-                *strchrnul(entry, '\t') = '\0';
 
-                const char *wanted = startswith(entry, "160000 commit ");
+                _cleanup_free_ char *wanted = git_gitlink_commit(entry);
                 int r = wanted ? fetch_one(w, url, path, written, wanted, depth + 1, error) : 0;
                 if (r < 0)
                         return r;
