@@ -69,22 +69,34 @@ int turn_record(const char *directory, unsigned number, pid_t pid, int signal) {
         return fd < 0 ? fd : write_all(fd, bytes_from_string(record));
 }
 
+int turn_record_parse(const char *text, unsigned *ret_number, pid_t *ret_pid, int *ret_signal) {
+        _cleanup_strv_ char **words = strv_split(text, " \n");
+        uint64_t number, pid, signal;
+
+        if (strv_length(words) < 3 || parse_unsigned(words[0], 0, UINT32_MAX, &number) < 0 ||
+            parse_unsigned(words[1], 0, INT32_MAX, &pid) < 0 ||
+            parse_unsigned(words[2], 0, INT32_MAX, &signal) < 0)
+                return -EBADMSG;
+
+        *ret_number = number;
+        *ret_pid = (pid_t) pid;
+        *ret_signal = (int) signal;
+        return 0;
+}
+
 int turn_find(const char *directory, Turn *ret) {
         _cleanup_free_ char *path = record_path(directory), *current = NULL;
         _cleanup_buffer_ Buffer record = {};
-        uint64_t values[3];
+        unsigned number;
+        pid_t pid;
+        int signal;
 
         int r = read_file(path, KIB, &record);
         if (r < 0)
                 return r == -ENOENT ? 0 : r;
 
-        _cleanup_strv_ char **words = strv_split(buffer_string(&record), " \n");
-        for (size_t i = 0; i < ELEMENTSOF(values); i++)
-                if (i >= strv_length(words) || parse_unsigned(words[i], 0, UINT32_MAX, &values[i]) < 0)
-                        return 0;
-
-        unsigned number = values[0];
-        int pid = (int) values[1], signal = (int) values[2];
+        if (turn_record_parse(buffer_string(&record), &number, &pid, &signal) < 0)
+                return 0;
 
         /* Pin the process first and compare afterwards, so that it cannot change in between. */
         _cleanup_close_ int pidfd = errno_result(pidfd_open(pid, 0));

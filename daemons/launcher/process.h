@@ -22,6 +22,7 @@ typedef struct Turn {
 
 /* Writes into the agent's @directory what a later launcher needs to find the turn again. */
 int turn_record(const char *directory, unsigned number, pid_t pid, int signal);
+int turn_record_parse(const char *text, unsigned *ret_number, pid_t *ret_pid, int *ret_signal);
 /* Returns 1 if the recorded turn still runs, 0 if not, or a negative errno. */
 int turn_find(const char *directory, Turn *ret);
 /* turn->pidfd becomes readable once every process is gone. */
