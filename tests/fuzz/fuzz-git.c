@@ -1,4 +1,4 @@
-/* What git and repositories say: a bundle's header, an origin, and a submodule's address. */
+/* What git and repositories say: a bundle's header, an origin, .gitmodules and a submodule's address. */
 
 #include "base/git.h"
 #include "base/repository.h"
@@ -21,8 +21,25 @@ static void read_bundle(Bytes input) {
         assert(pack >= 2 && (size_t) pack <= input.size && memcmp(input.data + pack - 2, "\n\n", 2) == 0);
 }
 
+static void read_gitmodules(Bytes input) {
+        _cleanup_free_ char *text = fuzz_string(input);
+        _cleanup_strv_ char **settings = strv_split(text, "\n");
+
+        STRV_FOREACH(setting, settings) {
+                const char *path, *address = submodule_address(settings, *setting, &path);
+                if (!address)
+                        continue;
+
+                /* The address is that of the same submodule. */
+                _cleanup_free_ char *line = xasprintf(
+                        "%.*surl=%s", (int) (path - strlen("path=") - *setting), *setting, address);
+                assert(strv_contains(settings, line));
+        }
+}
+
 void fuzz(Bytes input) {
         read_bundle(input);
+        read_gitmodules(input);
 
         _cleanup_free_ char *configured = fuzz_line(&input), *written = fuzz_line(&input);
         _cleanup_free_ char *origin = git_origin_from(configured), *url = submodule_url(origin, written);
@@ -43,5 +60,7 @@ void fuzz_make_seeds(void) {
                 "abcdefabcdefabcdefabcdefabcdefabcdefabcd refs/heads/main\n\nPACK");
         fuzz_add_text("https://user:secret@github.com/acme/app.git\n../../other/./lib");
         fuzz_add_text("git@github.com:acme/app\n./../lib");
+        fuzz_add_text(
+                "submodule.a.b.path=lib\nsubmodule.a.url=x\nsubmodule.a.b.url=../lib\nsubmodule.c.path=c");
         fuzz_add_text("/srv/git/app\n/srv/git/lib");
 }

@@ -1,11 +1,15 @@
 # fuzz-NAME.c: the code that it feeds, and how many inputs `meson test --suite fuzz` tries.
 fuzzers = {
+  'checkout': [agent, 10000],
   'claude-stream': [agent, 25000],
   'config': [ctl, 25000],
   'engine': [rigs, 1500],
   'git': [git_helper, 40000],
   'grpc': [net, 20000],
+  'hook-settings': [ctl, 10000],
   'identity': [net, 4000],
+  'join': [net, 1500],
+  'launcher-files': [launcher, 10000],
   'launcher-request': [launcher, 20000],
   'ledger': [rigs, 1500],
   'mcp': [ctl, 8000],
@@ -23,7 +27,13 @@ fuzzers = {
   'values': [base, 100000],
 }
 
-wrapped = {'engine': 'getentropy', 'grpc': 'dialer_new', 'ledger': 'getentropy', 'uplink': 'dialer_new'}
+wrapped = {
+  'engine': ['getentropy'],
+  'grpc': ['dialer_new'],
+  'join': ['dialer_new', 'identity_save'],
+  'ledger': ['getentropy'],
+  'uplink': ['dialer_new'],
+}
 # The relay keeps memory from one input to the next. Leaks are still found at exit.
 options = {'relay': ['-detect_leaks=0']}
 
@@ -37,7 +47,7 @@ foreach name, fuzzer : fuzzers
     objects: fuzz_support.extract_objects('main.c'),
     link_with: fuzz_support,
     dependencies: fuzzer[0],
-    link_args: ['-fsanitize=fuzzer'] + (name in wrapped ? ['-Wl,--wrap=' + wrapped[name]] : []),
+    link_args: ['-fsanitize=fuzzer'] + (name in wrapped ? ['-Wl,--wrap=' + ',--wrap='.join(wrapped[name])] : []),
     build_by_default: get_option('fuzz'),
   )
   if get_option('fuzz')
