@@ -107,7 +107,7 @@ static bool is_excused(const char *node, Excuse excuse) {
         return false;
 }
 
-static void check_outcome(const Delivery *d, Bytes answer) {
+static void check_answer(const Delivery *d, Bytes answer) {
         const Run *run = find_run(d->turn_id);
         Bytes said = run ? buffer_bytes(&run->answer) : bytes_from_string("");
 
@@ -115,6 +115,11 @@ static void check_outcome(const Delivery *d, Bytes answer) {
                 "The answer of %.6s has a gap or a repeat.", d->turn_id);
         require(d->reason != ERROR_NONE || (run && run->has_completed && answer.size == said.size),
                 "The turn %.6s is completed, but not with its worker's whole answer.", d->turn_id);
+}
+
+static void check_outcome(const Delivery *d) {
+        const Run *run = find_run(d->turn_id);
+
         require(d->reason != ERROR_NODE_LOST || audit.was_restored ||
                         is_excused(d->node, EXCUSE_ANY_FAILURE),
                 "The turn %.6s is node_lost, but nothing happened to its node.", d->turn_id);
@@ -145,6 +150,7 @@ void audit_delivered(Host *hub, Inbox inbox, unsigned reader, const Delivery *d,
         require(!receipt->is_consumed, "The seq %" PRIu64 " came again after its acknowledgement.", d->seq);
         require(receipt->reader == 0, "Two readers have the seq %" PRIu64 " at once.", d->seq);
         receipt->reader = reader;
+        check_answer(d, answer);
 
         if (before->seq > 0) {
                 require(streq(before->turn_id, d->turn_id) && before->reason == d->reason &&
@@ -159,7 +165,7 @@ void audit_delivered(Host *hub, Inbox inbox, unsigned reader, const Delivery *d,
                         other->delivery.is_superseded != d->is_superseded,
                 "The turn %.6s has two outcomes.", d->turn_id);
         receipt->delivery = *d;
-        check_outcome(d, answer);
+        check_outcome(d);
 }
 
 void audit_released(Host *hub, unsigned reader) {
