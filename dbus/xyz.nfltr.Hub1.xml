@@ -55,6 +55,9 @@
       <arg type="s" name="name" direction="in" />
       <arg type="b" name="relay_confirmed" direction="out" />
     </method>
+    <method name="Backup">
+      <arg type="a(sh)" name="files" direction="out" />
+    </method>
     <signal name="Fenced">
       <arg type="s" name="hub_id" />
     </signal>

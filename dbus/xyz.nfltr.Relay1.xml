@@ -13,5 +13,8 @@
       <arg type="s" name="account" direction="in" />
       <arg type="s" name="owner_token" direction="out" />
     </method>
+    <method name="Backup">
+      <arg type="a(sh)" name="files" direction="out" />
+    </method>
   </interface>
 </node>

@@ -197,6 +197,10 @@ int database_write(Database *db, const char *sql, const Value *values) {
         return db->failure.code == ERROR_NONE ? sqlite3_changes(db->handle) : 0;
 }
 
+sqlite3 *database_handle(const Database *db) {
+        return db->handle;
+}
+
 bool database_is_dirty(const Database *db) {
         return db->in_transaction;
 }

@@ -44,6 +44,7 @@ int database_write(Database *db, const char *sql, const Value *values);
  * is usable; after any other failure, what is on the disk is unknown and the process must start over. */
 int database_commit(Database *db, Error *error);
 void database_rollback(Database *db);
+sqlite3 *database_handle(const Database *db);
 bool database_is_dirty(const Database *db);
 
 typedef struct Row {

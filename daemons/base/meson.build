@@ -7,6 +7,7 @@ base = declare_dependency(
     'base',
     'alloc.c',
     'answer.c',
+    'backup.c',
     'bus-service.c',
     'bus.c',
     'bytes.c',

@@ -11,6 +11,9 @@ int manager_serve_bus(Manager *m, Error *error);
 int caller_of(Manager *m, sd_bus_message *call, Client **ret, Error *error);
 void caller_fence(void *userdata, Client *client, const Hub *hub);
 
+/* backup-bus.c */
+int backup_method(sd_bus_message *call, void *userdata, sd_bus_error *bus_error);
+
 /* hub-bus.c: an object for each hub id */
 int hub_bus_add_objects(sd_bus *bus, Manager *m);
 void hub_bus_completed(void *userdata, const Completion *completion);

@@ -1,5 +1,6 @@
 #include <signal.h>
 
+#include "base/backup.h"
 #include "hub/bundles.h"
 #include "hub/bus.h"
 #include "hub/owner.h"
@@ -161,6 +162,7 @@ static const sd_bus_vtable vtable[] = {
                    owner_method_invite),
         BUS_METHOD("Revoke", SD_BUS_ARGS("s", name), SD_BUS_RESULT("b", relay_confirmed),
                    owner_method_revoke),
+        BACKUP_METHOD(backup_method),
         SD_BUS_SIGNAL_WITH_ARGS("Fenced", SD_BUS_ARGS("s", hub_id), 0),
         SD_BUS_VTABLE_END,
 };
@@ -177,7 +179,8 @@ static int add_objects(sd_bus *bus, void *userdata) {
 
 static const char *action(sd_bus_message *call) {
         const char *member = strempty(sd_bus_message_get_member(call));
-        bool changes_fleet = streq(member, "Join") || streq(member, "Invite") || streq(member, "Revoke");
+        bool changes_fleet = streq(member, "Backup") || streq(member, "Join") || streq(member, "Invite") ||
+                             streq(member, "Revoke");
 
         return changes_fleet ? "xyz.nfltr.hub.manage" : "xyz.nfltr.hub.operate";
 }

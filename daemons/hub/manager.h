@@ -32,6 +32,9 @@ typedef struct Manager {
         TAILQ_HEAD(, Follower) followers;
         size_t n_followers;
 
+        /* backup-bus.c */
+        bool is_backing_up;
+
         /* inbox.c */
         TAILQ_HEAD(, Peek) peeks;
         size_t n_peeks;

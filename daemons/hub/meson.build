@@ -2,6 +2,7 @@ hub = declare_dependency(
   link_with: static_library(
     'hub',
     'agent-bus.c',
+    'backup-bus.c',
     'budget.c',
     'bundles.c',
     'constraints.c',

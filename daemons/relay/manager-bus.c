@@ -1,3 +1,4 @@
+#include "base/backup.h"
 #include "base/log.h"
 #include "net/token.h"
 #include "relay/manager.h"
@@ -67,6 +68,7 @@ static const sd_bus_vtable vtable[] = {
         BUS_PROPERTY("Sessions", "u", get_property),
         BUS_METHOD("CreateAccount", SD_BUS_ARGS("s", account), SD_BUS_RESULT("s", owner_token),
                    method_create_account),
+        BACKUP_METHOD(backup_method),
         SD_BUS_VTABLE_END,
 };
 

@@ -23,6 +23,7 @@ typedef struct Manager {
         Router router;
         Store *store;
         BusService *bus;
+        sd_bus_message *backup_call;
         sd_event_source *status_source;
 
         Listener *listener;
@@ -44,4 +45,5 @@ void manager_changed(Manager *m);
 void manager_drain(void *userdata);
 
 int manager_serve_bus(Manager *m, Error *error);
+int backup_method(sd_bus_message *call, void *userdata, sd_bus_error *bus_error);
 int manager_set_up_tls(Manager *m, Error *error);

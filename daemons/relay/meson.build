@@ -1,6 +1,7 @@
 relay = declare_dependency(
   link_with: static_library(
     'relay',
+    'backup-bus.c',
     'drain.c',
     'manager.c',
     'manager-bus.c',

@@ -1,6 +1,7 @@
 #include <pthread.h>
 #include <sys/eventfd.h>
 
+#include "base/backup.h"
 #include "base/daemon.h"
 #include "base/database.h"
 #include "base/index.h"
@@ -147,6 +148,10 @@ static int keep_stamp(Database *db, StoreJob *job, Error *error) {
         return 0;
 }
 
+static int back_up(Database *db, StoreJob *job, Error *error) {
+        return backup_step(job->backup, db, -1, "", error);
+}
+
 /* Waits for a job. Returns NULL once the store is stopping and none is left. */
 static Work *take_work(Store *s) {
         Work *w = NULL;
@@ -175,10 +180,8 @@ static Work *take_work(Store *s) {
 
 static void *store_thread(void *userdata) {
         static int (*const operations[])(Database *, StoreJob *, Error *) = {
-                [STORE_INVITE] = invite,
-                [STORE_REDEEM] = redeem,
-                [STORE_REVOKE] = revoke_machine,
-                [STORE_STAMP] = keep_stamp,
+                [STORE_INVITE] = invite,    [STORE_REDEEM] = redeem,  [STORE_REVOKE] = revoke_machine,
+                [STORE_STAMP] = keep_stamp, [STORE_BACKUP] = back_up,
         };
         Store *s = userdata;
 

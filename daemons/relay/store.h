@@ -18,6 +18,8 @@ typedef enum StoreOperation {
         STORE_REVOKE,
         /* Takes account, key_hash and stamp. */
         STORE_STAMP,
+        /* Takes backup, and fills it. */
+        STORE_BACKUP,
 } StoreOperation;
 
 typedef struct StoreJob StoreJob;
@@ -27,6 +29,7 @@ struct StoreJob {
         Role role;
         Key ticket_hash, key_hash;
         usec_t ttl;
+        struct Backup *backup;
         char stamp[RANDOM_ID_SIZE];
 
         /* Called on the loop, for each account in the order of submission. The job is freed next. */

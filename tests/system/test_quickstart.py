@@ -11,7 +11,7 @@ def test_quickstart_prints_its_jobs_results_and_leaves_nothing_behind():
     # Short, for the sockets.
     with tempfile.TemporaryDirectory() as scratch:
         os.chmod(scratch, 0o755)
-        environment = {"PATH": "/usr/bin:/bin", "HOME": scratch, "TMPDIR": scratch}
+        environment = {"PATH": "/usr/bin:/bin", "HOME": scratch, "TMPDIR": scratch, "CCACHE_DISABLE": "1"}
         output = subprocess.check_output(
             SOURCE / "tools/quickstart", env=environment, text=True, timeout=600
         )

@@ -4,6 +4,8 @@ ctl = declare_dependency(
   link_with: static_library(
     'ctl',
     'agents.c',
+    'archive.c',
+    'backup.c',
     'bundle.c',
     'cli.c',
     'client.c',
@@ -23,6 +25,7 @@ ctl = declare_dependency(
     'node-exec.c',
     'node-options.c',
     'orch.c',
+    'restore.c',
     'self.c',
     'send.c',
     'setup.c',

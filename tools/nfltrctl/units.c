@@ -84,12 +84,28 @@ bool units_is_active(const Layout *layout, const char *unit) {
         return layout->scope == SCOPE_DIRECTORY || succeeds(command);
 }
 
+/* The configuration is /etc/nfltr or ~/.config/nfltr, and systemd's lies beside it. */
+static char *relay_socket_drop_ins(const Layout *layout) {
+        return xasprintf("%.*s/systemd/%s/nfltr-relay.socket.d",
+                         (int) (strrchr(layout->config, '/') - layout->config), layout->config,
+                         layout->scope == SCOPE_USER ? "user" : "system");
+}
+
+char *units_relay_listener(const Layout *layout) {
+        _cleanup_free_ char *directory = relay_socket_drop_ins(layout),
+                            *path = xasprintf("%s/50-nfltrctl.conf", directory);
+        _cleanup_buffer_ Buffer text = {};
+
+        (void) read_file(path, MIB, &text);
+
+        _cleanup_strv_ char **lines = strv_split(buffer_string(&text), "\n");
+        const char *address = strv_lookup(lines, "ListenStream");
+
+        return isempty(address) ? NULL : xstrdup(address);
+}
+
 int units_set_relay_listener(const Layout *layout, const char *address, Error *error) {
-        /* The configuration is /etc/nfltr or ~/.config/nfltr, and systemd's lies beside it. */
-        _cleanup_free_ char *directory =
-                xasprintf("%.*s/systemd/%s/nfltr-relay.socket.d",
-                          (int) (strrchr(layout->config, '/') - layout->config), layout->config,
-                          layout->scope == SCOPE_USER ? "user" : "system");
+        _cleanup_free_ char *directory = relay_socket_drop_ins(layout);
         _cleanup_free_ char *path = xasprintf("%s/50-nfltrctl.conf", directory);
         _cleanup_free_ char *text = xasprintf("[Socket]\nListenStream=\nListenStream=%s\n", address);
         _cleanup_buffer_ Buffer old = {};

@@ -11,5 +11,7 @@ int units_control(const Layout *layout, const char *arguments, Error *error);
 bool units_is_active(const Layout *layout, const char *unit);
 /* Makes the relay's socket unit listen on @address. Returns 1 if that is a change. */
 int units_set_relay_listener(const Layout *layout, const char *address, Error *error);
+/* What that has set, or NULL. */
+char *units_relay_listener(const Layout *layout);
 /* Lets a user's units run while that user is logged out. */
 void units_linger(const Layout *layout);

@@ -1,0 +1,101 @@
+#include <glob.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include "base/fs.h"
+#include "base/program.h"
+#include "nfltrctl/archive.h"
+
+const Service *const archived_services[] = { &relay_service, &hub_service, NULL };
+
+int stage_open(Stage *stage, const char *parent, Error *error) {
+        _cleanup_free_ char *path = xasprintf("%s/.nfltr-backup-XXXXXX", parent);
+
+        if (!mkdtemp(path))
+                return error_set_errno(error, errno, "Cannot write in %s: %m", parent);
+
+        stage->path = TAKE_PTR(path);
+        return layout_init(&stage->layout, SCOPE_DIRECTORY, stage->path, error);
+}
+
+void stage_done(Stage *stage) {
+        if (stage->path)
+                (void) remove_tree(stage->path);
+        free(stage->path);
+        layout_done(&stage->layout);
+}
+
+static bool run_tar(const Stage *stage, char *const *argv, int in, int out) {
+        int status;
+        pid_t pid;
+
+        return program_spawn(&(Program){ argv, .directory = stage->path,
+                                         .fds = { in, out, FD_INHERIT, FD_INHERIT }, .searches_path = true },
+                             &pid) >= 0 &&
+               TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) == pid && status == 0;
+}
+
+int stage_pack(const Stage *stage, int fd, Error *error) {
+        _cleanup_free_ char *format = xasprintf("%s/format", stage->path);
+
+        if (write_file(format, bytes_from_string(ARCHIVE_FORMAT), 0644) < 0 ||
+            !run_tar(stage, (char *[]){ "tar", "--create", "--gzip", "--file=-", ".", NULL }, FD_NULL, fd))
+                return error_set(error, ERROR_INTERNAL,
+                                 "tar could not write the backup. Is there room for it?");
+        return 0;
+}
+
+int stage_unpack(const Stage *stage, int fd, const char *name, Error *error) {
+        _cleanup_free_ char *path = xasprintf("%s/format", stage->path);
+        _cleanup_buffer_ Buffer format = {};
+
+        if (!run_tar(stage,
+                     (char *[]){ "tar", "--extract", "--gzip", "--file=-", "--no-same-owner",
+                                 "--no-overwrite-dir", NULL },
+                     fd, FD_NULL))
+                return error_set(
+                        error, ERROR_INVALID_ARGUMENT,
+                        "%s is damaged or cut short, or there is no room to unpack it. Nothing was changed.",
+                        name);
+        if (read_file(path, KIB, &format) < 0 || !streq(buffer_string(&format), ARCHIVE_FORMAT))
+                return error_set(error, ERROR_INVALID_ARGUMENT,
+                                 "%s is not from `nfltrctl backup`, or is from a newer one.", name);
+        return 0;
+}
+
+int archive_check_options(const Cli *cli, Error *error) {
+        if (archive_wants(cli, &hub_service) || archive_wants(cli, &relay_service))
+                return 0;
+        return error_set(error, ERROR_INVALID_ARGUMENT,
+                         "--only takes hub or relay. A node has nothing to back up: join it again.");
+}
+
+bool archive_wants(const Cli *cli, const Service *service) {
+        return !cli_option(cli, "only") || strcaseeq(cli_option(cli, "only"), service->daemon);
+}
+
+static int copy_file(const char *from, const char *to, Error *error) {
+        _cleanup_free_ char *directory = xstrndup(to, strrchr(to, '/') - to);
+        _cleanup_buffer_ Buffer text = {};
+        struct stat st;
+
+        int r = stat(from, &st) < 0 ? -errno : read_file(from, MIB, &text);
+        if (r >= 0 && (r = make_directory(directory, 0755)) >= 0)
+                r = write_file(to, buffer_bytes(&text), st.st_mode & 0644);
+        return r < 0 ? error_set_errno(error, r, "Cannot copy %s to %s: %m", from, to) : 0;
+}
+
+int copy_config(const Layout *from, const Layout *to, const char *daemon, Error *error) {
+        _cleanup_free_ char *pattern = xasprintf("%s/%s.conf{,.d/*.conf}", from->config, daemon);
+        _cleanup_(globfree) glob_t found = {};
+        int r = 0;
+
+        (void) glob(pattern, GLOB_BRACE, NULL, &found);
+        for (size_t i = 0; i < found.gl_pathc && r >= 0; i++) {
+                _cleanup_free_ char *target =
+                        xasprintf("%s%s", to->config, found.gl_pathv[i] + strlen(from->config));
+
+                r = copy_file(found.gl_pathv[i], target, error);
+        }
+        return r;
+}
