@@ -27,7 +27,8 @@ typedef struct History {
 static struct {
         History histories[HUBS_PER_WORLD], backups[HUBS_PER_WORLD];
         Run runs[RUNS_MAX];
-        size_t n_runs;
+        /* The results of the runs before a restore may have gone with the store. */
+        size_t n_runs, n_runs_before_restore;
         bool is_heard[JOBS_MAX], was_restored;
         char **stopped, **buried;
         Excuse excuses[NODES_PER_WORLD];
@@ -184,6 +185,7 @@ void audit_backup(Host *hub) {
 
 void audit_restore(Host *hub) {
         audit.was_restored = true;
+        audit.n_runs_before_restore = audit.n_runs;
         *history_of(hub) = audit.backups[hub->number];
         FOREACH_RECEIPT(receipt, history_of(hub))
         receipt->reader = 0;
@@ -232,8 +234,10 @@ void audit_conclude(void) {
                                 check_promise(h, job);
         }
 
-        for (size_t i = 0; i < audit.n_runs && !audit.was_restored; i++)
-                check_run(&audit.runs[i]);
+        for (size_t i = audit.n_runs_before_restore; i < audit.n_runs; i++)
+                /* A frozen launcher can start a turn that both the hub and its node have since forgotten. */
+                if (!audit.was_restored || !is_excused(audit.runs[i].node->name, EXCUSE_LOST_RESULTS))
+                        check_run(&audit.runs[i]);
 }
 
 void audit_reset(void) {
