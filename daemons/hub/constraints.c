@@ -123,8 +123,6 @@ static bool workspace_fits(const Constraints *c, const Channel__Offer *offer, Bu
 bool constraints_fit(const Constraints *c, const char *machine, const Channel__Offer *offer, Buffer *why) {
         if (!isempty(c->machine) && !c->is_pin_soft && !streq(c->machine, machine))
                 return MISFIT(why, "it is not %s", c->machine);
-        if (offer->is_draining)
-                return MISFIT(why, "it is draining");
         if (offer->refuses_hub)
                 return MISFIT(why, "its --serve-hubs leaves this hub out");
         if (offer->requires_pin && !streq(c->machine, machine))

@@ -65,9 +65,19 @@ void review_doubt(Engine *e) {
         e->is_in_doubt = is_any_awaited;
 }
 
-void send_stamp(Engine *e) {
-        if (!isempty(e->model.next_stamp))
-                e->actions->leave_stamp(e->userdata);
+void chase_stamp(Engine *e) {
+        if (isempty(e->model.next_stamp))
+                return;
+
+        e->actions->leave_stamp(e->userdata);
+        if (e->now < MAX(e->stamping_since, e->relay_since) + MATCH_TIMEOUT)
+                return;
+
+        TAILQ_FOREACH_SAFE(turn, &e->model.queue, queue_link)
+                if (turn->awaits_stamp)
+                        turn_conclude(e, turn, WORKER__STATE__STATE_FAILED, ERROR_TRANSPORT_UNAVAILABLE,
+                                      "The relay does not store what the hub needs before it uses a new "
+                                      "node. Its disk may be full, or its nfltr too old.");
 }
 
 static void renew_stamp(Engine *e) {
@@ -76,11 +86,12 @@ static void renew_stamp(Engine *e) {
 
         random_id_make(e->model.next_stamp);
         e->n_stamping = e->n_arrivals;
+        e->stamping_since = e->now;
         e->writes->save_stamps(e->store, &e->model);
-        send_stamp(e);
+        e->actions->leave_stamp(e->userdata);
 }
 
-bool clear_doubt(Engine *e, const Turn *turn, const Node *target) {
+bool clear_doubt(Engine *e, Turn *turn, const Node *target) {
         const Node *node;
 
         if (turn->is_doubtful && e->is_in_doubt)
@@ -91,6 +102,7 @@ bool clear_doubt(Engine *e, const Turn *turn, const Node *target) {
         if (target->arrival <= MAX(turn->n_arrivals_before, e->n_stamped))
                 return true;
 
+        turn->awaits_stamp = true;
         renew_stamp(e);
         return false;
 }
@@ -103,7 +115,10 @@ static void take_stamp(Engine *e, const char *stamp) {
 
 static void fill_nodes(Engine *e) {
         Node *node;
+        Turn *turn;
 
+        TAILQ_FOREACH(turn, &e->model.queue, queue_link)
+                turn->awaits_stamp = false;
         TAILQ_FOREACH(node, &e->model.nodes, link)
                 fill_node(e, node);
 }

@@ -56,14 +56,14 @@ void turn_id_make(const Engine *e, const char *seed, const char *agent_id, const
                   char ret[static RANDOM_ID_SIZE]);
 bool turn_is_ours(const Engine *e, const Channel__TurnReference *reference);
 /* Returns true if @turn may go to @target now. If not, fill_node() is called once it may. */
-bool clear_doubt(Engine *e, const Turn *turn, const Node *target);
+bool clear_doubt(Engine *e, Turn *turn, const Node *target);
 /* A node has reported or is lost, so turns that it might have had can go elsewhere. */
 void review_doubt(Engine *e);
 void suspect_turn(Engine *e, Turn *turn);
 /* @node will never say whether it has had the doubtful turns. NULL is a node that the store lacks. */
 void suspect_turns_of(Engine *e, const Node *node);
-/* If one awaits the relay's answer. It is safe to repeat. */
-void send_stamp(Engine *e);
+/* The relay is there. Sends a stamp again that it has not answered, and in time gives up waiting for it. */
+void chase_stamp(Engine *e);
 
 /* delivery.c */
 void serve_waiters(Engine *e, Hub *hub);

@@ -103,6 +103,7 @@ struct Engine {
         /* How often a node has come to count, and how many of those times the next stamp and the relay's
          * cover. */
         uint64_t n_arrivals, n_stamping, n_stamped;
+        usec_t stamping_since;
 };
 
 /* Once the model is loaded. */

@@ -95,6 +95,7 @@ struct Turn {
         Node *claimant;
         /* Engine.n_arrivals when it was made, or 0 if that was before start-up. */
         uint64_t n_arrivals_before;
+        bool awaits_stamp;
         /* Since when no node fits; 0 if one does. */
         usec_t unmatched_since;
         TAILQ_ENTRY(Turn) link, queue_link, node_link, open_link;

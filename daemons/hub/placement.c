@@ -16,7 +16,7 @@ bool turn_fits(const Turn *turn, const Node *node, Buffer *why) {
                constraints_fit(&turn->agent->constraints, node->name, node->offer, why);
 }
 
-static bool may_place(Engine *e, const Turn *turn, const Node *node) {
+static bool may_place(Engine *e, Turn *turn, const Node *node) {
         /* A turn that the hub gave up may still be using the workspace. */
         for (const Turn *earlier = turn; (earlier = TAILQ_PREV(earlier, TurnList, link));)
                 if (earlier->is_owed)
@@ -39,18 +39,21 @@ static void assign(Engine *e, Turn *turn, Node *node) {
         STRING_COPY(turn->ledger_id, node->ledger_id);
         turn->attempt++;
         turn->unmatched_since = 0;
+        turn->awaits_stamp = false;
 
         e->writes->save_turn(e->store, turn);
         turn_drive(e, turn);
 }
 
-/* A turn that a node has fitted keeps waiting through a restart of that node or of the relay. */
+/* A turn that a node has fitted keeps waiting through a restart or drain of that node, or a restart of the
+ * relay. */
 static void review_match(Engine *e, Turn *turn, bool is_new) {
         bool was_matched = !is_new && turn->unmatched_since == 0;
         const Node *node;
 
         TAILQ_FOREACH(node, &e->model.nodes, link)
-                if ((node->is_connected || (was_matched && !node->is_lost)) && turn_fits(turn, node, NULL))
+                if (((node->is_connected && !node->offer->is_draining) || (was_matched && !node->is_lost)) &&
+                    turn_fits(turn, node, NULL))
                         break;
 
         if (node)
@@ -114,7 +117,8 @@ static void fail_unmatched(Engine *e, Turn *turn) {
         TAILQ_FOREACH(node, &e->model.nodes, link)
                 if (node->is_connected && ++n_connected <= NODES_EXPLAINED_MAX) {
                         buffer_printf(&why, " %s (", node->name);
-                        (void) turn_fits(turn, node, &why);
+                        if (turn_fits(turn, node, &why))
+                                buffer_printf(&why, "it is draining");
                         buffer_printf(&why, ")");
                 }
         if (n_connected > NODES_EXPLAINED_MAX)

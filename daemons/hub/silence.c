@@ -60,7 +60,7 @@ void engine_relay_heard(Engine *e) {
                         node->silence += e->now - MAX(e->relay_heard, node->last_heard);
 
         e->relay_heard = e->now;
-        send_stamp(e);
+        chase_stamp(e);
         check_silence(e, true);
 }
 

@@ -163,7 +163,8 @@ static void back_up(Host *hub, usec_t duration) {
 }
 
 static void resume(void *userdata) {
-        node_set_draining(userdata, false);
+        if (!node_set_draining(userdata, false))
+                later(NULL, 5 * USEC_PER_SEC, resume, userdata);
 }
 
 static void drain(Host *node, usec_t duration) {

@@ -89,9 +89,12 @@ static Manager *enter(Host *node) {
         return host_is_live(node) && node->frozen_until <= world.now ? node->manager : NULL;
 }
 
-void node_set_draining(Host *node, bool is_draining) {
-        if (enter(node))
-                ledger_set_draining(manager_ledger(node->manager), is_draining);
+bool node_set_draining(Host *node, bool is_draining) {
+        Manager *m = enter(node);
+
+        if (m)
+                ledger_set_draining(manager_ledger(m), is_draining);
+        return m && !gate_flush(m->gate) && host_is_live(node);
 }
 
 void node_abort(Host *node) {

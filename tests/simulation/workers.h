@@ -20,6 +20,7 @@ bool workers_remain(const Host *node);
 void workers_done(void);
 
 /* node.c: what an operator or logind does to a running node */
-void node_set_draining(Host *node, bool is_draining);
+/* Returns true once that is stored. */
+bool node_set_draining(Host *node, bool is_draining);
 void node_abort(Host *node);
 void node_set_asleep(Host *node, bool is_asleep);

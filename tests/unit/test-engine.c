@@ -230,6 +230,32 @@ static void a_restarted_hub_runs_its_queue_on_a_new_node(void **state) {
         assert_outcome(newest(), ERROR_NONE);
 }
 
+static void a_turn_does_not_wait_for_ever_for_a_relay_that_stores_no_stamp(void **state) {
+        Turn *turn = hub_rig_spawn(rig, "{\"machine\":\"n1\"}");
+
+        hub_rig_link(rig, 1);
+        assert_true(hub_rig_step_to_node(rig, 1) && hub_rig_step_to_hub(rig, 1));
+        hub_rig_advance(rig, MATCH_TIMEOUT - USEC_PER_SEC);
+        assert_null(turn->outcome);
+        hub_rig_advance(rig, USEC_PER_SEC);
+        assert_outcome(turn, ERROR_TRANSPORT_UNAVAILABLE);
+}
+
+static void a_queue_waits_for_a_drained_node_but_a_new_turn_does_not(void **state) {
+        Channel__Offer offer = rig->nodes[0]->offer;
+
+        start();
+        Turn *queued = hub_rig_spawn(rig, NULL);
+
+        offer.is_draining = true;
+        engine_node_message(e, hub_rig_node(rig, 0), MESSAGE(OFFER, offer, &offer));
+        Turn *late = hub_rig_spawn(rig, NULL);
+
+        hub_rig_advance(rig, USEC_PER_HOUR);
+        assert_null(queued->outcome);
+        assert_contains(assert_outcome(late, ERROR_NO_WORKER)->error, "n0 (it is draining)");
+}
+
 static void a_node_cannot_make_a_turn_up(void **state) {
         take_backup();
         start();
@@ -536,6 +562,8 @@ int main(void) {
                 TEST(a_restored_hub_does_not_rerun_what_an_absent_stranger_ran),
                 TEST(a_restored_hub_does_not_rerun_what_a_wiped_node_ran),
                 TEST(a_restarted_hub_runs_its_queue_on_a_new_node),
+                TEST(a_turn_does_not_wait_for_ever_for_a_relay_that_stores_no_stamp),
+                TEST(a_queue_waits_for_a_drained_node_but_a_new_turn_does_not),
                 TEST(a_node_cannot_make_a_turn_up),
                 TEST(a_node_cannot_take_a_doubtful_turn_from_another),
                 TEST(a_dead_node_is_lost_although_the_relay_keeps_cutting_the_hub_off),
