@@ -9,7 +9,7 @@
 #define OPTIONS_MAX 48
 #define FIRST_LONG_OPTION 256
 
-static const Option global_options[] = {
+const Option global_options[] = {
         { "json", NULL, "Print JSON, errors too" },
         { "user", NULL, "Use your own user units" },
         { "system", NULL, "Use the system's units" },

@@ -19,6 +19,8 @@ typedef struct Option {
         char letter;
 } Option;
 
+extern const Option global_options[];
+
 typedef struct Verb Verb;
 
 /* One command line, parsed. */

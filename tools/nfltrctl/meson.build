@@ -34,6 +34,7 @@ ctl = declare_dependency(
     'toolchains.c',
     'units.c',
     'up.c',
+    'verbs.c',
     'wait.c',
     'wake-hook.c',
     'watchdog.c',

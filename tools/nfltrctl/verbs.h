@@ -2,6 +2,9 @@
 
 #include "nfltrctl/cli.h"
 
+/* NULL-terminated. The first is the default. */
+extern const Verb *const verbs[];
+
 extern const Verb verb_status, verb_up, verb_setup;
 extern const Verb verb_relay_init, verb_hub_join, verb_node_join, verb_node_login, verb_invite, verb_revoke;
 extern const Verb verb_spawn, verb_wait, verb_send, verb_stop, verb_list, verb_show, verb_logs, verb_nodes;
