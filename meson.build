@@ -74,10 +74,11 @@ foreach program : programs
 endforeach
 
 subdir('dbus')
+subdir('docs')
 subdir('units')
 
 if get_option('tests')
-  executable('reference', 'tools/reference/main.c', dependencies: base)
+  executable('reference', 'tools/reference/commands.c', 'tools/reference/main.c', dependencies: ctl)
   subdir('tests/unit')
   subdir('tests/fuzz')
   subdir('tests/simulation')

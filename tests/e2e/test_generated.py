@@ -28,12 +28,14 @@ def own_interfaces(machine, daemon, name, path):
     ]
 
 
-@pytest.mark.parametrize("page", ["tools", "errors"])
-def test_reference_pages(build_dir, page):
+@pytest.mark.parametrize(
+    "page, path", [("tools", "tools"), ("errors", "errors"), ("commands", "man/nfltrctl.1")]
+)
+def test_reference_pages(build_dir, page, path):
     content = subprocess.run(
         [build_dir / "reference", page], capture_output=True, text=True, check=True
     ).stdout
-    assert_current(SOURCE / "docs" / f"{page}.md", content)
+    assert_current(SOURCE / "docs" / f"{path}.md", content)
 
 
 def test_interface_xml(fleet, hub, node):

@@ -1,8 +1,9 @@
-/* Prints the manual's pages on the hub tools and the error codes from their declarations. */
+/* Prints the manual's pages on the hub tools, the error codes and nfltrctl from their declarations. */
 
 #include <stdio.h>
 
 #include "base/hub-tools.h"
+#include "commands.h"
 
 #define NOTICE "<!-- Generated. CONTRIBUTING.md says how. -->\n\n"
 
@@ -83,8 +84,11 @@ int main(int argc, char **argv) {
                 print_tools();
         else if (argc == 2 && streq(argv[1], "errors"))
                 print_errors();
-        else {
-                fputs("Usage: reference tools|errors\n", stderr);
+        else if (argc == 2 && streq(argv[1], "commands")) {
+                fputs(NOTICE, stdout);
+                print_commands();
+        } else {
+                fputs("Usage: reference tools|errors|commands\n", stderr);
                 return EXIT_FAILURE;
         }
         return EXIT_SUCCESS;
