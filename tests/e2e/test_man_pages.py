@@ -52,4 +52,6 @@ def test_man_shows_each_page_without_a_warning(build_dir):
         shown = subprocess.run(
             command, capture_output=True, text=True, check=True, env={"PATH": "/usr/bin", "LANG": "C.UTF-8"}
         )
-        assert f"{name.rsplit('.', 1)[0]} - " in shown.stdout and shown.stderr == "", name
+        assert (
+            f"NAME {name.rsplit('.', 1)[0]} - " in " ".join(shown.stdout.split()) and shown.stderr == ""
+        ), name
