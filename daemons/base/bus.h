@@ -38,6 +38,9 @@ int bus_reply_error(sd_bus_message *call, const Error *error);
                 bus_reply_error(call, &refusal_);               \
         })
 
+/* The uid of whoever sent @call, as text that lasts until the next call of this. Empty if they have left. */
+const char *bus_caller_uid(sd_bus_message *call);
+
 /* The way back. Returns a negative errno. */
 int error_from_bus(Error *error, const sd_bus_error *bus_error);
 

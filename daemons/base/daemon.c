@@ -11,6 +11,7 @@
 
 #include "base/daemon.h"
 #include "base/fs.h"
+#include "base/journal.h"
 #include "base/log.h"
 
 #define ACCEPT_PAUSE (100 * USEC_PER_MSEC)
@@ -106,6 +107,7 @@ static int set_up_loop(Daemon *d, Error *error) {
 }
 
 static void daemon_done(Daemon *d) {
+        journal_finish();
         sd_event_unref(d->event);
         safe_close(d->lock_fd);
         free(d->state_directory);
@@ -120,7 +122,10 @@ static int report(const Error *error) {
 }
 
 void daemon_die(const Error *error) {
-        _exit(report(error));
+        int status = report(error);
+
+        journal_finish();
+        _exit(status);
 }
 
 int daemon_main(int argc, char **argv, const char *name, int (*run)(Daemon *daemon, Error *error)) {

@@ -2,6 +2,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/names.h"
 
 #define CHECKS_PER_USER_MAX 256
 /* Long enough to type a password. */
@@ -12,7 +13,7 @@ typedef struct Check {
         TAILQ_ENTRY(Check) link;
         sd_bus_message *call;
         sd_bus_slot *question;
-        uid_t uid;
+        char uid[16];
         bool is_allowed;
 } Check;
 
@@ -32,7 +33,8 @@ static void check_free(Check *c) {
 static void deny(Check *c, const char *name) {
         const char *action = c->polkit->action(c->call);
 
-        log_info("Refused %s to user %u.", action, c->uid);
+        log_record(RECORD(DENIED, .uid = c->uid, .reason = error_name(ERROR_PERMISSION_DENIED)),
+                   "Denied %s to uid %s, who lacks %s.", sd_bus_message_get_member(c->call), c->uid, action);
         (void) sd_bus_reply_method_errorf(c->call, name,
                                           "Access denied. Use sudo, or have an administrator grant you the "
                                           "polkit action %s.",
@@ -79,10 +81,8 @@ static bool is_public(sd_bus_message *m) {
 }
 
 static int on_message(sd_bus_message *m, void *userdata, sd_bus_error *error) {
-        _cleanup_(sd_bus_creds_unrefp) sd_bus_creds *creds = NULL;
         Polkit *polkit = userdata;
         size_t n_pending = 0;
-        uid_t uid;
         Check *c;
 
         if (is_public(m))
@@ -94,19 +94,20 @@ static int on_message(sd_bus_message *m, void *userdata, sd_bus_error *error) {
                         return 0;
                 }
 
-        if (sd_bus_query_sender_creds(m, SD_BUS_CREDS_EUID, &creds) < 0 ||
-            sd_bus_creds_get_euid(creds, &uid) < 0)
+        const char *uid = bus_caller_uid(m);
+        if (isempty(uid))
                 return sd_bus_error_set(error, SD_BUS_ERROR_ACCESS_DENIED, "Cannot tell who is calling.");
-        if (uid == 0)
+        if (streq(uid, "0"))
                 return 0;
 
         TAILQ_FOREACH(c, &polkit->checks, link)
-                n_pending += c->uid == uid;
+                n_pending += streq(c->uid, uid);
         if (n_pending >= CHECKS_PER_USER_MAX)
                 return bus_refuse(m, ERROR_LIMIT_EXCEEDED, "Too many of your calls await authorisation.");
 
         c = new0(Check, 1);
-        *c = (Check){ .polkit = polkit, .call = sd_bus_message_ref(m), .uid = uid };
+        *c = (Check){ .polkit = polkit, .call = sd_bus_message_ref(m) };
+        STRING_COPY(c->uid, uid);
         TAILQ_INSERT_TAIL(&polkit->checks, c, link);
         if (ask(c) < 0)
                 deny(c, SD_BUS_ERROR_ACCESS_DENIED);

@@ -1,5 +1,5 @@
 #include "hub/owner.h"
-#include "base/log.h"
+#include "base/audit.h"
 #include "net/request.h"
 #include "relay.pb-c.h"
 
@@ -99,7 +99,9 @@ static void on_invited(const void *response, const Error *error, void *userdata)
                  DB_BLOB(KEY_BYTES(secret)), DB_INT(clock_now(CLOCK_REALTIME) + INVITATION_TTL));
         /* The name is free at the relay, so a revocation still owed to it would hit the new machine. */
         DB_WRITE(m->db, "DELETE FROM relay_revocations WHERE name = ?", DB_TEXT(token->name));
-        log_info("Invited the %s %s.", role_name(token->role), token->name);
+        const char *uid = bus_caller_uid(errand->call);
+        audit(m->gate, RECORD(INVITED, .machine = token->name, .uid = uid), "Uid %s invited the %s %s.", uid,
+              role_name(token->role), token->name);
         (void) manager_reply_values(m, errand->call, "s", text);
 }
 
@@ -193,7 +195,9 @@ int owner_method_revoke(sd_bus_message *call, void *userdata, sd_bus_error *bus_
         was_known |= DB_WRITE(m->db, "DELETE FROM invitations WHERE name = ?", DB_TEXT(name)) > 0;
         if (was_known) {
                 DB_WRITE(m->db, "REPLACE INTO relay_revocations VALUES (?)", DB_TEXT(name));
-                log_info("Revoked %s.", name);
+                const char *uid = bus_caller_uid(call);
+                audit(m->gate, RECORD(REVOKED, .machine = name, .uid = uid), "Uid %s revoked %s.", uid,
+                      name);
         }
 
         if (uplink_connection(m->member.uplink))
@@ -233,10 +237,13 @@ static void on_visitor_message(Channel *channel, const Message *message, void *u
         if (message->kind_case != CHANNEL__MESSAGE__KIND_ENROL || EXCHANGE(v->has_asked, true))
                 return channel_refuse(channel, &(Error){ ERROR_SENDER_REFUSED,
                                                          "A hub takes no work from other machines." });
-        if (!check_enrolment(m, channel, message->enrol, &joiner))
+        if (!check_enrolment(m, channel, message->enrol, &joiner)) {
+                log_record(RECORD(DENIED, .machine = joiner.name, .reason = error_name(ERROR_TOKEN_REFUSED)),
+                           "Denied a certificate to a machine without a valid invitation.");
                 return channel_refuse(
                         channel, &(Error){ ERROR_TOKEN_REFUSED,
                                            "The invitation is spent, expired or revoked. Get a new one." });
+        }
 
         /* A certificate that the store does not know of could not be revoked. */
         DB_WRITE(m->db, "UPDATE invitations SET key = ? WHERE name = ?", DB_BLOB(KEY_BYTES(joiner.key)),
@@ -252,7 +259,8 @@ static void on_visitor_message(Channel *channel, const Message *message, void *u
         channel_send(channel, MESSAGE(REVOCATIONS, revocations, &identity->revocations));
         certificate_encode(certificate, &der);
         channel_send(channel, MESSAGE(CERTIFICATE, certificate, proto_field(buffer_bytes(&der))));
-        log_info("Enrolled the %s %s.", role_name(joiner.role), joiner.name);
+        log_record(RECORD(JOINED, .machine = joiner.name), "Enrolled the %s %s.", role_name(joiner.role),
+                   joiner.name);
 }
 
 static void visitor_free(Visitor *v) {

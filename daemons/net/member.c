@@ -127,7 +127,8 @@ static void on_joined(Identity *identity, const Error *failure, void *userdata) 
         }
 
         (void) unlink(pending);
-        log_info("Joined as the %s %s.", role_name(identity->self.role), identity->self.name);
+        log_record(RECORD(JOINED, .machine = identity->self.name, .uid = bus_caller_uid(call)),
+                   "Joined as the %s %s.", role_name(identity->self.role), identity->self.name);
         adopt(m, identity);
         m->handler->uplink.on_change(false, m->userdata);
         (void) reply_joined(m, call);

@@ -21,7 +21,9 @@ static void on_account_created(const StoreJob *job, const Error *error) {
 
         _cleanup_free_ char *token = token_format(&creation->token);
 
-        log_info("Issued the owner's token for the account %s.", job->account);
+        const char *uid = bus_caller_uid(call);
+        log_record(RECORD(INVITED, .account = job->account, .uid = uid),
+                   "Issued the owner's token for the account %s to uid %s.", job->account, uid);
         (void) sd_bus_reply_method_return(call, "s", token);
 }
 

@@ -1,4 +1,5 @@
 #include "relay/server.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "relay/service.h"
 #include "relay/streams.h"
@@ -103,6 +104,12 @@ static int admit_call(Client *c, Call *call, const Machine *machine, const Key *
         return 0;
 }
 
+static void deny_unknown_key(Call *call, const char *address) {
+        log_record(RECORD(DENIED, .asked_by = address, .reason = error_name(unknown_key.code)),
+                   "Denied a call from %s, whose key is unknown or revoked.", address);
+        call_finish(call, &unknown_key);
+}
+
 static void on_call(Call *call, const CallHeaders *headers, void *userdata) {
         const UnaryMethod *method = unary_method_find(headers->path);
         Client *c = userdata;
@@ -120,9 +127,9 @@ static void on_call(Call *call, const CallHeaders *headers, void *userdata) {
         else if (m->drain_deadline > 0)
                 call_finish(call, &relay_draining);
         else if (!machine && !is_public)
-                call_finish(call, &unknown_key);
+                deny_unknown_key(call, connection_origin(c->connection));
         else if (method)
-                unary_method_serve(method, m, call, &key_hash, c->account);
+                unary_method_serve(method, m, call, &key_hash, c->account, connection_origin(c->connection));
         else if (streq(headers->path, RELAY_METHOD("Connect")))
                 stream_serve_session(m, call, &key_hash, c->serial);
         else if (streq(headers->path, RELAY_METHOD("Dial")))

@@ -12,6 +12,8 @@ typedef struct Exchange {
         /* NULL once the client has left. The exchange then lives on until the store is done with it. */
         Call *call;
         bool is_in_store;
+        /* The caller's name, or its address if it has no key. */
+        char asker[NAME_SIZE];
 } Exchange;
 
 struct UnaryMethod {
@@ -27,6 +29,10 @@ struct UnaryMethod {
 };
 
 static void answer(Exchange *x, const void *response, const Error *error) {
+        if (error && (error->code == ERROR_TOKEN_REFUSED || error->code == ERROR_PERMISSION_DENIED))
+                log_record(RECORD(DENIED, .account = x->account ? x->account->name : NULL,
+                                  .asked_by = x->asker, .reason = error_name(error->code)),
+                           "Denied %s to %s: %s", basename(x->method->path), x->asker, error->message);
         if (x->call && !error)
                 call_send(x->call, response);
         call_finish(x->call, error);
@@ -46,7 +52,9 @@ static void on_redeemed(const StoreJob *job, const Error *error) {
         Exchange *x = job->userdata;
 
         if (!error) {
-                log_info("%s/%s has joined as %s.", job->account, job->name, role_name(job->role));
+                log_record(
+                        RECORD(JOINED, .machine = job->name, .account = job->account, .asked_by = x->asker),
+                        "%s/%s has joined as %s.", job->account, job->name, role_name(job->role));
                 router_add_machine(&x->manager->router, job->account, job->name, job->role, &job->key_hash);
                 manager_changed(x->manager);
         }
@@ -96,7 +104,9 @@ static void on_revoked(const StoreJob *job, const Error *error) {
         Exchange *x = job->userdata;
 
         if (!error) {
-                log_info("%s/%s has been revoked.", job->account, job->name);
+                log_record(
+                        RECORD(REVOKED, .machine = job->name, .account = job->account, .asked_by = x->asker),
+                        "%s/%s has been revoked by %s.", job->account, job->name, x->asker);
                 router_remove_machine(&x->manager->router, job->account, job->name);
                 manager_changed(x->manager);
         }
@@ -155,6 +165,8 @@ static int serve(Exchange *x, const void *request, Error *error) {
         /* The key may have been revoked since the call began. */
         Machine *caller = router_authenticate(&x->manager->router, &x->key_hash);
 
+        if (caller)
+                STRING_COPY(x->asker, caller->name);
         if (!caller && x->method->access != ANYONE)
                 return error_set(error, unknown_key.code, "%s", unknown_key.message);
         if (x->method->access == OWNER && caller->role != ROLE_OWNER)
@@ -189,10 +201,11 @@ static void on_close(const Error *error, void *userdata) {
 }
 
 void unary_method_serve(const UnaryMethod *method, Manager *m, Call *call, const Key *key_hash,
-                        const Account *account) {
+                        const Account *account, const char *address) {
         static const CallHandler handler = { .on_input = on_input, .on_close = on_close };
         Exchange *x = new0(Exchange, 1);
 
         *x = (Exchange){ m, method, *key_hash, account, call };
+        STRING_COPY(x->asker, address);
         call_set_handler(call, &handler, x);
 }

@@ -25,6 +25,10 @@ int bus_reply_error(sd_bus_message *call, const Error *error) {
         return 1;
 }
 
+const char *bus_caller_uid(sd_bus_message *call) {
+        return "";
+}
+
 int sd_bus_send(sd_bus *bus, sd_bus_message *m, uint64_t *cookie) {
         return bus_reply_error(m, NULL);
 }

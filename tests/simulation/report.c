@@ -34,6 +34,15 @@ int log_full(int level, const char *agent_id, int error, const char *format, ...
         return -abs(error);
 }
 
+void log_record(const Record *record, const char *format, ...) {
+        va_list ap;
+
+        va_start(ap, format);
+        if (world.is_tracing && host_is_live(world.current))
+                print_line(record->agent_id, format, ap);
+        va_end(ap);
+}
+
 void trace(const char *format, ...) {
         va_list ap;
 
