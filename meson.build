@@ -16,11 +16,15 @@ project(
 cc = meson.get_compiler('c')
 prefix = get_option('prefix')
 libexecdir = prefix / get_option('libexecdir') / 'nfltr'
+apparmor_dir = prefix / get_option('datadir') / 'apparmor/extra-profiles'
+# The system bus and polkit do not read their policies from /usr/local.
+policy_dir = prefix == '/usr/local' ? '/usr/share' : get_option('datadir')
 
 add_project_arguments(
   '-D_GNU_SOURCE',
   '-DNFLTR_VERSION="@0@"'.format(meson.project_version()),
   '-DNFLTR_LIBEXECDIR="@0@"'.format(libexecdir),
+  '-DNFLTR_APPARMOR_DIR="@0@"'.format(apparmor_dir),
   cc.get_supported_arguments(
     '-Wno-unused-parameter',
     '-Wno-missing-field-initializers',
@@ -76,6 +80,7 @@ endforeach
 subdir('dbus')
 subdir('docs')
 subdir('units')
+subdir('packaging')
 
 if get_option('tests')
   executable('reference', 'tools/reference/commands.c', 'tools/reference/main.c', dependencies: ctl)

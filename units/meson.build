@@ -49,3 +49,7 @@ endforeach
 
 install_data('sysusers.conf', rename: 'nfltr.conf', install_dir: prefix / 'lib/sysusers.d')
 install_data('tmpfiles.conf', rename: 'nfltr.conf', install_dir: prefix / 'lib/tmpfiles.d')
+install_data('tmpfiles-node.conf', rename: 'nfltr-node.conf', install_dir: prefix / 'lib/tmpfiles.d')
+foreach daemon : ['hub', 'node', 'relay']
+  install_data(f'sysusers-@daemon@.conf', rename: f'nfltr-@daemon@.conf', install_dir: prefix / 'lib/sysusers.d')
+endforeach

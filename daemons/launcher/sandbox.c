@@ -73,7 +73,9 @@ static const char *remedy_for_denial(const Sandbox *s) {
                        "Docker's has only with --privileged." OR_NO_SANDBOX;
         if (sysctl_is("/proc/sys/kernel/apparmor_restrict_unprivileged_userns", "1\n"))
                 return "AppArmor restricts user namespaces here, as on Ubuntu 24.04. Set the node up as "
-                       "root, or give nfltr-launcher an AppArmor profile that allows userns." OR_NO_SANDBOX;
+                       "root, or copy the AppArmor profile " NFLTR_APPARMOR_DIR
+                       "/nfltr-launcher to /etc/apparmor.d, reload apparmor and restart the "
+                       "node." OR_NO_SANDBOX;
         if (sysctl_is("/proc/sys/kernel/unprivileged_userns_clone", "0\n"))
                 return "User namespaces are turned off. Set the node up as root, or set the sysctl "
                        "kernel.unprivileged_userns_clone=1." OR_NO_SANDBOX;

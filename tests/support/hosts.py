@@ -6,13 +6,12 @@
         node.add_user("alice")
         print(node.run("nfltrctl status", user="alice").stdout)
 
-All of it needs root. `python3 -m support.hosts image` builds the root file system that the hosts share.
+All of it needs root. `python3 -m support.hosts image [SUITE]` builds the root file system that hosts share.
 Only that step reaches the package mirror, so it has to run before the tests isolate themselves.
 """
 
 import contextlib
-import fcntl
-import hashlib
+import functools
 import os
 import platform
 import re
@@ -32,8 +31,14 @@ PACKAGES = """
     dbus dbus-user-session gcc git iproute2 libc6-dev libpam-systemd nodejs openssh-client openssh-server
     polkitd procps python3 sudo systemd systemd-sysv
 """.split()
-# They would wake an idle host, or wait for a terminal that it lacks.
+# Hosts of a release other than this machine's only try the packages, and do so on the other message bus.
+OTHER_SUITE = "trixie"
+OTHER_PACKAGES = """
+    apparmor dbus-broker dbus-user-session git libpam-systemd polkitd procps systemd systemd-sysv
+""".split()
+# They would wake an idle host, wait for a terminal that it lacks, or load profiles into this kernel.
 MASKED_UNITS = [
+    "apparmor.service",
     "apt-daily.timer",
     "apt-daily-upgrade.timer",
     "console-getty.service",
@@ -79,52 +84,39 @@ def _output(*command):
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def _suite():
-    """This machine's release, because the package under test is linked against its libraries."""
+def _own_suite():
     return platform.freedesktop_os_release()["VERSION_CODENAME"]
 
 
-def _image_packages():
-    """PACKAGES, and the library behind each -dev package, whose name changes from release to release."""
+def _image_packages(suite):
+    """With the libraries that the packages need, whose names change from release to release."""
+    if suite:
+        depends = "".join(_output("dpkg-deb", "--field", deb, "Depends") for deb in built_packages(suite))
+        return sorted({*OTHER_PACKAGES, *re.findall(r"\blib[\w.+-]+", depends)})
+
     build = _output(SOURCE / "tools/dependencies", "--list", "build").split()
     depends = _output("dpkg-query", "-W", "-f", "${Depends}, ", *(p for p in build if p.endswith("-dev")))
     libraries = {name for name in re.findall(r"(lib[\w.+-]+) \(= ", depends) if "-dev" not in name}
     return sorted({*PACKAGES, *libraries})
 
 
-def _image_path():
-    return CACHE / f"{_suite()}-{hashlib.sha256(' '.join(_image_packages()).encode()).hexdigest()[:12]}"
+def _bootstrap(suite, *options):
+    """A suite of None is this machine's release, whose libraries `packaging/build deb` links against."""
+    arguments = [CACHE, suite or _own_suite(), *_image_packages(suite)]
+    return Path(_output(SOURCE / "packaging/bootstrap", *options, *arguments).strip())
 
 
-def _apt_sources():
-    targets = _output("apt-get", "indextargets", "--format", "$(ORIGIN) $(REPO_URI) $(RELEASE) $(COMPONENT)")
-    rows = (line.split(maxsplit=1) for line in targets.splitlines())
-    return sorted({f"deb {source}" for origin, source in rows if origin in ("Debian", "Ubuntu")})
+@functools.cache
+def _image_path(suite=None):
+    return _bootstrap(suite, "--path")
 
 
-def build_image():
-    """Builds the image unless it is up to date, and drops the ones that it replaces."""
-    CACHE.mkdir(mode=0o700, exist_ok=True)
-    with open(CACHE / "lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        image = _image_path()
-        if image.exists():
-            return
-
-        print(f"Building the test hosts' image in {image}", file=sys.stderr)
-        for outdated in CACHE.glob(f"{_suite()}-*"):
-            shutil.rmtree(outdated)
-        if not _apt_sources():
-            _output("apt-get", "-qq", "update")
-
-        # In its own mount namespace, an interrupted mmdebstrap leaves no /dev or /proc in the directory.
-        partial = image.with_suffix(".partial")
-        options = ["--quiet", "--variant=apt", f"--include={','.join(_image_packages())}"]
-        _output("unshare", "--mount", "mmdebstrap", *options, _suite(), partial, *_apt_sources())
-        partial.rename(image)
+def build_image(suite=None):
+    """Builds the image unless it is up to date. Another suite's needs its packages built first."""
+    _bootstrap(suite)
 
 
-def unavailable():
+def unavailable(suite=None):
     """Says why no host can boot here, or returns None."""
     if os.geteuid() != 0:
         return "test hosts need root"
@@ -133,17 +125,17 @@ def unavailable():
             return f"test hosts need {program}"
     if not _cgroup_root():
         return "test hosts need a cgroup2 mount"
-    if not _image_path().exists():
+    if not _image_path(suite).exists():
         return "the test hosts' image is missing; `tools/test system` builds it"
     return None
 
 
-def built_package():
-    """The package that `packaging/build deb` made last."""
-    packages = list((SOURCE / "build/packages").glob("nfltr_*.deb"))
+def built_packages(suite=None, names=None):
+    """What `packaging/build deb` made last: all packages, or those with these names."""
+    packages = sorted((SOURCE / "build/packages" / (suite or "")).glob("*.deb"))
     if not packages:
-        raise FileNotFoundError("There is no package in build/packages. Run `packaging/build deb`.")
-    return max(packages, key=os.path.getmtime)
+        raise FileNotFoundError("The packages are not in build/packages. `tools/test system` builds them.")
+    return [package for package in packages if not names or package.name.split("_")[0] in names]
 
 
 def _cgroup_root():
@@ -200,12 +192,12 @@ class _NetworkNamespace:
 class Network:
     """A bridge and the hosts on it. Closing it destroys them all."""
 
-    def __init__(self):
-        if reason := unavailable():
+    def __init__(self, suite=None):
+        if reason := unavailable(suite):
             raise RuntimeError(reason)
 
         self.hosts = {}
-        self._image = _image_path()
+        self._suite = suite
         self._directory = Path(tempfile.mkdtemp(prefix="nfltr-hosts-", dir="/var/tmp"))
         self._cleaner = subprocess.Popen(
             [sys.executable, __file__, "clean-up-at-eof", self._directory],
@@ -244,7 +236,7 @@ class Network:
 
         number = len(self.hosts) + 1
         share = {"/etc/hosts": self._directory / "etc.hosts", **share}
-        host = self.hosts[name] = Host(name, f"10.44.0.{number}", self._directory / name, self._image, share)
+        host = self.hosts[name] = Host(name, f"10.44.0.{number}", self._directory / name, self._suite, share)
         self._switch.ip(
             f"link add port{number} up master switch type veth peer name eth0 netns {host._namespace.pid}"
         )
@@ -263,11 +255,12 @@ class Network:
 class Host:
     """One machine. A command is a shell script if it is a string, and otherwise a list of arguments."""
 
-    def __init__(self, name, address, directory, image, share):
+    def __init__(self, name, address, directory, suite, share):
         self.name = name
         self.address = address
+        self.suite = suite
         self._directory = directory
-        self._image = image
+        self._image = _image_path(suite)
         self._share = share
         self._cgroup = _cgroup_root() / f"{directory.parent.name}-{name}"
         self._namespace = _NetworkNamespace()
@@ -481,10 +474,13 @@ class Host:
         if sudo:
             self.write(f"/etc/sudoers.d/{name}", f"{name} ALL=(ALL:ALL) NOPASSWD: ALL\n", 0o440)
 
-    def install(self, package=None):
-        """Installs or upgrades a .deb, by default built_package()."""
-        self.put(package or built_package(), "/var/cache/nfltr.deb")
-        self.run("dpkg --force-unsafe-io --install /var/cache/nfltr.deb", timeout=120)
+    def install(self, *names):
+        """Installs or upgrades the built packages, by default all."""
+        packages = built_packages(self.suite, names)
+        for package in packages:
+            shutil.copy(package, self.path("/var/cache"))
+        paths = [f"/var/cache/{package.name}" for package in packages]
+        return self.run(["dpkg", "--force-unsafe-io", "--install", *paths], timeout=180)
 
     def journal(self, *matches):
         """What journalctl prints for these arguments, once everything logged so far has been stored."""
@@ -494,9 +490,9 @@ class Host:
 
 if __name__ == "__main__":
     match sys.argv[1:]:
-        case ["image"]:
-            build_image()
+        case ["image", *suite] if len(suite) <= 1:
+            build_image(*suite)
         case ["clean-up-at-eof", path]:
             _clean_up_at_eof(Path(path))
         case _:
-            sys.exit("Usage: python3 -m support.hosts image")
+            sys.exit("Usage: python3 -m support.hosts image [SUITE]")

@@ -62,7 +62,7 @@ def test_stopping_a_scope_cancels_its_turn_alone(operator):
 
 def test_purging_the_package_leaves_no_process_or_file(host, root):
     root.start()
-    host.run("dpkg --purge nfltr")
+    host.run("dpkg --purge nfltr nfltr-cli nfltr-hub nfltr-node nfltr-relay")
 
     assert host.run("pgrep -l nfltr", check=False).stdout == ""
     assert (

@@ -4,6 +4,7 @@
 
 #include "base/fs.h"
 #include "nfltrctl/client.h"
+#include "nfltrctl/packages.h"
 
 #define FIRST_PATIENCE (3 * USEC_PER_SEC)
 #define DEFAULT_PATIENCE (2 * USEC_PER_MINUTE)
@@ -42,6 +43,8 @@ static int unreachable(const Client *c, const char *what, Error *error) {
                 return error_set(error, ERROR_DAEMON_UNREACHABLE,
                                  "The %s in %s %s. Is `nfltrctl up` running?", daemon, c->layout.runtime,
                                  what);
+        if (packages_require(daemon, error) < 0)
+                return -ENOENT;
         if (access(config, F_OK) < 0)
                 return error_set(
                         error, ERROR_DAEMON_UNREACHABLE,

@@ -5,6 +5,7 @@
 #include "base/parse.h"
 #include "nfltrctl/join.h"
 #include "nfltrctl/node-options.h"
+#include "nfltrctl/packages.h"
 #include "nfltrctl/units.h"
 #include "nfltrctl/verbs.h"
 
@@ -37,6 +38,9 @@ int daemon_bring_up(const Layout *layout, const ConfigFile *config, Error *error
 }
 
 int relay_bring_up(const Layout *layout, const ConfigFile *config, const char *listen, Error *error) {
+        if (packages_require("relay", error) < 0)
+                return -ENOENT;
+
         int has_moved = listen ? units_set_relay_listener(layout, listen, error) : 0;
 
         if (has_moved < 0 ||
@@ -190,7 +194,8 @@ static int join(const Cli *cli, const Service *service, Error *error) {
         Error ignored;
         int r;
 
-        if ((r = cli_read_operand(*cli->operands, SECRET_SIZE_MAX, "token", &token, error)) < 0 ||
+        if ((r = packages_require(service->daemon, error)) < 0 ||
+            (r = cli_read_operand(*cli->operands, SECRET_SIZE_MAX, "token", &token, error)) < 0 ||
             (r = cli_layout(cli, NULL, &layout, error)) < 0 || (r = units_prepare(&layout, error)) < 0 ||
             (r = config_file_open(&config, &layout, service->daemon, error)) < 0 ||
             (is_node && (r = node_options_apply(cli, &config, error)) < 0))

@@ -25,6 +25,7 @@ ctl = declare_dependency(
     'node-exec.c',
     'node-options.c',
     'orch.c',
+    'packages.c',
     'restore.c',
     'self.c',
     'send.c',

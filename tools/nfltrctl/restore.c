@@ -3,6 +3,7 @@
 #include "base/fs.h"
 #include "nfltrctl/archive.h"
 #include "nfltrctl/join.h"
+#include "nfltrctl/packages.h"
 #include "nfltrctl/units.h"
 #include "nfltrctl/verbs.h"
 
@@ -105,7 +106,8 @@ static int run_restore(const Cli *cli, Error *error) {
                 return r;
 
         for (const Service *const *s = archived_services; *s; s++)
-                if (is_chosen(cli, &stage, *s) && (r = check_target(cli, &layout, *s, error)) < 0)
+                if (is_chosen(cli, &stage, *s) && ((r = packages_require((*s)->daemon, error)) < 0 ||
+                                                   (r = check_target(cli, &layout, *s, error)) < 0))
                         return r;
 
         for (const Service *const *s = archived_services; *s; s++) {

@@ -5,6 +5,7 @@
 #include "base/parse.h"
 #include "nfltrctl/join.h"
 #include "nfltrctl/node-options.h"
+#include "nfltrctl/packages.h"
 #include "nfltrctl/setup.h"
 #include "nfltrctl/toolchains.h"
 #include "nfltrctl/units.h"
@@ -167,7 +168,11 @@ static int run_setup(const Cli *cli, Error *error) {
                 return error_set(error, ERROR_INVALID_ARGUMENT,
                                  "setup enables units. Unset NFLTR_DIR, or use `nfltrctl up`.");
 
-        if ((r = units_prepare(&layout, error)) < 0 ||
+        /* A hub that is set up already may have its relay elsewhere. */
+        _cleanup_free_ char *hub_config = layout_config_path(&layout, "hub");
+        if ((r = packages_require(access(hub_config, F_OK) < 0 ? "hub node relay" : "hub node", error)) <
+                    0 ||
+            (r = units_prepare(&layout, error)) < 0 ||
             (r = config_file_open(&hub, &layout, "hub", error)) < 0 ||
             (r = config_file_open(&node, &layout, "node", error)) < 0 ||
             (r = node_options_apply(cli, &node, error)) < 0 ||

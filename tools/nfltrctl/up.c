@@ -11,6 +11,7 @@
 #include "base/fs.h"
 #include "base/parse.h"
 #include "nfltrctl/node-options.h"
+#include "nfltrctl/packages.h"
 #include "nfltrctl/setup.h"
 #include "nfltrctl/verbs.h"
 #include "nfltrctl/watchdog.h"
@@ -106,7 +107,7 @@ static int prepare(Supervisor *s, const Cli *cli, Error *error) {
         _cleanup_(config_file_done) ConfigFile node = {}, hub = {};
         int r;
 
-        if ((r = take_directory(s, error)) < 0 ||
+        if ((r = packages_require("hub node relay", error)) < 0 || (r = take_directory(s, error)) < 0 ||
             (r = config_file_open(&node, &s->layout, "node", error)) < 0 ||
             (r = node_options_apply(cli, &node, error)) < 0 || (r = config_file_save(&node, error)) < 0 ||
             (r = config_file_open(&hub, &s->layout, "hub", error)) < 0 ||
