@@ -40,6 +40,7 @@ add_project_arguments(
   language: 'c',
 )
 
+http_parser = cc.find_library('http_parser', has_headers: 'http_parser.h')
 ini_config = dependency('ini_config')
 json_c = dependency('json-c')
 libsystemd = dependency('libsystemd', version: '>= 252')

@@ -1,4 +1,4 @@
-base_dependencies = [ini_config, json_c, libsystemd, proto, sqlite, unistring]
+base_dependencies = [http_parser, ini_config, json_c, libsystemd, proto, sqlite, unistring]
 daemons_include = include_directories('..')
 
 # Static, and linked as needed, so that a program loads only the libraries of the parts that it uses.

@@ -16,6 +16,7 @@
 #define CONTENT_TYPE "application/grpc"
 
 static const char *const header_names[_HEADER_MAX] = {
+        [HEADER_METHOD] = ":method",
         [HEADER_PATH] = ":path",
         [HEADER_AUTHORIZATION] = "authorization",
         [HEADER_TARGET] = "nfltr-target",
@@ -33,6 +34,8 @@ typedef struct HeaderList {
 } HeaderList;
 
 static void add_header(HeaderList *list, const char *name, const char *value) {
+        assert(list->n < ELEMENTSOF(list->entries));
+
         if (value)
                 list->entries[list->n++] =
                         (nghttp2_nv){ (uint8_t *) name, (uint8_t *) value, strlen(name), strlen(value) };
@@ -152,20 +155,21 @@ static void announce(Call *call) {
         memcpy(received, call->headers, sizeof(received));
         memset(call->headers, 0, sizeof(received));
 
+        const CallHeaders headers = { strempty(received[HEADER_PATH]),
+                                      strempty(received[HEADER_AUTHORIZATION]),
+                                      strempty(received[HEADER_TARGET]), strempty(received[HEADER_CALL]),
+                                      strempty(received[HEADER_METHOD]) };
+
+        call->is_plain = c->gateway || !startswith(strempty(received[HEADER_CONTENT_TYPE]), CONTENT_TYPE);
+        call->is_head = call->is_plain && streq(headers.method, "HEAD");
         if (!c->handler)
                 call_cancel(call);
-        else if (!startswith(strempty(received[HEADER_CONTENT_TYPE]), CONTENT_TYPE)) {
-                HeaderList list = {};
-
-                add_header(&list, ":status", "415");
-                (void) nghttp2_submit_response(c->session, call->stream_id, list.entries, list.n, NULL);
-        } else
-                c->handler->on_call(call,
-                                    &(CallHeaders){ strempty(received[HEADER_PATH]),
-                                                    strempty(received[HEADER_AUTHORIZATION]),
-                                                    strempty(received[HEADER_TARGET]),
-                                                    strempty(received[HEADER_CALL]) },
-                                    c->userdata);
+        else if (!call->is_plain)
+                c->handler->on_call(call, &headers, c->userdata);
+        else if (c->handler->on_request)
+                c->handler->on_request(call, &headers, c->userdata);
+        else
+                call_finish_with_text(call, 415, "");
 
         for (Header h = 0; h < _HEADER_MAX; h++)
                 free(received[h]);
@@ -280,7 +284,7 @@ static int on_frame_sent(nghttp2_session *session, const nghttp2_frame *frame, v
 
         /* Only nghttp2 sends one, after a fault or too many resets, and it may then carry on reading. */
         c->has_sent_goaway |= frame->hd.type == NGHTTP2_GOAWAY;
-        if (c->is_server && frame->hd.type == NGHTTP2_HEADERS &&
+        if (c->is_server && (frame->hd.type == NGHTTP2_HEADERS || frame->hd.type == NGHTTP2_DATA) &&
             (frame->hd.flags & NGHTTP2_FLAG_END_STREAM) &&
             nghttp2_session_get_stream_remote_close(session, frame->hd.stream_id) == 0)
                 (void) nghttp2_submit_rst_stream(session, 0, frame->hd.stream_id, NGHTTP2_NO_ERROR);
@@ -334,7 +338,7 @@ static ssize_t read_output(nghttp2_session *session, int32_t stream_id, uint8_t 
 
         if (call->output.size == 0 && call->output_ended) {
                 *flags |= NGHTTP2_DATA_FLAG_EOF;
-                if (call->connection->is_server) {
+                if (call->connection->is_server && !call->is_plain) {
                         HeaderList trailers = {};
 
                         *flags |= NGHTTP2_DATA_FLAG_NO_END_STREAM;
@@ -358,6 +362,24 @@ static void respond(Call *call) {
                                        is_status_only ? NULL : &body);
 }
 
+void call_respond(Call *call, unsigned status, const char *const *fields) {
+        _cleanup_free_ char *number = xasprintf("%u", status);
+        nghttp2_data_provider body = { .read_callback = read_output };
+        HeaderList list = {};
+
+        assert(call->is_plain && !call->has_responded);
+
+        add_header(&list, ":status", number);
+        for (; *fields; fields += 2)
+                add_header(&list, fields[0], fields[1]);
+
+        call->has_responded = true;
+        if (!call->is_closed)
+                (void) nghttp2_submit_response(call->connection->session, call->stream_id, list.entries,
+                                               list.n, call->is_head ? NULL : &body);
+        connection_wake(call->connection);
+}
+
 static void output_changed(Call *call) {
         Connection *c = call->connection;
 
@@ -379,7 +401,7 @@ Call *call_start(Connection *connection, const CallHeaders *headers, const CallH
         Call *call = call_new(c);
         HeaderList list = {};
 
-        add_header(&list, ":method", "POST");
+        add_header(&list, header_names[HEADER_METHOD], "POST");
         add_header(&list, ":scheme", "https");
         add_header(&list, ":authority", authority);
         add_header(&list, header_names[HEADER_PATH], headers->path);
@@ -470,6 +492,16 @@ Call *call_finish(Call *call, const Error *error) {
         buffer_done(&call->input);
         call_end_output(call);
         return NULL;
+}
+
+Call *call_finish_with_text(Call *call, unsigned status, const char *text) {
+        _cleanup_free_ char *length = xasprintf("%zu", strlen(text));
+
+        call_respond(call, status,
+                     (const char *[]){ "content-type", "text/plain; charset=utf-8", "content-length", length,
+                                       "cache-control", "no-store", NULL });
+        buffer_append(&call->output, bytes_from_string(text));
+        return call_finish(call, NULL);
 }
 
 Call *call_release(Call *call) {

@@ -71,6 +71,26 @@ static bool is_stranger(const Connection *c) {
         return c->is_server && !c->share;
 }
 
+/* A server says nothing until it knows the client's version of HTTP: from ALPN, else from its first bytes.
+ */
+static bool settle_version(Connection *c, Bytes input) {
+        const uint8_t *agreed;
+        unsigned size;
+
+        if (!c->is_server || c->knows_version)
+                return true;
+
+        SSL_get0_alpn_selected(c->ssl, &agreed, &size);
+        if (!SSL_is_init_finished(c->ssl) || (size == 0 && input.size == 0))
+                return false;
+
+        if (size > 0 ?
+                    size != NGHTTP2_PROTO_VERSION_ID_LEN :
+                    memcmp(input.data, NGHTTP2_CLIENT_MAGIC, MIN(input.size, NGHTTP2_CLIENT_MAGIC_LEN)) != 0)
+                c->gateway = gateway_new(c->session);
+        return c->knows_version = true;
+}
+
 /* Reads one record. Returns whether OpenSSL may hold another; if the socket does, epoll says so. */
 static bool receive(Connection *c) {
         uint8_t record[TLS_RECORD_SIZE];
@@ -80,6 +100,12 @@ static bool receive(Connection *c) {
         if (n <= 0) {
                 (void) tls_would_block(c, n);
                 return false;
+        }
+
+        (void) settle_version(c, BYTES(record, n));
+        if (c->gateway) {
+                gateway_receive(c->gateway, BYTES(record, n));
+                return SSL_has_pending(c->ssl);
         }
 
         ssize_t r = nghttp2_session_mem_recv(c->session, record, n);
@@ -92,11 +118,13 @@ static bool receive(Connection *c) {
 }
 
 static void transmit(Connection *c) {
-        while (c->io && !c->is_broken) {
+        while (c->io && !c->is_broken && settle_version(c, (Bytes){})) {
                 const uint8_t *frame;
                 ssize_t n = 0;
 
-                while (c->unsent.size < WRITE_BATCH_SIZE &&
+                if (c->gateway)
+                        gateway_send(c->gateway, &c->unsent, WRITE_BATCH_SIZE);
+                while (!c->gateway && c->unsent.size < WRITE_BATCH_SIZE &&
                        (n = nghttp2_session_mem_send(c->session, &frame)) > 0)
                         buffer_append(&c->unsent, BYTES(frame, (size_t) n));
                 if (n < 0)
@@ -132,6 +160,7 @@ static void destroy(Connection *c) {
         sd_event_source_disable_unref(c->io);
         sd_event_source_disable_unref(c->wake);
         dialer_free(c->dialer);
+        gateway_free(c->gateway);
         nghttp2_session_del(c->session);
         SSL_free(c->ssl);
         safe_close(c->fd);
@@ -172,7 +201,10 @@ static bool work(Connection *c, bool is_readable, usec_t end) {
 }
 
 static void check_health(Connection *c, usec_t started) {
-        if (c->has_sent_goaway)
+        if (c->gateway && gateway_is_done(c->gateway) && c->unsent.size == 0) {
+                (void) SSL_shutdown(c->ssl);
+                fail_for(c, "it has had its answer");
+        } else if (c->has_sent_goaway)
                 fail_for(c, "it breaks the rules of HTTP/2");
         else if (!nghttp2_session_want_read(c->session) && !nghttp2_session_want_write(c->session))
                 fail_for(c, "it was shut down");

@@ -4,9 +4,11 @@
 #include <nghttp2/nghttp2.h>
 
 #include "net/dialer.h"
+#include "net/gateway.h"
 #include "net/grpc.h"
 
 typedef enum Header {
+        HEADER_METHOD,
         HEADER_PATH,
         HEADER_AUTHORIZATION,
         HEADER_TARGET,
@@ -31,6 +33,8 @@ struct Call {
         Buffer input, output;
         size_t n_uncredited;
         bool holds_credit, input_ended, output_ended, has_responded;
+        /* A request that is not gRPC, and one whose answer has no body. */
+        bool is_plain, is_head;
 
         /* What nghttp2's callbacks noted for call_dispatch(). */
         bool is_ready, is_new, has_input, is_closed;
@@ -67,6 +71,9 @@ struct Connection {
         size_t n_header_bytes, n_priorities;
 
         /* A server's. */
+        bool knows_version;
+        /* If that is HTTP/1.1. */
+        Gateway *gateway;
         char origin[INET6_ADDRSTRLEN];
         Share *share;
         size_t n_held;

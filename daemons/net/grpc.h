@@ -5,11 +5,13 @@
 #include "net/share.h"
 #include "net/tls.h"
 
-/* gRPC on HTTP/2 on TLS, for both ends. Handlers run outside nghttp2, so they may call anything here. */
+/* gRPC on HTTP/2 on TLS, for both ends. Handlers run outside nghttp2, so they may call anything here.
+ * A server also takes plain HTTP/2 and HTTP/1.1 requests. Each is a Call too, whose bytes are not framed. */
 typedef struct Connection Connection;
 typedef struct Call Call;
 
-#define RELAY_METHOD(name) "/nfltr.relay.v1.Relay/" name
+#define RELAY_SERVICE "nfltr.relay.v1.Relay"
+#define RELAY_METHOD(name) "/" RELAY_SERVICE "/" name
 #define RELAY_PROTOCOL_VERSION 1
 #define HEARTBEAT_INTERVAL (10 * USEC_PER_SEC)
 
@@ -23,6 +25,8 @@ typedef struct CallHeaders {
         const char *authorization;
         const char *target;
         const char *call;
+        /* Only as a server gets them. */
+        const char *method;
 } CallHeaders;
 
 typedef struct ConnectionHandler {
@@ -30,6 +34,8 @@ typedef struct ConnectionHandler {
         void (*on_call)(Call *call, const CallHeaders *headers, void *userdata);
         /* After the on_close of every call. The connection is freed next. */
         void (*on_close)(const Error *error, void *userdata);
+        /* For a server: like on_call, for a request that is not gRPC. Without it those get 415. */
+        void (*on_request)(Call *call, const CallHeaders *headers, void *userdata);
 } ConnectionHandler;
 
 Connection *connection_accept(sd_event *event, int fd, SSL_CTX *context, const ConnectionHandler *handler,
@@ -73,6 +79,10 @@ bool call_input_ended(const Call *call);
 void call_hold_credit(Call *call);
 void call_credit(Call *call, size_t n);
 
+/* Starts the answer to a plain request. @fields has names and values in turn, and ends with NULL. The body,
+ * which a HEAD does not get, follows by call_forward(), and call_finish() ends it. */
+void call_respond(Call *call, unsigned status, const char *const *fields);
+
 void call_send(Call *call, const void *message);
 /* Moves all of @bytes, which are framed already, to the backlog. */
 void call_forward(Call *call, Buffer *bytes);
@@ -81,8 +91,10 @@ size_t call_backlog(const Call *call);
 void call_end_output(Call *call);
 
 /* After any of these the call is no longer the caller's, and its handler hears nothing more. */
-/* A server sends its backlog, then the status. NULL is OK. */
+/* A server sends its backlog, then the status. NULL is OK, and the only way to finish a plain request. */
 Call *call_finish(Call *call, const Error *error);
+/* The whole answer to a plain request. */
+Call *call_finish_with_text(Call *call, unsigned status, const char *text);
 /* A client ends its output cleanly if nothing is stuck there, and cancels otherwise. */
 Call *call_release(Call *call);
 Call *call_cancel(Call *call);

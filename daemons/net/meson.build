@@ -11,6 +11,7 @@ net = declare_dependency(
     'crypto.c',
     'dialer.c',
     'fairness.c',
+    'gateway.c',
     'identity.c',
     'join.c',
     'member.c',

@@ -5,6 +5,7 @@
 #include "net/tls.h"
 
 static const uint8_t alpn_h2[] = { 2, 'h', '2' };
+static const char alpn_served[] = "\x02h2\x08http/1.1\x08http/1.0";
 
 Trust__RelayAddress relay_address_to_proto(const RelayAddress *address) {
         Trust__RelayAddress message = TRUST__RELAY_ADDRESS__INIT;
@@ -45,9 +46,10 @@ SSL_CTX *tls_context_new(void) {
         return context;
 }
 
-static int select_h2(SSL *ssl, const uint8_t **ret, uint8_t *ret_size, const uint8_t *offered, unsigned size,
-                     void *userdata) {
-        int r = SSL_select_next_proto((uint8_t **) ret, ret_size, alpn_h2, sizeof(alpn_h2), offered, size);
+static int select_protocol(SSL *ssl, const uint8_t **ret, uint8_t *ret_size, const uint8_t *offered,
+                           unsigned size, void *userdata) {
+        int r = SSL_select_next_proto((uint8_t **) ret, ret_size, (const uint8_t *) alpn_served,
+                                      strlen(alpn_served), offered, size);
 
         return r == OPENSSL_NPN_NEGOTIATED ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_ALERT_FATAL;
 }
@@ -55,7 +57,7 @@ static int select_h2(SSL *ssl, const uint8_t **ret, uint8_t *ret_size, const uin
 SSL_CTX *tls_server_context_new(void) {
         SSL_CTX *context = tls_context_new();
 
-        SSL_CTX_set_alpn_select_cb(context, select_h2, NULL);
+        SSL_CTX_set_alpn_select_cb(context, select_protocol, NULL);
         return context;
 }
 

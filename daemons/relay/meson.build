@@ -3,6 +3,7 @@ relay = declare_dependency(
     'relay',
     'backup-bus.c',
     'drain.c',
+    'health.c',
     'manager.c',
     'manager-bus.c',
     'router.c',

@@ -1,6 +1,7 @@
 #include "relay/server.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "relay/health.h"
 #include "relay/service.h"
 #include "relay/streams.h"
 
@@ -18,6 +19,8 @@
 
 const Error unknown_key = { ERROR_UNAUTHENTICATED,
                             "The relay does not know this key. It may have been revoked." };
+
+static const Error no_such_method = { ERROR_UNIMPLEMENTED, "The relay has no such method." };
 
 const Error *bad_message(int result) {
         static const Error too_large = { ERROR_LIMIT_EXCEEDED, "A request has at most 1024 bytes." };
@@ -124,6 +127,10 @@ static void on_call(Call *call, const CallHeaders *headers, void *userdata) {
                 client_free(c);
         else if (r < 0)
                 call_finish(call, &error);
+        else if (streq(headers->path, HEALTH_METHOD("Check")))
+                health_serve_check(m, call);
+        else if (startswith(headers->path, HEALTH_METHOD("")))
+                call_finish(call, &no_such_method);
         else if (m->drain_deadline > 0)
                 call_finish(call, &relay_draining);
         else if (!machine && !is_public)
@@ -137,7 +144,22 @@ static void on_call(Call *call, const CallHeaders *headers, void *userdata) {
         else if (streq(headers->path, RELAY_METHOD("Accept")))
                 stream_serve_accept(m, call, machine, headers->call);
         else
-                call_finish(call, &(Error){ ERROR_UNIMPLEMENTED, "The relay has no such method." });
+                call_finish(call, &no_such_method);
+}
+
+static void on_request(Call *call, const CallHeaders *headers, void *userdata) {
+        Client *c = userdata;
+        Error error;
+
+        int r = admit_call(c, call, NULL, NULL, 1, &error);
+        if (r == -ECONNABORTED)
+                client_free(c);
+        else if (r < 0)
+                call_finish_with_text(call, 429, "too many requests\n");
+        else if (startswith(headers->path, RELAY_METHOD("")))
+                call_finish_with_text(call, 415, "this takes gRPC over HTTP/2\n");
+        else if (!health_serve_request(c->manager, call, headers))
+                call_finish_with_text(call, 404, "not found\n");
 }
 
 static void on_close(const Error *error, void *userdata) {
@@ -148,7 +170,7 @@ static void on_close(const Error *error, void *userdata) {
 }
 
 static void on_accept(int fd, void *userdata) {
-        static const ConnectionHandler handler = { on_call, on_close };
+        static const ConnectionHandler handler = { on_call, on_close, on_request };
         Manager *m = userdata;
         Client *c = new0(Client, 1);
 

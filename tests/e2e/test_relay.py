@@ -318,7 +318,7 @@ def test_bad_sessions_get_typed_errors(owner):
     assert owner.present() == {}
 
 
-def test_the_relay_speaks_only_http2_on_tls13(bare_fleet, owner):
+def test_the_relay_speaks_only_http_on_tls13(bare_fleet, owner):
     def handshake(version, protocol):
         context = ssl.create_default_context(cafile=bare_fleet.relay["relay"].state / "tls.crt")
         context.maximum_version = version
@@ -326,7 +326,7 @@ def test_the_relay_speaks_only_http2_on_tls13(bare_fleet, owner):
         plain = socket.create_connection(("127.0.0.1", bare_fleet.port), 30)
         return context.wrap_socket(plain, server_hostname="127.0.0.1")
 
-    for offer in (ssl.TLSVersion.TLSv1_2, "h2"), (ssl.TLSVersion.TLSv1_3, "http/1.1"):
+    for offer in (ssl.TLSVersion.TLSv1_2, "h2"), (ssl.TLSVersion.TLSv1_3, "imap"):
         with pytest.raises(ssl.SSLError, match="ALERT|alert"):
             handshake(*offer)
     with handshake(ssl.TLSVersion.TLSv1_3, "h2") as connection:

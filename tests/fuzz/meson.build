@@ -4,6 +4,7 @@ fuzzers = {
   'claude-stream': [agent, 25000],
   'config': [ctl, 25000],
   'engine': [rigs, 1500],
+  'gateway': [net, 30000],
   'git': [git_helper, 40000],
   'grpc': [net, 20000],
   'hook-settings': [ctl, 10000],

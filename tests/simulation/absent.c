@@ -14,9 +14,12 @@ static void unreachable(void) {
         abort();
 }
 
-/* Only joining, revoking, git and unary calls use these. */
+/* Only joining, revoking, git, health and unary calls use these. */
 #define ABSENT(name) void name(void) __attribute__((alias("unreachable")))
 ABSENT(cipher_binding);
+ABSENT(call_finish_with_text);
+ABSENT(health_serve_check);
+ABSENT(health_serve_request);
 ABSENT(helper_remove);
 ABSENT(helper_start);
 ABSENT(identity_revoke);
