@@ -13,6 +13,7 @@
 #include "base/fs.h"
 #include "base/journal.h"
 #include "base/log.h"
+#include "base/network.h"
 
 #define ACCEPT_PAUSE (100 * USEC_PER_MSEC)
 
@@ -137,6 +138,7 @@ int daemon_main(int argc, char **argv, const char *name, int (*run)(Daemon *daem
         umask(0077);
 
         int r = parse_arguments(&d, argc, argv, program, &error);
+        network_set_directory(d.layout.config);
         if (r == 0 ||
             (r > 0 && lock_state(&d, &error) >= 0 && set_up_loop(&d, &error) >= 0 && run(&d, &error) >= 0))
                 return EXIT_SUCCESS;

@@ -118,3 +118,15 @@ int hex_decode(const char *hex, uint8_t *out, size_t size) {
                 out[i] = strtoul((char[]){ hex[2 * i], hex[2 * i + 1], '\0' }, NULL, 16);
         return 0;
 }
+
+void percent_decode(char *text) {
+        char *out = text;
+
+        for (; *text; out++)
+                if (text[0] == '%' && text[1] &&
+                    hex_decode((char[]){ text[1], text[2], '\0' }, (uint8_t *) out, 1) >= 0)
+                        text += 3;
+                else
+                        *out = *text++;
+        *out = '\0';
+}

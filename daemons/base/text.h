@@ -29,3 +29,5 @@ char *text_trimmed(const char *s);
 void hex_encode(Bytes bytes, char *out);
 /* Fails unless @hex holds exactly @size bytes. */
 int hex_decode(const char *hex, uint8_t *out, size_t size);
+/* In place. A % that starts no %XX stays. */
+void percent_decode(char *text);

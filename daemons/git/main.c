@@ -1,9 +1,11 @@
 #include <signal.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 
 #include "base/fs.h"
+#include "base/network.h"
 #include "base/proto.h"
 #include "base/repository.h"
 #include "git/checkout.h"
@@ -48,6 +50,36 @@ static void set_up_environment(void) {
         umask(022);
 }
 
+static int follow_network_config(Error *error) {
+        _cleanup_network_ NetworkConfig config = {};
+        _cleanup_strv_ char **variables = NULL;
+        _cleanup_buffer_ Buffer bundle = {};
+        _cleanup_free_ char *path = NULL;
+        int r;
+
+        if ((r = network_config_load(&config, error)) < 0 ||
+            (r = network_read_ca_bundle(&config, &bundle, error)) < 0)
+                return r;
+
+        if (bundle.size > 0) {
+                /* It stays open for as long as git may run, and leaves nothing to clean up. */
+                int fd = errno_result(memfd_create("certificates", MFD_CLOEXEC));
+
+                if ((r = fd) < 0 || (r = write_all(fd, buffer_bytes(&bundle))) < 0)
+                        return error_set_errno(error, r, "Cannot hand git the CAs: %m");
+                path = xasprintf("/proc/%d/fd/%d", getpid(), fd);
+        }
+
+        network_add_environment(&config, path, &variables);
+        STRV_FOREACH(variable, variables) {
+                char *value = *variable;
+                const char *name = strsep(&value, "=");
+
+                setenv(name, value, true);
+        }
+        return 0;
+}
+
 static int run(const Git__Request *request, Outcome *outcome, Error *error) {
         if (request->operation == GIT__OPERATION__OPERATION_INSPECT) {
                 _cleanup_git_ Git checkout = checkout_git(request->url);
@@ -60,6 +92,8 @@ static int run(const Git__Request *request, Outcome *outcome, Error *error) {
             !(outcome->name = repository_name(request->url)))
                 return error_set(error, ERROR_REPOSITORY_NOT_ALLOWED, "'%s' is not a repository's address.",
                                  request->url);
+        if (follow_network_config(error) < 0)
+                return -EINVAL;
         if (isempty(request->mirror))
                 return error_set(error, ERROR_INTERNAL, "The request names no mirror.");
         if (request->operation == GIT__OPERATION__OPERATION_PREPARE)
@@ -76,13 +110,15 @@ int main(int argc, char **argv) {
         Outcome outcome = {};
         Error error = {};
 
-        if (argc == 1 && read_all(STDIN_FILENO, REQUEST_SIZE_MAX, &input) >= 0)
+        if (argc <= 2 && (!argv[1] || argv[1][0] == '/') &&
+            read_all(STDIN_FILENO, REQUEST_SIZE_MAX, &input) >= 0)
                 request = proto_unpack(&git__request__descriptor, buffer_bytes(&input));
         if (!request) {
                 fputs("nfltr-git is run by nfltr-node, with a request on standard input.\n", stderr);
                 return EXIT_FAILURE;
         }
 
+        network_set_directory(argv[1]);
         end_with_node();
         set_up_environment();
         if (run(request, &outcome, &error) < 0) {

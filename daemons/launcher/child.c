@@ -7,6 +7,7 @@
 #include <syslog.h>
 
 #include "base/fs.h"
+#include "base/network.h"
 #include "launcher/child.h"
 #include "launcher/claude.h"
 #include "launcher/command.h"
@@ -28,6 +29,9 @@ typedef struct Launch {
         Places places;
         int launcher_fd, worker_fd, journal_fd;
         char *claude;
+        NetworkConfig network;
+        Buffer ca_bundle;
+        char *ca_bundle_path;
         /* As the agent sees them. */
         const char *workspace, *home, *tmp, *mirror, *cache;
 } Launch;
@@ -94,7 +98,9 @@ static int open_host_files(Launch *l, Error *error) {
 
         l->journal_fd = s->use_journal ? open("/run/systemd/journal/stdout", O_PATH | O_CLOEXEC) : -1;
         l->claude = claude_find(s->config);
-        return 0;
+
+        int r = network_config_load(&l->network, error);
+        return r < 0 ? r : network_read_ca_bundle(&l->network, &l->ca_bundle, error);
 }
 
 static int isolate(Launch *l, Error *error) {
@@ -178,6 +184,17 @@ static int settle_in(const Launch *l, Error *error) {
         return 0;
 }
 
+/* The agent cannot see the configuration, so it gets a copy. */
+static int leave_ca_bundle(Launch *l, Error *error) {
+        if (l->ca_bundle.size == 0)
+                return 0;
+
+        l->ca_bundle_path = xasprintf("%s/.nfltr-ca-bundle.pem", l->home);
+
+        int r = write_file(l->ca_bundle_path, buffer_bytes(&l->ca_bundle), 0644);
+        return r < 0 ? error_set_errno(error, r, "Cannot write %s: %m", l->ca_bundle_path) : 0;
+}
+
 /* All that can be done while the service manager is still making the scope. */
 static int build(Launch *l, Error *error) {
         const Sandbox *s = l->sandbox;
@@ -196,6 +213,8 @@ static int build(Launch *l, Error *error) {
                 r = s->isolated ? isolate(l, error) : stay_on_host(l, error);
         if (r >= 0)
                 r = check_places(l, error);
+        if (r >= 0)
+                r = leave_ca_bundle(l, error);
         return r < 0 ? r : settle_in(l, error);
 }
 
@@ -240,6 +259,7 @@ static char **make_environment(const Launch *l) {
         add_variable(&environment, "TMPDIR", l->tmp);
         add_variable(&environment, "NFLTR_MIRROR", l->mirror);
         add_variable(&environment, "NFLTR_CACHE", l->cache);
+        network_add_environment(&l->network, l->ca_bundle_path, &environment);
         return environment;
 }
 

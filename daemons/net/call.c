@@ -49,18 +49,6 @@ static char *percent_encode(const char *text) {
         return buffer_take_string(&out);
 }
 
-static void percent_decode(char *text) {
-        char *out = text;
-
-        for (; *text; out++)
-                if (text[0] == '%' && text[1] &&
-                    hex_decode((char[]){ text[1], text[2], '\0' }, (uint8_t *) out, 1) >= 0)
-                        text += 3;
-                else
-                        *out = *text++;
-        *out = '\0';
-}
-
 static Call *call_new(Connection *c) {
         Call *call = new0(Call, 1);
 

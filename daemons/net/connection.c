@@ -44,10 +44,14 @@ static void fail_verification(Connection *c, long result) {
 
         c->is_broken = true;
         (void) error_set(
-                &error, ERROR_PEER_UNTRUSTED, "The certificate of %s is not trusted: %s.", c->address->host,
+                &error, ERROR_PEER_UNTRUSTED, "The certificate of %s is not trusted: %s.%s",
+                c->address->host,
                 c->address->is_pinned ?
                         "its key is not the one in the token, so this is another relay or an impostor" :
-                        X509_verify_cert_error_string(result));
+                        X509_verify_cert_error_string(result),
+                c->address->is_pinned ? "" :
+                                        " For a private CA, set SSL_CERT_FILE when joining, or "
+                                        "CertificateAuthorities= in network.conf.");
         fail(c, &error);
 }
 

@@ -1,80 +1,91 @@
-#include <netdb.h>
-#include <pthread.h>
-#include <stdatomic.h>
-#include <stdio.h>
-#include <sys/eventfd.h>
+#include <openssl/evp.h>
+#include <sys/socket.h>
 
-#include "base/alloc.h"
-#include "net/dialer.h"
+#include "base/network.h"
+#include "base/parse.h"
+#include "base/proxy.h"
+#include "net/connector.h"
+#include "net/proxy-answer.h"
 
-#define CONNECT_TIMEOUT (5 * USEC_PER_SEC)
-
-/* Shared with the thread, since getaddrinfo() cannot be cancelled. */
-typedef struct Lookup {
-        atomic_int n_ref;
-        char host[256], port[8];
-        int done_fd;
-        atomic_int result;
-        struct addrinfo *addresses;
-} Lookup;
+#define TUNNEL_TIMEOUT (10 * USEC_PER_SEC)
 
 struct Dialer {
         sd_event *event;
         DialHandler handler;
         void *userdata;
 
-        Lookup *lookup;
-        struct addrinfo *next;
-        int fd, last_errno;
+        Connector *connector;
         sd_event_source *io, *timeout;
-};
-
-static void lookup_unref(Lookup *l) {
-        if (atomic_fetch_sub(&l->n_ref, 1) > 1)
-                return;
-
-        if (l->addresses)
-                freeaddrinfo(l->addresses);
-        safe_close(l->done_fd);
-        free(l);
-}
-
-static void *lookup_thread(void *userdata) {
-        Lookup *l = userdata;
-
-        l->result = getaddrinfo(l->host, l->port, &(struct addrinfo){ .ai_socktype = SOCK_STREAM },
-                                &l->addresses);
-        (void) eventfd_write(l->done_fd, 1);
-        lookup_unref(l);
-        return NULL;
-}
-
-static void abandon_attempt(Dialer *d) {
-        d->io = sd_event_source_disable_unref(d->io);
-        d->fd = safe_close(d->fd);
-}
-
-static int fail(Dialer *d, const char *verb, const char *reason) {
         Error error;
 
-        (void) error_set(&error, ERROR_STREAM_ERROR, "Cannot %s %s, port %s: %s.", verb, d->lookup->host,
-                         d->lookup->port, reason);
+        /* With a proxy. */
+        Proxy proxy;
+        char *target;
+        int fd;
+        Buffer request, answer;
+};
+
+static int on_failed(sd_event_source *source, usec_t now, void *userdata) {
+        Dialer *d = userdata;
+        Error error = d->error;
+
+        d->io = sd_event_source_disable_unref(d->io);
+        d->timeout = sd_event_source_disable_unref(d->timeout);
         d->handler(-1, &error, d->userdata);
         return 0;
 }
 
-static int try_next(Dialer *d);
+static int fail_tunnel(Dialer *d, const char *what) {
+        _cleanup_free_ char *proxy = format_address(d->proxy.host, d->proxy.port);
 
-static int on_timeout(sd_event_source *source, usec_t now, void *userdata) {
-        return try_next(userdata);
+        (void) error_set(&d->error, ERROR_STREAM_ERROR, "Asked for %s, the proxy %s %s", d->target, proxy,
+                         what);
+        return on_failed(NULL, 0, d);
 }
 
-static int on_connected(sd_event_source *source, int fd, uint32_t events, void *userdata) {
-        Dialer *d = userdata;
+static int on_timeout(sd_event_source *source, usec_t now, void *userdata) {
+        return fail_tunnel(userdata, "does not answer. Check that it can reach the relay.");
+}
 
-        (void) getsockopt(fd, SOL_SOCKET, SO_ERROR, &d->last_errno, &(socklen_t){ sizeof(int) });
-        if (d->last_errno != 0)
-                return try_next(d);
+static const char *remedy_for(int status) {
+        if (status == 407)
+                return "It wants a valid user and password: give them as http://USER:PASSWORD@HOST:PORT in "
+                       "HTTPS_PROXY when joining, or in Proxy= in network.conf.";
+        if (status == 401 || status == 403)
+                return "Check its user and password in network.conf, and have it allow CONNECT to that host "
+                       "and "
+                       "port. Many allow only port 443. Or list the host in NoProxy=.";
+        return "Check that it can reach the relay, or list the host in NoProxy= in network.conf.";
+}
+
+static int on_tunnel_io(sd_event_source *source, int fd, uint32_t events, void *userdata) {
+        Dialer *d = userdata;
+        bool is_asking = d->request.size > 0;
+        ssize_t n = is_asking ? send(fd, buffer_bytes(&d->request).data, d->request.size, MSG_NOSIGNAL) :
+                                recv(fd, buffer_reserve(&d->answer, KIB), KIB, 0);
+
+        if (n < 0 && errno == EAGAIN)
+                return 0;
+        if (n <= 0)
+                return fail_tunnel(d, "hung up. Check Proxy= in network.conf.");
+        if (is_asking) {
+                buffer_consume(&d->request, n);
+                return sd_event_source_set_io_events(source, d->request.size > 0 ? EPOLLOUT : EPOLLIN);
+        }
+
+        /* In TLS the client speaks first, so none of this is the relay's. */
+        d->answer.size += n;
+
+        int status = proxy_answer_status(buffer_bytes(&d->answer));
+        if (status == 0)
+                return 0;
+        if (status < 0)
+                return fail_tunnel(d, "does not answer in HTTP. Check Proxy= in network.conf.");
+        if (status / 100 != 2) {
+                _cleanup_free_ char *what = xasprintf("answers HTTP %d. %s", status, remedy_for(status));
+
+                return fail_tunnel(d, what);
+        }
 
         d->io = sd_event_source_disable_unref(d->io);
         d->timeout = sd_event_source_disable_unref(d->timeout);
@@ -82,69 +93,46 @@ static int on_connected(sd_event_source *source, int fd, uint32_t events, void *
         return 0;
 }
 
-static int try_next(Dialer *d) {
-        for (abandon_attempt(d); d->next; abandon_attempt(d)) {
-                const struct addrinfo *a = EXCHANGE(d->next, d->next->ai_next);
-
-                d->fd = socket(a->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-                if (d->fd < 0 || (connect(d->fd, a->ai_addr, a->ai_addrlen) < 0 && errno != EINPROGRESS) ||
-                    sd_event_add_io(d->event, &d->io, d->fd, EPOLLOUT, on_connected, d) < 0) {
-                        d->last_errno = errno;
-                        continue;
-                }
-
-                d->last_errno = ETIMEDOUT;
-                timer_arm(d->event, &d->timeout, CONNECT_TIMEOUT, on_timeout, d);
-                return 0;
-        }
-
-        d->timeout = sd_event_source_disable_unref(d->timeout);
-        return fail(d, "connect to", strerror(d->last_errno));
-}
-
-static int on_looked_up(sd_event_source *source, int fd, uint32_t events, void *userdata) {
+static void on_proxy_connected(int fd, const Error *error, void *userdata) {
         Dialer *d = userdata;
 
-        abandon_attempt(d);
-        if (d->lookup->result != 0)
-                return fail(d, "look up", gai_strerror(d->lookup->result));
+        d->fd = fd;
+        if (fd >= 0 && sd_event_add_io(d->event, &d->io, fd, EPOLLOUT, on_tunnel_io, d) >= 0)
+                return timer_arm(d->event, &d->timeout, TUNNEL_TIMEOUT, on_timeout, d);
 
-        d->next = d->lookup->addresses;
-        return try_next(d);
+        (void) error_set(&d->error, ERROR_STREAM_ERROR, "%s That is the proxy: see Proxy= in network.conf.",
+                         error ? error->message : "Cannot watch a socket.");
+        (void) on_failed(NULL, 0, d);
 }
 
-static int start_lookup(Dialer *d) {
-        Lookup *l = d->lookup;
-        pthread_t thread;
+static void compose_request(Dialer *d) {
+        buffer_printf(&d->request, "CONNECT %s HTTP/1.1\r\nHost: %s\r\n", d->target, d->target);
+        if (d->proxy.credentials) {
+                Bytes plain = bytes_from_string(d->proxy.credentials);
+                _cleanup_free_ char *encoded = new0(char, EVP_ENCODE_LENGTH(plain.size));
 
-        int r = l->done_fd = errno_result(eventfd(0, EFD_CLOEXEC));
-        if (r >= 0)
-                r = sd_event_add_io(d->event, &d->io, l->done_fd, EPOLLIN, on_looked_up, d);
-        if (r < 0)
-                return r;
-
-        l->n_ref++;
-        r = pthread_create(&thread, NULL, lookup_thread, l);
-        if (r != 0) {
-                l->n_ref--;
-                return -r;
+                (void) EVP_EncodeBlock((uint8_t *) encoded, plain.data, (int) plain.size);
+                buffer_printf(&d->request, "Proxy-Authorization: Basic %s\r\n", encoded);
         }
-        return -pthread_detach(thread);
+        buffer_printf(&d->request, "\r\n");
 }
 
 Dialer *dialer_new(sd_event *event, const char *host, uint16_t port, DialHandler handler, void *userdata) {
+        _cleanup_network_ NetworkConfig config = {};
         Dialer *d = new0(Dialer, 1);
 
-        *d = (Dialer){
-                .event = event, .handler = handler, .userdata = userdata, .lookup = new0(Lookup, 1), .fd = -1
-        };
-        d->lookup->n_ref = 1;
-        STRING_COPY(d->lookup->host, host);
-        snprintf(d->lookup->port, sizeof(d->lookup->port), "%u", port);
+        *d = (Dialer){ .event = event, .handler = handler, .userdata = userdata, .fd = -1 };
 
-        d->last_errno = -start_lookup(d);
-        if (d->last_errno > 0)
-                timer_arm(event, &d->timeout, 0, on_timeout, d);
+        if (network_config_load(&config, &d->error) < 0) {
+                d->error.code = ERROR_STREAM_ERROR;
+                timer_arm(event, &d->timeout, 0, on_failed, d);
+        } else if (config.proxy && !proxy_is_bypassed(config.no_proxy, host, port) &&
+                   proxy_parse(config.proxy, &d->proxy) >= 0) {
+                d->target = format_address(host, port);
+                compose_request(d);
+                d->connector = connector_new(event, d->proxy.host, d->proxy.port, on_proxy_connected, d);
+        } else
+                d->connector = connector_new(event, host, port, handler, userdata);
         return d;
 }
 
@@ -152,8 +140,13 @@ Dialer *dialer_free(Dialer *d) {
         if (!d)
                 return NULL;
 
-        abandon_attempt(d);
+        connector_free(d->connector);
+        sd_event_source_disable_unref(d->io);
         sd_event_source_disable_unref(d->timeout);
-        lookup_unref(d->lookup);
+        safe_close(d->fd);
+        proxy_done(&d->proxy);
+        free(d->target);
+        buffer_done(&d->request);
+        buffer_done(&d->answer);
         return mfree(d);
 }

@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 
-/* Looks a name up and connects to the first of its addresses that answers, without blocking the loop. */
+/* Connects to a host, through the proxy in network.conf if that applies, without blocking the loop. */
 typedef struct Dialer Dialer;
 
 /* Gets a non-blocking socket to own, or -1 and an error. It is never called from dialer_new(), and may free

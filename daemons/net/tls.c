@@ -1,6 +1,8 @@
 #include <arpa/inet.h>
 #include <openssl/err.h>
 
+#include "base/log.h"
+#include "base/network.h"
 #include "base/parse.h"
 #include "net/tls.h"
 
@@ -71,6 +73,18 @@ static int verify_pin(X509_STORE_CTX *store, void *userdata) {
         return 0;
 }
 
+static void trust_authorities(SSL_CTX *context) {
+        _cleanup_network_ NetworkConfig config = {};
+        Error error;
+
+        /* The dialer reports a bad network.conf. */
+        (void) SSL_CTX_set_default_verify_paths(context);
+        if (network_config_load(&config, &error) >= 0 && config.certificate_authorities &&
+            !SSL_CTX_load_verify_file(context, config.certificate_authorities))
+                log_warning("Cannot use %s: %s. Correct CertificateAuthorities= in network.conf.",
+                            config.certificate_authorities, tls_reason());
+}
+
 SSL *tls_client_new(const RelayAddress *address) {
         _cleanup_(SSL_CTX_freep) SSL_CTX *context = tls_context_new();
         struct in6_addr numeric;
@@ -79,7 +93,7 @@ SSL *tls_client_new(const RelayAddress *address) {
         if (address->is_pinned)
                 SSL_CTX_set_cert_verify_callback(context, verify_pin, (void *) &address->pin);
         else
-                (void) SSL_CTX_set_default_verify_paths(context);
+                trust_authorities(context);
 
         SSL *ssl = must(SSL_new(context));
         SSL_set_connect_state(ssl);

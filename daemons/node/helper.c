@@ -4,6 +4,7 @@
 
 #include "base/daemon.h"
 #include "base/fs.h"
+#include "base/network.h"
 #include "base/program.h"
 #include "base/proto.h"
 #include "node/helper.h"
@@ -85,7 +86,8 @@ static int start(Helper *h, const Git__Request *request) {
                 return errno_result(-1);
         if ((r = write_all(input, buffer_bytes(&encoded))) < 0 ||
             (r = errno_result(lseek(input, 0, SEEK_SET))) < 0 ||
-            (r = spawn((char *[]){ program, NULL }, input, h->output, &h->pid)) < 0)
+            (r = spawn((char *[]){ program, (char *) network_directory(), NULL }, input, h->output,
+                       &h->pid)) < 0)
                 return r;
         return sd_event_add_child(h->event, &h->exit, h->pid, WEXITED, on_helper_exit, h);
 }

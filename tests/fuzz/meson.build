@@ -17,6 +17,7 @@ fuzzers = {
   'mcp-frame': [ctl, 100000],
   'process-status': [launcher, 20000],
   'proto': [net, 20000],
+  'proxy': [net, 50000],
   'relay': [relay, 8000],
   'spool': [rigs, 200000],
   'text': [base, 100000],

@@ -2,6 +2,7 @@
 #include <grp.h>
 
 #include "base/fs.h"
+#include "base/network.h"
 #include "base/parse.h"
 #include "base/text.h"
 #include "nfltrctl/config-edit.h"
@@ -92,16 +93,19 @@ void config_file_set(ConfigFile *file, const char *key, const char *value) {
 
 int config_file_save(const ConfigFile *file, Error *error) {
         _cleanup_free_ char *joined = strv_join(file->lines, "\n"), *text = xasprintf("%s\n", joined);
-        /* AgentEnvironment= may hold secrets. */
-        bool is_node = streq(file->daemon, "node"), is_system = file->scope == SCOPE_SYSTEM;
-        const struct group *group = is_node && is_system ? getgrnam("nfltr-node") : NULL;
+        /* AgentEnvironment= and Proxy= may hold secrets. */
+        const char *readers = streq(file->daemon, "node")    ? "nfltr-node" :
+                              streq(file->daemon, "network") ? NETWORK_GROUP :
+                                                               NULL;
+        bool is_system = file->scope == SCOPE_SYSTEM;
+        const struct group *group = readers && is_system ? getgrnam(readers) : NULL;
 
         if (file->original && streq(file->original, text))
                 return 0;
 
         int r = make_directory(file->directory, is_system ? 0755 : 0700);
         if (r >= 0)
-                r = write_file(file->path, bytes_from_string(text), group ? 0640 : is_node ? 0600 : 0644);
+                r = write_file(file->path, bytes_from_string(text), group ? 0640 : readers ? 0600 : 0644);
         if (r >= 0 && group)
                 r = errno_result(chown(file->path, (uid_t) -1, group->gr_gid));
         return r < 0 ? error_set_errno(error, r, "Cannot write %s: %m", file->path) : 1;

@@ -4,6 +4,7 @@
 
 #include "base/parse.h"
 #include "nfltrctl/join.h"
+#include "nfltrctl/network-setup.h"
 #include "nfltrctl/node-options.h"
 #include "nfltrctl/packages.h"
 #include "nfltrctl/units.h"
@@ -197,6 +198,7 @@ static int join(const Cli *cli, const Service *service, Error *error) {
         if ((r = packages_require(service->daemon, error)) < 0 ||
             (r = cli_read_operand(*cli->operands, SECRET_SIZE_MAX, "token", &token, error)) < 0 ||
             (r = cli_layout(cli, NULL, &layout, error)) < 0 || (r = units_prepare(&layout, error)) < 0 ||
+            (r = network_adopt(&layout, error)) < 0 ||
             (r = config_file_open(&config, &layout, service->daemon, error)) < 0 ||
             (is_node && (r = node_options_apply(cli, &config, error)) < 0))
                 return r;

@@ -21,6 +21,7 @@ ctl = declare_dependency(
     'mcp-frame.c',
     'mcp-inbox.c',
     'mcp.c',
+    'network-setup.c',
     'node-drain.c',
     'node-exec.c',
     'node-options.c',

@@ -4,6 +4,7 @@
 
 #include "base/parse.h"
 #include "nfltrctl/join.h"
+#include "nfltrctl/network-setup.h"
 #include "nfltrctl/node-options.h"
 #include "nfltrctl/packages.h"
 #include "nfltrctl/setup.h"
@@ -172,7 +173,7 @@ static int run_setup(const Cli *cli, Error *error) {
         _cleanup_free_ char *hub_config = layout_config_path(&layout, "hub");
         if ((r = packages_require(access(hub_config, F_OK) < 0 ? "hub node relay" : "hub node", error)) <
                     0 ||
-            (r = units_prepare(&layout, error)) < 0 ||
+            (r = units_prepare(&layout, error)) < 0 || (r = network_adopt(&layout, error)) < 0 ||
             (r = config_file_open(&hub, &layout, "hub", error)) < 0 ||
             (r = config_file_open(&node, &layout, "node", error)) < 0 ||
             (r = node_options_apply(cli, &node, error)) < 0 ||

@@ -10,6 +10,7 @@
 #include "base/daemon.h"
 #include "base/fs.h"
 #include "base/parse.h"
+#include "nfltrctl/network-setup.h"
 #include "nfltrctl/node-options.h"
 #include "nfltrctl/packages.h"
 #include "nfltrctl/setup.h"
@@ -108,6 +109,7 @@ static int prepare(Supervisor *s, const Cli *cli, Error *error) {
         int r;
 
         if ((r = packages_require("hub node relay", error)) < 0 || (r = take_directory(s, error)) < 0 ||
+            (r = network_adopt(&s->layout, error)) < 0 ||
             (r = config_file_open(&node, &s->layout, "node", error)) < 0 ||
             (r = node_options_apply(cli, &node, error)) < 0 || (r = config_file_save(&node, error)) < 0 ||
             (r = config_file_open(&hub, &s->layout, "hub", error)) < 0 ||

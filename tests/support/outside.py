@@ -1,0 +1,117 @@
+"""A network of its own that only a real proxy reaches, and a private CA for the servers in it."""
+
+import ctypes
+import socket
+import ssl
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+from support.fleet import TIMEOUT, wait_until
+
+CLONE_NEWNET = 0x40000000
+# From the ranges for documentation. Only the namespace outside has them.
+ADDRESS, ADDRESS6 = "192.0.2.7", "2001:db8::7"
+USER, PASSWORD = "me", "hush-1"
+
+
+def make_authority(directory):
+    """Returns the CA's file, and the chain and key of a server at ADDRESS and ADDRESS6."""
+    ca, ca_key, chain, key = (directory / name for name in ("ca.pem", "ca.key", "chain.pem", "key.pem"))
+    request = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-noenc"]
+    run = partial(subprocess.run, check=True, capture_output=True)
+    run([*request, "-subj", "/CN=private", "-keyout", ca_key, "-out", ca])
+    names = ["-addext", f"subjectAltName=IP:{ADDRESS},IP:{ADDRESS6}", "-addext", "basicConstraints=CA:FALSE"]
+    run(
+        [*request, "-CA", ca, "-CAkey", ca_key, *names, "-subj", "/CN=server", "-keyout", key, "-out", chain]
+    )
+    return ca, chain, key
+
+
+def copy(source, target):
+    try:
+        while data := source.recv(65536):
+            target.sendall(data)
+        target.shutdown(socket.SHUT_WR)
+    except OSError:
+        return
+
+
+class Outside(ExitStack):
+    """tinyproxy runs there. The test's own network reaches it at .proxy, and nothing else there."""
+
+    def __init__(self, directory):
+        super().__init__()
+        self.directory, self.log = directory, directory / "proxy.log"
+        self.ca, self.chain, self.key = make_authority(directory)
+        # A namespace belongs to a thread, and a socket stays in the one where it was made.
+        self.thread = self.enter_context(ThreadPoolExecutor(1))
+        assert self.call(ctypes.CDLL(None).unshare, CLONE_NEWNET) == 0
+        script = f"link set lo up\naddress add {ADDRESS} dev lo\naddress add {ADDRESS6} dev lo nodad\n"
+        self.call(subprocess.run, ["ip", "-batch", "-"], input=script, text=True, check=True)
+
+    def call(self, function, *arguments, **options):
+        return self.thread.submit(function, *arguments, **options).result(TIMEOUT)
+
+    def listen(self, port, address=ADDRESS):
+        family = socket.AF_INET6 if ":" in address else socket.AF_INET
+        return self.call(socket.create_server, (address, port), family=family)
+
+    def start_proxy(self, *ports):
+        """It allows CONNECT to these ports."""
+        lines = ["Port 3128", "Listen 127.0.0.1", f"BasicAuth {USER} {PASSWORD}", "LogLevel Connect"]
+        config = self.directory / "proxy.conf"
+        config.write_text("\n".join([*lines, *(f"ConnectPort {port}" for port in ports), ""]))
+        with self.log.open("w") as log:
+            process = self.call(
+                subprocess.Popen, ["tinyproxy", "-d", "-c", config], stdout=log, env={"PATH": "/usr/bin"}
+            )
+        self.callback(process.wait)
+        self.callback(process.kill)
+
+        def is_listening():
+            with self.call(socket.socket) as probe:
+                return probe.connect_ex(("127.0.0.1", 3128)) == 0
+
+        wait_until(is_listening)
+        door = self.enter_context(socket.create_server(("127.0.0.1", 0)))
+        self.callback(door.shutdown, socket.SHUT_RDWR)
+        self.proxy = f"127.0.0.1:{door.getsockname()[1]}"
+        threading.Thread(target=self.admit, args=[door], daemon=True).start()
+
+    def admit(self, door):
+        def join(near, far):
+            with near, far:
+                back = threading.Thread(target=copy, args=[far, near], daemon=True)
+                back.start()
+                copy(near, far)
+                back.join()
+
+        while True:
+            try:
+                ends = door.accept()[0], self.call(socket.create_connection, ("127.0.0.1", 3128))
+            except (OSError, RuntimeError):
+                return
+            threading.Thread(target=join, args=ends, daemon=True).start()
+
+    def move(self, server, port):
+        """Makes an HTTP server that has not started serve HTTPS there. Returns its URL."""
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(self.chain, self.key)
+        server.socket.close()
+        server.socket = context.wrap_socket(self.listen(port), True, do_handshake_on_connect=False)
+        return f"https://{ADDRESS}:{port}"
+
+    @contextmanager
+    def serving(self, directory, port):
+        handler = partial(SimpleHTTPRequestHandler, directory=directory)
+        with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+            url = self.move(server, port)
+            threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+            try:
+                yield url
+            finally:
+                server.shutdown()
