@@ -68,6 +68,20 @@
     </property>
     <property name="LastSeq" type="t" access="read">
   </property>
+    <method name="Spawn">
+      <arg type="s" name="prompt" direction="in" />
+      <arg type="s" name="constraints" direction="in" />
+      <arg type="s" name="agent_id" direction="out" />
+      <arg type="o" name="agent" direction="out" />
+    </method>
+    <method name="Wait">
+      <arg type="s" name="agent_id" direction="in" />
+      <arg type="t" name="timeout_ms" direction="in" />
+      <arg type="t" name="seq" direction="out" />
+      <arg type="u" name="turn" direction="out" />
+      <arg type="s" name="state" direction="out" />
+      <arg type="s" name="reason" direction="out" />
+    </method>
     <method name="Acknowledge">
       <arg type="at" name="seqs" direction="in" />
     </method>

@@ -20,8 +20,7 @@
   </interface>
   <interface name="xyz.nfltr.Node1.Manager">
     <property name="ConfiguredName" type="s" access="read">
-      <annotation name="org.freedesktop.DBus.Property.EmitsChangedSignal" value="const" />
-    </property>
+  </property>
     <property name="MaxAgents" type="u" access="read">
   </property>
     <property name="RunningAgents" type="u" access="read">

@@ -3,8 +3,7 @@
 <node>
   <interface name="xyz.nfltr.Relay1.Manager">
     <property name="Address" type="s" access="read">
-      <annotation name="org.freedesktop.DBus.Property.EmitsChangedSignal" value="const" />
-    </property>
+  </property>
     <property name="Machines" type="u" access="read">
   </property>
     <property name="Sessions" type="u" access="read">

@@ -53,3 +53,4 @@ install_data('tmpfiles-node.conf', rename: 'nfltr-node.conf', install_dir: prefi
 foreach daemon : ['hub', 'node', 'relay']
   install_data(f'sysusers-@daemon@.conf', rename: f'nfltr-@daemon@.conf', install_dir: prefix / 'lib/sysusers.d')
 endforeach
+install_data('nfltr.catalog', install_dir: prefix / 'lib/systemd/catalog')

@@ -14,6 +14,7 @@
 #include "base/journal.h"
 #include "base/log.h"
 #include "base/network.h"
+#include "base/reload.h"
 
 #define ACCEPT_PAUSE (100 * USEC_PER_MSEC)
 
@@ -26,9 +27,13 @@ struct Listener {
 
 static int parse_arguments(Daemon *d, int argc, char **argv, const char *program, Error *error) {
         static const struct option options[] = {
-                { "system", no_argument, NULL, 's' },    { "user", no_argument, NULL, 'u' },
-                { "dir", required_argument, NULL, 'd' }, { "help", no_argument, NULL, 'h' },
-                { "version", no_argument, NULL, 'v' },   {},
+                { "system", no_argument, NULL, 's' },
+                { "user", no_argument, NULL, 'u' },
+                { "dir", required_argument, NULL, 'd' },
+                { "help", no_argument, NULL, 'h' },
+                { "version", no_argument, NULL, 'v' },
+                { "reload", required_argument, NULL, 'r' },
+                {},
         };
         Scope scope = SCOPE_SYSTEM;
         const char *directory = NULL;
@@ -36,13 +41,15 @@ static int parse_arguments(Daemon *d, int argc, char **argv, const char *program
 
         while ((c = getopt_long(argc, argv, "h", options, NULL)) >= 0 && c != '?')
                 if (c == 'h') {
-                        printf("Usage: %s [--system | --user | --dir DIR]\n\n"
+                        printf("Usage: %s [--system | --user | --dir DIR | --reload PID]\n\n"
                                "systemd or `nfltrctl up` starts this daemon and hands it its sockets.\n",
                                program);
                         return 0;
                 } else if (c == 'v') {
                         puts("nfltr " NFLTR_VERSION);
                         return 0;
+                } else if (c == 'r') {
+                        return reload_request(optarg, error);
                 } else {
                         scope = c == 'd' ? SCOPE_DIRECTORY : c == 'u' ? SCOPE_USER : SCOPE_SYSTEM;
                         directory = optarg;
@@ -54,6 +61,8 @@ static int parse_arguments(Daemon *d, int argc, char **argv, const char *program
 }
 
 static int lock_state(Daemon *d, Error *error) {
+        struct stat st;
+
         d->state_directory = layout_state_path(&d->layout, d->name);
 
         int r = make_directory(d->state_directory, 0700);
@@ -61,6 +70,13 @@ static int lock_state(Daemon *d, Error *error) {
                 r = d->lock_fd = errno_result(open(d->state_directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
         if (r < 0)
                 return error_set_errno(error, r, "Cannot create %s: %m", d->state_directory);
+
+        /* Others may pass through, as agents do through the launcher's. */
+        if (fstat(d->lock_fd, &st) >= 0 && (st.st_mode & 0066))
+                return error_set(error, ERROR_INVALID_ARGUMENT,
+                                 "Other users can read or change %s, which holds keys or agents' work. Run "
+                                 "`chmod 700 %s`, and start again.",
+                                 d->state_directory, d->state_directory);
 
         if (flock(d->lock_fd, LOCK_EX | LOCK_NB) < 0)
                 return error_set_errno(error, errno, "Another nfltr-%s is using %s. Stop it first.", d->name,
@@ -87,6 +103,8 @@ static int set_up_loop(Daemon *d, Error *error) {
         sigaddset(&mask, SIGTERM);
         sigaddset(&mask, SIGINT);
         sigaddset(&mask, SIGCHLD);
+        sigaddset(&mask, SIGHUP);
+        sigaddset(&mask, SIGNAL_RELOAD);
         sigprocmask(SIG_BLOCK, &mask, NULL);
         signal(SIGPIPE, SIG_IGN);
 
@@ -102,6 +120,8 @@ static int set_up_loop(Daemon *d, Error *error) {
                 r = sd_event_add_signal(d->event, NULL, SIGTERM, on_stop_signal, d);
         if (r >= 0)
                 r = sd_event_add_signal(d->event, NULL, SIGINT, on_stop_signal, d);
+        if (r >= 0)
+                r = reload_listen(d);
         if (r >= 0)
                 r = sd_event_set_watchdog(d->event, true);
         return r < 0 ? error_set_errno(error, r, "Cannot set up the event loop: %m") : 0;

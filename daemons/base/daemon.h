@@ -15,6 +15,9 @@ typedef struct Daemon {
 
         /* If set, SIGTERM calls this rather than ending the loop. */
         void (*on_stop)(void *userdata);
+        /* Must be set before the loop runs. Applies the configuration files, or fails and changes nothing.
+         */
+        int (*on_reload)(void *userdata, Error *error);
         void *userdata;
 
         int lock_fd, n_listen_fds;
@@ -22,8 +25,8 @@ typedef struct Daemon {
 } Daemon;
 
 /* Parses the command line, creates and locks the state directory, sets up the loop and its watchdog, and
- * calls @run, which ends with daemon_loop(). SIGTERM, SIGINT and SIGCHLD are blocked, SIGPIPE is ignored and
- * the umask is 0077. Returns the exit status. */
+ * calls @run, which ends with daemon_loop(). The signals that it handles and SIGCHLD are blocked, SIGPIPE is
+ * ignored and the umask is 0077. Returns the exit status. */
 int daemon_main(int argc, char **argv, const char *name, int (*run)(Daemon *daemon, Error *error));
 /* Reports readiness and runs until the daemon is told to stop. */
 int daemon_loop(Daemon *daemon, Error *error);

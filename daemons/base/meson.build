@@ -34,6 +34,7 @@ base = declare_dependency(
     'program.c',
     'proto.c',
     'proxy.c',
+    'reload.c',
     'repository.c',
     'schema.c',
     'setting.c',

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/layout.h"
 #include "base/setting.h"
 
 /* A section [Repository PATTERN] of node.conf. */
@@ -44,4 +45,8 @@ extern const Setting node_settings[];
 
 /* Checks what no single setting can. */
 int node_config_verify(const NodeConfig *config, Error *error);
+/* Reads and verifies the files. Call node_config_done() even after a failure. */
+int node_config_load(const Layout *layout, NodeConfig *config, Error *error);
+/* Replaces @config, or fails and leaves it alone. What running agents depend on stays, with a warning. */
+int node_config_reload(const Layout *layout, NodeConfig *config, Error *error);
 void node_config_done(NodeConfig *config);

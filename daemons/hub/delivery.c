@@ -175,6 +175,7 @@ void engine_acknowledge(Engine *e, Hub *hub, uint64_t seq) {
         if (!c || c->seq != seq)
                 return;
 
+        turn_reached(e, c->turn, MILESTONE_DELIVERED);
         completion_set_lessee(c, NULL);
         completion_set_consumed(c, true);
         e->writes->save_completion(e->store, c);

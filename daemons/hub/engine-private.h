@@ -79,3 +79,8 @@ void send_archive(Engine *e, const Node *node, const char *agent_id);
 
 /* silence.c */
 void check_silence(Engine *e, bool has_relay_answered);
+
+static inline void turn_reached(Engine *e, const Turn *turn, Milestone milestone) {
+        if (e->actions->reached)
+                e->actions->reached(e->userdata, turn, milestone);
+}

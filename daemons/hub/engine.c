@@ -161,6 +161,7 @@ void engine_stop(Engine *e, Agent *agent, ErrorCode reason, const char *message)
 
         turn->stop_reason = reason;
         turn->stop_message = text_line(bytes_from_string(message), ERROR_SIZE_MAX);
+        turn_reached(e, turn, MILESTONE_STOP_ASKED);
 
         /* An absent node may not be back for minutes. What it then reports comes as superseded. */
         if (turn->state == TURN_QUEUED || !turn->node->is_connected)

@@ -67,6 +67,14 @@ typedef struct Batch {
         bool has_more, has_timed_out;
 } Batch;
 
+typedef enum Milestone {
+        MILESTONE_QUEUED,
+        MILESTONE_MESSAGE_HELD,
+        MILESTONE_PLACED,
+        MILESTONE_STOP_ASKED,
+        MILESTONE_DELIVERED,
+} Milestone;
+
 typedef struct EngineActions {
         void (*send)(void *userdata, const Node *node, const Message *message);
         /* Drop the channel. A new one starts by reconciling. */
@@ -81,6 +89,8 @@ typedef struct EngineActions {
         void (*agent_changed)(void *userdata, const Agent *agent);
         void (*log_grew)(void *userdata, const Agent *agent);
         void (*completed)(void *userdata, const Completion *completion);
+        /* Optional, for the record. A repeated request reaches none. */
+        void (*reached)(void *userdata, const Turn *turn, Milestone milestone);
 } EngineActions;
 
 struct Engine {

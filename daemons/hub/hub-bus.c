@@ -1,5 +1,6 @@
-#include "base/log.h"
+#include "base/audit.h"
 #include "hub/bus.h"
+#include "hub/story.h"
 #include "hub/views.h"
 
 /* A prompt of the largest size in which every byte is escaped, and then some. */
@@ -32,11 +33,45 @@ static int begin_call(Manager *m, sd_bus_message *call, ToolCall *ret, Error *er
                                                              engine_hub(ret->engine, id, &ret->hub, error);
 }
 
+/* Returns 1. The message may quote the arguments, so the journal gets only the code. */
+static int refuse(ToolId tool, sd_bus_message *call, const Error *error) {
+        if (tool == TOOL_SPAWN_AGENT || tool == TOOL_SPAWN_AGENTS || tool == TOOL_SEND_MESSAGE) {
+                _cleanup_free_ char *id = bus_object_id(sd_bus_message_get_path(call), HUB_HUBS_PATH);
+                const char *uid = bus_caller_uid(call), *reason = error_name(error->code);
+
+                log_record(RECORD(REFUSED, .hub_id = id, .uid = uid, .reason = reason),
+                           "Refused %s in the hub id %s to uid %s: %s.", hub_tools[tool].name, id, uid,
+                           reason);
+        }
+        return bus_reply_error(call, error);
+}
+
+static int call_tool(Manager *m, ToolId tool, sd_bus_message *call, Json *arguments) {
+        ToolCall t;
+        Error error;
+
+        if (begin_call(m, call, &t, &error) < 0 ||
+            schema_check(hub_tools[tool].input, arguments, &error) < 0)
+                return refuse(tool, call, &error);
+
+        t.arguments = arguments;
+        m->asking = call;
+        int r = tools_call(tool, &t, &error);
+        m->asking = NULL;
+        return r < 0 ? refuse(tool, call, &error) : 1;
+}
+
+static int parse_object(const char *text, Json **ret, Error *error) {
+        if (strlen(text) > ARGUMENTS_SIZE_MAX)
+                return error_set(error, ERROR_LIMIT_EXCEEDED,
+                                 "The arguments are too large. A prompt has at most 4 MiB.");
+        return json_parse(bytes_from_string(isempty(text) ? "{}" : text), ret, error);
+}
+
 static int method_tool(sd_bus_message *call, void *userdata, sd_bus_error *bus_error) {
         _cleanup_json_ Json *arguments = NULL;
         const char *text;
         ToolId tool = 0;
-        ToolCall t;
         Error error;
 
         while (!streq(strempty(hub_tools[tool].method), sd_bus_message_get_member(call)))
@@ -45,17 +80,40 @@ static int method_tool(sd_bus_message *call, void *userdata, sd_bus_error *bus_e
         int r = sd_bus_message_read(call, "s", &text);
         if (r < 0)
                 return r;
-        if (strlen(text) > ARGUMENTS_SIZE_MAX)
-                return bus_refuse(call, ERROR_LIMIT_EXCEEDED,
-                                  "The arguments are too large. A prompt has at most 4 MiB.");
+        if (parse_object(text, &arguments, &error) < 0)
+                return refuse(tool, call, &error);
+        return call_tool(userdata, tool, call, arguments);
+}
 
-        if (begin_call(userdata, call, &t, &error) < 0 ||
-            json_parse(bytes_from_string(isempty(text) ? "{}" : text), &arguments, &error) < 0 ||
-            schema_check(hub_tools[tool].input, arguments, &error) < 0)
-                return bus_reply_error(call, &error);
+static int method_spawn(sd_bus_message *call, void *userdata, sd_bus_error *bus_error) {
+        _cleanup_json_ Json *arguments = json_new_object(), *constraints = NULL;
+        const char *prompt, *text;
+        Error error;
 
-        t.arguments = arguments;
-        return tools_call(tool, &t, &error) < 0 ? bus_reply_error(call, &error) : 1;
+        int r = sd_bus_message_read(call, "ss", &prompt, &text);
+        if (r < 0)
+                return r;
+        if (parse_object(text, &constraints, &error) < 0)
+                return refuse(TOOL_SPAWN_AGENT, call, &error);
+
+        json_set_string(arguments, "prompt", prompt);
+        json_set(arguments, "constraints", TAKE_PTR(constraints));
+        return call_tool(userdata, TOOL_SPAWN_AGENT, call, arguments);
+}
+
+static int method_wait(sd_bus_message *call, void *userdata, sd_bus_error *bus_error) {
+        _cleanup_json_ Json *arguments = json_new_object();
+        const char *agent_id;
+        uint64_t timeout_ms;
+
+        int r = sd_bus_message_read(call, "st", &agent_id, &timeout_ms);
+        if (r < 0)
+                return r;
+
+        json_append(json_set(arguments, "agent_ids", json_new_array()),
+                    json_new_text(bytes_from_string(agent_id)));
+        json_set_unsigned(arguments, "timeout_ms", timeout_ms);
+        return call_tool(userdata, TOOL_WAIT_FOR_AGENTS, call, arguments);
 }
 
 /* Acknowledge and Release. From a caller that only looks into a session's hub id, they do nothing. */
@@ -72,11 +130,13 @@ static int method_settle(sd_bus_message *call, void *userdata, sd_bus_error *bus
         if (begin_call(userdata, call, &t, &error) < 0)
                 return bus_reply_error(call, &error);
 
+        t.manager->asking = call;
         for (size_t i = 0; i < size / sizeof(*seqs) && client_may_consume(t.client, t.hub); i++)
                 if (acknowledges)
                         engine_acknowledge(t.engine, t.hub, seqs[i]);
                 else
                         engine_release(t.engine, t.hub, t.client, seqs[i]);
+        t.manager->asking = NULL;
         return manager_reply_values(userdata, call, "");
 }
 
@@ -139,6 +199,10 @@ static const sd_bus_vtable *hub_vtable(void) {
                 SD_BUS_VTABLE_START(0),
                 BUS_CONSTANT("Id", "s", get_property),
                 BUS_PROPERTY("LastSeq", "t", get_property),
+                BUS_METHOD("Spawn", SD_BUS_ARGS("s", prompt, "s", constraints),
+                           SD_BUS_RESULT("s", agent_id, "o", agent), method_spawn),
+                BUS_METHOD("Wait", SD_BUS_ARGS("s", agent_id, "t", timeout_ms),
+                           SD_BUS_RESULT("t", seq, "u", turn, "s", state, "s", reason), method_wait),
                 BUS_METHOD("Acknowledge", SD_BUS_ARGS("at", seqs), SD_BUS_NO_RESULT, method_settle),
                 BUS_METHOD("Release", SD_BUS_ARGS("at", seqs), SD_BUS_NO_RESULT, method_settle),
                 BUS_METHOD("CancelWait", SD_BUS_ARGS("t", cookie), SD_BUS_NO_RESULT, method_cancel_wait),
@@ -189,11 +253,8 @@ static void emit_completed(sd_bus *bus, void *userdata) {
 static void release_announcement(void *payload, const Error *error) {
         Announcement *a = payload;
 
-        if (!error) {
+        if (!error)
                 bus_service_emit(a->manager->bus, emit_completed, a);
-                log_agent(a->agent_id, "Turn %u %s%s%s.", a->turn, a->state, isempty(a->reason) ? "" : ": ",
-                          a->reason);
-        }
         free(a->path);
         free(a);
 }
@@ -210,6 +271,12 @@ void hub_bus_completed(void *userdata, const Completion *c) {
                              state_name(c->state),
                              error_name(c->reason) };
         STRING_COPY(a->agent_id, agent->id);
+
+        Record record = story_record(EVENT_ENDED, c->turn);
+
+        record.reason = a->reason;
+        audit(a->manager->gate, &record, "Turn %u %s%s%s.", a->turn, a->state,
+              isempty(a->reason) ? "" : ": ", a->reason);
         gate_hold(a->manager->gate, release_announcement, a);
         inbox_changed(userdata, agent->hub);
 }

@@ -63,7 +63,7 @@ static int on_heartbeat(sd_event_source *source, usec_t now, void *userdata) {
 static void on_open(Channel *channel, void *userdata) {
         Link *l = userdata;
 
-        log_info("Reached the node %s.", l->name);
+        log_record(RECORD(NONE, .machine = l->name), "Reached the node %s.", l->name);
         l->has_opened = true;
         engine_node_connected(manager_engine(l->manager), channel_peer(channel));
         if (!l->manager->is_beating)
@@ -89,7 +89,8 @@ static void on_close(Channel *channel, const Error *error, void *userdata) {
 
         /* A node that keeps failing is logged once. */
         if (EXCHANGE(l->has_opened, false) || l->n_failures == 0)
-                log_info("No channel to the node %s: %s", l->name, error->message);
+                log_record(RECORD(NONE, .machine = l->name), "No channel to the node %s: %s", l->name,
+                           error->message);
 
         l->outlet.channel = channel_free(channel);
         if (node)

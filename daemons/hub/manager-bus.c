@@ -177,12 +177,14 @@ static int add_objects(sd_bus *bus, void *userdata) {
         return agent_bus_add_objects(bus, m);
 }
 
+/* A method of the main object manages the fleet unless it is listed here. */
 static const char *action(sd_bus_message *call) {
-        const char *member = strempty(sd_bus_message_get_member(call));
-        bool changes_fleet = streq(member, "Backup") || streq(member, "Join") || streq(member, "Invite") ||
-                             streq(member, "Revoke");
+        static const char *const operating[] = { "AppendBundle", "AttachSession", "FindSession",
+                                                 "ListBundles",  "ListHubs",      NULL };
+        bool manages = streq(strempty(sd_bus_message_get_path(call)), HUB_PATH) &&
+                       !strv_contains((char **) operating, strempty(sd_bus_message_get_member(call)));
 
-        return changes_fleet ? "xyz.nfltr.hub.manage" : "xyz.nfltr.hub.operate";
+        return manages ? "xyz.nfltr.hub.manage" : "xyz.nfltr.hub.operate";
 }
 
 int manager_serve_bus(Manager *m, Error *error) {

@@ -5,11 +5,29 @@
 #include "hub/bus.h"
 #include "hub/links.h"
 #include "hub/owner.h"
+#include "hub/story.h"
 
 static const Setting settings[] = {
         { "LostAfterSec", setting_parse_duration, offsetof(Engine, lost_after) },
         {},
 };
+
+static int load_config(Manager *m, Error *error) {
+        Engine fresh = { .lost_after = LOST_AFTER_DEFAULT };
+
+        int r = config_load(&m->daemon->layout, "hub", settings, &fresh, error);
+        if (r >= 0)
+                m->engine.lost_after = fresh.lost_after;
+        return r;
+}
+
+static int reload(void *userdata, Error *error) {
+        int r = load_config(userdata, error);
+
+        if (r >= 0)
+                engine_tick(manager_engine(userdata));
+        return r;
+}
 
 typedef struct HeldReply {
         sd_bus_message *call, *reply;
@@ -107,6 +125,7 @@ static const EngineActions engine_actions = {
         .agent_changed = agent_bus_changed,
         .log_grew = agent_bus_log_grew,
         .completed = hub_bus_completed,
+        .reached = story_reached,
 };
 
 static void on_revocations(void *userdata) {
@@ -211,18 +230,14 @@ int manager_init(Manager *m, Daemon *daemon, Error *error) {
 
         *m = (Manager){ daemon,
                         .ticker = { daemon->event, &m->engine.next_tick, steady_now, on_tick, on_idle, m } };
-        m->engine = (Engine){ .lost_after = LOST_AFTER_DEFAULT,
-                              .writes = &store_writes,
-                              .actions = &engine_actions,
-                              .userdata = m };
+        m->engine = (Engine){ .writes = &store_writes, .actions = &engine_actions, .userdata = m };
         model_init(&m->engine.model);
         TAILQ_INIT(&m->links);
         TAILQ_INIT(&m->visitors);
         TAILQ_INIT(&m->followers);
         TAILQ_INIT(&m->peeks);
 
-        if ((r = config_load(&daemon->layout, "hub", settings, &m->engine, error)) < 0 ||
-            (r = store_open(daemon->state_directory, &m->db, error)) < 0)
+        if ((r = load_config(m, error)) < 0 || (r = store_open(daemon->state_directory, &m->db, error)) < 0)
                 return r;
 
         m->engine.store = m->db;
@@ -232,6 +247,8 @@ int manager_init(Manager *m, Daemon *daemon, Error *error) {
             (r = manager_serve_bus(m, error)) < 0)
                 return r;
 
+        daemon->on_reload = reload;
+        daemon->userdata = m;
         set_secret(m);
         return start_engine(m, error);
 }

@@ -17,6 +17,9 @@ typedef struct Manager {
         /* The last that the relay has named in this session. */
         char relay_stamp[RANDOM_ID_SIZE];
 
+        /* The call that is being served, while the engine may act on it. */
+        sd_bus_message *asking;
+
         /* links.c */
         TAILQ_HEAD(, Link) links;
         Index links_by_name;

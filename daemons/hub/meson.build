@@ -22,6 +22,7 @@ hub = declare_dependency(
     'requests.c',
     'silence.c',
     'store.c',
+    'story.c',
     'tools.c',
     'views.c',
     dependencies: net,

@@ -41,6 +41,7 @@ static void assign(Engine *e, Turn *turn, Node *node) {
         turn->unmatched_since = 0;
         turn->awaits_stamp = false;
 
+        turn_reached(e, turn, MILESTONE_PLACED);
         e->writes->save_turn(e->store, turn);
         turn_drive(e, turn);
 }

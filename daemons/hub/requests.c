@@ -64,6 +64,7 @@ static Turn *add_turn(Engine *e, Agent *agent, const char *id, Bytes prompt) {
         turn->n_arrivals_before = e->n_arrivals;
         e->writes->save_turn(e->store, turn);
         e->writes->save_prompt(e->store, turn, prompt);
+        turn_reached(e, turn, MILESTONE_QUEUED);
         return turn;
 }
 
@@ -239,6 +240,7 @@ static int hold_message(Engine *e, Turn *turn, Bytes text, PastRequest *request,
         random_id_make(id);
         strv_add(&turn->messages, id);
         e->writes->save_message(e->store, turn, id, text);
+        turn_reached(e, turn, MILESTONE_MESSAGE_HELD);
         send_message(e, turn, id);
 
         request->is_steer = turn->stop_reason == ERROR_NONE && text.size <= STEER_SIZE_MAX &&

@@ -25,6 +25,12 @@ static int reply_with_fleet(Manager *m, sd_bus_message *call, Json *result) {
         return 0;
 }
 
+/* Spawn and Wait answer in plain values, for scripts that cannot parse JSON. */
+static bool wants_values(sd_bus_message *call) {
+        return sd_bus_message_is_method_call(call, NULL, "Spawn") ||
+               sd_bus_message_is_method_call(call, NULL, "Wait");
+}
+
 static int find_agent(const ToolCall *t, const char *typed, Agent **ret, Error *error) {
         _cleanup_free_ char *id = text_trimmed(typed);
 
@@ -48,6 +54,13 @@ static int spawn_agent(const ToolCall *t, Error *error) {
         if (member_require_joined(&t->manager->member, error) < 0 ||
             engine_spawn(t->engine, t->hub, &spawn, id, error) < 0)
                 return -EINVAL;
+
+        if (wants_values(t->call)) {
+                _cleanup_free_ char *path = bus_object_path(HUB_AGENTS_PATH, id);
+
+                (void) manager_reply_values(t->manager, t->call, "so", id, path);
+                return 0;
+        }
 
         const Agent *agent = model_agent(&t->engine->model, id);
         Json *result = json_new_object();
@@ -143,11 +156,24 @@ static Json *view_batch(const Manager *m, const Waiter *w, const Batch *batch) {
         return result;
 }
 
+static void reply_with_first(const Wait *w, const Batch *batch) {
+        const Completion *c = batch->completions[0];
+
+        if (batch->n > 0)
+                (void) manager_reply_values(w->manager, w->call, "tuss", c->seq, c->turn->number,
+                                            state_name(c->state), error_name(c->reason));
+        else
+                (void) manager_reply_values(w->manager, w->call, "tuss", UINT64_C(0), 0,
+                                            batch->has_timed_out ? "timed_out" : "none", "");
+}
+
 void tools_answer_wait(void *userdata, Waiter *waiter, const Batch *batch, const Error *error) {
         Wait *w = container_of(waiter, Wait, waiter);
 
         if (error)
                 (void) bus_reply_error(w->call, error);
+        else if (wants_values(w->call))
+                reply_with_first(w, batch);
         else
                 (void) reply_with_fleet(w->manager, w->call, view_batch(w->manager, waiter, batch));
 

@@ -197,8 +197,22 @@ static int start_sandbox(Operation *o, const char *agent_id, unsigned turn, cons
         return o->scoped ? 1 : release_child(o, error);
 }
 
+/* Children that have been forked have their own copy. */
+static int reload(void *userdata, Error *error) {
+        Launcher *l = userdata;
+
+        int r = node_config_reload(&l->daemon->layout, &l->config, error);
+        if (r >= 0)
+                l->sandbox = sandbox_free(l->sandbox);
+        return r;
+}
+
 static int start_probe(Operation *o, Error *error) {
         char agent_id[AGENT_ID_SIZE];
+
+        /* The node has just accepted the files, so they were changed again since. */
+        if (o->request.reload && reload(o->launcher, error) < 0)
+                log_record(RECORD(RELOAD_FAILED), "Keeping the old configuration. %s", error->message);
 
         agent_id_make(agent_id);
         return start_sandbox(o, agent_id, 0, NULL, error);
@@ -335,6 +349,9 @@ int launcher_init(Launcher *l, Daemon *daemon, Error *error) {
         *l = (Launcher){ .daemon = daemon };
         TAILQ_INIT(&l->operations);
         scopes_init(&l->scopes, daemon->event, &l->config);
+
+        daemon->on_reload = reload;
+        daemon->userdata = l;
 
         clear_old_commands(l);
         return config_load(&daemon->layout, "node", node_settings, &l->config, error);

@@ -31,7 +31,7 @@ typedef struct Request {
         unsigned turn;
         /* Keys, or empty. */
         char mirror[RANDOM_ID_SIZE], cache[RANDOM_ID_SIZE];
-        bool shared;
+        bool shared, reload;
 } Request;
 
 static inline bool request_is_exec(const Request *request) {

@@ -2,6 +2,7 @@
 
 #include "base/fs.h"
 #include "base/log.h"
+#include "node/story.h"
 #include "node/worker-private.h"
 
 static int read_batch(const Worker *w, SpoolReader *reader, uint64_t after_event, SpoolBatch *ret) {
@@ -27,7 +28,8 @@ static void send_events(Worker *w, Worker__Event **list, size_t n) {
                 w->after_event = list[n - 1]->number;
 }
 
-static void end_turn(Worker *w) {
+static void end_turn(Worker *w, const char *reason) {
+        story_ended(w->manager, w->turn, reason);
         w->has_sent_outcome = true;
         ledger_turn_ended(manager_ledger(w->manager), w->turn);
 }
@@ -41,7 +43,7 @@ static void send_verdict(Worker *w) {
                 return;
 
         channel_send(watcher(w), worker_verdict(w, w->failure ?: &loss, &verdict));
-        end_turn(w);
+        end_turn(w, verdict.outcome.reason);
 }
 
 static char *bundle_path(const Worker *w) {
@@ -150,7 +152,7 @@ static void send_outcome(Worker *w) {
         event.outcome = &outcome;
         send_events(w, &(Worker__Event *){ &event }, 1);
         berth_note_outcome(w->manager, w->turn->entry.agent_id, &outcome);
-        end_turn(w);
+        end_turn(w, outcome.reason);
 }
 
 /* Sends one batch. Returns true if there may be more. */

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "node/berths.h"
 #include "node/hubs.h"
+#include "node/story.h"
 #include "node/worker.h"
 
 #define VISITORS_MAX 256
@@ -17,6 +18,8 @@ typedef struct Visitor {
 } Visitor;
 
 void hubs_send(void *userdata, Patron *patron, const Message *message) {
+        if (message->kind_case == CHANNEL__MESSAGE__KIND_REFUSAL)
+                story_refused(userdata, patron, message->refusal);
         outlet_send(&patron->outlet, message, ((Manager *) userdata)->gate, gate_hold);
 }
 
@@ -60,13 +63,24 @@ static bool is_served(char *const *patterns, const char *name) {
         return !patterns;
 }
 
+void hubs_review(Manager *m) {
+        Visitor *v;
+
+        TAILQ_FOREACH(v, &m->visitors, link)
+                if (v->patron)
+                        v->patron->is_refused =
+                                !is_served(m->abilities.config.serve_hubs, channel_peer(v->channel)->name);
+}
+
 static void on_open(Channel *channel, void *userdata) {
         const Principal *peer = channel_peer(channel);
         Visitor *v = userdata, *older;
         char key[KEY_HEX_SIZE];
 
         if (!role_is_hub(peer->role)) {
-                log_warning("Refused a machine that is not certified as a hub of this fleet.");
+                log_record(
+                        RECORD(DENIED, .asked_by = peer->name, .reason = error_name(ERROR_SENDER_REFUSED)),
+                        "Refused a machine that is not certified as a hub of this fleet.");
                 return channel_refuse(channel, &(Error){ ERROR_SENDER_REFUSED,
                                                          "A node takes work only from its fleet's hubs." });
         }
@@ -81,10 +95,10 @@ static void on_open(Channel *channel, void *userdata) {
                                      &(Error){ ERROR_STREAM_ERROR, "The hub has connected again." });
                 }
 
-        log_info("The hub %s has connected.", peer->name);
+        log_record(RECORD(NONE, .machine = peer->name), "The hub %s has connected.", peer->name);
         v->patron = patron;
         patron->outlet.channel = channel;
-        patron->is_refused = !is_served(v->manager->abilities.config.serve_hubs, peer->name);
+        hubs_review(v->manager);
         manager_probe(v->manager);
 }
 
@@ -110,7 +124,8 @@ static void on_close(Channel *channel, const Error *error, void *userdata) {
         Visitor *v = userdata;
 
         if (v->patron)
-                log_info("No channel to the hub %s: %s", channel_peer(channel)->name, error->message);
+                log_record(RECORD(NONE, .machine = channel_peer(channel)->name),
+                           "No channel to the hub %s: %s", channel_peer(channel)->name, error->message);
         visitor_free(v);
 }
 

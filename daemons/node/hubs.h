@@ -13,3 +13,5 @@ void hubs_reset(Manager *m, const Error *why);
 void hubs_leave(Manager *m);
 /* The machine is about to be suspended, or has woken. */
 void hubs_set_asleep(Manager *m, bool is_asleep);
+/* ServeHubs= may have changed. */
+void hubs_review(Manager *m);

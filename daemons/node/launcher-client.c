@@ -68,6 +68,7 @@ static int send_request(LauncherClient *c, Pending *p) {
         message.mirror = p->request.mirror;
         message.cache = p->request.cache;
         message.shared = p->request.shared;
+        message.reload = p->request.reload;
         proto_pack(&encoded, &message);
 
         struct msghdr datagram = { .msg_iov = &(struct iovec){ encoded.memory, encoded.size },

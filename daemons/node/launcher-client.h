@@ -15,7 +15,7 @@ struct LauncherRequest {
         char agent_id[AGENT_ID_SIZE];
         unsigned turn;
         char mirror[RANDOM_ID_SIZE], cache[RANDOM_ID_SIZE];
-        bool shared;
+        bool shared, reload;
         /* For a launch. The client takes them over. */
         int fds[LAUNCH_FDS];
 

@@ -315,22 +315,28 @@ static void bury(Ledger *l, Patron *patron, Entry *entry, uint64_t after_event, 
         send_verdict(l, patron, entry->turn_id, after_event, why);
 }
 
-static int admit(const Ledger *l, const Patron *patron, const Channel__Dispatch *dispatch, Error *error) {
+int ledger_check_flavor(const Ledger *l, const char *name, Error *error) {
         const Channel__Flavor *flavor = NULL;
 
         for (size_t i = 0; i < l->offer->n_flavors; i++)
-                if (streq(l->offer->flavors[i]->name, dispatch->flavor))
+                if (streq(l->offer->flavors[i]->name, name))
                         flavor = l->offer->flavors[i];
 
+        if (!flavor || !isempty(flavor->problem))
+                return error_set(error, ERROR_UNSATISFIABLE, "The node cannot run the harness %.70s. %s",
+                                 name, flavor ? flavor->problem : "It has no such harness.");
+        return 0;
+}
+
+static int admit(const Ledger *l, const Patron *patron, const Channel__Dispatch *dispatch, Error *error) {
         if (patron->is_refused || (l->offer->requires_pin && !dispatch->pinned))
                 return error_set(error, ERROR_SENDER_REFUSED, "The node %s.",
                                  patron->is_refused ? "does not serve this hub" :
                                                       "takes only work that names it");
         if (l->is_draining)
                 return error_set(error, ERROR_WORKER_DRAINED, "The node is draining.");
-        if (!flavor || !isempty(flavor->problem))
-                return error_set(error, ERROR_UNSATISFIABLE, "The node cannot run the harness %.70s. %s",
-                                 dispatch->flavor, flavor ? flavor->problem : "It has no such harness.");
+        if (ledger_check_flavor(l, dispatch->flavor, error) < 0)
+                return -EINVAL;
         if (dispatch->task->prompt.len > PROMPT_SIZE_MAX)
                 return error_set(error, ERROR_LIMIT_EXCEEDED, "A prompt has at most 4 MiB.");
         if (!has_room(l))

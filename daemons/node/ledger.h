@@ -121,6 +121,8 @@ Turn *ledger_turn(const Ledger *l, const char *id);
 Turn *ledger_adopt(Ledger *l, const Entry *entry);
 
 void ledger_message(Ledger *l, Patron *patron, const Message *message);
+/* Fails unless the harness is on offer, and works. */
+int ledger_check_flavor(const Ledger *l, const char *name, Error *error);
 void ledger_launch(Ledger *l, Turn *turn);
 void ledger_offer_changed(Ledger *l);
 /* A draining node refuses new turns, and lets the others finish. */

@@ -80,7 +80,7 @@ static int get_property(sd_bus *bus, const char *path, const char *interface, co
 
 static const sd_bus_vtable vtable[] = {
         SD_BUS_VTABLE_START(0),
-        BUS_CONSTANT("ConfiguredName", "s", get_property),
+        BUS_PROPERTY("ConfiguredName", "s", get_property),
         BUS_PROPERTY("MaxAgents", "u", get_property),
         BUS_PROPERTY("RunningAgents", "u", get_property),
         BUS_PROPERTY("Harnesses", "a{ss}", get_harnesses),

@@ -1,7 +1,6 @@
 #include <ctype.h>
 #include <systemd/sd-id128.h>
 
-#include "base/config.h"
 #include "base/fs.h"
 #include "base/log.h"
 #include "base/text.h"
@@ -55,7 +54,7 @@ static void update_offer(Manager *m) {
         ledger_offer_changed(manager_ledger(m));
         bus_service_emit_changed(m->bus, NODE_PATH, NODE_INTERFACE, NULL);
 
-        for (size_t i = 0; i < m->offer->n_flavors; i++)
+        for (size_t i = 0; i < m->offer->n_flavors && m->abilities.n_reloads == 0; i++)
                 if (!isempty(m->offer->flavors[i]->problem))
                         log_warning("Cannot run %s: %s", m->offer->flavors[i]->name,
                                     m->offer->flavors[i]->problem);
@@ -66,7 +65,10 @@ static void on_probed(const LauncherRequest *request, const Launcher__Reply *rep
         Manager *m = request->userdata;
 
         silence.error = (char *) "nfltr-launcher ended without an answer. Its log says why.";
-        m->is_probing = false;
+        if (request->reload)
+                m->abilities.n_reloads--;
+        else
+                m->is_probing = false;
         proto_free(EXCHANGE(m->abilities.probe, proto_duplicate(reply ?: &silence)));
         update_offer(m);
 }
@@ -90,6 +92,22 @@ void manager_probe(Manager *m) {
         if ((!m->abilities.probe || first_broken_flavor(m)) && !EXCHANGE(m->is_probing, true))
                 launcher_submit(m->launcher, &(LauncherRequest){ LAUNCHER__OPERATION__OPERATION_PROBE,
                                                                  .on_reply = on_probed, .userdata = m });
+}
+
+static int reload(void *userdata, Error *error) {
+        Manager *m = userdata;
+
+        int r = node_config_reload(&m->daemon->layout, &m->abilities.config, error);
+        if (r < 0)
+                return r;
+
+        m->abilities.n_reloads++;
+        launcher_submit(m->launcher,
+                        &(LauncherRequest){ LAUNCHER__OPERATION__OPERATION_PROBE, .reload = true,
+                                            .on_reply = on_probed, .userdata = m });
+        hubs_review(m);
+        update_offer(m);
+        return 0;
 }
 
 static char *credential_path(const Manager *m) {
@@ -140,8 +158,7 @@ static int load_abilities(Manager *m, Error *error) {
         _cleanup_buffer_ Buffer text = {};
         int r;
 
-        if ((r = config_load(&m->daemon->layout, "node", node_settings, &m->abilities.config, error)) < 0 ||
-            (r = node_config_verify(&m->abilities.config, error)) < 0)
+        if ((r = node_config_load(&m->daemon->layout, &m->abilities.config, error)) < 0)
                 return r;
 
         r = read_file(path, 2 * CREDENTIAL_SIZE_MAX, &text);
@@ -278,6 +295,8 @@ int manager_init(Manager *m, Daemon *daemon, Error *error) {
             (r = start_ledger(m, error)) < 0)
                 return r;
 
+        daemon->on_reload = reload;
+        daemon->userdata = m;
         m->sleep_watch = sleep_watch_new(daemon, on_sleep, on_shutdown, m);
         manager_probe(m);
         return 0;

@@ -15,6 +15,7 @@ node = declare_dependency(
     'sleep.c',
     'spool-reader.c',
     'store.c',
+    'story.c',
     'watchdog.c',
     'worker-files.c',
     'worker.c',

@@ -56,7 +56,7 @@ Channel__Offer *abilities_offer(const Abilities *a) {
         channel__offer__init(offer);
         measure_machine(offer);
         /* Until it is known what works, there is no room, and hubs wait as they do for a busy node. */
-        if (a->probe && (a->checkout || !a->config.workspace))
+        if (a->probe && a->n_reloads == 0 && (a->checkout || !a->config.workspace))
                 offer->max_agents = a->config.max_agents ?: default_max_agents(offer);
         offer->description = xstrdup(strempty(a->config.description));
         offer->allow_all_tools = a->config.allow_all_tools;

@@ -9,6 +9,8 @@ typedef struct Abilities {
         NodeConfig config;
         /* NULL until the launcher has answered. */
         Launcher__Reply *probe;
+        /* How many reloads the launcher has yet to confirm. */
+        unsigned n_reloads;
         /* From `nfltrctl node login`, or NULL. */
         char *credential;
         /* Of Workspace=: its canonical name, or why it is no use. NULL until nfltr-git has looked. */

@@ -1,5 +1,6 @@
 #include "base/log.h"
 #include "node/job.h"
+#include "node/story.h"
 #include "node/worker-private.h"
 
 /* Added to a turn's number, it gives a recovery a scope of its own. */
@@ -43,7 +44,9 @@ void worker_set_failure(Worker *w, const Error *error) {
         if (w->failure)
                 return;
 
-        log_agent(w->turn->entry.agent_id, "%s", error->message);
+        /* After a stop, the message may be the reason that the user gave. */
+        if (w->turn->stop_reason == ERROR_NONE)
+                log_agent(w->turn->entry.agent_id, "%s", error->message);
         *(w->failure = new0(Error, 1)) = *error;
 }
 
@@ -126,8 +129,10 @@ static void launch(Worker *w) {
                 request.shared = berth.is_shared;
         }
 
-        log_agent(request.agent_id, "%s turn %u.", w->is_recovering ? "Saving the edits of" : "Launching",
-                  request.turn);
+        if (w->is_recovering)
+                log_agent(request.agent_id, "Saving the edits of turn %u.", request.turn);
+        else
+                story_launched(w->manager, w->turn);
         w->phase = PHASE_LAUNCHING;
         request.turn += w->is_recovering ? RECOVERY_TURN : 0;
         request.on_reply = on_launched;
@@ -199,7 +204,9 @@ static void take_berth(Worker *w, const Berth *berth, const Channel__Dispatch *d
         Ledger *ledger = manager_ledger(w->manager);
         Error error;
 
-        if (job_pack(w->manager, w->turn, berth, dispatch, NULL, &w->job, &error) < 0)
+        /* A reload may have come while the repository was being fetched. */
+        if (ledger_check_flavor(ledger, dispatch->flavor, &error) < 0 ||
+            job_pack(w->manager, w->turn, berth, dispatch, NULL, &w->job, &error) < 0)
                 return give_up(w, &error);
 
         berth_save(w->manager, berth);

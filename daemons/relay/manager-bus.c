@@ -65,7 +65,7 @@ static int get_property(sd_bus *bus, const char *path, const char *interface, co
 
 static const sd_bus_vtable vtable[] = {
         SD_BUS_VTABLE_START(0),
-        BUS_CONSTANT("Address", "s", get_property),
+        BUS_PROPERTY("Address", "s", get_property),
         BUS_PROPERTY("Machines", "u", get_property),
         BUS_PROPERTY("Sessions", "u", get_property),
         BUS_METHOD("CreateAccount", SD_BUS_ARGS("s", account), SD_BUS_RESULT("s", owner_token),

@@ -26,19 +26,27 @@ static const Setting settings[] = {
         {},
 };
 
-static int load_config(Manager *m, Error *error) {
-        _cleanup_free_ char *host = NULL;
+static void config_done(RelayConfig *config) {
+        free(config->address);
+        free(config->certificate);
+        free(config->private_key);
+}
 
-        int r = config_load(&m->daemon->layout, "relay", settings, &m->config, error);
+static int load_config(void *userdata, Error *error) {
+        _cleanup_(config_done) RelayConfig fresh = {};
+        Manager *m = userdata;
+
+        int r = config_load(&m->daemon->layout, "relay", settings, &fresh, error);
         if (r < 0)
                 return r;
-        if (!m->config.certificate != !m->config.private_key)
+        if (!fresh.certificate != !fresh.private_key)
                 return error_set(error, ERROR_INVALID_ARGUMENT,
                                  "Set both Certificate= and PrivateKey=, or neither.");
+        if ((r = manager_set_up_tls(m, &fresh, error)) < 0)
+                return r;
 
-        m->address.port = RELAY_PORT;
-        if (m->config.address && parse_address(m->config.address, &host, &m->address.port) >= 0)
-                STRING_COPY(m->address.host, host);
+        fresh = EXCHANGE(m->config, fresh);
+        manager_changed(m);
         return 0;
 }
 
@@ -51,7 +59,7 @@ static int on_status_due(sd_event_source *source, void *userdata) {
                 daemon_status(m->daemon, false, "Serving %s: %zu of %zu machines connected.",
                               m->config.address, m->router.n_sessions, m->router.n_machines);
         bus_service_emit_changed(m->bus, RELAY_PATH, RELAY_INTERFACE,
-                                 (const char *[]){ "Machines", "Sessions", NULL });
+                                 (const char *[]){ "Address", "Machines", "Sessions", NULL });
         return 0;
 }
 
@@ -74,9 +82,9 @@ static void manager_done(Manager *m) {
         sd_event_source_disable_unref(m->status_source);
         sd_event_source_disable_unref(m->drain_timer);
         SSL_CTX_free(m->tls);
-        free(m->config.address);
-        free(m->config.certificate);
-        free(m->config.private_key);
+        sd_event_source_disable_unref(m->tls_timer);
+        free(m->tls_files_version);
+        config_done(&m->config);
 }
 
 int manager_run(Daemon *daemon, Error *error) {
@@ -86,15 +94,14 @@ int manager_run(Daemon *daemon, Error *error) {
         TAILQ_INIT(&m.clients);
         router_init(&m.router, &stream_actions);
 
-        if ((r = load_config(&m, error)) < 0 ||
-            (r = store_open(daemon->event, daemon->state_directory, add_machine, &m.router, &m.store,
+        if ((r = store_open(daemon->event, daemon->state_directory, add_machine, &m.router, &m.store,
                             error)) < 0 ||
-            (r = manager_set_up_tls(&m, error)) < 0 || (r = manager_serve_bus(&m, error)) < 0 ||
+            (r = load_config(&m, error)) < 0 || (r = manager_serve_bus(&m, error)) < 0 ||
             (r = server_start(&m, error)) < 0)
                 return r;
 
         daemon->on_stop = manager_drain;
+        daemon->on_reload = load_config;
         daemon->userdata = &m;
-        manager_changed(&m);
         return daemon_loop(daemon, error);
 }

@@ -19,6 +19,9 @@ typedef struct Manager {
         /* What goes into tokens. The host is empty until Address= is set. */
         RelayAddress address;
         SSL_CTX *tls;
+        /* Of the files behind that, or of those that were last found unusable. */
+        char *tls_files_version;
+        sd_event_source *tls_timer;
 
         Router router;
         Store *store;
@@ -46,4 +49,5 @@ void manager_drain(void *userdata);
 
 int manager_serve_bus(Manager *m, Error *error);
 int backup_method(sd_bus_message *call, void *userdata, sd_bus_error *bus_error);
-int manager_set_up_tls(Manager *m, Error *error);
+/* Sets Manager.tls and Manager.address, or fails and changes nothing. Connections keep what they have. */
+int manager_set_up_tls(Manager *m, const RelayConfig *config, Error *error);

@@ -35,7 +35,8 @@ static void stream_end(void *stream, const Error *error) {
         Stream *s = stream;
 
         if (s->machine) {
-                log_info("%s/%s has disconnected.", s->machine->account->name, s->machine->name);
+                log_record(RECORD(NONE, .machine = s->machine->name, .account = s->machine->account->name),
+                           "%s/%s has disconnected.", s->machine->account->name, s->machine->name);
                 manager_changed(s->manager);
         }
         call_finish(s->call, error);
@@ -149,7 +150,8 @@ static int session_request(Stream *s, const Relay__SessionRequest *request, Erro
 
         s->machine = machine;
         s->last_answer = steady_now();
-        log_info("%s/%s has connected.", machine->account->name, machine->name);
+        log_record(RECORD(NONE, .machine = machine->name, .account = machine->account->name),
+                   "%s/%s has connected.", machine->account->name, machine->name);
         manager_changed(s->manager);
         return 0;
 }

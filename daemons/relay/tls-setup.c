@@ -2,9 +2,15 @@
 
 #include <openssl/pem.h>
 #include <openssl/x509v3.h>
+#include <sys/stat.h>
 
 #include "base/fs.h"
+#include "base/log.h"
+#include "base/parse.h"
 #include "relay/manager.h"
+
+/* A watch would have to follow every link and directory on the way to the files. */
+#define LOOK_INTERVAL (4 * USEC_PER_SEC)
 
 DEFINE_CLEANUP(BIO *, BIO_free)
 
@@ -62,36 +68,94 @@ static int unusable(const char *path, Error *error) {
                 path, tls_reason());
 }
 
-int manager_set_up_tls(Manager *m, Error *error) {
+static int load_files(const Manager *m, const RelayConfig *config, const char *host, SSL_CTX *tls,
+                      Error *error) {
         _cleanup_free_ char *own_key = xasprintf("%s/tls.key", m->daemon->state_directory);
         _cleanup_free_ char *own_certificate = xasprintf("%s/tls.crt", m->daemon->state_directory);
-        const char *key = m->config.private_key ?: own_key,
-                   *certificate = m->config.certificate ?: own_certificate;
-        const char *host = isempty(m->address.host) ? "localhost" : m->address.host;
-        bool is_own = !m->config.certificate;
+        const char *key = config->private_key ?: own_key,
+                   *certificate = config->certificate ?: own_certificate;
+        bool is_own = !config->certificate;
         int r;
 
-        m->tls = tls_server_context_new();
-        SSL_CTX_set_default_passwd_cb_userdata(m->tls, (void *) "");
+        SSL_CTX_set_default_passwd_cb_userdata(tls, (void *) "");
 
         if (is_own && (r = ensure_key(key, error)) < 0)
                 return r;
-        if (SSL_CTX_use_PrivateKey_file(m->tls, key, SSL_FILETYPE_PEM) != 1)
+        if (SSL_CTX_use_PrivateKey_file(tls, key, SSL_FILETYPE_PEM) != 1)
                 return unusable(key, error);
 
-        if (is_own &&
-            (r = ensure_certificate(certificate, SSL_CTX_get0_privatekey(m->tls), host, error)) < 0)
+        if (is_own && (r = ensure_certificate(certificate, SSL_CTX_get0_privatekey(tls), host, error)) < 0)
                 return r;
 
         /* Looking for our own certificate leaves errors behind, which would fail the next call. */
         (void) tls_reason();
-        if (SSL_CTX_use_certificate_chain_file(m->tls, certificate) != 1)
+        if (SSL_CTX_use_certificate_chain_file(tls, certificate) != 1)
                 return unusable(certificate, error);
-        if (SSL_CTX_check_private_key(m->tls) != 1)
-                return error_set(error, ERROR_INVALID_ARGUMENT, "%s is not the key of %s.", key,
-                                 certificate);
 
-        m->address.is_pinned = m->config.has_pin ? m->config.pin : is_own;
-        m->address.pin = certificate_pin(SSL_CTX_get0_certificate(m->tls));
+        r = SSL_CTX_check_private_key(tls);
+        (void) tls_reason();
+        return r == 1 ? 0 :
+                        error_set(error, ERROR_INVALID_ARGUMENT, "%s is not the key of %s.", key,
+                                  certificate);
+}
+
+/* It changes when either file is written, replaced, or made readable. */
+static char *files_version(const RelayConfig *config) {
+        const char *paths[] = { config->certificate, config->private_key };
+        Buffer version = {};
+
+        for (size_t i = 0; i < ELEMENTSOF(paths); i++) {
+                struct stat st = {};
+
+                (void) stat(strempty(paths[i]), &st);
+                buffer_printf(&version, "%ju %jd %jd.%ld ", (uintmax_t) st.st_ino, (intmax_t) st.st_size,
+                              (intmax_t) st.st_ctim.tv_sec, st.st_ctim.tv_nsec);
+        }
+        return buffer_take_string(&version);
+}
+
+static int on_look_due(sd_event_source *source, usec_t now, void *userdata) {
+        Manager *m = userdata;
+        char *version = files_version(&m->config);
+        _cleanup_free_ char *last = EXCHANGE(m->tls_files_version, version);
+        Error error;
+
+        timer_arm(m->daemon->event, &m->tls_timer, LOOK_INTERVAL, on_look_due, m);
+        if (streq(version, last))
+                return 0;
+
+        if (manager_set_up_tls(m, &m->config, &error) < 0)
+                log_record(RECORD(RELOAD_FAILED), "Keeping the old certificate. %s", error.message);
+        else
+                log_record(RECORD(RELOADED), "Serving the new certificate in %s.", m->config.certificate);
+        return 0;
+}
+
+int manager_set_up_tls(Manager *m, const RelayConfig *config, Error *error) {
+        _cleanup_(SSL_CTX_freep) SSL_CTX *tls = tls_server_context_new();
+        /* Before they are read, so that no change goes unseen. */
+        _cleanup_free_ char *version = files_version(config), *host = NULL;
+        RelayAddress address = { .port = RELAY_PORT };
+
+        if (config->address && parse_address(config->address, &host, &address.port) >= 0)
+                STRING_COPY(address.host, host);
+
+        int r = load_files(m, config, host ?: "localhost", tls, error);
+        if (r < 0)
+                return r;
+
+        address.is_pinned = config->has_pin ? config->pin : !config->certificate;
+        address.pin = certificate_pin(SSL_CTX_get0_certificate(tls));
+        if (m->address.is_pinned && m->router.n_machines > 0 && !key_equal(&address.pin, &m->address.pin))
+                return error_set(
+                        error, ERROR_INVALID_ARGUMENT,
+                        "Machines have pinned the relay's key, so another would lock them out. Certify "
+                        "the old key, or restart the relay to insist.");
+
+        m->address = address;
+        tls = EXCHANGE(m->tls, tls);
+        version = EXCHANGE(m->tls_files_version, version);
+        timer_arm(m->daemon->event, &m->tls_timer, config->certificate ? LOOK_INTERVAL : USEC_INFINITY,
+                  on_look_due, m);
         return 0;
 }

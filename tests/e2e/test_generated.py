@@ -29,13 +29,19 @@ def own_interfaces(machine, daemon, name, path):
 
 
 @pytest.mark.parametrize(
-    "page, path", [("tools", "tools"), ("errors", "errors"), ("commands", "man/nfltrctl.1")]
+    "page, path",
+    [
+        ("tools", "docs/tools.md"),
+        ("errors", "docs/errors.md"),
+        ("commands", "docs/man/nfltrctl.1.md"),
+        ("catalog", "units/nfltr.catalog"),
+    ],
 )
 def test_reference_pages(build_dir, page, path):
     content = subprocess.run(
         [build_dir / "reference", page], capture_output=True, text=True, check=True
     ).stdout
-    assert_current(SOURCE / "docs" / f"{path}.md", content)
+    assert_current(SOURCE / path, content)
 
 
 def test_interface_xml(fleet, hub, node):
@@ -46,12 +52,20 @@ def test_interface_xml(fleet, hub, node):
         "relay": (fleet.relay, [""]),
     }
 
+    assert {each.stem for each in SOURCE.glob("dbus/*.xml")} == {
+        f"xyz.nfltr.{each.title()}1" for each in services
+    }
+
     for daemon, (machine, paths) in services.items():
         name = f"xyz.nfltr.{daemon.title()}1"
         root = ElementTree.Element("node")
         for path in paths:
             root.extend(own_interfaces(machine, daemon, name, "/" + name.replace(".", "/") + path))
         ElementTree.indent(root)
+
+        tree = machine.busctl(daemon, "--list", "tree", name).stdout.split()
+        served = {each.get("name") for path in tree for each in own_interfaces(machine, daemon, name, path)}
+        assert served == {each.get("name") for each in root}
 
         assert len(root) >= len(paths) and all(argument.get("name") for argument in root.iter("arg"))
         assert_current(

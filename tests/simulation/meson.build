@@ -2,11 +2,11 @@
 simulated = {
   'hub': [
     ['budget', 'constraints', 'delivery', 'doubt', 'engine', 'events', 'links', 'manager', 'model', 'placement',
-      'reconcile', 'requests', 'silence', 'store'],
+      'reconcile', 'requests', 'silence', 'store', 'story'],
     files('hub.c', 'jobs.c', 'readers.c'),
   ],
   'node': [
-    ['berths', 'forward', 'hubs', 'job', 'ledger', 'manager', 'spool-reader', 'store', 'watchdog', 'worker'],
+    ['berths', 'forward', 'hubs', 'job', 'ledger', 'manager', 'spool-reader', 'store', 'story', 'watchdog', 'worker'],
     files('agent.c', 'files.c', 'launcher.c', 'node.c'),
   ],
   'relay': [['drain', 'router', 'server', 'strangers', 'streams'], files('relay.c')],

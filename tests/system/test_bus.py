@@ -1,19 +1,16 @@
 """The hub on the real buses: who may call it, and what it announces."""
 
 import json
+import re
 import subprocess
+from pathlib import Path
 
 from support.hosts import wait_until
 from support.installed import CLI_HUB_PATH, HUB, Account, agent_path
 
 SPAWN = ["call", HUB, CLI_HUB_PATH, f"{HUB}.Hub", "SpawnAgent", "s", '{"prompt": "echo by busctl"}']
 INVITE = ["call", HUB, "/xyz/nfltr/Hub1", f"{HUB}.Manager", "Invite", "ss", "other", "node"]
-RULE = """
-polkit.addRule(function (action, subject) {
-    if (action.id == "xyz.nfltr.hub.operate" && subject.user == "alice")
-        return polkit.Result.YES;
-});
-"""
+MANUAL = Path(__file__).resolve().parents[2] / "docs/dbus.md"
 
 
 def assert_refused(account, action, *commands):
@@ -45,10 +42,9 @@ def test_an_unauthorised_user_can_neither_spawn_nor_read_results(host, root):
     assert root.completion(agent)["text"] == "started\nprivate\n"
 
 
-def test_a_polkit_rule_lets_a_user_operate_but_not_manage(host, root):
+def test_a_member_of_the_group_may_operate_but_not_manage(host, root):
     alice = Account(host, "alice")
-    host.write("/etc/polkit-1/rules.d/50-nfltr.rules", RULE)
-    host.wait_until("nfltrctl list", user="alice")
+    host.run("usermod --append --groups nfltr alice")
 
     assert alice.answer("echo by nfltrctl") == "by nfltrctl\n"
     (reply,) = json.loads(alice.run(["busctl", "--json=short", *SPAWN]).stdout)["data"]
@@ -81,3 +77,15 @@ def test_the_bus_announces_a_completion_and_the_change_of_status(host, operator)
         operator.release(agent)
         wait_until(lambda: "completed" in statuses(), what="PropertiesChanged")
         assert wait_until(lambda: signals("Completed", CLI_HUB_PATH)) == [[1, agent, 1, "completed", ""]]
+
+
+def test_the_manuals_script_collects_a_result_with_busctl_alone(host, root):
+    host.write("/usr/local/bin/ask", re.search(r"```sh\n(#!.*?)```", MANUAL.read_text(), re.S)[1], 0o755)
+    host.run("usermod --append --groups nfltr alice")
+    alice, text = Account(host, "alice"), "-a \"b\" 'c' \\n 100%s * é\n\n\tend\n"
+
+    assert alice.run(["ask", f"cat <<'END'\n{text}END"]).stdout == text
+    assert alice.run(["ask", "true"]).stdout == ""
+    assert "failed: harness_failed" in alice.run(["ask", "exit 3"], status=1).stderr
+    assert "Access denied" in Account(host, "bob").run(["ask", "true"], status=1).stderr
+    assert root.json("wait", "--hub-id", "nightly", status=None)["completions"] == []

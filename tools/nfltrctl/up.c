@@ -263,6 +263,19 @@ static void start_former(Supervisor *s, const Cli *cli) {
         _exit(EXIT_SUCCESS);
 }
 
+static bool has_terminal(void) {
+        _cleanup_close_ int fd = open("/dev/tty", O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+
+        return fd >= 0;
+}
+
+static void reload_children(Supervisor *s) {
+        /* The node has its launcher reload. */
+        FOREACH_CHILD(child, s)
+                if (child->pid > 0 && !streq(child->daemon, "launcher"))
+                        (void) kill(child->pid, SIGHUP);
+}
+
 static int run_up(const Cli *cli, Error *error) {
         _cleanup_(supervisor_done) Supervisor s = {
                 .directory = cli_option(cli, "dir") ?: getenv("NFLTR_DIR"),
@@ -282,11 +295,16 @@ static int run_up(const Cli *cli, Error *error) {
                 sigaddset(&s.signals, *n);
         (void) sigprocmask(SIG_BLOCK, &s.signals, NULL);
 
+        bool had_terminal = has_terminal();
+
         start_former(&s, cli);
         while ((status = reap(&s)) == 0) {
                 int signal_number = await_signal(&s, MIN(start_children(&s), kill_frozen_children(&s)));
 
-                if (signal_number != 0 && signal_number != SIGCHLD && signal_number != SIGIO)
+                /* SIGHUP also says that the terminal has been closed. */
+                if (signal_number == SIGHUP && has_terminal() == had_terminal)
+                        reload_children(&s);
+                else if (signal_number != 0 && signal_number != SIGCHLD && signal_number != SIGIO)
                         break;
         }
 
@@ -306,6 +324,6 @@ const Verb verb_up = {
         .takes_node_options = true,
         .details = "It needs no root, installation or service manager. Once it has printed a line that\n"
                    "starts with \"ready\", point other commands at it with NFLTR_DIR. Agents outlive it,\n"
-                   "and running it again resumes.\n\n"
+                   "and running it again resumes. SIGHUP applies the files in DIR/config.\n\n"
                    "  nfltrctl up --dir /tmp/fleet --harness shell --allow-all-tools\n",
 };

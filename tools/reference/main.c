@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/hub-tools.h"
+#include "base/log-events.h"
 #include "commands.h"
 
 #define NOTICE "<!-- Generated. CONTRIBUTING.md says how. -->\n\n"
@@ -79,16 +80,26 @@ static void print_errors(void) {
                        e->flags & RETRY_SAFE ? "yes" : "no", e->meaning);
 }
 
+static void print_catalog(void) {
+        printf("# Generated. CONTRIBUTING.md says how.\n");
+#define X(constant, id, level, subject, text) \
+        printf("\n-- %s\nSubject: %s\nDefined-By: nfltr\n\n%s\n", id, subject, text);
+        LOG_EVENT_CATALOGUE(X)
+#undef X
+}
+
 int main(int argc, char **argv) {
         if (argc == 2 && streq(argv[1], "tools"))
                 print_tools();
         else if (argc == 2 && streq(argv[1], "errors"))
                 print_errors();
+        else if (argc == 2 && streq(argv[1], "catalog"))
+                print_catalog();
         else if (argc == 2 && streq(argv[1], "commands")) {
                 fputs(NOTICE, stdout);
                 print_commands();
         } else {
-                fputs("Usage: reference tools|errors|commands\n", stderr);
+                fputs("Usage: reference tools|errors|catalog|commands\n", stderr);
                 return EXIT_FAILURE;
         }
         return EXIT_SUCCESS;
