@@ -89,6 +89,28 @@ static int syntax_error(Reader *r, struct ini_cfgobj *ini) {
         return result;
 }
 
+void config_append_tidied(Buffer *out, Bytes text) {
+        static const struct {
+                const char *saved, *meant;
+        } forms[] = { { "\r\n", "\r\n" }, { "\r", "\n" }, { "\u00a0", " " }, { "\ufeff", "" } };
+
+        while (text.size > 0) {
+                Bytes saved = bytes_head(text, 1), meant = saved;
+
+                for (size_t i = 0; i < ELEMENTSOF(forms); i++) {
+                        Bytes form = bytes_from_string(forms[i].saved);
+
+                        if (text.size >= form.size && memcmp(text.data, form.data, form.size) == 0) {
+                                saved = form;
+                                meant = bytes_from_string(forms[i].meant);
+                                break;
+                        }
+                }
+                buffer_append(out, meant);
+                text = bytes_skip(text, saved.size);
+        }
+}
+
 /* The library takes an indented comment for a key. */
 static void append_unindented(Buffer *out, Bytes text) {
         for (size_t i = 0; i < text.size; i++)
@@ -99,7 +121,7 @@ static void append_unindented(Buffer *out, Bytes text) {
 static int load_file(Reader *r) {
         _cleanup_(ini_config_file_destroyp) struct ini_cfgfile *file = NULL;
         _cleanup_(ini_config_destroyp) struct ini_cfgobj *ini = NULL;
-        _cleanup_buffer_ Buffer saved = {}, text = {};
+        _cleanup_buffer_ Buffer saved = {}, tidied = {}, text = {};
         int n = 0;
 
         int result = read_file(r->path, CONFIG_SIZE_MAX, &saved);
@@ -109,7 +131,8 @@ static int load_file(Reader *r) {
 
         /* The library loses the first key of a file that starts without a heading. */
         buffer_printf(&text, "[%s]\n", r->daemon);
-        append_unindented(&text, text_skip_bom(buffer_bytes(&saved)));
+        config_append_tidied(&tidied, buffer_bytes(&saved));
+        append_unindented(&text, buffer_bytes(&tidied));
 
         if (!text_is_utf8(buffer_bytes(&text)) || memchr(text.memory, '\0', text.size) ||
             ini_config_create(&ini) != 0 || ini_config_file_from_mem(text.memory, text.size, &file) != 0)

@@ -14,6 +14,8 @@ SHELL = ["--harness", "shell", "--allow-all-tools"]
 UNTIDY = {
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "cr": lambda text: text.replace("\n", "\r").encode(),
+    "no-break-spaces": lambda text: text.replace("=", "\xa0=\xa0", 1).replace("\n", "\xa0\n\xa0").encode(),
+    "concatenated": lambda text: b"".join(line.encode("utf-8-sig") for line in text.splitlines(True)),
     "bom": lambda text: text.encode("utf-8-sig"),
     "spaces": lambda text: (" " + text.replace("=", " = ", 1).replace("\n", " \t\n\n\t")).encode(),
     "no-last-newline": lambda text: text.rstrip().encode(),
@@ -56,7 +58,7 @@ def test_a_reload_reaches_new_turns_and_disturbs_no_turn_or_connection(fleet, hu
 
 def test_a_hub_applies_a_shorter_silence_to_a_running_turn(fleet):
     fleet.hub.configure("hub", LostAfterSec="1h")
-    fleet.hub["hub"].restart()
+    assert reload(fleet.hub["hub"])
     node = fleet.add_node()
     agent = fleet.hub.spawn(fleet.gate().script)
     fleet.hub.await_log(agent, "started")
@@ -70,7 +72,7 @@ def test_a_hub_applies_a_shorter_silence_to_a_running_turn(fleet):
 def test_a_connected_hub_is_no_longer_served_after_a_reload(hub, node):
     drop_in(node, "node", "ServeHubs=another\n")
     assert reload(node["node"])
-    wait_until(lambda: "does not serve" in hub.run("true", "--timeout", "100ms", status=None)["error"])
+    wait_until(lambda: "leaves this hub out" in str(hub.run("true", "--timeout", "100ms", status=None)))
 
 
 def test_bad_files_are_refused_with_file_and_line_and_none_of_them_applies(fleet, hub, node):

@@ -1,6 +1,7 @@
 #include <ctype.h>
 #include <grp.h>
 
+#include "base/config.h"
 #include "base/fs.h"
 #include "base/network.h"
 #include "base/parse.h"
@@ -8,7 +9,7 @@
 #include "nfltrctl/config-edit.h"
 
 int config_file_open(ConfigFile *file, const Layout *layout, const char *daemon, Error *error) {
-        _cleanup_buffer_ Buffer text = {};
+        _cleanup_buffer_ Buffer text = {}, tidied = {};
 
         *file = (ConfigFile){ daemon, layout->scope, xstrdup(layout->config),
                               layout_config_path(layout, daemon) };
@@ -26,7 +27,9 @@ int config_file_open(ConfigFile *file, const Layout *layout, const char *daemon,
                 return error_set(error, ERROR_INVALID_ARGUMENT, "Cannot edit %s. Save it as UTF-8.",
                                  file->path);
 
-        char *rest = (char *) text_skip_bom(buffer_bytes(&text)).data;
+        config_append_tidied(&tidied, buffer_bytes(&text));
+
+        char *rest = (char *) buffer_string(&tidied);
         while (!isempty(rest))
                 strv_add(&file->lines, strsep(&rest, "\n"));
         return 0;
