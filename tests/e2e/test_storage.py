@@ -178,7 +178,7 @@ def test_a_damaged_identity_stops_its_daemon_and_is_left_alone(fleet, hub, node,
 def test_up_ends_rather_than_restart_a_daemon_with_a_damaged_store(bare_fleet):
     machine = bare_fleet.machine("up")
     path = machine.directory / "state" / "hub" / "hub.db"
-    path.parent.mkdir()
+    path.parent.mkdir(0o700)
     path.write_bytes(b"garbage " * 1000)
 
     result = machine.ctl("up", "--harness", "shell", "--allow-all-tools", status=None)
@@ -312,7 +312,7 @@ def daemon_for_old_store(bare_fleet, dump):
     machine = bare_fleet.machine(name, Hub)
     sockets = [socket.create_server(("127.0.0.1", 0))] if name == "relay" else []
     daemon = machine.daemons[name] = Daemon(machine, name, *sockets)
-    daemon.state.mkdir()
+    daemon.state.mkdir(0o700)
     return daemon
 
 

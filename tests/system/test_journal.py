@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from support.hosts import wait_until
-from support.installed import Account
+from support.installed import CLI_HUB_PATH, HUB, Account
 
 SOURCE = Path(__file__).resolve().parents[2]
 EVENTS = {
@@ -32,7 +32,7 @@ def test_the_journal_tells_an_agents_story_and_who_asked_for_what(host, root):
     alices, bobs = (each.run("id -u").stdout.strip() for each in (alice, bob))
     agent = alice.json("spawn", "--wait", "-", stdin="echo canary; echo canary >&2")["agent_id"]
     alice.run("nfltrctl spawn --wait -", stdin="echo canary >&2; exit 1", status=1)
-    alice.run(["nfltrctl", "spawn", "--constraints", '{"output_validation": 1}', "canary"], status=None)
+    alice.busctl("call", HUB, CLI_HUB_PATH, f"{HUB}.Hub", "Spawn", "ss", "canary", "{canary", status=1)
     bob.run("nfltrctl spawn canary", status=3)
     root.run("nfltrctl invite other && nfltrctl revoke other")
 
@@ -73,15 +73,7 @@ def test_a_stopped_journald_holds_up_no_spawn_and_loses_no_record(host, root):
     queue_length = int(host.run("cat /proc/sys/net/unix/max_dgram_qlen").stdout)
     n_batches = queue_length // 20 + 2
     batch = json.dumps({"prompts": ["true"] * 20, "constraints": {"machine": "absent"}})
-    spawn = [
-        "call",
-        "xyz.nfltr.Hub1",
-        "/xyz/nfltr/Hub1/hub/cli",
-        "xyz.nfltr.Hub1.Hub",
-        "SpawnAgents",
-        "s",
-        batch,
-    ]
+    spawn = ["call", HUB, CLI_HUB_PATH, f"{HUB}.Hub", "SpawnAgents", "s", batch]
     journald = root.systemctl("show", "--value", "--property=MainPID", "systemd-journald")
 
     host.run(f"kill -STOP {journald}")
