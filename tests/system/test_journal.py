@@ -32,7 +32,7 @@ def test_the_journal_tells_an_agents_story_and_who_asked_for_what(host, root):
     alices, bobs = (each.run("id -u").stdout.strip() for each in (alice, bob))
     agent = alice.json("spawn", "--wait", "-", stdin="echo canary; echo canary >&2")["agent_id"]
     alice.run("nfltrctl spawn --wait -", stdin="echo canary >&2; exit 1", status=1)
-    alice.busctl("call", HUB, CLI_HUB_PATH, f"{HUB}.Hub", "Spawn", "ss", "canary", "{canary", status=1)
+    alice.run(["busctl", "call", HUB, CLI_HUB_PATH, f"{HUB}.Hub", "Spawn", "ss", "canary", "{canary"], 1)
     bob.run("nfltrctl spawn canary", status=3)
     root.run("nfltrctl invite other && nfltrctl revoke other")
 
@@ -61,7 +61,6 @@ def test_the_journal_tells_an_agents_story_and_who_asked_for_what(host, root):
         ("nfltr-hub", alices, "cli", "INVALID_ARGUMENT")
     }
 
-    # A command line is the caller's, and journald adds it to what sudo or runuser log.
     assert "canary" not in json.dumps(records(host, "--unit=nfltr*"))
     assert EVENTS["SPAWNED"][1] in host.journal("--catalog", f"NFLTR_AGENT_ID={agent}")
     assert len(NAMES) == len(EVENTS) > 10
