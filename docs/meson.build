@@ -11,6 +11,7 @@ man_pages = [
   'nfltr-hub.8',
   'nfltr-hub.conf.5',
   'nfltr-launcher.8',
+  'nfltr-network.conf.5',
   'nfltr-node.8',
   'nfltr-node.conf.5',
   'nfltr-relay.8',

@@ -1,4 +1,5 @@
 #include "base/database.h"
+#include "base/metrics.h"
 
 /* The database grows by this much at a time, and its log starts with as much. */
 #define CHUNK_SIZE (256 * KIB)
@@ -286,11 +287,16 @@ static void recover(Database *db) {
 }
 
 int database_commit(Database *db, Error *error) {
-        if (EXCHANGE(db->in_transaction, false) && db->failure.code == ERROR_NONE && reserve_pages(db))
+        if (EXCHANGE(db->in_transaction, false) && db->failure.code == ERROR_NONE && reserve_pages(db)) {
+                usec_t started = clock_now(CLOCK_MONOTONIC);
+
                 run(db, "COMMIT", &(Value){});
+                histogram_add(&commit_durations, clock_now(CLOCK_MONOTONIC) - started);
+        }
 
         bool is_full = db->failure.code == ERROR_STORAGE_FULL;
         if (db->failure.code != ERROR_NONE) {
+                n_failed_commits++;
                 *error = db->failure;
                 database_rollback(db);
         }

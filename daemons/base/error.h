@@ -68,6 +68,9 @@ typedef enum ErrorCode {
 #undef X
 } ErrorCode;
 
+#define ERROR_ONE(...) 1,
+#define N_ERROR_CODES sizeof((char[]){ 1, ERROR_CATALOGUE(ERROR_ONE) })
+
 typedef struct ErrorInfo {
         const char *name;
         ErrorFlags flags;

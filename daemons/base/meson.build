@@ -26,6 +26,7 @@ base = declare_dependency(
     'json.c',
     'layout.c',
     'log.c',
+    'metrics.c',
     'names.c',
     'network.c',
     'node-config.c',

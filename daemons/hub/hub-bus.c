@@ -240,6 +240,9 @@ typedef struct Announcement {
         uint64_t seq;
         uint32_t turn;
         const char *state, *reason;
+        /* For the tally, which leaves out a superseded outcome. */
+        Completion completion;
+        usec_t duration;
 } Announcement;
 
 static void emit_completed(sd_bus *bus, void *userdata) {
@@ -255,6 +258,8 @@ static void release_announcement(void *payload, const Error *error) {
 
         if (!error)
                 bus_service_emit(a->manager->bus, emit_completed, a);
+        if (!error && !a->completion.is_superseded)
+                tally_add(&a->manager->tally, a->completion.state, a->completion.reason, a->duration);
         free(a->path);
         free(a);
 }
@@ -271,6 +276,9 @@ void hub_bus_completed(void *userdata, const Completion *c) {
                              state_name(c->state),
                              error_name(c->reason) };
         STRING_COPY(a->agent_id, agent->id);
+        a->completion =
+                (Completion){ .state = c->state, .reason = c->reason, .is_superseded = c->is_superseded };
+        a->duration = usec_until(a->manager->engine.now, c->turn->created);
 
         Record record = story_record(EVENT_ENDED, c->turn);
 

@@ -158,6 +158,7 @@ static const sd_bus_vtable vtable[] = {
         BUS_METHOD("AppendBundle", SD_BUS_ARGS("s", local_id, "s", tip, "t", offset, "ay", data, "b", last),
                    SD_BUS_NO_RESULT, bundles_method_append),
         BUS_METHOD("ListHubs", SD_BUS_NO_ARGS, SD_BUS_RESULT("a(ssuuo)", hubs), method_list_hubs),
+        BUS_METHOD("Metrics", SD_BUS_NO_ARGS, SD_BUS_RESULT("s", text), hub_method_metrics),
         BUS_METHOD("Invite", SD_BUS_ARGS("s", name, "s", role), SD_BUS_RESULT("s", token),
                    owner_method_invite),
         BUS_METHOD("Revoke", SD_BUS_ARGS("s", name), SD_BUS_RESULT("b", relay_confirmed),

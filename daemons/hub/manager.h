@@ -2,6 +2,7 @@
 
 #include "base/gate.h"
 #include "base/ticker.h"
+#include "hub/metrics.h"
 #include "hub/store.h"
 #include "net/member.h"
 
@@ -14,6 +15,7 @@ typedef struct Manager {
         Member member;
         BusService *bus;
         Ticker ticker;
+        Tally tally;
         /* The last that the relay has named in this session. */
         char relay_stamp[RANDOM_ID_SIZE];
 

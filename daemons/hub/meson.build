@@ -15,6 +15,7 @@ hub = declare_dependency(
     'links.c',
     'manager-bus.c',
     'manager.c',
+    'metrics.c',
     'model.c',
     'owner.c',
     'placement.c',

@@ -92,7 +92,7 @@ Json *view_worker(const Turn *turn) {
         return view;
 }
 
-static const char *node_state(const Node *node) {
+const char *node_state(const Node *node) {
         if (node->is_connected)
                 return node->offer->is_draining ? "draining" : "connected";
         return node->is_away && !node->is_lost ? "away" : "unreachable";

@@ -5,6 +5,7 @@
 /* The model as the JSON that base/hub-tools.c declares. */
 const char *turn_status(const Turn *turn);
 const char *state_name(Worker__State state);
+const char *node_state(const Node *node);
 /* The turn's scope unit, or "" if it has no node. */
 char *turn_worker(const Turn *turn);
 

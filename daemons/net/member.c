@@ -96,9 +96,16 @@ char *member_describe(const Member *m) {
         return xasprintf("Not connected. %s", uplink_problem(m->uplink));
 }
 
+void member_add_metrics(const Member *m, Metrics *out) {
+        metrics_add(out, "relay_connected", m->is_connected, "Whether it has a session at the relay.");
+        metrics_add(out, "relay_sessions_lost_total", m->n_sessions_lost, "How often that has ended.");
+}
+
 void member_announce(Member *m) {
         _cleanup_free_ char *description = member_describe(m);
+        bool was_connected = EXCHANGE(m->is_connected, m->uplink && uplink_connection(m->uplink));
 
+        m->n_sessions_lost += was_connected && !m->is_connected;
         if (streq(description, strempty(m->announced)))
                 return;
 

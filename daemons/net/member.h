@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/bus-service.h"
+#include "base/metrics.h"
 #include "net/channel.h"
 #include "net/join.h"
 #include "net/uplink.h"
@@ -30,6 +31,8 @@ struct Member {
         Uplink *uplink;
 
         char *announced;
+        bool is_connected;
+        uint64_t n_sessions_lost;
 
         Join *join;
         sd_bus_message *join_call;
@@ -44,6 +47,7 @@ int member_add_object(Member *member, sd_bus *bus);
 void member_announce(Member *member);
 /* One sentence on the connection, for STATUS=. */
 char *member_describe(const Member *member);
+void member_add_metrics(const Member *member, Metrics *out);
 int member_require_joined(const Member *member, Error *error);
 
 /* Owner only: revokes @key for good, and tells every connected peer. */

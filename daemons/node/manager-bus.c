@@ -48,6 +48,28 @@ static int method_list_agents(sd_bus_message *call, void *userdata, sd_bus_error
         return r < 0 ? r : sd_bus_message_send(reply);
 }
 
+static int method_metrics(sd_bus_message *call, void *userdata, sd_bus_error *bus_error) {
+        _cleanup_(metrics_done) Metrics out = { "node" };
+        const Manager *m = userdata;
+        const Ledger *l = &m->ledger;
+        uint64_t n_broken = 0;
+
+        for (size_t i = 0; i < m->offer->n_flavors; i++)
+                n_broken += !isempty(m->offer->flavors[i]->problem);
+
+        member_add_metrics(&m->member, &out);
+        metrics_add(&out, "agents_running", l->n_running, "Agents that run.");
+        metrics_add(&out, "agents_max", m->offer->max_agents,
+                    "How many may; 0 while the sandbox does not work.");
+        metrics_add(&out, "draining", l->is_draining, "Whether it refuses new turns.");
+        metrics_add(&out, "harnesses_broken", n_broken, "Harnesses that are configured but cannot run.");
+        metrics_add(&out, "outcomes_held", l->n_turns - l->n_running,
+                    "Ended turns that their hub has yet to commit.");
+        metrics_add(&out, "launches_total", m->n_launches, "Turns that it has set out to launch.");
+        metrics_add_store(&out);
+        return sd_bus_reply_method_return(call, "s", buffer_string(&out.text));
+}
+
 static int get_harnesses(sd_bus *bus, const char *path, const char *interface, const char *property,
                          sd_bus_message *reply, void *userdata, sd_bus_error *error) {
         const Channel__Offer *offer = ((Manager *) userdata)->offer;
@@ -91,6 +113,7 @@ static const sd_bus_vtable vtable[] = {
         BUS_METHOD("Drain", SD_BUS_NO_ARGS, SD_BUS_NO_RESULT, method_set_draining),
         BUS_METHOD("Abort", SD_BUS_NO_ARGS, SD_BUS_NO_RESULT, method_set_draining),
         BUS_METHOD("Resume", SD_BUS_NO_ARGS, SD_BUS_NO_RESULT, method_set_draining),
+        BUS_METHOD("Metrics", SD_BUS_NO_ARGS, SD_BUS_RESULT("s", text), method_metrics),
         BUS_METHOD("ListAgents", SD_BUS_NO_ARGS, SD_BUS_RESULT("a(susb)", agents), method_list_agents),
         SD_BUS_METHOD_WITH_ARGS("Login", SD_BUS_ARGS("s", credential), SD_BUS_NO_RESULT, method_login,
                                 SD_BUS_VTABLE_UNPRIVILEGED | SD_BUS_VTABLE_SENSITIVE),

@@ -27,6 +27,7 @@ typedef struct Manager {
         Ticker ticker;
         unsigned announced_running;
         usec_t full_until;
+        uint64_t n_launches;
 
         /* hubs.c */
         TAILQ_HEAD(, Visitor) visitors;

@@ -197,7 +197,10 @@ static void release_launch(void *payload, const Error *error) {
 }
 
 void worker_launch(void *userdata, Turn *turn) {
-        gate_hold(((Manager *) userdata)->gate, release_launch, ticket_new(userdata, turn));
+        Manager *m = userdata;
+
+        m->n_launches++;
+        gate_hold(m->gate, release_launch, ticket_new(m, turn));
 }
 
 static void take_berth(Worker *w, const Berth *berth, const Channel__Dispatch *dispatch) {

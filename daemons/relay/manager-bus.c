@@ -1,5 +1,6 @@
 #include "base/backup.h"
 #include "base/log.h"
+#include "base/metrics.h"
 #include "net/token.h"
 #include "relay/manager.h"
 
@@ -52,6 +53,23 @@ static int method_create_account(sd_bus_message *call, void *userdata, sd_bus_er
         return 1;
 }
 
+static int method_metrics(sd_bus_message *call, void *userdata, sd_bus_error *bus_error) {
+        _cleanup_(metrics_done) Metrics out = { "relay" };
+        const Manager *m = userdata;
+
+        metrics_add(&out, "machines", m->router.n_machines, "Machines that have joined.");
+        metrics_add(&out, "sessions", m->router.n_sessions, "Those that are connected.");
+        metrics_add(&out, "connections", m->n_clients, "Open connections.");
+        metrics_add(&out, "strangers", m->strangers.n, "Those that have shown no valid key.");
+        metrics_add(&out, "connections_accepted_total", m->last_serial, "Connections accepted.");
+        metrics_add(&out, "unknown_keys_total", m->n_unknown_keys, "Calls with a wrong or revoked key.");
+        metrics_add(&out, "limit_hits_total", m->n_limit_hits,
+                    "Calls and connections refused or closed because there were too many.");
+        metrics_add(&out, "forwarded_bytes_total", m->n_bytes_forwarded, "Bytes passed between machines.");
+        metrics_add_store(&out);
+        return sd_bus_reply_method_return(call, "s", buffer_string(&out.text));
+}
+
 static int get_property(sd_bus *bus, const char *path, const char *interface, const char *property,
                         sd_bus_message *reply, void *userdata, sd_bus_error *error) {
         const Manager *m = userdata;
@@ -68,6 +86,7 @@ static const sd_bus_vtable vtable[] = {
         BUS_PROPERTY("Address", "s", get_property),
         BUS_PROPERTY("Machines", "u", get_property),
         BUS_PROPERTY("Sessions", "u", get_property),
+        BUS_METHOD("Metrics", SD_BUS_NO_ARGS, SD_BUS_RESULT("s", text), method_metrics),
         BUS_METHOD("CreateAccount", SD_BUS_ARGS("s", account), SD_BUS_RESULT("s", owner_token),
                    method_create_account),
         BACKUP_METHOD(backup_method),

@@ -34,6 +34,7 @@ typedef struct Manager {
         size_t n_clients;
         uint64_t last_serial;
         Strangers strangers;
+        uint64_t n_unknown_keys, n_limit_hits, n_bytes_forwarded;
 
         /* Zero unless the relay is draining. */
         usec_t drain_deadline;

@@ -123,6 +123,9 @@ static void on_call(Call *call, const CallHeaders *headers, void *userdata) {
         Error error;
 
         int r = admit_call(c, call, machine, &key_hash, is_public ? REDEEM_COST : 1, &error);
+
+        m->n_limit_hits += r < 0;
+        m->n_unknown_keys += !machine && !is_public && !isempty(headers->authorization);
         if (r == -ECONNABORTED)
                 client_free(c);
         else if (r < 0)
@@ -152,6 +155,8 @@ static void on_request(Call *call, const CallHeaders *headers, void *userdata) {
         Error error;
 
         int r = admit_call(c, call, NULL, NULL, 1, &error);
+
+        c->manager->n_limit_hits += r < 0;
         if (r == -ECONNABORTED)
                 client_free(c);
         else if (r < 0)
@@ -184,6 +189,7 @@ static void on_accept(int fd, void *userdata) {
         Stranger *oldest = strangers_add(&m->strangers, &c->stranger, connection_origin(c->connection));
         if (!oldest && m->n_clients > CLIENTS_MAX)
                 oldest = TAILQ_FIRST(&m->strangers.all);
+        m->n_limit_hits += oldest != NULL;
         if (oldest)
                 client_free((Client *) oldest);
 }

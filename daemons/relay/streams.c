@@ -196,6 +196,11 @@ static Stream *other_half(const Stream *s) {
         return s->route->caller == s ? s->route->callee : s->route->caller;
 }
 
+static void forward(Manager *m, Call *from, Call *to) {
+        m->n_bytes_forwarded += call_input(from)->size;
+        call_forward(to, call_input(from));
+}
+
 /* Bytes are passed on unread. Until there is a callee they wait here, and the window bounds them. */
 static void on_route_input(Call *call, void *userdata) {
         Stream *s = userdata, *other = other_half(s);
@@ -206,7 +211,7 @@ static void on_route_input(Call *call, void *userdata) {
                 give_sign_of_life(session, &(Relay__SessionEvent) RELAY__SESSION_EVENT__INIT);
 
         if (other)
-                call_forward(other->call, call_input(call));
+                forward(s->manager, call, other->call);
         if (call_input_ended(call))
                 router_close_route(&s->manager->router, s->route, NULL);
 }
@@ -248,5 +253,5 @@ void stream_serve_accept(Manager *m, Call *call, Machine *machine, const char *r
         if (router_accept(machine, id, s, &s->route, &error) < 0)
                 return stream_end(s, &error);
 
-        call_forward(call, call_input(other_half(s)->call));
+        forward(m, other_half(s)->call, call);
 }

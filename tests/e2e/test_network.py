@@ -140,3 +140,11 @@ def test_name_with_a_silent_family_connects_by_the_other(bare_fleet, live, dead)
         hub.ctl("hub", "join", token)
         # Nothing is left of the attempt that lost.
         assert subprocess.check_output(["ss", "-Htn", "state", "syn-sent", f"dport = {port}"]) == b""
+
+
+def test_host_option_refuses_local_verbs_and_what_ssh_would_take_for_an_option(bare_fleet):
+    machine = bare_fleet.machine("laptop")
+    for host in "-v", "me@-v", "-l@localhost", "@localhost", "", "local host":
+        assert "-H takes [USER@]HOST" in machine.ctl("-H", host, "list", status=2).stderr
+    for verb in "up", "setup", "relay init", "hub join x", "node join x", "node exec x":
+        assert "takes no -H" in machine.ctl("-H", "localhost", *verb.split(), status=2).stderr

@@ -14,6 +14,7 @@ const Option global_options[] = {
         { "user", NULL, "Use your own user units" },
         { "system", NULL, "Use the system's units" },
         { "dir", "DIR", "Use the fleet that `up` runs there (default: $NFLTR_DIR)" },
+        { "host", "[USER@]HOST", "Use the daemons of that machine, over SSH", 'H' },
         { "help", NULL, "Show this help", 'h' },
         { "version", NULL, "Show the version" },
         {},
@@ -79,7 +80,7 @@ static void print_help(const Verb *verb, const Verb *const *verbs) {
 /* Without a verb it stops at the first operand, which is where the verb starts. */
 static int parse_options(Cli *cli, int argc, char **argv, Error *error) {
         struct option longs[OPTIONS_MAX + 1] = {};
-        char letters[OPTIONS_MAX + 3] = "";
+        char letters[2 * OPTIONS_MAX + 3] = "";
         OptionTable table;
         int c, r = 0;
 
@@ -92,6 +93,8 @@ static int parse_options(Cli *cli, int argc, char **argv, Error *error) {
                                             o->letter ?: FIRST_LONG_OPTION + (int) i };
                 if (o->letter)
                         *end++ = o->letter;
+                if (o->letter && o->argument)
+                        *end++ = ':';
         }
 
         /* It carries on after a mistake, so that a later --json shapes the error. */
@@ -199,9 +202,20 @@ int cli_report(const Cli *cli, const Error *error) {
         return cli_exit_status(error->code);
 }
 
+int cli_require_local(const Cli *cli, Error *error) {
+        if (!cli_option(cli, "host"))
+                return 0;
+        return error_set(
+                error, ERROR_INVALID_ARGUMENT,
+                "`%s` works on the machine where it runs, so it takes no -H. Run `ssh HOST nfltrctl %s`.",
+                cli->verb->name, cli->verb->name);
+}
+
 int cli_layout(const Cli *cli, const char *daemon, Layout *ret, Error *error) {
         const char *directory = cli_option(cli, "dir");
 
+        if (cli_require_local(cli, error) < 0)
+                return -EINVAL;
         if (!!directory + !!cli_option(cli, "user") + !!cli_option(cli, "system") > 1)
                 return error_set(error, ERROR_INVALID_ARGUMENT,
                                  "Give only one of --user, --system and --dir.");

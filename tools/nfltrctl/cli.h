@@ -58,6 +58,8 @@ int cli_exit_status(ErrorCode code);
 /* Prints the error, and returns its exit status. */
 int cli_report(const Cli *cli, const Error *error);
 
+/* Refuses -H, as cli_layout() does. */
+int cli_require_local(const Cli *cli, Error *error);
 /* Where @daemon is: as the options or NFLTR_DIR say, else among the caller's user units if it is set up
  * there, else the system's. With a NULL @daemon, where a new one would go. */
 int cli_layout(const Cli *cli, const char *daemon, Layout *ret, Error *error);

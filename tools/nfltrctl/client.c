@@ -15,14 +15,23 @@ const Service hub_service = { "hub", HUB_BUS_NAME, HUB_PATH, HUB_MANAGER_INTERFA
 const Service node_service = { "node", NODE_BUS_NAME, NODE_PATH, NODE_INTERFACE };
 const Service relay_service = { "relay", RELAY_BUS_NAME, RELAY_PATH, RELAY_INTERFACE };
 
-void client_open_at(Client *client, const Layout *layout, const Service *service) {
+static void client_init(Client *client, const Service *service) {
         *client = (Client){ service, .patience = DEFAULT_PATIENCE, .call_timeout = DEFAULT_CALL_TIMEOUT };
+}
+
+void client_open_at(Client *client, const Layout *layout, const Service *service) {
+        client_init(client, service);
         client->layout = (Layout){ layout->scope, xstrdup(layout->config), xstrdup(layout->state),
                                    xstrdup(layout->runtime) };
 }
 
 int client_open(Client *client, const Cli *cli, const Service *service, Error *error) {
         _cleanup_(layout_done) Layout layout = {};
+
+        if (cli_option(cli, "host")) {
+                client_init(client, service);
+                return remote_new(cli, service->daemon, &client->remote, error);
+        }
 
         int r = cli_layout(cli, service->daemon, &layout, error);
         if (r >= 0)
@@ -32,20 +41,34 @@ int client_open(Client *client, const Cli *cli, const Service *service, Error *e
 
 void client_done(Client *client) {
         client->bus = sd_bus_flush_close_unref(client->bus);
+        client->remote = remote_free(client->remote);
         layout_done(&client->layout);
 }
 
-static int unreachable(const Client *c, const char *what, Error *error) {
+static bool has_config(const Client *c) {
         _cleanup_free_ char *config = layout_config_path(&c->layout, c->service->daemon);
+
+        return access(config, F_OK) >= 0;
+}
+
+int nothing_is_set_up(Error *error) {
+        return error_set(error, ERROR_DAEMON_UNREACHABLE,
+                         "Nothing is set up here. Run `nfltrctl setup`, join a fleet, or set NFLTR_DIR.");
+}
+
+static int unreachable(const Client *c, const char *what, Error *error) {
         const char *daemon = c->service->daemon, *user = c->layout.scope == SCOPE_USER ? "--user " : "";
 
+        if (c->remote)
+                return error_set(error, ERROR_DAEMON_UNREACHABLE, "The %s on %s %s.", daemon,
+                                 c->remote->host, what);
         if (c->layout.scope == SCOPE_DIRECTORY)
                 return error_set(error, ERROR_DAEMON_UNREACHABLE,
                                  "The %s in %s %s. Is `nfltrctl up` running?", daemon, c->layout.runtime,
                                  what);
         if (packages_require(daemon, error) < 0)
                 return -ENOENT;
-        if (access(config, F_OK) < 0)
+        if (!has_config(c))
                 return error_set(
                         error, ERROR_DAEMON_UNREACHABLE,
                         "No %s is set up here. Run `nfltrctl setup`, join a fleet, or set NFLTR_DIR.",
@@ -54,22 +77,51 @@ static int unreachable(const Client *c, const char *what, Error *error) {
                          daemon, what, user, daemon);
 }
 
-static int connect_to_daemon(Client *c) {
+int client_open_socket(const Client *c, bool *ret_wants_bus, Error *error) {
         _cleanup_free_ char *path = layout_socket_path(&c->layout, c->service->daemon);
-        _cleanup_close_ int fd = unix_connect(path, SOCK_STREAM);
+        int fd = unix_connect(path, SOCK_STREAM);
+
+        *ret_wants_bus = fd == -EACCES && c->layout.scope == SCOPE_SYSTEM;
+        if (fd == -EACCES)
+                return error_set(error, ERROR_PERMISSION_DENIED, "The %s in %s belongs to another user.",
+                                 c->service->daemon, c->layout.runtime);
+        return fd < 0 ? unreachable(c, "is not running", error) : fd;
+}
+
+static int start_bus(Client *c, int socket, bool is_bus) {
+        _cleanup_close_ int fd = socket;
         int r;
 
-        if (fd == -EACCES && c->layout.scope == SCOPE_SYSTEM) {
-                r = sd_bus_open_system(&c->bus);
-                return r < 0 ? r : sd_bus_set_allow_interactive_authorization(c->bus, isatty(STDIN_FILENO));
-        }
-        if (fd < 0)
-                return fd;
-
-        if ((r = sd_bus_new(&c->bus)) < 0 || (r = sd_bus_set_fd(c->bus, fd, fd)) < 0)
+        if ((r = sd_bus_new(&c->bus)) < 0 || (r = sd_bus_set_bus_client(c->bus, is_bus)) < 0 ||
+            (r = sd_bus_negotiate_fds(c->bus, !c->remote)) < 0 || (r = sd_bus_set_fd(c->bus, fd, fd)) < 0)
                 return r;
         TAKE_FD(fd);
         return sd_bus_start(c->bus);
+}
+
+static int connect_to_daemon(Client *c, Error *error) {
+        bool is_bus = false;
+        int r = c->remote ? remote_connect(c->remote, error) : client_open_socket(c, &is_bus, error);
+
+        if (c->remote)
+                c->layout.scope = MIN(json_get_unsigned(c->remote->greeting, "scope"), SCOPE_DIRECTORY);
+
+        if (r >= 0)
+                r = start_bus(c, r, c->remote && json_get_bool(c->remote->greeting, "bus"));
+        else if (!is_bus)
+                return r;
+        else if ((r = sd_bus_open_system(&c->bus)) >= 0)
+                r = sd_bus_set_allow_interactive_authorization(c->bus, isatty(STDIN_FILENO));
+        return r < 0 ? unreachable(c, "is not running", error) : 0;
+}
+
+int client_is_set_up(Client *c, Error *error) {
+        if (!c->remote)
+                return has_config(c);
+
+        int r = c->bus ? 0 : connect_to_daemon(c, error);
+        return json_get(c->remote->greeting, "scope") ? json_get_bool(c->remote->greeting, "set_up") :
+                                                        MIN(r, 0);
 }
 
 typedef int (*Append)(sd_bus_message *call, void *userdata);
@@ -118,16 +170,13 @@ static int call_patiently(Client *c, Method method, Append append, void *userdat
         usec_t give_up_at = 0;
 
         for (usec_t delay = USEC_PER_MSEC;; delay = MIN(2 * delay, RETRY_DELAY_MAX)) {
-                int r = c->bus ? 0 : connect_to_daemon(c);
+                int r = c->bus ? 0 : connect_to_daemon(c, error);
                 bool is_listening = r >= 0;
 
-                if (r == -EACCES)
-                        return error_set(error, ERROR_PERMISSION_DENIED,
-                                         "The %s in %s belongs to another user.", c->service->daemon,
-                                         c->layout.runtime);
-
-                r = is_listening ? call_once(c, method, append, userdata, ret, error) :
-                                   unreachable(c, "is not running", error);
+                if (is_listening)
+                        r = call_once(c, method, append, userdata, ret, error);
+                else if (error->code != ERROR_DAEMON_UNREACHABLE)
+                        return r;
                 if (r >= 0 || error->code != ERROR_DAEMON_UNREACHABLE) {
                         c->has_answered = true;
                         return r;

@@ -4,7 +4,7 @@
 #include "base/clock.h"
 #include "base/hub-tools.h"
 #include "base/names.h"
-#include "nfltrctl/cli.h"
+#include "nfltrctl/remote.h"
 
 typedef struct Service {
         const char *daemon, *bus_name, *path, *interface;
@@ -15,6 +15,8 @@ extern const Service hub_service, node_service, relay_service;
 /* A connection to one daemon: its control socket, or the system bus for whoever may not open that. */
 typedef struct Client {
         const Service *service;
+        /* With -H there is a remote, and the layout has nothing but its scope. */
+        Remote *remote;
         Layout layout;
         sd_bus *bus;
         /* How long to keep trying a daemon that has answered before. */
@@ -29,6 +31,12 @@ int client_open(Client *client, const Cli *cli, const Service *service, Error *e
 void client_open_at(Client *client, const Layout *layout, const Service *service);
 void client_done(Client *client);
 #define _cleanup_client_ _cleanup_(client_done)
+
+/* Whether the daemon has a configuration. It fails if -H names a machine that cannot be reached. */
+int client_is_set_up(Client *client, Error *error);
+int nothing_is_set_up(Error *error);
+/* The control socket. If that fails, *@ret_wants_bus says whether to use the system bus instead. */
+int client_open_socket(const Client *client, bool *ret_wants_bus, Error *error);
 
 /* Where a method is. Without a path, on the service's main object; without an interface, in its main one. */
 typedef struct Method {

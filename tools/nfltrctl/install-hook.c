@@ -12,18 +12,6 @@
 /* Claude Code ends a hook after this long, by default after minutes. */
 #define HOOK_TIMEOUT_SECONDS (UINT64_C(7) * 24 * 3600)
 
-static char *shell_command(char *const *words) {
-        Buffer line = {};
-
-        STRV_FOREACH(word, words) {
-                buffer_printf(&line, word == words ? "'" : " '");
-                for (const char *p = *word; *p; p++)
-                        buffer_printf(&line, *p == '\'' ? "'\\''" : "%c", *p);
-                buffer_printf(&line, "'");
-        }
-        return buffer_take_string(&line);
-}
-
 static bool is_ours(Json *hook) {
         return strstr(strempty(json_get_string(hook, "command")), "/nfltrctl' 'wake-hook'");
 }
@@ -112,7 +100,7 @@ static int write_settings(const char *directory, const char *path, Json *setting
 }
 
 static Json *new_hook(char *const *words) {
-        _cleanup_free_ char *command = shell_command(words);
+        _cleanup_free_ char *command = shell_line(words);
         Json *hook = json_new_object();
 
         json_set_string(hook, "type", "command");

@@ -2,7 +2,7 @@
 
 char **self_command(const Cli *cli, const Verb *verb, Error *error) {
         char *program = realpath("/proc/self/exe", NULL), **words = NULL;
-        const char *directory = cli_option(cli, "dir");
+        const char *directory = cli_option(cli, "dir"), *host = cli_option(cli, "host");
 
         if (!program) {
                 (void) error_set_errno(error, errno, "Cannot find nfltrctl itself: %m");
@@ -11,8 +11,10 @@ char **self_command(const Cli *cli, const Verb *verb, Error *error) {
         strv_take(&words, program);
         strv_add(&words, verb->name);
 
+        if (host)
+                strv_take(&words, xasprintf("--host=%s", host));
         if (directory) {
-                _cleanup_free_ char *absolute = realpath(directory, NULL);
+                _cleanup_free_ char *absolute = host ? NULL : realpath(directory, NULL);
 
                 strv_take(&words, xasprintf("--dir=%s", absolute ?: directory));
         } else if (cli_option(cli, "user") || cli_option(cli, "system"))
@@ -22,4 +24,16 @@ char **self_command(const Cli *cli, const Verb *verb, Error *error) {
                 if (cli_option(cli, o->name))
                         strv_take(&words, xasprintf("--%s=%s", o->name, cli_option(cli, o->name)));
         return words;
+}
+
+char *shell_line(char *const *words) {
+        Buffer line = {};
+
+        STRV_FOREACH(word, words) {
+                buffer_printf(&line, word == words ? "'" : " '");
+                for (const char *p = *word; *p; p++)
+                        buffer_printf(&line, *p == '\'' ? "'\\''" : "%c", *p);
+                buffer_printf(&line, "'");
+        }
+        return buffer_take_string(&line);
 }

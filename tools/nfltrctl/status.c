@@ -43,14 +43,16 @@ static int query(const Cli *cli, const Service *service, Json **ret, Error *erro
         if (r < 0)
                 return r;
 
-        _cleanup_free_ char *config = layout_config_path(&client.layout, service->daemon);
+        int is_set_up = client_is_set_up(&client, error);
+        if (is_set_up < 0)
+                return is_set_up;
 
         client.patience = 0;
         client.call_timeout = STATUS_TIMEOUT;
         *ret = NULL;
 
         bool is_running = client_properties(&client, NULL, ret, error) >= 0;
-        if (!is_running && access(config, F_OK) < 0)
+        if (!is_running && !is_set_up)
                 return 0;
 
         if (!is_running)
@@ -158,9 +160,7 @@ static int run_status(const Cli *cli, Error *error) {
         }
 
         if (n_found == 0)
-                return error_set(
-                        error, ERROR_DAEMON_UNREACHABLE,
-                        "Nothing is set up here. Run `nfltrctl setup`, join a fleet, or set NFLTR_DIR.");
+                return nothing_is_set_up(error);
         if (cli->json)
                 print_json(all);
         return n_running == n_found ? EXIT_SUCCESS : EXIT_UNREACHABLE;

@@ -283,6 +283,8 @@ static int run_up(const Cli *cli, Error *error) {
                 .children = { { "node" }, { "launcher" }, { "hub" }, { "relay" } },
         };
 
+        if (cli_require_local(cli, error) < 0)
+                return -EINVAL;
         if (isempty(s.directory))
                 return error_set(error, ERROR_INVALID_ARGUMENT, "Give --dir DIR, where all state is to go.");
 

@@ -12,3 +12,4 @@ extern const Verb verb_node_exec, verb_node_drain, verb_node_abort, verb_node_re
 extern const Verb verb_mcp, verb_orch, verb_install_hook, verb_wake_hook;
 extern const Verb verb_diff, verb_fetch;
 extern const Verb verb_backup, verb_restore;
+extern const Verb verb_metrics, verb_bridge;
