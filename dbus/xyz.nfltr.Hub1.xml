@@ -46,6 +46,9 @@
     <method name="ListHubs">
       <arg type="a(ssuuo)" name="hubs" direction="out" />
     </method>
+    <method name="Metrics">
+      <arg type="s" name="text" direction="out" />
+    </method>
     <method name="Invite">
       <arg type="s" name="name" direction="in" />
       <arg type="s" name="role" direction="in" />

@@ -42,6 +42,9 @@
   </method>
     <method name="Resume">
   </method>
+    <method name="Metrics">
+      <arg type="s" name="text" direction="out" />
+    </method>
     <method name="ListAgents">
       <arg type="a(susb)" name="agents" direction="out" />
     </method>

@@ -8,6 +8,9 @@
   </property>
     <property name="Sessions" type="u" access="read">
   </property>
+    <method name="Metrics">
+      <arg type="s" name="text" direction="out" />
+    </method>
     <method name="CreateAccount">
       <arg type="s" name="account" direction="in" />
       <arg type="s" name="owner_token" direction="out" />
