@@ -24,11 +24,18 @@ static Errand *errand_new(const Turn *turn) {
                 mmap(NULL, sizeof(Errand), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 
         errand = must(errand == MAP_FAILED ? NULL : errand);
-        errand->job = turn->job;
+        *errand = (Errand){ turn->job, .edits = { .patch_fd = -1, .bundle_fd = -1 } };
         return errand;
 }
 
+static void edits_reset(Edits *edits) {
+        safe_close(edits->patch_fd);
+        safe_close(edits->bundle_fd);
+        *edits = (Edits){ .patch_fd = -1, .bundle_fd = -1 };
+}
+
 static void errand_free(Errand *errand) {
+        edits_reset(&errand->edits);
         (void) munmap(errand, sizeof(Errand));
 }
 DEFINE_CLEANUP(Errand *, errand_free)
@@ -128,10 +135,13 @@ static bool await_collection(Turn *turn, Process *process) {
         return false;
 }
 
+/* Returns -EINTR if it got SIGTERM. */
 static int run_collection(Turn *turn, Errand *errand, Error *error) {
         Process process = PROCESS_INIT;
 
-        if (errand->edits.patch_fd < 0 || errand->edits.bundle_fd < 0)
+        edits_reset(&errand->edits);
+        if ((errand->edits.patch_fd = memfd_create("patch", MFD_CLOEXEC)) < 0 ||
+            (errand->edits.bundle_fd = memfd_create("bundle", MFD_CLOEXEC)) < 0)
                 return error_set_errno(error, errno, "Failed to make room for the edits: %m");
 
         int r = process_start(&process, &(Invocation){ .function = collect, .userdata = errand }, error);
@@ -143,8 +153,10 @@ static int run_collection(Turn *turn, Errand *errand, Error *error) {
         if (r < 0 || (in_time && status == 0))
                 return r;
         if (!WIFEXITED(status))
-                return error_set(error, ERROR_ARTIFACTS_FAILED, "git %s while it collected the edits.",
-                                 in_time ? "was killed" : "ran for over a minute");
+                return negative(error_set_full(error, ERROR_ARTIFACTS_FAILED,
+                                               WTERMSIG(status) == SIGTERM ? EINTR : EIO,
+                                               "git %s while it collected the edits.",
+                                               in_time ? "was killed" : "ran for over a minute"));
         return error_set(error, ERROR_ARTIFACTS_FAILED, "%s", errand->error.message);
 }
 
@@ -174,25 +186,25 @@ void workspace_collect(Turn *turn) {
         if (completed && !turn->job->checkout->returns_edits)
                 return;
 
-        _cleanup_close_ int patch = memfd_create("patch", MFD_CLOEXEC),
-                            bundle = memfd_create("bundle", MFD_CLOEXEC);
         _cleanup_(errand_freep) Errand *errand = errand_new(turn);
         const Edits *edits = &errand->edits;
 
         errand->completed = completed;
-        errand->edits = (Edits){ .patch_fd = patch, .bundle_fd = bundle };
         spool_flush(&turn->spool);
 
-        bool has_failed = run_collection(turn, errand, &error) < 0;
-        if (has_failed)
+        /* A scope that is stopped, as at a shutdown, sends SIGTERM to all that runs in it, once. */
+        int r = run_collection(turn, errand, &error);
+        if (r == -EINTR)
+                r = run_collection(turn, errand, &error);
+        if (r < 0)
                 report_failure(turn, &error);
-        if (has_failed && !edits->has_patch)
+        if (r < 0 && !edits->has_patch)
                 return;
 
         if (edits->has_patch)
-                record_file(&turn->spool, patch, OUTPUT_PATCH);
+                record_file(&turn->spool, edits->patch_fd, OUTPUT_PATCH);
         if (!isempty(edits->commit))
-                record_file(&turn->spool, bundle, OUTPUT_BUNDLE);
+                record_file(&turn->spool, edits->bundle_fd, OUTPUT_BUNDLE);
 
         turn->remains.has_edits = turn->spool.write_error == 0;
         STRING_COPY(turn->remains.base, edits->base);

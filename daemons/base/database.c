@@ -274,10 +274,29 @@ static void checkpoint(Database *db) {
                 db->n_frames = 0;
 }
 
+/* After a failed sync the kernel takes those pages for clean, and no later sync would write them. */
+static void rewrite_log(Database *db) {
+        sqlite3_file *log = file_of(db, SQLITE_FCNTL_JOURNAL_POINTER);
+        uint8_t chunk[64 * KIB];
+        sqlite3_int64 size = 0;
+        int result = log ? log->pMethods->xFileSize(log, &size) : SQLITE_OK;
+
+        for (sqlite3_int64 offset = 0; offset < size && result == SQLITE_OK; offset += sizeof(chunk)) {
+                int n = (int) MIN(size - offset, (sqlite3_int64) sizeof(chunk));
+
+                result = log->pMethods->xRead(log, chunk, n, offset) ?:
+                                 log->pMethods->xWrite(log, chunk, n, offset);
+        }
+        if (!means_full(result))
+                (void) check(db, result);
+}
+
 /* A process that died before its sync, or of a failed one, leaves commits that can be read but are not on
  * the disk. They are written again before anything is said that rests on them. */
 static void recover(Database *db) {
-        checkpoint(db);
+        rewrite_log(db);
+        if (!is_broken(db))
+                checkpoint(db);
         if (is_broken(db))
                 return;
 

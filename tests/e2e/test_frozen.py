@@ -1,11 +1,14 @@
 """Whatever freezes, the turn ends within two minutes, and what is merely slow is left alone."""
 
+import contextlib
 import fcntl
 import os
+import re
 import signal
 import sys
 import termios
 import time
+from pathlib import Path
 
 from support.fleet import Hub, daemons_of, up, wait_until, worker_pids
 from support.repos import Repo
@@ -184,3 +187,23 @@ def test_a_worker_reads_pings_while_git_is_slow_to_collect_the_edits(fleet):
             fifo.write(bytes(5))
             wait_until(lambda: n_unread(fifo) == 0)
     assert len(worker_pids(node.directory)) == 2
+
+
+def test_edits_come_back_although_a_shutdown_signals_the_git_that_collects_them(fleet):
+    stage = Stage(fleet)
+    node = stage.node("node")
+    agent = stage.half_done(node, "mkfifo .gitignore")
+    wait_until(lambda: len(worker_pids(node.directory)) == 2)
+
+    (collector,) = (
+        pid
+        for pid in worker_pids(node.directory)
+        if not re.search(r"NSpid:.*\t1\n", Path(f"/proc/{pid}/status").read_text())
+    )
+    os.kill(collector, signal.SIGSTOP)
+    (node["launcher"].state / "agents" / agent / "workspace" / ".gitignore").unlink()
+    os.kill(collector, signal.SIGTERM)
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(collector, signal.SIGCONT)
+    (completion,) = fleet.hub.wait(agent)
+    assert (completion["state"], completion["artifacts"][0]["kind"]) == ("completed", "patch")
