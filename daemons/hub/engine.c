@@ -8,6 +8,15 @@ void turn_changed(Engine *e, Turn *turn) {
         e->actions->agent_changed(e->userdata, turn->agent);
 }
 
+/* They need a session to go to, and no harness may have had them already. */
+static bool may_pass_messages_on(const Turn *turn, ErrorCode reason) {
+        if (!turn->node || turn->is_lost || reason == ERROR_NODE_LOST || reason == ERROR_RESULT_FORGOTTEN)
+                return false;
+
+        /* It never started on this node, but since a backup it and they may have run on another. */
+        return !(turn->is_doubtful && turn->last_event <= 1 && reason != ERROR_NONE);
+}
+
 void turn_complete(Engine *e, const Completion *outcome) {
         Turn *turn = outcome->turn;
         Hub *hub = turn->agent->hub;
@@ -21,11 +30,8 @@ void turn_complete(Engine *e, const Completion *outcome) {
         if (filled.reason == ERROR_BUDGET_EXCEEDED)
                 filled.state = WORKER__STATE__STATE_FAILED;
 
-        /* They have no session to go to, or the harness may have had them. */
         Error with_notice;
-        if (strv_length(turn->messages) > 0 &&
-            (!turn->node || turn->is_lost || filled.reason == ERROR_NODE_LOST ||
-             filled.reason == ERROR_RESULT_FORGOTTEN)) {
+        if (strv_length(turn->messages) > 0 && !may_pass_messages_on(turn, filled.reason)) {
                 (void) error_set(&with_notice, filled.reason,
                                  "%.1800s A message that waited for this turn was dropped.", filled.error);
                 filled.error = with_notice.message;
@@ -188,7 +194,7 @@ void engine_start(Engine *e) {
 
                 hub->may_be_held = !isempty(hub->session_process);
                 TAILQ_FOREACH(turn, &hub->open_turns, open_link) {
-                        turn->is_doubtful = true;
+                        turn->is_doubtful = turn->state != TURN_RUNNING;
                         /* The clock may have been set back, and the timeout must still come. */
                         turn->created = MIN(turn->created, e->now);
                 }

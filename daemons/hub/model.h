@@ -87,7 +87,7 @@ struct Turn {
 
         /* Not stored */
         Completion *outcome, *late_outcome;
-        /* It was unfinished at start-up, so a node that the store does not know of may have it. */
+        /* It had not started at start-up, so a node that the store does not know of may have it. */
         bool is_doubtful;
         /* The hub has ended it without a word from its node. */
         bool is_lost;
