@@ -12,10 +12,20 @@
   </property>
     <property name="Problem" type="s" access="read">
   </property>
+    <property name="Joining" type="b" access="read">
+  </property>
+    <property name="JoinError" type="s" access="read">
+  </property>
+    <property name="JoinProblem" type="s" access="read">
+  </property>
     <method name="Join">
       <arg type="s" name="token" direction="in" />
       <arg type="s" name="name" direction="in" />
       <arg type="s" name="joined_name" direction="out" />
+    </method>
+    <method name="StartJoin">
+      <arg type="s" name="token" direction="in" />
+      <arg type="s" name="name" direction="in" />
     </method>
   </interface>
   <interface name="xyz.nfltr.Hub1.Manager">
@@ -52,6 +62,29 @@
     <method name="Invite">
       <arg type="s" name="name" direction="in" />
       <arg type="s" name="role" direction="in" />
+      <arg type="s" name="token" direction="out" />
+    </method>
+    <method name="CreateInvitation">
+      <arg type="s" name="name" direction="in" />
+      <arg type="s" name="role" direction="in" />
+      <arg type="u" name="uses" direction="in" />
+      <arg type="t" name="ttl_usec" direction="in" />
+      <arg type="s" name="token" direction="out" />
+    </method>
+    <method name="ListInvitations">
+      <arg type="a(sssuut)" name="invitations" direction="out" />
+    </method>
+    <method name="WithdrawInvitation">
+      <arg type="s" name="id" direction="in" />
+    </method>
+    <method name="ForgetNodes">
+      <arg type="s" name="name" direction="in" />
+      <arg type="t" name="gone_for_usec" direction="in" />
+      <arg type="as" name="names" direction="out" />
+      <arg type="b" name="revoked" direction="out" />
+    </method>
+    <method name="Move">
+      <arg type="s" name="owner_token" direction="in" />
       <arg type="s" name="token" direction="out" />
     </method>
     <method name="Revoke">

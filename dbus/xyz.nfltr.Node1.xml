@@ -12,10 +12,20 @@
   </property>
     <property name="Problem" type="s" access="read">
   </property>
+    <property name="Joining" type="b" access="read">
+  </property>
+    <property name="JoinError" type="s" access="read">
+  </property>
+    <property name="JoinProblem" type="s" access="read">
+  </property>
     <method name="Join">
       <arg type="s" name="token" direction="in" />
       <arg type="s" name="name" direction="in" />
       <arg type="s" name="joined_name" direction="out" />
+    </method>
+    <method name="StartJoin">
+      <arg type="s" name="token" direction="in" />
+      <arg type="s" name="name" direction="in" />
     </method>
   </interface>
   <interface name="xyz.nfltr.Node1.Manager">

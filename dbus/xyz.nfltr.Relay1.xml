@@ -15,6 +15,12 @@
       <arg type="s" name="account" direction="in" />
       <arg type="s" name="owner_token" direction="out" />
     </method>
+    <method name="ListAccounts">
+      <arg type="a(ssuu)" name="accounts" direction="out" />
+    </method>
+    <method name="RemoveAccount">
+      <arg type="s" name="account" direction="in" />
+    </method>
     <method name="Backup">
       <arg type="a(sh)" name="files" direction="out" />
     </method>

@@ -83,6 +83,7 @@ static const Field agent[] = {
 static const Field node[] = {
         { "machine", FIELD_STRING, "Its name, for the constraint machine." },
         { "state", FIELD_STRING, "connected, draining, away (it announced a restart, stop or suspend) or unreachable." },
+        { "gone_since", FIELD_STRING, "Only once the hub has given the node up: since when it has been silent." },
         { "labels", FIELD_MAP, "For the constraint labels." },
         { "description", FIELD_STRING, "The operator's words." },
         { "cpus", FIELD_INTEGER, "Those that it may use." },

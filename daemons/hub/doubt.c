@@ -133,6 +133,14 @@ void engine_relay_up(Engine *e, const char *stamp) {
         engine_relay_heard(e);
 }
 
+void engine_relay_replaced(Engine *e, bool has_met_old) {
+        if (!has_met_old) {
+                suspect_turns_of(e, NULL);
+                review_queue(e);
+        }
+        renew_stamp(e);
+}
+
 void engine_stamped(Engine *e, const char *stamp) {
         if (isempty(stamp) || !streq(stamp, e->model.next_stamp))
                 return;

@@ -175,6 +175,8 @@ void engine_release(Engine *e, Hub *hub, Client *client, uint64_t seq);
 
 /* With the stamp that the relay holds for this hub, if any. */
 void engine_relay_up(Engine *e, const char *stamp);
+/* The next relay knows no stamp. @has_met_old tells whether the last one has been asked since start-up. */
+void engine_relay_replaced(Engine *e, bool has_met_old);
 void engine_stamped(Engine *e, const char *stamp);
 void engine_relay_heard(Engine *e);
 void engine_relay_down(Engine *e);

@@ -137,6 +137,12 @@ void links_on_presence(const char *name, bool is_present, void *userdata) {
         }
 }
 
+bool links_is_present(Manager *m, const char *name) {
+        const Link *l = find_link(m, name);
+
+        return l && l->is_present;
+}
+
 void links_forget_presence(Manager *m) {
         Link *l;
 

@@ -4,6 +4,7 @@
 
 /* Keeps a channel to every node that the relay lists. The void pointers are the Manager. */
 void links_on_presence(const char *name, bool is_present, void *userdata);
+bool links_is_present(Manager *m, const char *name);
 void links_forget_presence(Manager *m);
 
 void links_send(void *userdata, const Node *node, const Message *message);

@@ -194,6 +194,7 @@ static void on_relay_change(bool is_up, void *userdata) {
 
         member_announce(&m->member);
         if (is_up) {
+                m->has_met_relay = true;
                 STRING_COPY(m->relay_stamp, uplink_stamp(m->member.uplink));
                 engine_relay_up(manager_engine(m), m->relay_stamp);
                 owner_retry_revocations(m);
@@ -208,6 +209,7 @@ static const MemberHandler member_handler = {
         .path = HUB_PATH,
         .uplink = { on_relay_change, owner_on_incoming, on_relay_heard, links_on_presence, on_stamped },
         .on_revocations = on_revocations,
+        .on_leaving_relay = owner_on_leaving_relay,
 };
 
 void manager_done(Manager *m) {

@@ -18,6 +18,8 @@ typedef struct Manager {
         Tally tally;
         /* The last that the relay has named in this session. */
         char relay_stamp[RANDOM_ID_SIZE];
+        /* Since the start, so the store has been held against a stamp. */
+        bool has_met_relay;
 
         /* The call that is being served, while the engine may act on it. */
         sd_bus_message *asking;
@@ -29,7 +31,7 @@ typedef struct Manager {
         sd_event_source *heartbeat;
         bool is_beating;
 
-        /* owner.c */
+        /* enrolment.c */
         TAILQ_HEAD(, Visitor) visitors;
         size_t n_visitors;
 

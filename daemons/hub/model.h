@@ -142,6 +142,8 @@ struct Node {
         /* NULL until it has reported, and after its revocation. */
         Channel__Offer *offer;
         bool is_away, is_lost;
+        /* While it is lost. Time in which the hub could not have heard it before that does not count. */
+        usec_t gone_since;
         /* Agents whose workspaces it has yet to delete. */
         char **archived;
         char ledger_id[RANDOM_ID_SIZE];

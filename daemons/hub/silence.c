@@ -33,6 +33,7 @@ void check_silence(Engine *e, bool has_relay_answered) {
                         continue;
 
                 node->is_lost = has_lost = true;
+                node->gone_since = MAX(node->last_heard, e->relay_since);
                 drop_node(e, node);
                 e->writes->save_node(e->store, node);
                 suspect_turns_of(e, node);

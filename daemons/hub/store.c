@@ -70,7 +70,7 @@ static const char *const migrations[] = {
         "  data BLOB NOT NULL, PRIMARY KEY (bundle, start)"
         ") STRICT;"
 
-        /* See owner.c. */
+        /* See invitations.c. */
         "CREATE TABLE invitations ("
         "  name TEXT PRIMARY KEY, role TEXT NOT NULL, ticket_hash BLOB NOT NULL, secret BLOB NOT NULL,"
         "  expires INTEGER NOT NULL, key BLOB"
@@ -84,6 +84,14 @@ static const char *const migrations[] = {
         "INSERT INTO stamps VALUES ('', '')",
 
         "CREATE TABLE archived_suspects (turn_id TEXT PRIMARY KEY) STRICT, WITHOUT ROWID",
+
+        /* See invitations.c and forget.c. */
+        "CREATE TABLE shared_invitations ("
+        "  prefix TEXT NOT NULL, role TEXT NOT NULL, ticket_hash BLOB PRIMARY KEY, secret BLOB NOT NULL,"
+        "  expires INTEGER NOT NULL, uses INTEGER NOT NULL, used INTEGER NOT NULL"
+        ") STRICT;"
+        "ALTER TABLE nodes ADD gone_since INTEGER NOT NULL DEFAULT 0;"
+        "UPDATE nodes SET gone_since = unixepoch() * 1000000 WHERE is_lost",
         NULL,
 };
 /* clang-format on */
@@ -126,10 +134,11 @@ static void save_node(void *db, const Node *node) {
 
         proto_pack(&offer, node->offer);
         DB_WRITE(db,
-                 "INSERT INTO nodes VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET key = ?2, "
-                 "offer = ?3, is_away = ?4, is_lost = ?5, ledger_id = ?6",
+                 "INSERT INTO nodes VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET key = ?2, "
+                 "offer = ?3, is_away = ?4, is_lost = ?5, ledger_id = ?6, gone_since = ?7",
                  DB_TEXT(node->name), DB_BLOB(KEY_BYTES(node->key)), DB_BLOB(buffer_bytes(&offer)),
-                 DB_INT(node->is_away), DB_INT(node->is_lost), DB_TEXT(node->ledger_id));
+                 DB_INT(node->is_away), DB_INT(node->is_lost), DB_TEXT(node->ledger_id),
+                 DB_INT(node->gone_since));
 }
 
 static void save_agent(void *db, const Agent *agent) {
@@ -339,6 +348,7 @@ static void load_hubs_and_nodes(Database *db, Model *model) {
                 node->is_away = row_int(&row, 3);
                 node->is_lost = row_int(&row, 4);
                 STRING_COPY(node->ledger_id, row_text(&row, 5));
+                node->gone_since = row_int(&row, 6);
         }
 
         DB_FOREACH(row, db, "SELECT * FROM archived")

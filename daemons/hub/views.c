@@ -104,6 +104,8 @@ Json *view_node(const Node *node) {
 
         json_set_string(view, "machine", node->name);
         json_set_string(view, "state", node_state(node));
+        if (node->is_lost)
+                set_time(view, "gone_since", node->gone_since);
 
         set_labels(view, offer);
         json_set_string(view, "description", offer->description);

@@ -128,6 +128,14 @@ void channel_group_spread_revocations(ChannelGroup *group) {
                         check_revocations(c);
 }
 
+void channel_group_send(ChannelGroup *group, const Message *message) {
+        Channel *c;
+
+        TAILQ_FOREACH(c, &group->channels, link)
+                if (is_between_members(c))
+                        channel_send(c, message);
+}
+
 static void on_handshake_done(Channel *c) {
         const Principal *expected = &c->expected;
         Error error;
@@ -170,6 +178,10 @@ static void on_message(Channel *c, const Message *m) {
                         if (group->on_revocations)
                                 group->on_revocations(group->userdata);
                 }
+                break;
+        case CHANNEL__MESSAGE__KIND_MOVE:
+                if (c->peer.role != ROLE_NONE && group->on_move)
+                        group->on_move(m->move, group->userdata);
                 break;
         case CHANNEL__MESSAGE__KIND_FAILURE:
                 (void) error_set(&error, error_from_name(m->failure->code) ?: ERROR_INTERNAL, "%s",

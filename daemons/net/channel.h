@@ -32,11 +32,16 @@ typedef struct ChannelGroup {
 
         /* Optional. A peer has brought revocations that were new. */
         void (*on_revocations)(void *userdata);
+        /* Optional. Nothing has checked @move yet. */
+        void (*on_move)(const Trust__Move *move, void *userdata);
         void *userdata;
 } ChannelGroup;
 
 /* Closes the channels to revoked keys, and tells the other peers. */
 void channel_group_spread_revocations(ChannelGroup *group);
+
+/* To every certified peer. */
+void channel_group_send(ChannelGroup *group, const Message *message);
 
 /* Opens only if the fleet key certifies the peer as @name, with @role. */
 Channel *channel_dial(ChannelGroup *group, Connection *relay, const char *name, Role role,

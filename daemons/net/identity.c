@@ -31,6 +31,10 @@ static void use_certificate(Identity *identity, X509 *certificate) {
         must_succeed(SSL_CTX_use_cert_and_key(identity->tls, certificate, pair, NULL, true));
 }
 
+void identity_authorize_with(Identity *identity, const Key *key) {
+        hex_encode(KEY_BYTES(*key), stpcpy(identity->authorization, "Bearer "));
+}
+
 static Identity *identity_from_keys(const Key *private_key, const Key *relay_key) {
         Identity *identity = new0(Identity, 1);
 
@@ -41,7 +45,7 @@ static Identity *identity_from_keys(const Key *private_key, const Key *relay_key
                 .tls = tls_context_new(),
                 .revocations = TRUST__REVOCATIONS__INIT,
         };
-        hex_encode(KEY_BYTES(*relay_key), stpcpy(identity->authorization, "Bearer "));
+        identity_authorize_with(identity, relay_key);
         SSL_CTX_set_verify(identity->tls, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, NULL);
         SSL_CTX_set_cert_verify_callback(identity->tls, accept_any, NULL);
 
@@ -55,6 +59,17 @@ Identity *identity_new(void) {
         Key private_key = key_random(), relay_key = key_random();
 
         return identity_from_keys(&private_key, &relay_key);
+}
+
+Identity *identity_with_relay_key(const Identity *identity, const Key *relay_key) {
+        Identity *copy = identity_from_keys(&identity->private_key, relay_key);
+
+        copy->self = identity->self;
+        copy->fleet_key = identity->fleet_key;
+        copy->fleet_private_key = identity->fleet_private_key;
+        use_certificate(copy, identity->certificate);
+        (void) identity_add_revocations(copy, &identity->revocations);
+        return copy;
 }
 
 Identity *identity_free(Identity *identity) {
@@ -120,6 +135,8 @@ static Identity *identity_from_proto(const Trust__Identity *m) {
             !m->revocations ||
             identity_add_revocations(identity, m->revocations) != m->revocations->n_revocations)
                 return NULL;
+
+        identity->relay_serial = m->relay_serial;
         return TAKE_PTR(identity);
 }
 
@@ -156,6 +173,7 @@ int identity_save(const Identity *identity, const char *path, Error *error) {
         m.private_key = proto_field(KEY_BYTES(identity->private_key));
         m.relay_key = proto_field(KEY_BYTES(identity->relay_key));
         m.relay = &relay;
+        m.relay_serial = identity->relay_serial;
         m.certificate = proto_field(buffer_bytes(&certificate));
         m.fleet_key = proto_field(KEY_BYTES(identity->fleet_key));
         m.ticket_hash = proto_field(KEY_BYTES(identity->ticket_hash));

@@ -9,6 +9,7 @@ typedef struct Identity {
         Principal self;
         Key private_key, relay_key, ticket_hash;
         RelayAddress relay;
+        uint64_t relay_serial;
         Key fleet_key;
         /* Only if self.role is ROLE_OWNER. */
         Key fleet_private_key;
@@ -24,6 +25,10 @@ typedef struct Identity {
 
 /* Fresh keys, with a certificate that nobody vouches for. */
 Identity *identity_new(void);
+/* The same machine, with another key for the relay. */
+Identity *identity_with_relay_key(const Identity *identity, const Key *relay_key);
+/* Changes only Identity.authorization. */
+void identity_authorize_with(Identity *identity, const Key *key);
 Identity *identity_free(Identity *identity);
 DEFINE_CLEANUP(Identity *, identity_free)
 

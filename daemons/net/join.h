@@ -8,11 +8,22 @@
  */
 typedef struct Join Join;
 
-/* Gets the new identity to own, or NULL and an error. It must free the join. */
+/* Gets the new identity to own, or an error, or neither if the machine turns out to be a member already. It
+ * must free the join. */
 typedef void (*JoinHandler)(Identity *identity, const Error *error, void *userdata);
 
-/* The keys wait in @pending_path, so that a join which failed half-way can be repeated with its token. @name
- * is for an owner; an invitation has its own. */
-int join_start(sd_event *event, const Token *token, const char *name, const char *pending_path,
-               JoinHandler handler, void *userdata, Join **ret, Error *error);
+typedef struct JoinPlan {
+        Token token;
+        /* For an owner or a shared invitation. */
+        char name[NAME_SIZE];
+        /* Who the machine is now, if it is to stay that. It gets new keys only if these are revoked. */
+        const Identity *member;
+        /* New keys wait here, so that a join which failed half-way can be repeated with its token. */
+        const char *pending_path;
+        /* Do not wait for an owner who is away, since the whole join will be tried again. */
+        bool is_repeated;
+} JoinPlan;
+
+int join_start(sd_event *event, const JoinPlan *plan, JoinHandler handler, void *userdata, Join **ret,
+               Error *error);
 Join *join_free(Join *join);

@@ -3,12 +3,10 @@
 #include "base/bus-service.h"
 #include "base/metrics.h"
 #include "net/channel.h"
-#include "net/join.h"
+#include "net/joiner.h"
 #include "net/uplink.h"
 
 /* What a hub and a node have in common: an identity, the way to get one, and a session at the relay. */
-typedef struct Member Member;
-
 typedef struct MemberHandler {
         /* The main object, which gets MEMBER_INTERFACE. */
         const char *path;
@@ -17,6 +15,8 @@ typedef struct MemberHandler {
         UplinkHandler uplink;
         /* More keys are revoked. */
         void (*on_revocations)(void *userdata);
+        /* Optional. The machine is about to change relays, and stays if this fails. */
+        int (*on_leaving_relay)(void *userdata, Error *error);
 } MemberHandler;
 
 struct Member {
@@ -34,13 +34,16 @@ struct Member {
         bool is_connected;
         uint64_t n_sessions_lost;
 
-        Join *join;
-        sd_bus_message *join_call;
+        Joiner joiner;
 };
 
 int member_init(Member *member, Daemon *daemon, const MemberHandler *handler, void *userdata, Error *error);
 /* The owner frees its channels first. */
 void member_done(Member *member);
+
+char *member_state_file(const Member *member, const char *name);
+/* Takes over @identity, stores it, and connects with it. @uid has asked for that, if anyone has. */
+int member_become(Member *member, Identity *identity, const char *uid, Error *error);
 
 int member_add_object(Member *member, sd_bus *bus);
 /* For the owner's on_change: tells the journal and the bus. */

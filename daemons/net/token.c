@@ -23,6 +23,8 @@ char *token_format(const Token *token) {
         message.role = (Trust__Role) token->role;
         if (token->role != ROLE_OWNER) {
                 message.name = (char *) token->name;
+                message.kind = (Trust__TokenKind) token->kind;
+                message.relay_serial = token->relay_serial;
                 message.owner = (char *) token->owner;
                 message.fleet_key = proto_field(KEY_BYTES(token->fleet_key));
         }
@@ -60,9 +62,16 @@ static bool read_fields(const Trust__Token *message, Token *ret) {
             !PROTO_COPY(ret->secret.bytes, message->secret))
                 return false;
 
-        return ret->role == ROLE_OWNER || (name_normalize(message->name, ret->name) >= 0 &&
-                                           name_normalize(message->owner, ret->owner) >= 0 &&
-                                           PROTO_COPY(ret->fleet_key.bytes, message->fleet_key));
+        if (ret->role == ROLE_OWNER)
+                return true;
+
+        ret->kind = (TokenKind) message->kind;
+        ret->relay_serial = message->relay_serial;
+        return ret->kind <= TOKEN_MOVE &&
+               (isempty(message->name) ? ret->kind != TOKEN_SINGLE :
+                                         name_normalize(message->name, ret->name) >= 0) &&
+               name_normalize(message->owner, ret->owner) >= 0 &&
+               PROTO_COPY(ret->fleet_key.bytes, message->fleet_key);
 }
 
 int token_parse(const char *text, Token *ret, Error *error) {

@@ -1,7 +1,16 @@
 #pragma once
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "net/tls.h"
+
+#define INVITATION_TTL_MAX (30 * USEC_PER_DAY)
+
+typedef enum TokenKind {
+        TOKEN_SINGLE = TRUST__TOKEN_KIND__TOKEN_KIND_SINGLE,
+        TOKEN_SHARED = TRUST__TOKEN_KIND__TOKEN_KIND_SHARED,
+        TOKEN_MOVE = TRUST__TOKEN_KIND__TOKEN_KIND_MOVE,
+} TokenKind;
 
 /* What `relay init` and `invite` print. trust.proto describes the fields. */
 typedef struct Token {
@@ -10,6 +19,8 @@ typedef struct Token {
         Role role;
         char name[NAME_SIZE], owner[NAME_SIZE];
         Key fleet_key;
+        TokenKind kind;
+        uint64_t relay_serial;
 } Token;
 
 char *token_format(const Token *token);

@@ -70,6 +70,76 @@ static int method_metrics(sd_bus_message *call, void *userdata, sd_bus_error *bu
         return sd_bus_reply_method_return(call, "s", buffer_string(&out.text));
 }
 
+static int method_list_accounts(sd_bus_message *call, void *userdata, sd_bus_error *bus_error) {
+        _cleanup_message_ sd_bus_message *reply = NULL;
+        const Manager *m = userdata;
+        const Account *account;
+
+        int r = sd_bus_message_new_method_return(call, &reply);
+        if (r >= 0)
+                r = sd_bus_message_open_container(reply, 'a', "(ssuu)");
+
+        TAILQ_FOREACH(account, &m->router.accounts, link) {
+                const Machine *machine;
+                uint32_t n_sessions = 0;
+                const char *owner = "";
+
+                TAILQ_FOREACH(machine, &account->machines, link) {
+                        n_sessions += machine->session != NULL;
+                        owner = machine->role == ROLE_OWNER ? machine->name : owner;
+                }
+                if (r >= 0 && account->n_machines > 0)
+                        r = sd_bus_message_append(reply, "(ssuu)", account->name, owner,
+                                                  (uint32_t) account->n_machines, n_sessions);
+        }
+
+        if (r >= 0)
+                r = sd_bus_message_close_container(reply);
+        return r < 0 ? r : sd_bus_message_send(reply);
+}
+
+typedef struct Removal {
+        Manager *manager;
+        sd_bus_message *call;
+} Removal;
+
+static void on_account_removed(const StoreJob *job, const Error *error) {
+        _cleanup_free_ Removal *removal = job->userdata;
+        _cleanup_message_ sd_bus_message *call = removal->call;
+
+        if (error) {
+                (void) bus_reply_error(call, error);
+                return;
+        }
+
+        const char *uid = bus_caller_uid(call);
+        log_record(RECORD(REVOKED, .account = job->account, .uid = uid), "Uid %s removed the account %s.",
+                   uid, job->account);
+        router_empty_account(&removal->manager->router, job->account);
+        manager_changed(removal->manager);
+        (void) sd_bus_reply_method_return(call, NULL);
+}
+
+static int method_remove_account(sd_bus_message *call, void *userdata, sd_bus_error *bus_error) {
+        StoreJob job = { STORE_REMOVE_ACCOUNT, .on_done = on_account_removed };
+        Manager *m = userdata;
+        const char *account;
+        Error error;
+
+        int r = sd_bus_message_read(call, "s", &account);
+        if (r < 0)
+                return r;
+        if (name_normalize(account, job.account) < 0)
+                return bus_refuse(call, ERROR_INVALID_ARGUMENT, "An account's name is " NAME_RULE ".");
+
+        Removal *removal = job.userdata = new0(Removal, 1);
+
+        *removal = (Removal){ m, sd_bus_message_ref(call) };
+        if (store_submit(m->store, &job, &error) < 0)
+                on_account_removed(&job, &error);
+        return 1;
+}
+
 static int get_property(sd_bus *bus, const char *path, const char *interface, const char *property,
                         sd_bus_message *reply, void *userdata, sd_bus_error *error) {
         const Manager *m = userdata;
@@ -89,6 +159,8 @@ static const sd_bus_vtable vtable[] = {
         BUS_METHOD("Metrics", SD_BUS_NO_ARGS, SD_BUS_RESULT("s", text), method_metrics),
         BUS_METHOD("CreateAccount", SD_BUS_ARGS("s", account), SD_BUS_RESULT("s", owner_token),
                    method_create_account),
+        BUS_METHOD("ListAccounts", SD_BUS_NO_ARGS, SD_BUS_RESULT("a(ssuu)", accounts), method_list_accounts),
+        BUS_METHOD("RemoveAccount", SD_BUS_ARGS("s", account), SD_BUS_NO_RESULT, method_remove_account),
         BACKUP_METHOD(backup_method),
         SD_BUS_VTABLE_END,
 };

@@ -29,6 +29,16 @@ Presence__Peer machine_presence(const Machine *machine) {
         return peer;
 }
 
+Relay__Machine machine_describe(Machine *machine) {
+        Relay__Machine description = RELAY__MACHINE__INIT;
+
+        description.account = machine->account->name;
+        description.name = machine->name;
+        description.role = (Trust__Role) machine->role;
+        description.stamp = machine->stamp;
+        return description;
+}
+
 static void tell_presence(Router *router, const Machine *hub, const Machine *node) {
         Presence__Peer peer = machine_presence(node);
 
@@ -66,9 +76,10 @@ int router_open_session(Router *router, Machine *machine, const Relay__Hello *he
         static const Error replaced = {
                 ERROR_SESSION_REPLACED, "Another process has connected to the relay with this machine's key."
         };
-        Relay__Machine welcome = RELAY__MACHINE__INIT;
         const Machine *other;
 
+        if (machine->role == ROLE_NONE)
+                return error_set(error, ERROR_PERMISSION_DENIED, "A guest may only dial the owner.");
         if (hello->version != RELAY_PROTOCOL_VERSION)
                 return error_set(error, ERROR_VERSION_REFUSED, "The relay speaks version %d, not %u.",
                                  RELAY_PROTOCOL_VERSION, hello->version);
@@ -85,10 +96,7 @@ int router_open_session(Router *router, Machine *machine, const Relay__Hello *he
         STRING_COPY(machine->instance_id, hello->instance_id);
         router->n_sessions++;
 
-        welcome.account = machine->account->name;
-        welcome.name = machine->name;
-        welcome.role = (Trust__Role) machine->role;
-        welcome.stamp = machine->stamp;
+        Relay__Machine welcome = machine_describe(machine);
         router->actions->notify(stream, SESSION_EVENT(WELCOME, welcome, &welcome));
 
         if (!role_is_hub(machine->role)) {
@@ -168,44 +176,63 @@ static Account *ensure_account(Router *router, const char *name) {
         account->share = share_new(NULL);
         TAILQ_INIT(&account->machines);
         TAILQ_INIT(&account->present_hubs);
+        TAILQ_INIT(&account->guests);
         TAILQ_INSERT_TAIL(&router->accounts, account, link);
         index_add(&router->accounts_by_name, account->name);
         return account;
+}
+
+static void machine_free(Router *router, Machine *machine, const Error *why) {
+        Account *account = machine->account;
+
+        router_close_session(router, machine, why);
+        if (machine->role == ROLE_NONE) {
+                TAILQ_REMOVE(&account->guests, machine, link);
+                account->n_guests--;
+        } else {
+                TAILQ_REMOVE(&account->machines, machine, link);
+                index_remove(&account->machines_by_name, machine->name);
+                account->n_machines--;
+                router->n_machines--;
+        }
+        index_remove(&router->machines_by_key, machine->key_hash);
+        share_unref(machine->share);
+        free(machine);
 }
 
 Machine *router_add_machine(Router *router, const char *account, const char *name, Role role,
                             const Key *key_hash) {
         Machine *machine = router_authenticate(router, key_hash);
 
-        if (machine)
+        /* Nobody keeps a machine out by becoming a guest with its key first. */
+        if (machine && machine->role == ROLE_NONE && role != ROLE_NONE)
+                machine_free(router, machine, NULL);
+        else if (machine)
                 return machine;
 
         machine = new0(Machine, 1);
         *machine = (Machine){ .account = ensure_account(router, account), .role = role };
         machine->share = share_new(machine->account->share);
-        STRING_COPY(machine->name, name);
         hex_encode(KEY_BYTES(*key_hash), machine->key_hash);
         TAILQ_INIT(&machine->outgoing);
         TAILQ_INIT(&machine->incoming);
 
+        index_add(&router->machines_by_key, machine->key_hash);
+
+        if (role == ROLE_NONE) {
+                if (machine->account->n_guests >= GUESTS_PER_ACCOUNT_MAX)
+                        machine_free(router, TAILQ_FIRST(&machine->account->guests), NULL);
+                TAILQ_INSERT_TAIL(&machine->account->guests, machine, link);
+                machine->account->n_guests++;
+                return machine;
+        }
+
+        STRING_COPY(machine->name, name);
         TAILQ_INSERT_TAIL(&machine->account->machines, machine, link);
         index_add(&machine->account->machines_by_name, machine->name);
-        index_add(&router->machines_by_key, machine->key_hash);
         machine->account->n_machines++;
         router->n_machines++;
         return machine;
-}
-
-static void machine_free(Router *router, Machine *machine, const Error *why) {
-        router_close_session(router, machine, why);
-
-        TAILQ_REMOVE(&machine->account->machines, machine, link);
-        index_remove(&machine->account->machines_by_name, machine->name);
-        index_remove(&router->machines_by_key, machine->key_hash);
-        machine->account->n_machines--;
-        router->n_machines--;
-        share_unref(machine->share);
-        free(machine);
 }
 
 void router_remove_machine(Router *router, const char *account_name, const char *name) {
@@ -217,13 +244,26 @@ void router_remove_machine(Router *router, const char *account_name, const char 
                              &(Error){ ERROR_UNAUTHENTICATED, "The owner has revoked this machine." });
 }
 
+void router_remove_guests(Router *router, const char *account) {
+        TAILQ_FOREACH_SAFE(guest, &ensure_account(router, account)->guests, link)
+                machine_free(router, guest, NULL);
+}
+
+void router_empty_account(Router *router, const char *account) {
+        router_remove_guests(router, account);
+        TAILQ_FOREACH_SAFE(machine, &ensure_account(router, account)->machines, link)
+                machine_free(
+                        router, machine,
+                        &(Error){ ERROR_UNAUTHENTICATED, "The relay's operator has removed this account." });
+}
+
 void router_close_routes(Router *router) {
         const Account *account;
         Machine *machine;
 
         TAILQ_FOREACH(account, &router->accounts, link)
                 TAILQ_FOREACH(machine, &account->machines, link)
-                        TAILQ_FOREACH_SAFE(route, &machine->outgoing, from_link)
+                        TAILQ_FOREACH_SAFE(route, &machine->incoming, to_link)
                                 router_close_route(router, route, &relay_draining);
 }
 
@@ -251,6 +291,7 @@ void router_dismiss(Router *router, usec_t retry_after) {
 
 void router_done(Router *router) {
         TAILQ_FOREACH_SAFE(account, &router->accounts, link) {
+                router_remove_guests(router, account->name);
                 TAILQ_FOREACH_SAFE(machine, &account->machines, link)
                         machine_free(router, machine, &relay_draining);
                 index_remove(&router->accounts_by_name, account->name);

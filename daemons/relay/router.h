@@ -10,6 +10,7 @@
  * adapter passes in; the router only hands it back. */
 
 #define ROUTES_PER_PAIR_MAX 8
+#define GUESTS_PER_ACCOUNT_MAX 1024
 
 #define SESSION_EVENT(KIND, member, value)                                                   \
         (&(Relay__SessionEvent){ PROTOBUF_C_MESSAGE_INIT(&relay__session_event__descriptor), \
@@ -44,9 +45,10 @@ struct Machine {
 struct Account {
         char name[NAME_SIZE];
         Share *share;
-        size_t n_machines;
+        size_t n_machines, n_guests;
         Index machines_by_name;
-        TAILQ_HEAD(, Machine) machines, present_hubs;
+        /* A guest has neither name nor role, and is not stored. It can only dial the owner. */
+        TAILQ_HEAD(, Machine) machines, present_hubs, guests;
         TAILQ_ENTRY(Account) link;
 };
 
@@ -67,17 +69,21 @@ typedef struct Router {
 void router_init(Router *router, const RouterActions *actions);
 void router_done(Router *router);
 
-/* If the key is known, only returns its machine. */
+/* If the key is known, only returns its machine. ROLE_NONE makes a guest, which may oust the oldest. */
 Machine *router_add_machine(Router *router, const char *account, const char *name, Role role,
                             const Key *key_hash);
 /* Ends its streams. Does nothing if there is no such machine. */
 void router_remove_machine(Router *router, const char *account, const char *name);
+void router_remove_guests(Router *router, const char *account);
+/* The empty Account stays, since connections point to it. */
+void router_empty_account(Router *router, const char *account);
 Machine *router_authenticate(const Router *router, const Key *key_hash);
 
 int router_open_session(Router *router, Machine *machine, const Relay__Hello *hello, void *stream,
                         Error *error);
 /* Ends the session and the machine's routes. */
 void router_close_session(Router *router, Machine *machine, const Error *why);
+Relay__Machine machine_describe(Machine *machine);
 Presence__Peer machine_presence(const Machine *machine);
 
 int router_dial(Router *router, Machine *from, const char *target, void *stream, Route **ret, Error *error);

@@ -1,8 +1,7 @@
 #include "relay/service.h"
 #include "base/log.h"
+#include "net/token.h"
 #include "relay/server.h"
-
-#define INVITATION_TTL_MAX (30 * USEC_PER_DAY)
 
 typedef struct Exchange {
         Manager *manager;
@@ -47,17 +46,33 @@ static int submit(Exchange *x, StoreJob *job, Error *error) {
         return r;
 }
 
+static void add_machine(const Exchange *x, const StoreJob *job) {
+        Manager *m = x->manager;
+        const Machine *known = router_authenticate(&m->router, &job->key_hash);
+
+        /* A joiner repeats itself for as long as the owner is away. */
+        if (known && known->role != ROLE_NONE)
+                return;
+
+        if (job->role != ROLE_NONE) {
+                log_record(
+                        RECORD(JOINED, .machine = job->name, .account = job->account, .asked_by = x->asker),
+                        "%s/%s has joined as %s.", job->account, job->name, role_name(job->role));
+                router_remove_machine(&m->router, job->account, job->name);
+                manager_changed(m);
+        }
+
+        Machine *machine =
+                router_add_machine(&m->router, job->account, job->name, job->role, &job->key_hash);
+        STRING_COPY(machine->stamp, job->stamp);
+}
+
 static void on_redeemed(const StoreJob *job, const Error *error) {
         Relay__Machine machine = RELAY__MACHINE__INIT;
         Exchange *x = job->userdata;
 
-        if (!error) {
-                log_record(
-                        RECORD(JOINED, .machine = job->name, .account = job->account, .asked_by = x->asker),
-                        "%s/%s has joined as %s.", job->account, job->name, role_name(job->role));
-                router_add_machine(&x->manager->router, job->account, job->name, job->role, &job->key_hash);
-                manager_changed(x->manager);
-        }
+        if (!error)
+                add_machine(x, job);
 
         machine.account = (char *) job->account;
         machine.name = (char *) job->name;
@@ -79,6 +94,13 @@ static int serve_redeem(Exchange *x, Machine *caller, const void *message, Error
         return submit(x, &job, error);
 }
 
+static int serve_identify(Exchange *x, Machine *caller, const void *message, Error *error) {
+        Relay__Machine machine = machine_describe(caller);
+
+        answer(x, &machine, NULL);
+        return 0;
+}
+
 static void on_invited(const StoreJob *job, const Error *error) {
         answer(job->userdata, &(Relay__Empty) RELAY__EMPTY__INIT, error);
 }
@@ -95,6 +117,47 @@ static int serve_invite(Exchange *x, Machine *caller, const void *message, Error
                         error, ERROR_INVALID_ARGUMENT,
                         "An invitation needs a name, a ticket hash of 32 bytes, the role node or hub, and "
                         "a lifetime of at most 30 days.");
+
+        STRING_COPY(job.account, caller->account->name);
+        return submit(x, &job, error);
+}
+
+static void on_shared(const StoreJob *job, const Error *error) {
+        if (!error && job->ttl == 0)
+                router_remove_guests(&((Exchange *) job->userdata)->manager->router, job->account);
+        on_invited(job, error);
+}
+
+static int serve_share(Exchange *x, Machine *caller, const void *message, Error *error) {
+        const Relay__ShareRequest *request = message;
+        StoreJob job = { STORE_SHARE, .ttl = request->ttl_seconds * USEC_PER_SEC, .on_done = on_shared };
+
+        if (!PROTO_COPY(job.ticket_hash.bytes, request->ticket_hash) || job.ttl > INVITATION_TTL_MAX)
+                return error_set(
+                        error, ERROR_INVALID_ARGUMENT,
+                        "A shared ticket needs a hash of 32 bytes and a lifetime of at most 30 days.");
+
+        STRING_COPY(job.account, caller->account->name);
+        return submit(x, &job, error);
+}
+
+static void on_admitted(const StoreJob *job, const Error *error) {
+        if (!error)
+                add_machine(job->userdata, job);
+        on_invited(job, error);
+}
+
+static int serve_admit(Exchange *x, Machine *caller, const void *message, Error *error) {
+        const Relay__AdmitRequest *request = message;
+        StoreJob job = { STORE_ADMIT, .role = (Role) request->role, .may_replace = request->replace,
+                         .on_done = on_admitted };
+
+        if (name_normalize(request->name, job.name) < 0 ||
+            !PROTO_COPY(job.key_hash.bytes, request->key_hash) ||
+            (job.role != ROLE_NODE && job.role != ROLE_HUB))
+                return error_set(
+                        error, ERROR_INVALID_ARGUMENT,
+                        "A machine needs a name, a key hash of 32 bytes, and the role node or hub.");
 
         STRING_COPY(job.account, caller->account->name);
         return submit(x, &job, error);
@@ -145,7 +208,10 @@ static int serve_list(Exchange *x, Machine *caller, const void *message, Error *
 
 static const UnaryMethod methods[] = {
         { RELAY_METHOD("Redeem"), &relay__redeem_request__descriptor, ANYONE, serve_redeem },
+        { RELAY_METHOD("Identify"), &relay__empty__descriptor, ANY_MACHINE, serve_identify },
         { RELAY_METHOD("Invite"), &relay__invite_request__descriptor, OWNER, serve_invite },
+        { RELAY_METHOD("Share"), &relay__share_request__descriptor, OWNER, serve_share },
+        { RELAY_METHOD("Admit"), &relay__admit_request__descriptor, OWNER, serve_admit },
         { RELAY_METHOD("Revoke"), &relay__revoke_request__descriptor, OWNER, serve_revoke },
         { "/nfltr.presence.v1.Presence/List", &presence__list_request__descriptor, ANY_MACHINE, serve_list },
 };
@@ -165,9 +231,9 @@ static int serve(Exchange *x, const void *request, Error *error) {
         /* The key may have been revoked since the call began. */
         Machine *caller = router_authenticate(&x->manager->router, &x->key_hash);
 
-        if (caller)
+        if (caller && caller->role != ROLE_NONE)
                 STRING_COPY(x->asker, caller->name);
-        if (!caller && x->method->access != ANYONE)
+        if ((!caller || caller->role == ROLE_NONE) && x->method->access != ANYONE)
                 return error_set(error, unknown_key.code, "%s", unknown_key.message);
         if (x->method->access == OWNER && caller->role != ROLE_OWNER)
                 return error_set(error, ERROR_PERMISSION_DENIED, "Only the fleet's owner may do this.");

@@ -22,6 +22,8 @@ static const char *const migrations[] = {
         "  account TEXT NOT NULL, name TEXT NOT NULL, role TEXT NOT NULL, ticket_hash BLOB NOT NULL UNIQUE,"
         "  expires INTEGER NOT NULL, PRIMARY KEY (account, name)) STRICT",
         "ALTER TABLE machines ADD COLUMN stamp TEXT NOT NULL DEFAULT ''",
+        "CREATE TABLE shared_tickets ("
+        "  ticket_hash BLOB PRIMARY KEY, account TEXT NOT NULL, expires INTEGER NOT NULL) STRICT",
         NULL,
 };
 
@@ -63,6 +65,27 @@ struct Store {
         bool is_stopping;
 };
 
+static int make_room(Database *db, const StoreJob *job, Error *error) {
+        Value now = DB_INT(clock_now(CLOCK_REALTIME));
+
+        DB_WRITE(db, "DELETE FROM invitations WHERE expires < ?", now);
+        DB_WRITE(db, "DELETE FROM shared_tickets WHERE expires < ?", now);
+        DB_FOREACH(row, db,
+                   "SELECT count(*), count(*) + (SELECT count(*) FROM invitations WHERE account = ?1) +"
+                   "  (SELECT count(*) FROM shared_tickets WHERE account = ?1) FROM machines WHERE account "
+                   "= ?1",
+                   DB_TEXT(job->account)) {
+                /* The job may have queued behind the removal of its account. */
+                if (row_int(&row, 0) == 0 && job->role != ROLE_OWNER)
+                        return error_set(error, ERROR_UNAUTHENTICATED, "The account has been removed.");
+                if (row_int(&row, 1) >= MACHINES_PER_ACCOUNT_MAX)
+                        return error_set(error, ERROR_LIMIT_EXCEEDED,
+                                         "An account has at most %d machines. Revoke some.",
+                                         MACHINES_PER_ACCOUNT_MAX);
+        }
+        return 0;
+}
+
 static int invite(Database *db, StoreJob *job, Error *error) {
         usec_t now = clock_now(CLOCK_REALTIME);
 
@@ -80,15 +103,8 @@ static int invite(Database *db, StoreJob *job, Error *error) {
                         job->name, job->name);
         }
 
-        DB_WRITE(db, "DELETE FROM invitations WHERE expires < ?", DB_INT(now));
-        DB_FOREACH(row, db,
-                   "SELECT (SELECT count(*) FROM machines WHERE account = ?1) +"
-                   "       (SELECT count(*) FROM invitations WHERE account = ?1)",
-                   DB_TEXT(job->account))
-                if (row_int(&row, 0) >= MACHINES_PER_ACCOUNT_MAX)
-                        return error_set(error, ERROR_LIMIT_EXCEEDED,
-                                         "An account has at most %d machines. Revoke some.",
-                                         MACHINES_PER_ACCOUNT_MAX);
+        if (make_room(db, job, error) < 0)
+                return -EINVAL;
 
         if (DB_WRITE(db,
                      "INSERT INTO invitations VALUES (?, ?, ?, ?, ?) ON CONFLICT (ticket_hash) DO NOTHING "
@@ -96,6 +112,59 @@ static int invite(Database *db, StoreJob *job, Error *error) {
                      DB_TEXT(job->account), DB_TEXT(job->name), DB_TEXT(role_name(job->role)),
                      DB_BLOB(KEY_BYTES(job->ticket_hash)), DB_INT(now + job->ttl)) == 0)
                 return error_set(error, ERROR_ALREADY_EXISTS, "That ticket is in use.");
+        return 0;
+}
+
+static int share_ticket(Database *db, StoreJob *job, Error *error) {
+        Value ticket = DB_BLOB(KEY_BYTES(job->ticket_hash)), account = DB_TEXT(job->account);
+
+        DB_WRITE(db, "DELETE FROM shared_tickets WHERE ticket_hash = ? AND account = ?", ticket, account);
+        if (job->ttl == 0)
+                return 0;
+        if (make_room(db, job, error) < 0)
+                return -EINVAL;
+        if (DB_WRITE(db, "INSERT OR IGNORE INTO shared_tickets VALUES (?, ?, ?)", ticket, account,
+                     DB_INT(clock_now(CLOCK_REALTIME) + job->ttl)) == 0)
+                return error_set(error, ERROR_ALREADY_EXISTS, "That ticket is in use.");
+        return 0;
+}
+
+static int admit(Database *db, StoreJob *job, Error *error) {
+        Value key = DB_BLOB(KEY_BYTES(job->key_hash)), account = DB_TEXT(job->account),
+              name = DB_TEXT(job->name), role = DB_TEXT(role_name(job->role));
+        /* No ticket has this hash. */
+        Key no_ticket = key_random();
+        int n_written = -1;
+
+        DB_FOREACH(row, db, "SELECT stamp FROM machines WHERE account = ? AND name = ?", account, name) {
+                STRING_COPY(job->stamp, row_text(&row, 0));
+                n_written = 0;
+        }
+
+        if (n_written == 0)
+                n_written = DB_WRITE(db,
+                                     "UPDATE OR IGNORE machines SET key_hash = ?4 WHERE account = ?1 AND "
+                                     "name = ?2 AND role = ?3 AND (key_hash = ?4 OR ?5)",
+                                     account, name, role, key, DB_INT(job->may_replace));
+        else if (make_room(db, job, error) < 0)
+                return -EINVAL;
+        else
+                n_written = DB_WRITE(db, "INSERT OR IGNORE INTO machines VALUES (?, ?, ?, ?, ?, '')",
+                                     account, name, role, key, DB_BLOB(KEY_BYTES(no_ticket)));
+
+        return n_written > 0 ? 0 : error_set(error, ERROR_ALREADY_EXISTS, "The name or the key is in use.");
+}
+
+static int remove_account(Database *db, StoreJob *job, Error *error) {
+        Value account = DB_TEXT(job->account);
+        int n = DB_WRITE(db, "DELETE FROM machines WHERE account = ?", account);
+
+        n += DB_WRITE(db, "DELETE FROM invitations WHERE account = ?", account);
+        n += DB_WRITE(db, "DELETE FROM shared_tickets WHERE account = ?", account);
+        if (n == 0)
+                return error_set(error, ERROR_NOT_FOUND,
+                                 "No account is named %s. `nfltrctl relay accounts` lists them.",
+                                 job->account);
         return 0;
 }
 
@@ -120,6 +189,13 @@ static int redeem(Database *db, StoreJob *job, Error *error) {
                    "SELECT account, name, role FROM invitations WHERE ticket_hash = ? AND expires >= ?",
                    ticket, DB_INT(clock_now(CLOCK_REALTIME)))
                 read_machine(&row, job);
+
+        DB_FOREACH(row, db, "SELECT account FROM shared_tickets WHERE ticket_hash = ? AND expires >= ?",
+                   ticket, DB_INT(clock_now(CLOCK_REALTIME)))
+                if (job->role == ROLE_NONE) {
+                        STRING_COPY(job->account, row_text(&row, 0));
+                        return 0;
+                }
 
         if (job->role == ROLE_OWNER && isempty(job->name))
                 return error_set(error, ERROR_INVALID_ARGUMENT, "An owner needs a name of " NAME_RULE ".");
@@ -180,8 +256,10 @@ static Work *take_work(Store *s) {
 
 static void *store_thread(void *userdata) {
         static int (*const operations[])(Database *, StoreJob *, Error *) = {
-                [STORE_INVITE] = invite,    [STORE_REDEEM] = redeem,  [STORE_REVOKE] = revoke_machine,
-                [STORE_STAMP] = keep_stamp, [STORE_BACKUP] = back_up,
+                [STORE_INVITE] = invite,         [STORE_REDEEM] = redeem,
+                [STORE_REVOKE] = revoke_machine, [STORE_SHARE] = share_ticket,
+                [STORE_ADMIT] = admit,           [STORE_REMOVE_ACCOUNT] = remove_account,
+                [STORE_STAMP] = keep_stamp,      [STORE_BACKUP] = back_up,
         };
         Store *s = userdata;
 

@@ -14,6 +14,12 @@ typedef enum StoreOperation {
         /* Takes ticket_hash, key_hash, and the name that an owner wants. Gives account, name and role.
          * It queues with the account that it is given, or else with strangers. */
         STORE_REDEEM,
+        /* Takes account, ticket_hash and ttl. Redeeming that ticket gives the account, and no role. */
+        STORE_SHARE,
+        /* Takes account, name, role, key_hash and may_replace. Gives the stamp. */
+        STORE_ADMIT,
+        /* Takes account. */
+        STORE_REMOVE_ACCOUNT,
         /* Takes account and name. */
         STORE_REVOKE,
         /* Takes account, key_hash and stamp. */
@@ -29,6 +35,7 @@ struct StoreJob {
         Role role;
         Key ticket_hash, key_hash;
         usec_t ttl;
+        bool may_replace;
         struct Backup *backup;
         char stamp[RANDOM_ID_SIZE];
 

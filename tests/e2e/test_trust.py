@@ -310,7 +310,8 @@ def test_a_token_serves_one_machine_which_may_repeat_it(bare_fleet):
 def test_a_join_that_found_the_owner_offline_can_be_repeated(fleet):
     token, node = fleet.hub.ctl("invite", "node").stdout, fleet.start_node("node")
     fleet.hub["hub"].stop()
-    assert "Start it, then repeat this command" in node.ctl("node", "join", token, status=3).stderr
+    node.ctl("node", "join", "--no-wait", token)
+    wait_until(lambda: "is not connected to the relay" in node.ctl("status").stdout)
     assert wire.invited_names(fleet) == set()
 
     fleet.hub["hub"].start()
@@ -327,14 +328,14 @@ def test_a_join_survives_a_relay_that_stops_half_way(fleet, client):
     owner = client(identity_of(fleet.hub["hub"]).relay_key)
     owner.connect()
 
-    with node.popen("node", "join", token) as joining:
+    with node.popen("node", "join", "--no-wait", token) as joining:
         owner.session.expect("incoming")
         # The end of the dial and of the connection then reach the node together.
         node["node"].process.send_signal(signal.SIGSTOP)
         fleet.relay["relay"].stop()
         node["node"].process.send_signal(signal.SIGCONT)
         joining.communicate(timeout=30)
-    assert joining.returncode != 0 and node["node"].process.poll() is None
+    assert joining.returncode == 0 and node["node"].process.poll() is None
 
     fleet.relay["relay"].start()
     fleet.hub["hub"].start()

@@ -1,6 +1,6 @@
 #include "base/text.h"
 #include "fuzz.h"
-#include "net/token.h"
+#include "net/move.h"
 
 #define CHECKSUM_SIZE 4
 
@@ -13,7 +13,9 @@ static void try_text(const char *text) {
 
         _cleanup_free_ char *formatted = token_format(&token);
         assert(token_parse(formatted, &token, &error) >= 0);
-        assert(token.role == ROLE_OWNER || (name_is_valid(token.name) && name_is_valid(token.owner)));
+        assert(token.role == ROLE_OWNER ||
+               ((name_is_valid(token.name) || (token.kind != TOKEN_SINGLE && isempty(token.name))) &&
+                name_is_valid(token.owner)));
 }
 
 /* The input is tried as a token, and as the message inside one, since no search gets past a checksum. */
@@ -22,6 +24,13 @@ void fuzz(Bytes input) {
         _cleanup_buffer_ Buffer raw = {};
         Key checksum = sha256(input);
 
+        _cleanup_proto_ Trust__Move *move = proto_unpack(&trust__move__descriptor, input);
+        static Key fleet_key;
+
+        if (key_equal(&fleet_key, &(Key){}))
+                fleet_key = ed25519_public_of(&(Key){ { 1 } });
+
+        assert(!move || move_verify(move, &fleet_key, &(Token){}) < 0);
         try_text(text);
         buffer_append(&raw, input);
         buffer_append(&raw, BYTES(checksum.bytes, CHECKSUM_SIZE));

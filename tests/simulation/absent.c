@@ -26,6 +26,7 @@ ABSENT(identity_revoke);
 ABSENT(identity_save);
 ABSENT(join_start);
 ABSENT(owner_on_incoming);
+ABSENT(owner_on_leaving_relay);
 ABSENT(preparation_take_piece);
 ABSENT(unary_method_is_public);
 ABSENT(unary_method_serve);

@@ -72,9 +72,9 @@ def identity_of(daemon):
     return trust_pb.Identity.FromString((daemon.state / "identity").read_bytes())
 
 
-def query(state, statement, *values):
-    """Runs SQL on the store of a relay that is not running, and returns the rows."""
-    with closing(sqlite3.connect(Path(state, "relay.db"))) as store, store:
+def query(state, statement, *values, name="relay"):
+    """Runs SQL on the store of a daemon that is not running, and returns the rows."""
+    with closing(sqlite3.connect(Path(state, f"{name}.db"))) as store, store:
         return store.execute(statement, values).fetchall()
 
 

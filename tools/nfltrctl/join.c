@@ -10,11 +10,11 @@
 #include "nfltrctl/units.h"
 #include "nfltrctl/verbs.h"
 
-#define SECRET_SIZE_MAX (16 * KIB)
 #define AWAIT_TIMEOUT (30 * USEC_PER_SEC)
+#define FIRST_ATTEMPT_TIMEOUT (3 * USEC_PER_SEC)
+#define JOIN_PATIENCE (60 * USEC_PER_SEC)
 
-/* A token goes to standard output alone, so that $(…) catches it. */
-static void print_result(const Cli *cli, const char *key, const char *value, bool is_token) {
+void print_result(const Cli *cli, const char *key, const char *value, bool is_token) {
         _cleanup_json_ Json *result = json_new_object();
 
         json_set_string(result, key, value);
@@ -183,9 +183,58 @@ static char *undo_start(const Layout *layout, const char *daemon) {
         return xasprintf("stop %s %s", service, units_is_active(layout, socket) ? "" : socket);
 }
 
-/* The daemon joins before anything is configured or enabled, so a bad token leaves nothing set up. */
+/* Returns 1 if the node is still trying after @patience, or with @is_brief after its first failure. */
+static int await_join(Client *node, usec_t patience, bool is_brief, Error *error) {
+        usec_t deadline = clock_now(CLOCK_MONOTONIC) + patience;
+        _cleanup_free_ char *told = NULL;
+
+        for (;; usleep((is_brief ? 5 : 100) * USEC_PER_MSEC)) {
+                _cleanup_json_ Json *p = NULL;
+
+                int r = client_properties(node, NULL, &p, error);
+                if (r < 0)
+                        return r;
+
+                const char *problem = json_get_string(p, "join_problem");
+                if (!json_get_bool(p, "joining"))
+                        return problem ?
+                                       error_set(error,
+                                                 error_from_name(strempty(json_get_string(p, "join_error"))),
+                                                 "%s", problem) :
+                                       0;
+                if ((problem && is_brief) || clock_now(CLOCK_MONOTONIC) >= deadline)
+                        return 1;
+                if (problem && !streq(problem, strempty(told))) {
+                        print_note("%s Still trying; Ctrl-C only stops the waiting.", problem);
+                        string_replace(&told, problem);
+                }
+        }
+}
+
+/* Returns 1 if it goes on in the background. */
+static int begin_join(const Cli *cli, Client *client, const char *token, Error *error) {
+        bool is_node = client->service == &node_service;
+
+        int r = client_call(client,
+                            (Method){ is_node ? "StartJoin" : "Join", .interface = MEMBER_INTERFACE }, NULL,
+                            error, "ss", token, strempty(cli_option(cli, "name")));
+        return r < 0 ? r : is_node ? await_join(client, FIRST_ATTEMPT_TIMEOUT, true, error) : 0;
+}
+
+static int leave_joining(const Cli *cli) {
+        _cleanup_json_ Json *result = json_new_object();
+
+        json_set_bool(result, "joining", true);
+        if (cli->json)
+                print_json(result);
+        print_note("Not joined yet. The node keeps trying, also after a reboot; `nfltrctl status` shows how "
+                   "it goes.");
+        return cli_option(cli, "no-wait") ? EXIT_SUCCESS : EXIT_TIMEOUT;
+}
+
+/* The daemon tries once before anything is configured or enabled, so a bad token leaves nothing set up. */
 static int join(const Cli *cli, const Service *service, Error *error) {
-        _cleanup_free_ char *name = NULL, *undo = NULL;
+        _cleanup_free_ char *undo = NULL;
         _cleanup_(config_file_done) ConfigFile config = {};
         _cleanup_(layout_done) Layout layout = {};
         _cleanup_json_ Json *properties = NULL;
@@ -208,8 +257,7 @@ static int join(const Cli *cli, const Service *service, Error *error) {
                 return r;
 
         client_open_at(&client, &layout, service);
-        r = client_call_string(&client, (Method){ "Join", .interface = MEMBER_INTERFACE }, &name, error,
-                               "ss", buffer_string(&token), strempty(cli_option(cli, "name")));
+        int goes_on = r = begin_join(cli, &client, buffer_string(&token), error);
         if (r < 0) {
                 if (undo)
                         (void) units_control(&layout, undo, &ignored);
@@ -219,9 +267,15 @@ static int join(const Cli *cli, const Service *service, Error *error) {
         units_linger(&layout);
         if ((r = daemon_bring_up(&layout, &config, error)) < 0)
                 return r;
+        if (goes_on && !cli_option(cli, "no-wait") &&
+            (goes_on = await_join(&client, JOIN_PATIENCE, false, error)) < 0)
+                return goes_on;
+        if (goes_on)
+                return leave_joining(cli);
         if (member_await(&client, &properties, error) < 0)
-                return error_set(error, error->code, "Joined as %s, but: %s", name, error->message);
+                return error_set(error, error->code, "Joined, but: %s", error->message);
 
+        const char *name = strempty(json_get_string(properties, "name"));
         print_result(cli, "name", name, false);
         print_note(is_node ? "Joined as the node %s." : "Joined as the hub %s.", name);
         if (is_node)
@@ -242,7 +296,7 @@ const Verb verb_hub_join = {
         run_hub_join,
         1,
         1,
-        OPTIONS({ "name", "NAME", "The owner's name (default: HOSTNAME-hub)" }),
+        OPTIONS({ "name", "NAME", "Its name, unless the invitation gives one (default: HOSTNAME-hub)" }),
         .details = "- reads the token from standard input, which keeps it out of the process list.\n"
                    "As root it enables a system unit, and otherwise a user unit.\n",
 };
@@ -258,10 +312,13 @@ const Verb verb_node_join = {
         run_node_join,
         1,
         1,
+        OPTIONS({ "no-wait", NULL, "Return after the first attempt, and leave the rest to the node" }),
         .takes_node_options = true,
         .details = "- reads the token from standard input, which keeps it out of the process list.\n"
                    "As root it enables system units, and otherwise user units. The options go into "
-                   "node.conf.\n",
+                   "node.conf.\n"
+                   "While the owner or the relay is away, the node keeps trying, also after a reboot. This\n"
+                   "command waits a minute for that, then exits with 4. Repeating it changes nothing.\n",
 };
 
 static int read_credential(Buffer *out, Error *error) {
@@ -307,63 +364,4 @@ const Verb verb_node_login = {
         0,
         0,
         .details = "It asks for an API key or a subscription token, or reads one from standard input.\n",
-};
-
-static int run_invite(const Cli *cli, Error *error) {
-        const char *role = cli_option(cli, "role") ?: "node";
-        _cleanup_free_ char *token = NULL;
-        _cleanup_client_ Client hub = {};
-        int r;
-
-        if ((r = client_open(&hub, cli, &hub_service, error)) < 0 ||
-            (r = client_call_string(&hub, (Method){ "Invite" }, &token, error, "ss", *cli->operands, role)) <
-                    0)
-                return r;
-
-        print_result(cli, "token", token, true);
-        print_note("On %s, run within an hour: %s join TOKEN", *cli->operands,
-                   strcaseeq(role, "node") ? "sudo nfltrctl node" : "nfltrctl hub");
-        return 0;
-}
-
-const Verb verb_invite = {
-        "invite",
-        "NAME",
-        "Print a token that lets one machine join",
-        run_invite,
-        1,
-        1,
-        OPTIONS({ "role", "node|hub", "What it joins as (default: node)" }),
-        .details = "The token works once, for an hour. This hub must be connected when the machine joins.\n",
-};
-
-static int run_revoke(const Cli *cli, Error *error) {
-        _cleanup_json_ Json *result = json_new_object();
-        _cleanup_message_ sd_bus_message *reply = NULL;
-        _cleanup_client_ Client hub = {};
-        int is_confirmed, r;
-
-        if ((r = client_open(&hub, cli, &hub_service, error)) < 0 ||
-            (r = client_call(&hub, (Method){ "Revoke" }, &reply, error, "s", *cli->operands)) < 0)
-                return r;
-        if (sd_bus_message_read(reply, "b", &is_confirmed) <= 0)
-                return malformed_reply(error);
-
-        json_set_bool(result, "relay_confirmed", is_confirmed);
-        if (cli->json)
-                print_json(result);
-        print_note("Revoked %s.%s", *cli->operands,
-                   is_confirmed ? "" : " The relay will be told once the hub reaches it.");
-        return 0;
-}
-
-const Verb verb_revoke = {
-        "revoke",
-        "NAME",
-        "Shut a machine out of the fleet for good",
-        run_revoke,
-        1,
-        1,
-        .details = "A revoked node's turns fail; a revoked hub's agents are stopped. The name can be "
-                   "invited again.\n",
 };

@@ -5,6 +5,11 @@
 
 /* The steps that the verbs for one role share with `setup` and `up`. */
 
+#define SECRET_SIZE_MAX (16 * KIB)
+
+/* A token goes to standard output alone, so that $(…) catches it. */
+void print_result(const Cli *cli, const char *key, const char *value, bool is_token);
+
 /* Saves @config and runs the relay with it. @listen may be NULL. */
 int relay_bring_up(const Layout *layout, const ConfigFile *config, const char *listen, Error *error);
 /* Saves @config and enables the daemon; it is restarted if the file has changed. */

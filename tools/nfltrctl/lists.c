@@ -2,18 +2,15 @@
 
 #include <inttypes.h>
 #include <langinfo.h>
-#include <libsmartcols.h>
 #include <locale.h>
 
 #include "base/parse.h"
 #include "nfltrctl/client.h"
+#include "nfltrctl/lists.h"
 #include "nfltrctl/verbs.h"
 
-typedef struct libscols_table Table;
-DEFINE_CLEANUP(Table *, scols_unref_table)
-
 /* The last column gives way on a narrow terminal. Control characters are escaped by the library. */
-static Table *table_new(const char *headings) {
+Table *table_new(const char *headings) {
         _cleanup_strv_ char **names = strv_split(headings, " ");
 
         /* Cells are UTF-8, which the library would spell out byte by byte in the C locale. */
@@ -26,7 +23,7 @@ static Table *table_new(const char *headings) {
         return table;
 }
 
-static void table_add(Table *table, const char *const *cells) {
+void table_add(Table *table, const char *const *cells) {
         struct libscols_line *line = must(scols_table_new_line(table, NULL));
 
         for (size_t i = 0; i < scols_table_get_ncols(table); i++)
@@ -120,6 +117,10 @@ static void add_node(Table *table, Json *node) {
                 xasprintf("%" PRIu64 "/%" PRIu64, json_get_unsigned(node, "running_agents"),
                           json_get_unsigned(node, "max_agents"));
 
+        _cleanup_free_ char *age = describe_age(json_get_string(node, "gone_since"));
+        _cleanup_free_ char *state = xasprintf("%s%s%s", strempty(json_get_string(node, "state")),
+                                               isempty(age) ? "" : " since ", age);
+
         append_list(&flavors, json_get(node, "flavors"));
         buffer_append(&repositories, json_get_bytes(node, "checkout"));
         append_list(&repositories, json_get(node, "repositories"));
@@ -128,9 +129,9 @@ static void add_node(Table *table, Json *node) {
                               json_object_get_string(value));
 
         table_add(table,
-                  (const char *[]){ json_get_string(node, "machine"), json_get_string(node, "state"), agents,
-                                    buffer_string(&flavors), buffer_string(&labels),
-                                    buffer_string(&repositories), json_get_string(node, "description") });
+                  (const char *[]){ json_get_string(node, "machine"), state, agents, buffer_string(&flavors),
+                                    buffer_string(&labels), buffer_string(&repositories),
+                                    json_get_string(node, "description") });
 }
 
 static void print_nodes(Json *nodes) {

@@ -13,6 +13,7 @@ ctl = declare_dependency(
     'config-edit.c',
     'edits.c',
     'drop-in.c',
+    'fleet.c',
     'install-hook.c',
     'join.c',
     'lists.c',

@@ -67,6 +67,9 @@ static int query(const Cli *cli, const Service *service, Json **ret, Error *erro
 #define LINE(label, format, ...) printf("%12s: " format "\n", label __VA_OPT__(, ) __VA_ARGS__)
 
 static void print_membership(Json *s) {
+        if (json_get_bool(s, "joining") || json_get(s, "join_problem"))
+                LINE("Joining", "%s %s", json_get_bool(s, "joining") ? "keeps trying." : "has stopped.",
+                     strempty(json_get_string(s, "join_problem")));
         if (!json_get(s, "name"))
                 LINE("Fleet", "none joined");
         else {

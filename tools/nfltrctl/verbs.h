@@ -7,6 +7,8 @@ extern const Verb *const verbs[];
 
 extern const Verb verb_status, verb_up, verb_setup;
 extern const Verb verb_relay_init, verb_hub_join, verb_node_join, verb_node_login, verb_invite, verb_revoke;
+extern const Verb verb_invitations, verb_withdraw, verb_forget, verb_hub_move;
+extern const Verb verb_relay_accounts, verb_relay_remove;
 extern const Verb verb_spawn, verb_wait, verb_send, verb_stop, verb_list, verb_show, verb_logs, verb_nodes;
 extern const Verb verb_node_exec, verb_node_drain, verb_node_abort, verb_node_resume;
 extern const Verb verb_mcp, verb_orch, verb_install_hook, verb_wake_hook;

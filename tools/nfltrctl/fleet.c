@@ -1,0 +1,290 @@
+/* The verbs that say which machines belong to a fleet, and which fleets to a relay. */
+
+#include "base/parse.h"
+#include "nfltrctl/join.h"
+#include "nfltrctl/lists.h"
+#include "nfltrctl/verbs.h"
+
+static int duration_option(const Cli *cli, const char *name, usec_t *value, Error *error) {
+        if (cli_option(cli, name) && parse_duration(cli_option(cli, name), value) < 0)
+                return error_set(error, ERROR_INVALID_ARGUMENT,
+                                 "--%s takes a time, such as 30min, 12h or 7d.", name);
+        return 0;
+}
+
+static int run_invite(const Cli *cli, Error *error) {
+        const char *role = cli_option(cli, "role") ?: "node", *name = strempty(*cli->operands);
+        _cleanup_free_ char *token = NULL;
+        _cleanup_client_ Client hub = {};
+        usec_t ttl = USEC_PER_HOUR;
+        uint64_t n_uses;
+        int r;
+
+        if (parse_unsigned(cli_option(cli, "uses") ?: "1", 1, UINT32_MAX, &n_uses) < 0)
+                return error_set(error, ERROR_INVALID_ARGUMENT,
+                                 "--uses takes a number of machines, from 1 up.");
+        if (isempty(name) && !cli_option(cli, "uses"))
+                return error_set(error, ERROR_INVALID_ARGUMENT,
+                                 "Give the machine's NAME, or --uses N for machines that bring their own.");
+        if ((r = duration_option(cli, "ttl", &ttl, error)) < 0 ||
+            (r = client_open(&hub, cli, &hub_service, error)) < 0 ||
+            (r = client_call_string(&hub, (Method){ "CreateInvitation" }, &token, error, "ssut", name, role,
+                                    (uint32_t) n_uses, ttl)) < 0)
+                return r;
+
+        _cleanup_free_ char *within = format_duration(ttl),
+                            *several = xasprintf("up to %u machines", (unsigned) n_uses);
+
+        print_result(cli, "token", token, true);
+        print_note("On %s, run within %s: %s join TOKEN",
+                   n_uses > 1    ? several :
+                   isempty(name) ? "one machine" :
+                                   name,
+                   within, strcaseeq(role, "node") ? "sudo nfltrctl node" : "nfltrctl hub");
+        return 0;
+}
+
+const Verb verb_invite = {
+        "invite",
+        "[NAME]",
+        "Print a token that lets one machine join, or several",
+        run_invite,
+        0,
+        1,
+        OPTIONS({ "role", "node|hub", "What it joins as (default: node)" },
+                { "uses", "N", "How many machines may join with it (default: 1)" },
+                { "ttl", "TIME", "How long it lasts (default: 1h, at most 30d)" }),
+        .details =
+                "With several uses each machine joins under its host name, and NAME is an optional prefix.\n"
+                "A join is complete only once this hub is connected, which must be within the --ttl.\n",
+};
+
+static int run_invitations(const Cli *cli, Error *error) {
+        _cleanup_(scols_unref_tablep) Table *table = table_new("ID NAME ROLE USED EXPIRES");
+        _cleanup_json_ Json *result = json_new_object();
+        Json *list = json_set(result, "invitations", json_new_array());
+        _cleanup_message_ sd_bus_message *reply = NULL;
+        _cleanup_client_ Client hub = {};
+        const char *id, *name, *role;
+        uint32_t n_uses, n_used;
+        usec_t expires;
+        int r;
+
+        if ((r = client_open(&hub, cli, &hub_service, error)) < 0 ||
+            (r = client_call(&hub, (Method){ "ListInvitations" }, &reply, error, "")) < 0)
+                return r;
+
+        (void) sd_bus_message_enter_container(reply, 'a', "(sssuut)");
+        while (sd_bus_message_read(reply, "(sssuut)", &id, &name, &role, &n_uses, &n_used, &expires) > 0) {
+                usec_t left = usec_until(expires, clock_now(CLOCK_REALTIME));
+                _cleanup_free_ char *used = xasprintf("%u/%u", n_used, n_uses),
+                                    *duration = format_duration(left), *when = xasprintf("in %s", duration);
+                Json *entry = json_append(list, json_new_object());
+
+                json_set_string(entry, "id", id);
+                json_set_string(entry, "name", name);
+                json_set_string(entry, "role", role);
+                json_set_unsigned(entry, "uses", n_uses);
+                json_set_unsigned(entry, "used", n_used);
+                json_set_unsigned(entry, "seconds_left", left / USEC_PER_SEC);
+                table_add(table, (const char *[]){ id, name, role, used, when });
+        }
+
+        if (cli->json)
+                print_json(result);
+        else if (json_length(list) == 0)
+                print_note("No invitation is open. `nfltrctl invite` makes one.");
+        else
+                (void) scols_print_table(table);
+        return 0;
+}
+
+const Verb verb_invitations = { "invitations",   "", "List the invitations that have not expired",
+                                run_invitations, 0,  0 };
+
+/* Calls a method that takes the operand and gives nothing. */
+static int remove_operand(const Cli *cli, const Service *service, const char *method, const char *key,
+                          Error *error) {
+        _cleanup_client_ Client client = {};
+        int r;
+
+        if ((r = client_open(&client, cli, service, error)) < 0 ||
+            (r = client_call(&client, (Method){ method }, NULL, error, "s", *cli->operands)) < 0)
+                return r;
+
+        print_result(cli, key, *cli->operands, false);
+        return 0;
+}
+
+static int run_withdraw(const Cli *cli, Error *error) {
+        int r = remove_operand(cli, &hub_service, "WithdrawInvitation", "id", error);
+
+        if (r >= 0)
+                print_note("Withdrawn. The machines that have joined with it stay.");
+        return r;
+}
+
+const Verb verb_withdraw = { "withdraw",   "ID", "End an invitation; whoever has joined stays",
+                             run_withdraw, 1,    1 };
+
+static int run_revoke(const Cli *cli, Error *error) {
+        _cleanup_json_ Json *result = json_new_object();
+        _cleanup_message_ sd_bus_message *reply = NULL;
+        _cleanup_client_ Client hub = {};
+        int is_confirmed, r;
+
+        if ((r = client_open(&hub, cli, &hub_service, error)) < 0 ||
+            (r = client_call(&hub, (Method){ "Revoke" }, &reply, error, "s", *cli->operands)) < 0)
+                return r;
+        if (sd_bus_message_read(reply, "b", &is_confirmed) <= 0)
+                return malformed_reply(error);
+
+        json_set_bool(result, "relay_confirmed", is_confirmed);
+        if (cli->json)
+                print_json(result);
+        print_note("Revoked %s.%s", *cli->operands,
+                   is_confirmed ? "" : " The relay will be told once the hub reaches it.");
+        return 0;
+}
+
+const Verb verb_revoke = {
+        "revoke",
+        "NAME",
+        "Shut a machine out of the fleet for good",
+        run_revoke,
+        1,
+        1,
+        .details = "A revoked node's turns fail; a revoked hub's agents are stopped. The name can be "
+                   "invited again.\n",
+};
+
+static int run_forget(const Cli *cli, Error *error) {
+        _cleanup_json_ Json *result = json_new_object();
+        _cleanup_message_ sd_bus_message *reply = NULL;
+        _cleanup_strv_ char **names = NULL;
+        _cleanup_client_ Client hub = {};
+        usec_t duration = 0;
+        int is_revoked, r;
+
+        if (isempty(*cli->operands) == !cli_option(cli, "gone-for"))
+                return error_set(error, ERROR_INVALID_ARGUMENT,
+                                 "Give either a node's NAME or --gone-for TIME.");
+        if ((r = duration_option(cli, "gone-for", &duration, error)) < 0 ||
+            (r = client_open(&hub, cli, &hub_service, error)) < 0 ||
+            (r = client_call(&hub, (Method){ "ForgetNodes" }, &reply, error, "st", strempty(*cli->operands),
+                             duration)) < 0)
+                return r;
+        if (sd_bus_message_read_strv(reply, &names) < 0 || sd_bus_message_read(reply, "b", &is_revoked) <= 0)
+                return malformed_reply(error);
+
+        json_set(result, "forgotten", json_new_strings(names));
+        json_set_bool(result, "revoked", is_revoked);
+        if (cli->json)
+                print_json(result);
+
+        STRV_FOREACH(name, names)
+                print_note(is_revoked ?
+                                   "Forgot %s. To come back, it must join again." :
+                                   "Forgot %s on this hub. It stays a member until the owner forgets it.",
+                           *name);
+        if (strv_length(names) == 0)
+                print_note("No node has been gone for that long. `nfltrctl nodes` says since when.");
+        return 0;
+}
+
+const Verb verb_forget = {
+        "forget",
+        "[NAME]",
+        "Remove nodes that are gone",
+        run_forget,
+        0,
+        1,
+        OPTIONS({ "gone-for", "TIME", "All that have been unreachable for this long, such as 7d" }),
+        .details =
+                "Their unfinished turns fail. On the owner it also revokes them, which frees their names.\n",
+};
+
+static int run_hub_move(const Cli *cli, Error *error) {
+        _cleanup_buffer_ Buffer owner_token = {};
+        _cleanup_json_ Json *properties = NULL;
+        _cleanup_free_ char *token = NULL;
+        _cleanup_client_ Client hub = {};
+        int r;
+
+        if ((r = cli_read_operand(*cli->operands, SECRET_SIZE_MAX, "token", &owner_token, error)) < 0 ||
+            (r = client_open(&hub, cli, &hub_service, error)) < 0 ||
+            (r = client_call_string(&hub, (Method){ "Move" }, &token, error, "s",
+                                    buffer_string(&owner_token))) < 0 ||
+            (r = member_await(&hub, &properties, error)) < 0)
+                return r;
+
+        print_result(cli, "token", token, true);
+        print_note(
+                "Moved to %s. The machines that were connected follow by themselves; see `nfltrctl nodes`.",
+                strempty(json_get_string(properties, "relay")));
+        print_note("On any other, run within 30 days: sudo nfltrctl node join TOKEN, or nfltrctl hub join "
+                   "TOKEN");
+        return 0;
+}
+
+const Verb verb_hub_move = {
+        "hub move",
+        "TOKEN|-",
+        "Take the whole fleet to another relay",
+        run_hub_move,
+        1,
+        1,
+        .details = "Run it on the owner, with the token that `relay init` prints on the new relay. Keys, "
+                   "agents\n"
+                   "and results stay; open invitations end. The old relay need not be there.\n",
+};
+
+static int run_relay_accounts(const Cli *cli, Error *error) {
+        _cleanup_(scols_unref_tablep) Table *table = table_new("ACCOUNT CONNECTED OWNER");
+        _cleanup_json_ Json *result = json_new_object();
+        Json *list = json_set(result, "accounts", json_new_array());
+        _cleanup_message_ sd_bus_message *reply = NULL;
+        _cleanup_client_ Client relay = {};
+        uint32_t n_machines, n_sessions;
+        const char *name, *owner;
+        int r;
+
+        if ((r = client_open(&relay, cli, &relay_service, error)) < 0 ||
+            (r = client_call(&relay, (Method){ "ListAccounts" }, &reply, error, "")) < 0)
+                return r;
+
+        (void) sd_bus_message_enter_container(reply, 'a', "(ssuu)");
+        while (sd_bus_message_read(reply, "(ssuu)", &name, &owner, &n_machines, &n_sessions) > 0) {
+                _cleanup_free_ char *connected = xasprintf("%u/%u", n_sessions, n_machines);
+                Json *entry = json_append(list, json_new_object());
+
+                json_set_string(entry, "account", name);
+                json_set_string(entry, "owner", owner);
+                json_set_unsigned(entry, "machines", n_machines);
+                json_set_unsigned(entry, "sessions", n_sessions);
+                table_add(table, (const char *[]){ name, connected, owner });
+        }
+
+        if (cli->json)
+                print_json(result);
+        else if (json_length(list) == 0)
+                print_note("No owner has joined yet. `nfltrctl relay init --account NAME` gives a token for "
+                           "one.");
+        else
+                (void) scols_print_table(table);
+        return 0;
+}
+
+const Verb verb_relay_accounts = { "relay accounts",   "", "List the fleets on this relay",
+                                   run_relay_accounts, 0,  0 };
+
+static int run_relay_remove(const Cli *cli, Error *error) {
+        int r = remove_operand(cli, &relay_service, "RemoveAccount", "account", error);
+
+        if (r >= 0)
+                print_note("Removed. Its owner can take the fleet elsewhere with `nfltrctl hub move`.");
+        return r;
+}
+
+const Verb verb_relay_remove = { "relay remove",   "ACCOUNT", "Put a fleet off this relay",
+                                 run_relay_remove, 1,         1 };
