@@ -65,6 +65,7 @@ def test_a_full_hub_refuses_a_spawn_and_still_shows_delivers_and_stops(small_dis
 
     assert hub.run(LARGE_PROMPT, "--request-id", "again")["text"] == "large\n"
     assert len(agents(hub)) == 3 and hub["hub"].process.poll() is None
+    assert hub["hub"].log().count("Spawned in the hub id") == 3
 
 
 def test_a_result_that_a_full_hub_cannot_store_waits_at_its_node(small_disk):
