@@ -3,6 +3,7 @@
 import json
 
 from support.fleet import wait_until
+from support.repos import Repo
 
 HUB = ["xyz.nfltr.Hub1", "/xyz/nfltr/Hub1/hub/cli", "xyz.nfltr.Hub1.Hub"]
 
@@ -38,6 +39,20 @@ def test_no_log_holds_what_an_agent_or_its_user_wrote(fleet):
 
     assert "Refused spawn_agent in the hub id cli" in logs(fleet)
     assert "Turn 1 cancelled: stopped" in logs(fleet)
+    assert "canary" not in logs(fleet)
+
+
+def test_the_reason_for_stopping_a_fetch_stays_out_of_the_nodes_log(fleet):
+    hub, origin = fleet.hub, Repo.create(fleet.shared / "origin")
+    origin.commit(readme="")
+    fleet.add_node(AllowRepo=origin.path)
+    with origin.stalled() as await_fetch:
+        agent = hub.spawn("true", "--repo", origin.url)
+        await_fetch()
+        hub.busctl(
+            "hub", "call", *HUB, "StopAgent", "s", json.dumps({"agent_id": agent, "reason": "canary"})
+        )
+        assert "canary" in hub.wait(agent)[0]["error"]
     assert "canary" not in logs(fleet)
 
 

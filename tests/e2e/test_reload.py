@@ -9,6 +9,7 @@ import subprocess
 
 from support.channel import openssl
 from support.fleet import SHELL_NODE, TIMEOUT, Hub, up, wait_until
+from support.repos import Repo
 
 SHELL = ["--harness", "shell", "--allow-all-tools"]
 UNTIDY = {
@@ -73,6 +74,19 @@ def test_a_connected_hub_is_no_longer_served_after_a_reload(hub, node):
     drop_in(node, "node", "ServeHubs=another\n")
     assert reload(node["node"])
     wait_until(lambda: "leaves this hub out" in str(hub.run("true", "--timeout", "100ms", status=None)))
+
+
+def test_a_harness_that_is_withdrawn_during_a_fetch_does_not_run(fleet):
+    gate, origin = fleet.gate(), Repo.create(fleet.shared / "origin")
+    origin.commit(readme="")
+    node = fleet.add_node(AllowRepo=origin.path)
+    gate.open()
+    with origin.stalled() as await_fetch:
+        agent = fleet.hub.spawn(gate.script, "--repo", origin.url)
+        await_fetch()
+        drop_in(node, "node", "Harness=\nAllowAllTools=no\n")
+        assert reload(node["node"])
+    assert ([each["reason"] for each in fleet.hub.wait(agent)], gate.runs()) == (["unsatisfiable"], 0)
 
 
 def test_bad_files_are_refused_with_file_and_line_and_none_of_them_applies(fleet, hub, node):

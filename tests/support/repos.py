@@ -1,8 +1,10 @@
 """Git repositories for tests, made with none of the caller's settings."""
 
+import os
 import subprocess
+from contextlib import contextmanager, suppress
 
-from support.fleet import TIMEOUT
+from support.fleet import TIMEOUT, wait_until
 
 ENVIRONMENT = {
     "PATH": "/usr/bin:/bin",
@@ -59,6 +61,24 @@ class Repo:
     def clone(self, path, *options):
         self.git("clone", *options, self.url, path)
         return Repo(path)
+
+    @contextmanager
+    def stalled(self):
+        """Holds up whoever fetches. Yields a function that waits until somebody does."""
+        fifo, writers = self.path / ".git/objects/info/alternates", []
+
+        def has_reader():
+            with suppress(OSError):
+                writers.append(os.open(fifo, os.O_WRONLY | os.O_NONBLOCK))
+            return writers
+
+        os.mkfifo(fifo)
+        try:
+            yield lambda: wait_until(has_reader)
+        finally:
+            fifo.unlink()
+            for each in writers:
+                os.close(each)
 
     def refs(self):
         return dict(
