@@ -22,7 +22,9 @@ void network_config_done(NetworkConfig *config);
 
 /* The system's CAs followed by the configured ones, in PEM. Nothing if none is configured. */
 int network_read_ca_bundle(const NetworkConfig *config, Buffer *out, Error *error);
-/* Leaves out all else, such as a private key. Returns whether there was any. */
+/* @out must be empty. */
+void read_system_certificates(Buffer *out);
+/* Leaves out those that @out has, and all else, such as a private key. Returns whether @pem has any. */
 bool copy_certificates(const char *pem, Buffer *out);
 /* Adds what makes git, curl, Node.js and others follow @config. @bundle_path may be NULL. */
 void network_add_environment(const NetworkConfig *config, const char *bundle_path, char ***environment);

@@ -56,6 +56,7 @@ def test_a_full_hub_refuses_a_spawn_and_still_shows_delivers_and_stops(small_dis
     with disk.full():
         error = refusal(hub, "spawn", "--request-id", "again", "-", stdin=LARGE_PROMPT)
         assert error["code"] == "storage_full" and "hub.db is full" in error["message"]
+        assert int(hub.ctl("metrics").stdout.split("\nnfltr_hub_commit_failures_total ")[1].split()[0]) > 0
         assert sorted(agents(hub)) == sorted([finished, running])
         assert "kept" in hub.ctl("show", finished).stdout
         hub.ctl("status", status=None)

@@ -26,6 +26,7 @@ unit_tests = {
   'launcher-rules': launcher,
   'ledger': rigs,
   'parse': net,
+  'proxy': net,
   'relay-limits': relay,
   'repository': base,
   'router': relay,

@@ -28,12 +28,16 @@ static int adopt_proxy(ConfigFile *file, const char *variable, Error *error) {
         return 0;
 }
 
-/* A copy, since the daemons cannot look into homes. */
+/* A copy, since the daemons cannot look into homes. Returns whether there was anything to copy. */
 static int adopt_authorities(ConfigFile *file, Error *error) {
         static char *const variables[] = { "SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", NULL };
         _cleanup_free_ char *copy = xasprintf("%s/certificate-authorities.pem", file->directory);
         _cleanup_buffer_ Buffer certificates = {};
         int r;
+
+        /* A copy of the system's would stay trusted after the system has dropped it. */
+        read_system_certificates(&certificates);
+        size_t system_size = certificates.size;
 
         STRV_FOREACH(variable, variables) {
                 _cleanup_buffer_ Buffer content = {};
@@ -50,6 +54,8 @@ static int adopt_authorities(ConfigFile *file, Error *error) {
                                          "%s holds no certificate in PEM. Correct or unset %s.", path,
                                          *variable);
         }
+
+        buffer_consume(&certificates, system_size);
         if (certificates.size == 0)
                 return 0;
 
@@ -58,7 +64,7 @@ static int adopt_authorities(ConfigFile *file, Error *error) {
                 return error_set_errno(error, r, "Cannot write %s: %m", copy);
 
         config_file_set(file, "CertificateAuthorities", copy);
-        return 0;
+        return 1;
 }
 
 int network_adopt(const Layout *layout, Error *error) {
@@ -71,7 +77,8 @@ int network_adopt(const Layout *layout, Error *error) {
 
         if ((r = config_file_open(&file, layout, "network", error)) < 0 ||
             (proxy && (r = adopt_proxy(&file, proxy, error)) < 0) ||
-            (r = adopt_authorities(&file, error)) < 0 || (r = config_file_save(&file, error)) < 0)
+            (r = adopt_authorities(&file, error)) < 0 ||
+            ((r > 0 || proxy) && (r = config_file_save(&file, error)) < 0))
                 return r;
 
         if (r > 0)

@@ -1,4 +1,4 @@
-"""-H HOST through a real sshd, and units behind a proxy."""
+"""-H HOST through a real sshd, units behind a proxy, and hosts without IPv4."""
 
 import json
 
@@ -16,7 +16,8 @@ def carol(host):
     key = host.run("cat /home/carol/.ssh/id_ed25519.pub").stdout
     for user in None, "alice", "bob":
         host.run("mkdir -pm700 ~/.ssh && cat >~/.ssh/authorized_keys", user=user, stdin=key)
-        host.run("sed -i '1i echo Welcome' ~/.bashrc", user=user)
+        # What a login prints must not be taken for D-Bus.
+        host.run("sed -i '1i [ -z \"$SSH_CLIENT\" ] || echo Welcome' ~/.bashrc", user=user)
     host.run("ssh-keygen -A && systemctl start ssh")
     return Account(host, "carol")
 
@@ -74,7 +75,7 @@ def test_verbs_work_over_ssh_with_the_local_repository(host, operator, carol):
 def test_ssh_grants_only_what_the_user_has_there(host, root, carol):
     assert carol.json("-H", "bob@localhost", "status")["relay"]["running"]
     refusal = carol.json("-H", "bob@localhost", "spawn", "true", status=None)["error"]
-    assert refusal["code"] == Account(host, "bob").json("spawn", "true", status=None)["error"]["code"]
+    assert refusal["code"].lower() == "permission_denied"
     assert (
         "On bob@localhost: No hub is set up"
         in carol.run("nfltrctl -H bob@localhost --user list", status=5).stderr
@@ -95,3 +96,24 @@ def test_units_follow_the_proxy_of_the_shell_that_set_them_up(host):
     assert "hush" not in root.systemctl("show", "nfltr-*") + host.journal("--unit=nfltr-*") + json.dumps(
         failure
     )
+
+
+def test_fleet_forms_on_hosts_that_have_only_ipv6(network):
+    hosts = desk, far = network.boot("desk", "far")
+    for number, each in enumerate(hosts, 1):
+        each.install()
+        link = each.run("ip -4 -o address show scope global").stdout.split()[1]
+        each.run(f"ip -4 address flush dev {link} && ip address add fd00::{number}/64 dev {link} nodad")
+    owner, node = Account(desk), Account(far)
+
+    token = owner.run("nfltrctl relay init --address fd00::1").stdout
+    owner.run("nfltrctl hub join -", stdin=token)
+    invitation = owner.run("nfltrctl invite far").stdout
+    node.run("nfltrctl node join - --harness shell --allow-all-tools", stdin=invitation)
+    assert owner.answer("hostname").strip() == "far"
+    assert node.json("status")["node"]["relay"] == "[fd00::1]:7443"
+
+    # The proxy's settings are the hub's too, and `setup` needs no other IPv4 address than loopback.
+    owner.run("HTTPS_PROXY=[::1]:1 NO_PROXY=fd00::/8 nfltrctl setup --harness shell --allow-all-tools")
+    owner.systemctl("restart", "nfltr-hub")
+    assert owner.run("nfltrctl spawn --wait --machine far hostname").stdout.strip() == "far"
