@@ -4,8 +4,11 @@ import shutil
 import socket
 
 from support import wire
+from support.channel import ED25519_PKCS8_PREFIX, Channel, certified, openssl
 from support.fleet import wait_until, worker_pids
 from support.wire import identity_of
+
+client = wire.client
 
 
 def start_new_relay(fleet):
@@ -103,6 +106,7 @@ def queue_a_turn_and_back_up(fleet, hub, node):
     hub["hub"].stop()
     shutil.copytree(hub["hub"].state, backup)
     hub["hub"].start()
+    hub.await_node("node", "draining")
     return agent, gate, backup
 
 
@@ -118,6 +122,11 @@ def test_forgetting_a_node_does_not_free_a_doubtful_turn_to_run_again(fleet, hub
     node.ctl("node", "resume")
     assert hub.wait(agent)[0]["text"] == "done\n"
     node["node"].stop()
+    # Without a stamp, nothing else gives the old copy away.
+    hub["hub"].stop()
+    fleet.relay["relay"].stop()
+    wire.query(fleet.relay["relay"].state, "UPDATE machines SET stamp = ''")
+    fleet.relay["relay"].start()
     restore(hub, backup)
 
     wait_until(lambda: hub.ctl("forget", "node", status=None).returncode == 0)
@@ -189,6 +198,40 @@ def test_a_fleet_follows_its_owner_to_another_relay_and_keeps_its_keys_and_agent
     for old, new in zip(before, map(identity_of, daemons)):
         assert old.private_key == new.private_key
         assert old.relay_key != new.relay_key and old.relay != new.relay
+
+
+def test_the_new_relay_gets_a_stamp_before_any_turn_needs_one(fleet, client):
+    relay, owner_token = start_new_relay(fleet)
+    fleet.hub.ctl("hub", "move", owner_token)
+
+    fleet.relay, fleet.port = relay, wire.parse_token(owner_token).relay.port
+    owner = client(identity_of(fleet.hub["hub"]).relay_key)
+    wait_until(lambda: owner.call("Identify").stamp)
+
+
+def test_only_the_fleet_key_moves_a_node(fleet, hub, node, client):
+    second = fleet.add_hub("second")["hub"]
+    second.stop()
+    identity, owner = identity_of(second), identity_of(hub["hub"])
+    token = wire.parse_token(hub.ctl("invite", "--uses=2").stdout)
+    token.kind, token.relay_serial, token.relay.port = wire.trust_pb.TOKEN_KIND_MOVE, 1, 1
+    text = wire.format_token(token)
+    (fleet.directory / "text").write_bytes(b"nfltr move v1\0" + text.encode())
+
+    def is_followed(key):
+        (fleet.directory / "key").write_bytes(ED25519_PKCS8_PREFIX + key)
+        files = "-inkey", fleet.directory / "key", "-in", fleet.directory / "text"
+        signature = openssl("pkeyutl", "-sign", "-rawin", "-keyform", "DER", *files)
+        channel = Channel(client(identity.relay_key).dial("node"), certified(identity))
+        channel.send({"move": {"token": text, "signature": signature}}, {"heartbeat": {}})
+        while not channel.receive().HasField("heartbeat"):
+            pass
+        return node.json("status")["node"]["joining"]
+
+    assert not is_followed(identity.private_key)
+    assert is_followed(owner.fleet_private_key)
+    # It leaves only once the owner has admitted it at the other relay.
+    assert hub.run("true")["machine"] == "node"
 
 
 def test_a_lost_relay_is_replaced_without_letting_a_revoked_node_back(fleet, hub, node):

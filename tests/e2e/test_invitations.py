@@ -1,10 +1,15 @@
 """Invitations for many machines, and joins that outlast a sleeping owner."""
 
+import hmac
+import os
 import socket
 
 from support import wire
+from support.channel import Channel, self_signed
 from support.fleet import wait_until
-from support.wire import identity_of
+from support.wire import hkdf, identity_of, parse_token, refusal, sha256, ticket_of
+
+client = wire.client
 
 
 def used(hub):
@@ -28,8 +33,8 @@ def test_a_shared_invitation_admits_its_count_and_each_name_once(fleet):
 
     assert first.json("node", "join", token) == {"name": host}
     for name in host, "owner", "promised":
-        refusal = second.ctl("node", "join", "--name", name, token, status=3).stderr
-        assert f"The name {name} is taken. Join with --name OTHER" in refusal
+        message = second.ctl("node", "join", "--name", name, token, status=3).stderr
+        assert f"The name {name} is taken. Join with --name OTHER" in message
     second.ctl("node", "join", "--name", "second", token)
     assert "spent" in third.ctl("node", "join", "--name", "third", token, status=3).stderr
 
@@ -144,3 +149,30 @@ def test_bad_invitations_are_refused_with_the_rule(fleet):
     fleet.hub.ctl("invite", "--ttl=2d", "a")
     (invitation,) = fleet.hub.json("invitations")["invitations"]
     assert 47 * 3600 < invitation["seconds_left"] <= 48 * 3600
+
+
+def test_a_guest_of_the_relay_gets_only_what_the_owner_grants(fleet, node, client):
+    token, guest = parse_token(fleet.hub.ctl("invite", "--uses=2", "ci-").stdout), client()
+    ticket, secret = ticket_of(token), hkdf(token.secret, b"nfltr enrolment secret v1")
+    guest.redeem(ticket)
+
+    assert refusal(guest.connect)[1] == "PERMISSION_DENIED"
+    assert refusal(guest.present)[1] == "UNAUTHENTICATED"
+    assert guest.dial("node").ending()[1] == "AGENT_OFFLINE"
+
+    def enrol(name, key=secret):
+        channel = Channel(guest.dial("owner"), self_signed(name, "hub"))
+        proof = hmac.digest(key, channel.binding(), "sha256")
+        fields = {"ticket_hash": sha256(ticket), "name": name, "relay_key_hash": os.urandom(32)}
+        channel.send({"enrol": {"proof": proof, **fields}})
+        return channel.receive()
+
+    assert enrol("ci-1", ticket).failure.code == "TOKEN_REFUSED"
+    assert enrol("other").failure.code == "INVALID_ARGUMENT"
+    # Only the relay knows this name, as if the owner had been restored from an older backup.
+    owner = client(identity_of(fleet.hub["hub"]).relay_key)
+    owner.call("Admit", name="ci-2", role="ROLE_HUB", key_hash=os.urandom(32))
+    assert enrol("ci-2").failure.code == "ALREADY_EXISTS"
+
+    assert b"node" in enrol("ci-1").certificate
+    assert used(fleet.hub) == [(1, 2)]

@@ -10,9 +10,9 @@
 #define SIZE_LIMIT 1024
 
 static const ProtobufCMessageDescriptor *const types[] = {
-        &worker__command__descriptor,  &worker__job__descriptor,     &git__request__descriptor,
-        &git__reply__descriptor,       &launcher__reply__descriptor, &worker__event__descriptor,
-        &channel__message__descriptor,
+        &worker__command__descriptor,  &worker__job__descriptor,         &git__request__descriptor,
+        &git__reply__descriptor,       &launcher__reply__descriptor,     &worker__event__descriptor,
+        &channel__message__descriptor, &trust__join_request__descriptor,
 };
 
 /* Gives the messages, framed again, and how the stream ended. */

@@ -17,17 +17,17 @@ enum {
         REDEEM,
         INVITE,
         REVOKE,
+        SHARE,
+        ADMIT,
         CONNECT
 };
 
 static const char *const paths[] = {
-        RELAY_METHOD("Redeem"),
-        RELAY_METHOD("Invite"),
-        RELAY_METHOD("Revoke"),
-        RELAY_METHOD("Connect"),
-        RELAY_METHOD("Dial"),
-        RELAY_METHOD("Accept"),
-        "/nfltr.presence.v1.Presence/List",
+        RELAY_METHOD("Redeem"),   RELAY_METHOD("Invite"),
+        RELAY_METHOD("Revoke"),   RELAY_METHOD("Share"),
+        RELAY_METHOD("Admit"),    RELAY_METHOD("Connect"),
+        RELAY_METHOD("Dial"),     RELAY_METHOD("Accept"),
+        RELAY_METHOD("Identify"), "/nfltr.presence.v1.Presence/List",
 };
 
 static RelayAddress address = { "127.0.0.1", .is_pinned = true };
@@ -152,7 +152,7 @@ void fuzz(Bytes input) {
         while (!attempt.is_over)
                 (void) sd_event_run(event, USEC_INFINITY);
 
-        bool is_allowed = method != REDEEM && role != ROLE_NONE && (role == ROLE_OWNER || method > REVOKE);
+        bool is_allowed = method != REDEEM && role != ROLE_NONE && (role == ROLE_OWNER || method >= CONNECT);
         assert(is_allowed || (attempt.code != ERROR_NONE && attempt.answer.size == 0));
         assert(attempt.code != ERROR_INTERNAL);
         buffer_done(&attempt.answer);
@@ -175,13 +175,16 @@ void fuzz_make_seeds(void) {
         Relay__RedeemRequest redeem = RELAY__REDEEM_REQUEST__INIT;
         Relay__InviteRequest invite = RELAY__INVITE_REQUEST__INIT;
         Relay__RevokeRequest revoke = RELAY__REVOKE_REQUEST__INIT;
+        Relay__ShareRequest share = RELAY__SHARE_REQUEST__INIT;
+        Relay__AdmitRequest admit = RELAY__ADMIT_REQUEST__INIT;
         Relay__Hello hello = RELAY__HELLO__INIT;
         Key key = {};
 
-        redeem.ticket = redeem.key_hash = invite.ticket_hash = proto_field(KEY_BYTES(key));
-        redeem.name = invite.name = revoke.name = (char *) "guest";
-        invite.role = TRUST__ROLE__ROLE_NODE;
-        invite.ttl_seconds = 60;
+        redeem.ticket = redeem.key_hash = invite.ticket_hash = share.ticket_hash = admit.key_hash =
+                proto_field(KEY_BYTES(key));
+        redeem.name = invite.name = revoke.name = admit.name = (char *) "guest";
+        invite.role = admit.role = TRUST__ROLE__ROLE_NODE;
+        invite.ttl_seconds = share.ttl_seconds = 60;
         hello.version = RELAY_PROTOCOL_VERSION;
         first.kind_case = RELAY__SESSION_REQUEST__KIND_HELLO;
         first.hello = &hello;
@@ -191,6 +194,8 @@ void fuzz_make_seeds(void) {
         add_seeds(REDEEM, &redeem, NULL);
         add_seeds(INVITE, &invite, NULL);
         add_seeds(REVOKE, &revoke, NULL);
+        add_seeds(SHARE, &share, NULL);
+        add_seeds(ADMIT, &admit, NULL);
         for (size_t method = CONNECT; method < ELEMENTSOF(paths); method++)
                 add_seeds(method, &first, &second);
 }

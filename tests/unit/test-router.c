@@ -150,6 +150,17 @@ static void revoking_a_machine_ends_its_streams_and_its_key(void **state) {
         assert_int_equal(s.callee.n_ends, 1);
 }
 
+static void guests_are_bounded_and_are_no_machines(void **state) {
+        const char *account = machines[NODE].account;
+
+        for (unsigned i = 0; i <= GUESTS_PER_ACCOUNT_MAX; i++)
+                router_add_machine(&router, account, "", ROLE_NONE, &(Key){ { i, i >> 8, 1 } });
+
+        assert_null(router_authenticate(&router, &(Key){ { 0, 0, 1 } }));
+        assert_non_null(router_authenticate(&router, &(Key){ { 1, 0, 1 } }));
+        assert_int_equal(router.n_machines, N_MACHINES);
+}
+
 int main(void) {
         const struct CMUnitTest tests[] = {
                 TEST(only_an_accounts_hubs_hear_of_its_nodes),
@@ -157,6 +168,7 @@ int main(void) {
                 TEST(only_the_callee_accepts_a_call_and_only_once),
                 TEST(one_machine_cannot_use_up_anothers_routes),
                 TEST(a_session_is_replaced_only_by_a_valid_one_and_is_told_by_whom),
+                TEST(guests_are_bounded_and_are_no_machines),
                 TEST(revoking_a_machine_ends_its_streams_and_its_key),
         };
 
