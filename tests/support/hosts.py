@@ -34,7 +34,7 @@ PACKAGES = """
 # Hosts of a release other than this machine's only try the packages, and do so on the other message bus.
 OTHER_SUITE = "trixie"
 OTHER_PACKAGES = """
-    apparmor dbus-broker dbus-user-session git libpam-systemd polkitd procps systemd systemd-sysv
+    apparmor dbus-broker dbus-user-session git libpam-systemd passwd polkitd procps systemd systemd-sysv
 """.split()
 # They would wake an idle host, wait for a terminal that it lacks, or load profiles into this kernel.
 MASKED_UNITS = [
@@ -60,6 +60,7 @@ START_SCRIPT = """
 """
 
 # nspawn fakes a new boot id with a mount, which a hardened service loses when it gets its own /proc.
+# Debian 13's systemd carries that mount over by itself, and cannot mount on top of it.
 BOOT_ID_DROP_IN = "[Service]\nBindReadOnlyPaths=/etc/boot-id:/proc/sys/kernel/random/boot_id\n"
 
 
@@ -315,11 +316,12 @@ class Host:
             "hostname": f"{self.name}\n",
             "machine-id": f"{uuid.uuid4().hex}\n",
             "resolv.conf": "",
-            "systemd/system/nfltr-node.service.d/test-host.conf": BOOT_ID_DROP_IN,
             # A user namespace may mount a procfs only while another is wholly visible, and nspawn covers
             # parts of /proc.
             "fstab": "proc /run/uncovered/proc proc nosuid,nodev,noexec 0 0\n",
         }
+        if (self.suite or _own_suite()) != "trixie":
+            files["systemd/system/nfltr-node.service.d/test-host.conf"] = BOOT_ID_DROP_IN
         disk = self._directory / "disk"
         for directory in ("scratch", "root", "disk/etc/systemd/system/nfltr-node.service.d"):
             (self._directory / directory).mkdir(parents=True)

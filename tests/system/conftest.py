@@ -5,11 +5,17 @@ from support.installed import Account
 
 
 @pytest.fixture
-def network():
+def suite():
+    """The hosts' release, or None for this machine's."""
+    return None
+
+
+@pytest.fixture
+def network(suite):
     """Prints each host's journal at the end, which pytest shows if the test failed."""
-    if reason := hosts.unavailable():
+    if reason := hosts.unavailable(suite):
         pytest.skip(reason)
-    with hosts.Network() as network:
+    with hosts.Network(suite) as network:
         yield network
         for host in network.hosts.values():
             if host.is_running:
@@ -18,7 +24,7 @@ def network():
 
 @pytest.fixture
 def host(network):
-    """Has the package, and the users alice and bob, who have no privileges."""
+    """Has the packages, and the users alice and bob, who have no privileges."""
     (host,) = network.boot("host")
     host.install()
     host.add_user("alice")

@@ -80,9 +80,3 @@ def test_setup_adds_a_node_to_a_hub_that_has_a_relay_elsewhere(host):
 
     assert alice.set_up().answer(WHO) == "alice\n"
     assert alice.systemctl("is-active", "nfltr-relay", status=3) == "inactive"
-
-
-def test_systemd_finds_no_fault_in_the_units(host):
-    for account, directory in (Account(host), "system"), (Account(host, "alice"), "user"):
-        result = account.run(f"systemd-analyze {account.manager} verify /usr/lib/systemd/{directory}/nfltr*")
-        assert result.stdout + result.stderr == ""

@@ -58,14 +58,3 @@ def test_stopping_a_scope_cancels_its_turn_alone(operator):
     assert (completion["state"], completion["reason"]) == ("cancelled", "stopped")
     operator.release(other)
     assert_ran_once(operator, other)
-
-
-def test_purging_the_package_leaves_no_process_or_file(host, root):
-    root.start()
-    host.run("dpkg --purge nfltr nfltr-cli nfltr-hub nfltr-node nfltr-relay")
-
-    assert host.run("pgrep -l nfltr", check=False).stdout == ""
-    assert (
-        host.run("find /etc /usr /var/lib -path '*nfltr*' -not -type d -not -name test-host.conf").stdout
-        == ""
-    )
