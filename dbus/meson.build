@@ -7,7 +7,7 @@ install_data(
   install_dir: dbus_dir / 'interfaces',
 )
 install_data('xyz.nfltr.policy', install_dir: policy_dir / 'polkit-1/actions')
-install_data('xyz.nfltr.rules', install_dir: get_option('datadir') / 'polkit-1/rules.d')
+install_data('xyz.nfltr.rules', install_dir: policy_dir / 'polkit-1/rules.d')
 
 # One for each package: a bus complains about a policy whose user does not exist.
 foreach daemon : ['Hub', 'Node', 'Relay']

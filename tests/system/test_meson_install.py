@@ -35,9 +35,9 @@ def test_an_installation_in_usr_local_works_with_the_checkout_deleted(checkout, 
     root, alice = Account(host).set_up(), Account(host, "alice")
     assert root.answer("id -un") == "nfltr-agent\n"
 
-    # Both need a policy that was found: the bus's to own the name, and polkit's to know the action.
-    assert alice.json("status")["hub"]["connected"] is True
-    host.run("pkaction --action-id xyz.nfltr.hub.operate")
+    # This takes the bus's policy, and polkit's actions and rule.
+    host.run("usermod --append --groups nfltr alice")
+    assert alice.answer("id -un") == "nfltr-agent\n"
 
     assert alice.set_up().answer("id -un") == "alice\n"
     host.reboot()
