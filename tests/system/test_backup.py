@@ -8,12 +8,12 @@ def test_system_units_are_restored_as_user_units_and_back(host, root):
     assert alice.run("nfltrctl backup /home/alice/stolen", status=3).stderr
     root.run("nfltrctl backup /root/backup && install -o alice -m 600 /root/backup /home/alice")
 
-    root.systemctl("disable", "--now", "nfltr-hub", "nfltr-relay", "nfltr-hub.socket")
+    root.systemctl("disable", "--now", "nfltr-hub", "nfltr-relay", "nfltr-hub.socket", "nfltr-relay.socket")
     alice.run("nfltrctl restore /home/alice/backup")
     assert "kept" in alice.run(["nfltrctl", "show", agent]).stdout
     assert alice.answer("echo hers") == "hers\n"
     assert "127.0.0.1:7443" in host.run("ss -ltn").stdout
-    alice.systemctl("disable", "--now", "nfltr-hub", "nfltr-relay", "nfltr-hub.socket")
+    alice.systemctl("disable", "--now", "nfltr-hub", "nfltr-relay", "nfltr-hub.socket", "nfltr-relay.socket")
 
     root.run("nfltrctl restore --force /root/backup")
     assert root.answer("echo again") == "again\n"
