@@ -97,6 +97,7 @@ def test_apt_installs_upgrades_under_running_agents_removes_and_purges(network, 
     assert agents[0] in root.set_up().run("nfltrctl --json list").stdout
     assert root.answer("echo back") == "back\n"
 
+    host.write("/etc/nfltr/network.conf", "")
     host.run(f"{APT} purge {' '.join(PACKAGES)}", timeout=180)
     assert host.run("pgrep -l nfltr", check=False).stdout == ""
     assert host.run(f"{LEFTOVERS} -not -path '/etc/apt/*'").stdout == ""
