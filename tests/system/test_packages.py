@@ -1,4 +1,4 @@
-"""The Debian packages from installation to purge: on this release with dbus-daemon, on another with dbus-broker."""
+"""The Debian packages from installation to purge: here with dbus-daemon, on Debian 13 with dbus-broker."""
 
 import os
 import re
