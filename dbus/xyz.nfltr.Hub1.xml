@@ -27,6 +27,9 @@
       <arg type="s" name="token" direction="in" />
       <arg type="s" name="name" direction="in" />
     </method>
+    <method name="CheckRelay">
+      <arg type="s" name="findings" direction="out" />
+    </method>
   </interface>
   <interface name="xyz.nfltr.Hub1.Manager">
     <method name="AttachSession">
@@ -97,6 +100,17 @@
     <signal name="Fenced">
       <arg type="s" name="hub_id" />
     </signal>
+    <method name="FindAgent">
+      <arg type="s" name="prefix" direction="in" />
+      <arg type="s" name="agent_id" direction="out" />
+    </method>
+    <method name="Overview">
+      <arg type="u" name="first_node" direction="in" />
+      <arg type="u" name="max_nodes" direction="in" />
+      <arg type="u" name="first_agent" direction="in" />
+      <arg type="u" name="max_agents" direction="in" />
+      <arg type="s" name="result" direction="out" />
+    </method>
   </interface>
   <interface name="xyz.nfltr.Hub1.Hub">
     <property name="Id" type="s" access="read">

@@ -27,6 +27,9 @@
       <arg type="s" name="token" direction="in" />
       <arg type="s" name="name" direction="in" />
     </method>
+    <method name="CheckRelay">
+      <arg type="s" name="findings" direction="out" />
+    </method>
   </interface>
   <interface name="xyz.nfltr.Node1.Manager">
     <property name="ConfiguredName" type="s" access="read">
@@ -60,6 +63,10 @@
     </method>
     <method name="Login">
       <arg type="s" name="credential" direction="in" />
+    </method>
+    <method name="Diagnose">
+      <arg type="as" name="urls" direction="in" />
+      <arg type="s" name="findings" direction="out" />
     </method>
   </interface>
 </node>

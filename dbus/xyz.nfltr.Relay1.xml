@@ -24,5 +24,8 @@
     <method name="Backup">
       <arg type="a(sh)" name="files" direction="out" />
     </method>
+    <method name="CheckCertificate">
+      <arg type="s" name="findings" direction="out" />
+    </method>
   </interface>
 </node>

@@ -8,6 +8,7 @@ install_subdir(
 man_pages = [
   'nfltr-agent.8',
   'nfltr-git.8',
+  'nfltr-top.8',
   'nfltr-hub.8',
   'nfltr-hub.conf.5',
   'nfltr-launcher.8',

@@ -7,6 +7,7 @@
 #include "agent/claude-stream.h"
 #include "agent/state.h"
 #include "agent/turn.h"
+#include "base/credential.h"
 #include "base/fs.h"
 #include "base/json.h"
 #include "base/proto.h"
@@ -103,39 +104,23 @@ static char **claude_arguments(const Turn *turn, bool resumes) {
         return argv;
 }
 
-/* In Claude Code's own order of preference. Either kind of token is sent as a bearer token. */
-static const struct {
-        const char *variable, *descriptor;
-} sources[] = {
-        { "ANTHROPIC_AUTH_TOKEN", TOKEN_DESCRIPTOR },
-        { "ANTHROPIC_API_KEY", API_KEY_DESCRIPTOR },
-        { "CLAUDE_CODE_OAUTH_TOKEN", TOKEN_DESCRIPTOR },
-};
-
 void claude_hide_credentials(char **environment) {
-        for (size_t i = 0; i < ELEMENTSOF(sources); i++) {
-                environment_unset(environment, sources[i].variable);
-                environment_unset(environment, sources[i].descriptor);
+        for (const CredentialSource *s = credential_sources; s->variable; s++) {
+                environment_unset(environment, s->variable);
+                environment_unset(environment, s->is_bearer ? TOKEN_DESCRIPTOR : API_KEY_DESCRIPTOR);
         }
 }
 
 /* Returns the credential that Claude Code is to read from SECRET_FD, or NULL. */
 static char *take_credential(const char *login, char ***environment) {
-        const char *descriptor = startswith(login, "sk-ant-oat") ? TOKEN_DESCRIPTOR : API_KEY_DESCRIPTOR;
-        char *credential = isempty(login) ? NULL : xstrdup(login);
-
-        for (size_t i = 0; i < ELEMENTSOF(sources); i++) {
-                const char *value = strv_lookup(*environment, sources[i].variable);
-
-                if (!credential && !isempty(value)) {
-                        credential = xstrdup(value);
-                        descriptor = sources[i].descriptor;
-                }
-        }
+        bool is_bearer;
+        const char *chosen = credential_choose(login, *environment, &is_bearer);
+        char *credential = chosen ? xstrdup(chosen) : NULL;
 
         claude_hide_credentials(*environment);
         if (credential)
-                strv_take(environment, xasprintf("%s=%d", descriptor, SECRET_FD));
+                strv_take(environment,
+                          xasprintf("%s=%d", is_bearer ? TOKEN_DESCRIPTOR : API_KEY_DESCRIPTOR, SECRET_FD));
         return credential;
 }
 

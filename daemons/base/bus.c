@@ -65,3 +65,9 @@ char *bus_object_id(const char *path, const char *prefix) {
         (void) sd_bus_path_decode(path, prefix, &id);
         return id ?: xstrdup("");
 }
+
+int bus_reply_json(sd_bus_message *call, Json *value) {
+        _cleanup_free_ char *text = json_format_for_bus(value);
+
+        return sd_bus_reply_method_return(call, "s", text);
+}

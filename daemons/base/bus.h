@@ -2,7 +2,7 @@
 
 #include <systemd/sd-bus.h>
 
-#include "base/error.h"
+#include "base/json.h"
 
 /* The names that daemons and nfltrctl share. */
 #define HUB_BUS_NAME "xyz.nfltr.Hub1"
@@ -40,6 +40,9 @@ int bus_reply_error(sd_bus_message *call, const Error *error);
 
 /* The uid of whoever sent @call, as text that lasts until the next call of this. Empty if they have left. */
 const char *bus_caller_uid(sd_bus_message *call);
+
+/* Answers @call at once, with @value as a string. */
+int bus_reply_json(sd_bus_message *call, Json *value);
 
 /* The way back. Returns a negative errno. */
 int error_from_bus(Error *error, const sd_bus_error *bus_error);

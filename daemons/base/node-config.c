@@ -278,3 +278,7 @@ void node_config_done(NodeConfig *config) {
         strv_free(config->read_write_paths);
         *config = (NodeConfig){};
 }
+
+uint64_t node_config_keep_free(const NodeConfig *config, uint64_t total) {
+        return config->keep_free ?: MIN(UINT64_C(1024) * MIB, total / 20);
+}

@@ -49,4 +49,6 @@ int node_config_verify(const NodeConfig *config, Error *error);
 int node_config_load(const Layout *layout, NodeConfig *config, Error *error);
 /* Replaces @config, or fails and leaves it alone. What running agents depend on stays, with a warning. */
 int node_config_reload(const Layout *layout, NodeConfig *config, Error *error);
+/* KeepFree=, or its default for a disk of @total bytes. */
+uint64_t node_config_keep_free(const NodeConfig *config, uint64_t total);
 void node_config_done(NodeConfig *config);

@@ -94,6 +94,10 @@ static int run(const Git__Request *request, Outcome *outcome, Error *error) {
                                  request->url);
         if (follow_network_config(error) < 0)
                 return -EINVAL;
+        if (request->operation == GIT__OPERATION__OPERATION_CHECK_REPOSITORY)
+                return check_repository(request, error);
+        if (request->operation == GIT__OPERATION__OPERATION_CHECK_CREDENTIAL)
+                return check_credential(request, error);
         if (isempty(request->mirror))
                 return error_set(error, ERROR_INTERNAL, "The request names no mirror.");
         if (request->operation == GIT__OPERATION__OPERATION_PREPARE)
@@ -124,7 +128,8 @@ int main(int argc, char **argv) {
         if (run(request, &outcome, &error) < 0) {
                 if (request->operation == GIT__OPERATION__OPERATION_PUSH)
                         error.code = ERROR_ARTIFACTS_FAILED;
-                else if (error.code != ERROR_REPOSITORY_NOT_ALLOWED)
+                else if (error.code != ERROR_REPOSITORY_NOT_ALLOWED &&
+                         request->operation != GIT__OPERATION__OPERATION_CHECK_CREDENTIAL)
                         error.code = ERROR_WORKSPACE_FAILED;
                 reply.reason = (char *) error_name(error.code);
                 reply.error = error.message;

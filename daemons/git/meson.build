@@ -2,6 +2,7 @@ git_helper = declare_dependency(
   link_with: static_library(
     'git-helper',
     'bare.c',
+    'check.c',
     'checkout.c',
     'mirror.c',
     'prepare.c',

@@ -11,3 +11,5 @@ typedef struct Outcome {
 
 int prepare(const Git__Request *request, Outcome *outcome, Error *error);
 int push(const Git__Request *request, Error *error);
+int check_repository(const Git__Request *request, Error *error);
+int check_credential(const Git__Request *request, Error *error);

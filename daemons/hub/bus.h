@@ -25,6 +25,11 @@ void agent_bus_log_grew(void *userdata, const Agent *agent);
 /* Ends the log reads that @client is waiting in. */
 void agent_bus_client_gone(Manager *m, const Client *client, const Error *why);
 
+/* overview.c */
+int overview_add_methods(sd_bus *bus, Manager *m);
+/* The agent with this id, or the one whose id starts with it: among those of @only, unless that is NULL. */
+int agent_by_prefix(const Model *model, const Hub *only, const char *typed, Agent **ret, Error *error);
+
 /* A call to a hub id's object. */
 typedef struct ToolCall {
         Manager *manager;

@@ -182,7 +182,8 @@ static int add_objects(sd_bus *bus, void *userdata) {
         int r;
 
         if ((r = sd_bus_add_object_vtable(bus, NULL, HUB_PATH, HUB_MANAGER_INTERFACE, vtable, m)) < 0 ||
-            (r = member_add_object(&m->member, bus)) < 0 || (r = hub_bus_add_objects(bus, m)) < 0)
+            (r = member_add_object(&m->member, bus)) < 0 || (r = hub_bus_add_objects(bus, m)) < 0 ||
+            (r = overview_add_methods(bus, m)) < 0)
                 return r;
         return agent_bus_add_objects(bus, m);
 }

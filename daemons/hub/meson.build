@@ -20,6 +20,7 @@ hub = declare_dependency(
     'manager.c',
     'metrics.c',
     'model.c',
+    'overview.c',
     'owner.c',
     'placement.c',
     'reconcile.c',

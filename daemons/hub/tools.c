@@ -32,17 +32,11 @@ static bool wants_values(sd_bus_message *call) {
 }
 
 static int find_agent(const ToolCall *t, const char *typed, Agent **ret, Error *error) {
-        _cleanup_free_ char *id = text_trimmed(typed);
-
-        *ret = model_agent(&t->engine->model, id);
-        if (!*ret)
-                return error_set(error, ERROR_NOT_FOUND,
-                                 "There is no agent %.40s. List the agents; only the newest %d settled ones "
-                                 "are kept.",
-                                 id, SETTLED_AGENTS_MAX);
+        if (agent_by_prefix(&t->engine->model, t->hub, typed, ret, error) < 0)
+                return -ENOENT;
         if ((*ret)->hub != t->hub)
                 return error_set(error, ERROR_NOT_FOUND, "The agent %s belongs to the hub id %s, not %s.",
-                                 id, (*ret)->hub->id, t->hub->id);
+                                 (*ret)->id, (*ret)->hub->id, t->hub->id);
         return 0;
 }
 

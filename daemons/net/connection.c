@@ -439,6 +439,10 @@ usec_t connection_last_heard(const Connection *c) {
         return c->dialer ? steady_now() : c->last_heard;
 }
 
+X509 *connection_peer_certificate(const Connection *c) {
+        return SSL_get0_peer_certificate(c->ssl);
+}
+
 bool connection_is_flushed(const Connection *c) {
         int n_unacknowledged = 0;
         const Call *call;

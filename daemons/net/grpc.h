@@ -52,6 +52,8 @@ Connection *connection_close(Connection *connection, const Error *error);
 usec_t connection_last_heard(const Connection *connection);
 /* Whether the peer's host has received all that there is to send. */
 bool connection_is_flushed(const Connection *connection);
+/* For a client that has had an answer. */
+X509 *connection_peer_certificate(const Connection *connection);
 /* For a server: the client's IPv4 address or IPv6 /64, as text. */
 const char *connection_origin(const Connection *connection);
 /* For a server, once. Until then the client is a stranger, who may send very little. */

@@ -2,6 +2,7 @@
 #include "base/log.h"
 #include "base/parse.h"
 #include "net/move.h"
+#include "net/relay-check.h"
 
 char *member_state_file(const Member *m, const char *name) {
         return xasprintf("%s/%s", m->daemon->state_directory, name);
@@ -104,6 +105,7 @@ int member_init(Member *m, Daemon *daemon, const MemberHandler *handler, void *u
 
 void member_done(Member *m) {
         joiner_done(&m->joiner);
+        relay_checks_cancel(m);
         m->announced = mfree(m->announced);
         adopt(m, NULL);
 }
@@ -193,6 +195,7 @@ static const sd_bus_vtable vtable[] = {
         BUS_METHOD("Join", SD_BUS_ARGS("s", token, "s", name), SD_BUS_RESULT("s", joined_name),
                    joiner_method_join),
         BUS_METHOD("StartJoin", SD_BUS_ARGS("s", token, "s", name), SD_BUS_NO_RESULT, joiner_method_start),
+        BUS_METHOD("CheckRelay", SD_BUS_NO_ARGS, SD_BUS_RESULT("s", findings), relay_check_method),
         SD_BUS_VTABLE_END,
 };
 

@@ -35,6 +35,10 @@ struct Member {
         uint64_t n_sessions_lost;
 
         Joiner joiner;
+
+        /* relay-check.c */
+        LIST_HEAD(, RelayCheck) relay_checks;
+        size_t n_relay_checks;
 };
 
 int member_init(Member *member, Daemon *daemon, const MemberHandler *handler, void *userdata, Error *error);

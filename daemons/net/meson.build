@@ -21,6 +21,7 @@ net = declare_dependency(
     'outlet.c',
     'overflow.c',
     'proxy-answer.c',
+    'relay-check.c',
     'request.c',
     'share.c',
     'tls.c',

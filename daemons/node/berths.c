@@ -7,7 +7,6 @@
 #include "node/helper.h"
 
 #define DEFAULT_SHARE_OF_DISK 4
-#define DEFAULT_KEEP_FREE (UINT64_C(1024) * MIB)
 /* About what starting a turn takes. */
 #define INODES_MIN 32
 
@@ -213,7 +212,7 @@ int berths_make_room(Manager *m, bool is_for_new_agent, Error *error) {
         uint64_t total = (uint64_t) disk.f_blocks * disk.f_frsize,
                  available = (uint64_t) disk.f_bavail * disk.f_frsize;
         uint64_t cap = config->disk_max ?: total / DEFAULT_SHARE_OF_DISK,
-                 floor = config->keep_free ?: MIN(DEFAULT_KEEP_FREE, total / 20);
+                 floor = node_config_keep_free(config, total);
         int64_t over_cap = bytes_in_use(m) - (int64_t) cap,
                 under_floor = (int64_t) floor - (int64_t) available;
 

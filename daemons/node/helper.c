@@ -11,6 +11,7 @@
 
 #define FETCH_TIMEOUT (30 * USEC_PER_MINUTE)
 #define PUSH_TIMEOUT (5 * USEC_PER_MINUTE)
+#define CHECK_TIMEOUT (20 * USEC_PER_SEC)
 #define REPLY_SIZE_MAX MIB
 
 struct Helper {
@@ -94,6 +95,8 @@ static int start(Helper *h, const Git__Request *request) {
 
 Helper *helper_start(sd_event *event, const Git__Request *request, HelperHandler handler, void *userdata) {
         bool is_push = request->operation == GIT__OPERATION__OPERATION_PUSH;
+        bool is_check = request->operation == GIT__OPERATION__OPERATION_CHECK_REPOSITORY ||
+                        request->operation == GIT__OPERATION__OPERATION_CHECK_CREDENTIAL;
         Helper *h = new0(Helper, 1);
 
         *h = (Helper){ event, handler, userdata, is_push ? ERROR_ARTIFACTS_FAILED : ERROR_WORKSPACE_FAILED,
@@ -101,6 +104,7 @@ Helper *helper_start(sd_event *event, const Git__Request *request, HelperHandler
         h->start_errno = -MIN(start(h, request), 0);
         timer_arm(event, &h->timeout,
                   h->start_errno ? 0 :
+                  is_check       ? CHECK_TIMEOUT :
                   is_push        ? PUSH_TIMEOUT :
                                    FETCH_TIMEOUT,
                   on_timeout, h);

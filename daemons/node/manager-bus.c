@@ -1,4 +1,5 @@
 #include "base/log.h"
+#include "node/diagnosis.h"
 #include "node/manager.h"
 
 static int method_login(sd_bus_message *call, void *userdata, sd_bus_error *bus_error) {
@@ -117,6 +118,7 @@ static const sd_bus_vtable vtable[] = {
         BUS_METHOD("ListAgents", SD_BUS_NO_ARGS, SD_BUS_RESULT("a(susb)", agents), method_list_agents),
         SD_BUS_METHOD_WITH_ARGS("Login", SD_BUS_ARGS("s", credential), SD_BUS_NO_RESULT, method_login,
                                 SD_BUS_VTABLE_UNPRIVILEGED | SD_BUS_VTABLE_SENSITIVE),
+        BUS_METHOD("Diagnose", SD_BUS_ARGS("as", urls), SD_BUS_RESULT("s", findings), diagnosis_method),
         SD_BUS_VTABLE_END,
 };
 

@@ -4,6 +4,7 @@
 #include "base/fs.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "node/diagnosis.h"
 #include "node/hubs.h"
 #include "node/store.h"
 #include "node/worker-files.h"
@@ -60,17 +61,22 @@ static void update_offer(Manager *m) {
                                     m->offer->flavors[i]->problem);
 }
 
-static void on_probed(const LauncherRequest *request, const Launcher__Reply *reply) {
+void manager_take_probe(Manager *m, const Launcher__Reply *reply) {
         Launcher__Reply silence = LAUNCHER__REPLY__INIT;
-        Manager *m = request->userdata;
 
         silence.error = (char *) "nfltr-launcher ended without an answer. Its log says why.";
+        proto_free(EXCHANGE(m->abilities.probe, proto_duplicate(reply ?: &silence)));
+        update_offer(m);
+}
+
+static void on_probed(const LauncherRequest *request, const Launcher__Reply *reply) {
+        Manager *m = request->userdata;
+
         if (request->reload)
                 m->abilities.n_reloads--;
         else
                 m->is_probing = false;
-        proto_free(EXCHANGE(m->abilities.probe, proto_duplicate(reply ?: &silence)));
-        update_offer(m);
+        manager_take_probe(m, reply);
 }
 
 static void on_inspected(const Git__Reply *reply, void *userdata) {
@@ -256,6 +262,7 @@ void manager_done(Manager *m) {
         hubs_leave(m);
         member_done(&m->member);
         launcher_client_free(m->launcher);
+        diagnoses_cancel(m);
         workers_release(m);
         ledger_done(&m->ledger);
         bus_service_free(m->bus);

@@ -29,6 +29,10 @@ typedef struct Manager {
         usec_t full_until;
         uint64_t n_launches;
 
+        /* diagnosis.c */
+        LIST_HEAD(, Diagnosis) diagnoses;
+        size_t n_diagnoses;
+
         /* hubs.c */
         TAILQ_HEAD(, Visitor) visitors;
         size_t n_visitors;
@@ -54,6 +58,8 @@ void manager_done(Manager *m);
 Ledger *manager_ledger(Manager *m);
 /* Asks the launcher what works, unless everything is known to. */
 void manager_probe(Manager *m);
+/* @reply is NULL if the launcher gave none. */
+void manager_take_probe(Manager *m, const Launcher__Reply *reply);
 int manager_set_credential(Manager *m, const char *typed, Error *error);
 
 int manager_serve_bus(Manager *m, Error *error);

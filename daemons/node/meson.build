@@ -2,6 +2,7 @@ node = declare_dependency(
   link_with: static_library(
     'node',
     'berths.c',
+    'diagnosis.c',
     'forward.c',
     'helper.c',
     'hubs.c',

@@ -1,5 +1,6 @@
 #include <sched.h>
 
+#include "base/credential.h"
 #include "base/proto.h"
 #include "node/offer.h"
 
@@ -21,15 +22,10 @@ static unsigned default_max_agents(const Channel__Offer *offer) {
 }
 
 static bool has_credential(const Abilities *a) {
-        static const char *const variables[] = {
-                "ANTHROPIC_API_KEY",       "ANTHROPIC_AUTH_TOKEN",   "CLAUDE_CODE_OAUTH_TOKEN",
-                "CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY",
-        };
+        bool is_bearer;
 
-        for (size_t i = 0; i < ELEMENTSOF(variables); i++)
-                if (!isempty(strv_lookup(a->config.agent_environment, variables[i])))
-                        return true;
-        return a->credential;
+        return credential_is_providers(a->config.agent_environment) ||
+               credential_choose(a->credential, a->config.agent_environment, &is_bearer);
 }
 
 static const char *flavor_problem(const Abilities *a, const char *flavor) {

@@ -1,6 +1,7 @@
 #include "base/backup.h"
 #include "base/log.h"
 #include "base/metrics.h"
+#include "net/relay-check.h"
 #include "net/token.h"
 #include "relay/manager.h"
 
@@ -140,6 +141,19 @@ static int method_remove_account(sd_bus_message *call, void *userdata, sd_bus_er
         return 1;
 }
 
+static int method_check_certificate(sd_bus_message *call, void *userdata, sd_bus_error *bus_error) {
+        _cleanup_json_ Json *findings = json_new_array();
+        const Manager *m = userdata;
+
+        if (!m->config.certificate || m->address.is_pinned)
+                findings_add(findings, "certificate", HEALTH_OK, NULL,
+                             "%s, so its dates and name do not matter.",
+                             m->address.is_pinned ? "Tokens pin its key" : "Machines see a proxy's");
+        else if (!isempty(m->address.host))
+                findings_add_certificate(findings, SSL_CTX_get0_certificate(m->tls), m->address.host);
+        return bus_reply_json(call, findings);
+}
+
 static int get_property(sd_bus *bus, const char *path, const char *interface, const char *property,
                         sd_bus_message *reply, void *userdata, sd_bus_error *error) {
         const Manager *m = userdata;
@@ -162,6 +176,8 @@ static const sd_bus_vtable vtable[] = {
         BUS_METHOD("ListAccounts", SD_BUS_NO_ARGS, SD_BUS_RESULT("a(ssuu)", accounts), method_list_accounts),
         BUS_METHOD("RemoveAccount", SD_BUS_ARGS("s", account), SD_BUS_NO_RESULT, method_remove_account),
         BACKUP_METHOD(backup_method),
+        BUS_METHOD("CheckCertificate", SD_BUS_NO_ARGS, SD_BUS_RESULT("s", findings),
+                   method_check_certificate),
         SD_BUS_VTABLE_END,
 };
 

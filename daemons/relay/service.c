@@ -206,7 +206,16 @@ static int serve_list(Exchange *x, Machine *caller, const void *message, Error *
         return 0;
 }
 
+static int serve_time(Exchange *x, Machine *caller, const void *message, Error *error) {
+        Relay__Time time = RELAY__TIME__INIT;
+
+        time.unix_usec = clock_now(CLOCK_REALTIME);
+        answer(x, &time, NULL);
+        return 0;
+}
+
 static const UnaryMethod methods[] = {
+        { RELAY_METHOD("GetTime"), &relay__empty__descriptor, ANY_MACHINE, serve_time },
         { RELAY_METHOD("Redeem"), &relay__redeem_request__descriptor, ANYONE, serve_redeem },
         { RELAY_METHOD("Identify"), &relay__empty__descriptor, ANY_MACHINE, serve_identify },
         { RELAY_METHOD("Invite"), &relay__invite_request__descriptor, OWNER, serve_invite },

@@ -20,6 +20,7 @@ fuzzers = {
   'proxy': [net, 50000],
   'relay': [relay, 8000],
   'spool': [rigs, 200000],
+  'table': [ctl, 3000],
   'text': [base, 100000],
   'token': [net, 100000],
   'tool-arguments': [hub, 100000],

@@ -10,6 +10,10 @@ void daemon_die(const void *error) {
         host_give_up(error);
 }
 
+void relay_checks_cancel(void *member);
+void relay_checks_cancel(void *member) {
+}
+
 static void unreachable(void) {
         abort();
 }
@@ -28,5 +32,6 @@ ABSENT(join_start);
 ABSENT(owner_on_incoming);
 ABSENT(owner_on_leaving_relay);
 ABSENT(preparation_take_piece);
+ABSENT(relay_check_method);
 ABSENT(unary_method_is_public);
 ABSENT(unary_method_serve);

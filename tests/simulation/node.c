@@ -1,6 +1,7 @@
 /* The node's manager, ledger, store and forwarding, with a fetch that only takes time. */
 
 #include "base/config.h"
+#include "node/diagnosis.h"
 #include "node/hubs.h"
 #include "node/preparation.h"
 #include "workers.h"
@@ -78,6 +79,9 @@ int config_load(const Layout *layout, const char *daemon, const Setting *table, 
         if (table == node_settings)
                 ((NodeConfig *) config)->max_agents = 1 + roll(3);
         return 0;
+}
+
+void diagnoses_cancel(Manager *m) {
 }
 
 int manager_serve_bus(Manager *m, Error *error) {

@@ -147,6 +147,15 @@ def response_events(step, model):
 
 
 class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        if self.path.partition("?")[0] != "/v1/models":
+            return self.refuse(fail(404))
+
+        self.server.record(self.headers, None)
+        if self.headers["X-Api-Key"] in self.server.refused:
+            return self.refuse(fail(401))
+        self.reply(200, {"Content-Type": "application/json"}, '{"data": []}')
+
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         if self.path.partition("?")[0] != "/v1/messages":
@@ -194,6 +203,7 @@ class MessagesApi(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", port), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.requests = []
+        self.refused = set()  # API keys that may not list the models.
         self.record_path = record_path
         self.lock = threading.Lock()
 

@@ -3,6 +3,7 @@
 #include "base/parse.h"
 #include "base/text.h"
 #include "nfltrctl/local-work.h"
+#include "nfltrctl/terminal.h"
 #include "nfltrctl/verbs.h"
 #include "nfltrctl/wait.h"
 
@@ -146,9 +147,9 @@ const Verb verb_spawn = {
                 { "ref", "REF", "Start from this branch, tag or commit" },
                 { "include-dirty", NULL, "Send DIR's uncommitted edits too" },
                 { "mutates-workspace", NULL, "Bring its edits back, for diff and fetch" },
-                { "isolation", "MODE", "per_task (default), or shared: the node's checkout" },
-                { "machine", "NAME", "Run it on this node" },
-                { "pin", "MODE", "hard (default), or soft: take another node if need be" },
+                { "isolation", "per_task|shared", "A clone of its own (default), or the node's checkout" },
+                { "machine", "MACHINE", "Run it on this node" },
+                { "pin", "hard|soft", "With soft, take another node if need be" },
                 { "label", "K=V", "Run it on a node with this label; repeats" },
                 { "flavor", "HARNESS", "Use this harness (default: the node's first)" },
                 { "model", "MODEL", "Passed to the agent unchanged" },
@@ -172,7 +173,7 @@ static int run_stop(const Cli *cli, Error *error) {
                 _cleanup_free_ char *hub_id = NULL;
                 char id[NAME_SIZE];
 
-                if ((r = agent_id_from_typed(*typed, id, error)) < 0 ||
+                if ((r = agent_find(&hub, *typed, id, error)) < 0 ||
                     (r = hub_choose_id(&hub, cli, id, &hub_id, error)) < 0)
                         break;
 
@@ -203,10 +204,7 @@ const Verb verb_stop = {
         .details = "The cancellation is a completion like any other, and `wait` prints it.\n",
 };
 
-static void print_field(const char *label, const char *value) {
-        if (!isempty(value))
-                printf("%13s: %s\n", label, value);
-}
+#define SHOW_INDENT 15
 
 static int run_show(const Cli *cli, Error *error) {
         static const char *const fields[][2] = {
@@ -228,8 +226,8 @@ static int run_show(const Cli *cli, Error *error) {
                 _cleanup_free_ char *usage = usage_describe(json_get(agent, "usage"));
 
                 for (size_t i = 0; i < ELEMENTSOF(fields); i++)
-                        print_field(fields[i][0], json_get_string(agent, fields[i][1]));
-                print_field("Usage", usage);
+                        print_field(SHOW_INDENT, fields[i][0], json_get_string(agent, fields[i][1]));
+                print_field(SHOW_INDENT, "Usage", usage);
         }
 
         Json *completions = json_get(agent, "completions");
@@ -268,9 +266,10 @@ static int run_logs(const Cli *cli, Error *error) {
         _cleanup_buffer_ Buffer unprinted = {};
         _cleanup_client_ Client hub = {};
         _cleanup_free_ char *path = NULL;
+        char id[NAME_SIZE];
 
-        if ((r = agent_path(*cli->operands, &path, error)) < 0 ||
-            (r = client_open(&hub, cli, &hub_service, error)) < 0)
+        if ((r = client_open(&hub, cli, &hub_service, error)) < 0 ||
+            (r = agent_find(&hub, *cli->operands, id, error)) < 0 || (r = agent_path(id, &path, error)) < 0)
                 return r;
         if (follows)
                 hub.call_timeout = USEC_INFINITY;

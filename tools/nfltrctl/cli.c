@@ -6,7 +6,6 @@
 #include "base/text.h"
 #include "nfltrctl/cli.h"
 
-#define OPTIONS_MAX 48
 #define FIRST_LONG_OPTION 256
 
 const Option global_options[] = {
@@ -20,12 +19,7 @@ const Option global_options[] = {
         {},
 };
 
-typedef struct OptionTable {
-        Option entries[OPTIONS_MAX];
-        size_t n, n_own;
-} OptionTable;
-
-static void collect_options(const Verb *verb, OptionTable *table) {
+void collect_options(const Verb *verb, OptionTable *table) {
         *table = (OptionTable){};
 
         for (const Option *o = verb ? verb->options : NULL; o && o->name; o++)
@@ -116,8 +110,7 @@ static int parse_options(Cli *cli, int argc, char **argv, Error *error) {
         return r;
 }
 
-/* Returns how many of @words name the verb, or 0. */
-static int match_verb(const Verb *verb, char **words) {
+int match_verb(const Verb *verb, char **words) {
         const char *rest = startswith(verb->name, words[0]);
 
         if (rest && *rest == ' ' && words[1] && streq(rest + 1, words[1]))

@@ -48,6 +48,18 @@ struct Verb {
 #define HUB_ID_OPTION \
         { "hub-id", "ID", "Work in this hub id rather than the command line's own" }
 
+#define OPTIONS_MAX 48
+
+typedef struct OptionTable {
+        Option entries[OPTIONS_MAX];
+        size_t n, n_own;
+} OptionTable;
+
+/* Those of @verb, which may be NULL, and then those of every command. */
+void collect_options(const Verb *verb, OptionTable *table);
+/* Returns how many of @words name the verb, or 0. */
+int match_verb(const Verb *verb, char **words);
+
 /* @verbs is NULL-terminated, and its first is the default. Returns 0 if help was all that was wanted. */
 int cli_parse(Cli *cli, const Verb *const *verbs, int argc, char **argv, Error *error);
 void cli_done(Cli *cli);

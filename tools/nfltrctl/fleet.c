@@ -2,7 +2,7 @@
 
 #include "base/parse.h"
 #include "nfltrctl/join.h"
-#include "nfltrctl/lists.h"
+#include "nfltrctl/table.h"
 #include "nfltrctl/verbs.h"
 
 static int duration_option(const Cli *cli, const char *name, usec_t *value, Error *error) {
@@ -60,7 +60,8 @@ const Verb verb_invite = {
 };
 
 static int run_invitations(const Cli *cli, Error *error) {
-        _cleanup_(scols_unref_tablep) Table *table = table_new("ID NAME ROLE USED EXPIRES");
+        static const Column columns[] = { { "ID" }, { "NAME" }, { "ROLE" }, { "USED" }, { "EXPIRES" }, {} };
+        _cleanup_(table_done) Table table = table_new(columns);
         _cleanup_json_ Json *result = json_new_object();
         Json *list = json_set(result, "invitations", json_new_array());
         _cleanup_message_ sd_bus_message *reply = NULL;
@@ -87,7 +88,7 @@ static int run_invitations(const Cli *cli, Error *error) {
                 json_set_unsigned(entry, "uses", n_uses);
                 json_set_unsigned(entry, "used", n_used);
                 json_set_unsigned(entry, "seconds_left", left / USEC_PER_SEC);
-                table_add(table, (const char *[]){ id, name, role, used, when });
+                table_add(&table, (const char *[]){ id, name, role, used, when });
         }
 
         if (cli->json)
@@ -95,7 +96,7 @@ static int run_invitations(const Cli *cli, Error *error) {
         else if (json_length(list) == 0)
                 print_note("No invitation is open. `nfltrctl invite` makes one.");
         else
-                (void) scols_print_table(table);
+                table_draw(&table, terminal_width(stdout), pen_stdout);
         return 0;
 }
 
@@ -149,7 +150,7 @@ static int run_revoke(const Cli *cli, Error *error) {
 
 const Verb verb_revoke = {
         "revoke",
-        "NAME",
+        "MACHINE",
         "Shut a machine out of the fleet for good",
         run_revoke,
         1,
@@ -168,7 +169,7 @@ static int run_forget(const Cli *cli, Error *error) {
 
         if (isempty(*cli->operands) == !cli_option(cli, "gone-for"))
                 return error_set(error, ERROR_INVALID_ARGUMENT,
-                                 "Give either a node's NAME or --gone-for TIME.");
+                                 "Give either a node's name or --gone-for TIME.");
         if ((r = duration_option(cli, "gone-for", &duration, error)) < 0 ||
             (r = client_open(&hub, cli, &hub_service, error)) < 0 ||
             (r = client_call(&hub, (Method){ "ForgetNodes" }, &reply, error, "st", strempty(*cli->operands),
@@ -194,7 +195,7 @@ static int run_forget(const Cli *cli, Error *error) {
 
 const Verb verb_forget = {
         "forget",
-        "[NAME]",
+        "[MACHINE]",
         "Remove nodes that are gone",
         run_forget,
         0,
@@ -240,7 +241,8 @@ const Verb verb_hub_move = {
 };
 
 static int run_relay_accounts(const Cli *cli, Error *error) {
-        _cleanup_(scols_unref_tablep) Table *table = table_new("ACCOUNT CONNECTED OWNER");
+        static const Column columns[] = { { "ACCOUNT" }, { "CONNECTED" }, { "OWNER" }, {} };
+        _cleanup_(table_done) Table table = table_new(columns);
         _cleanup_json_ Json *result = json_new_object();
         Json *list = json_set(result, "accounts", json_new_array());
         _cleanup_message_ sd_bus_message *reply = NULL;
@@ -262,7 +264,7 @@ static int run_relay_accounts(const Cli *cli, Error *error) {
                 json_set_string(entry, "owner", owner);
                 json_set_unsigned(entry, "machines", n_machines);
                 json_set_unsigned(entry, "sessions", n_sessions);
-                table_add(table, (const char *[]){ name, connected, owner });
+                table_add(&table, (const char *[]){ name, connected, owner });
         }
 
         if (cli->json)
@@ -271,7 +273,7 @@ static int run_relay_accounts(const Cli *cli, Error *error) {
                 print_note("No owner has joined yet. `nfltrctl relay init --account NAME` gives a token for "
                            "one.");
         else
-                (void) scols_print_table(table);
+                table_draw(&table, terminal_width(stdout), pen_stdout);
         return 0;
 }
 

@@ -1,34 +1,8 @@
 /* The verbs that print tables. */
 
-#include <inttypes.h>
-#include <langinfo.h>
-#include <locale.h>
-
-#include "base/parse.h"
 #include "nfltrctl/client.h"
-#include "nfltrctl/lists.h"
+#include "nfltrctl/fleet-tables.h"
 #include "nfltrctl/verbs.h"
-
-/* The last column gives way on a narrow terminal. Control characters are escaped by the library. */
-Table *table_new(const char *headings) {
-        _cleanup_strv_ char **names = strv_split(headings, " ");
-
-        /* Cells are UTF-8, which the library would spell out byte by byte in the C locale. */
-        if (!setlocale(LC_CTYPE, "") || !streq(nl_langinfo(CODESET), "UTF-8"))
-                (void) setlocale(LC_CTYPE, "C.UTF-8");
-
-        Table *table = must(scols_new_table());
-        STRV_FOREACH(name, names)
-                must(scols_table_new_column(table, *name, 0, name[1] ? 0 : SCOLS_FL_TRUNC));
-        return table;
-}
-
-void table_add(Table *table, const char *const *cells) {
-        struct libscols_line *line = must(scols_table_new_line(table, NULL));
-
-        for (size_t i = 0; i < scols_table_get_ncols(table); i++)
-                (void) scols_line_set_data(line, i, isempty(cells[i]) ? "-" : cells[i]);
-}
 
 /* Joins all pages of a list into one result. */
 static int fetch_list(const Cli *cli, ToolId tool, const char *key, Json **ret, Error *error) {
@@ -54,32 +28,6 @@ static int fetch_list(const Cli *cli, ToolId tool, const char *key, Json **ret, 
         return 0;
 }
 
-static char *describe_age(const char *timestamp) {
-        struct tm tm = {};
-
-        if (!timestamp || !strptime(timestamp, "%FT%TZ", &tm))
-                return xstrdup("");
-
-        usec_t age = usec_until(clock_now(CLOCK_REALTIME), (usec_t) timegm(&tm) * USEC_PER_SEC);
-        _cleanup_free_ char *duration = format_duration(age);
-
-        return age < USEC_PER_SEC ? xstrdup("now") : xasprintf("%s ago", duration);
-}
-
-static void add_agent(Table *table, Json *agent) {
-        Json *usage = json_get(agent, "usage");
-        uint64_t n_tokens = json_get_unsigned(usage, "tokens");
-        _cleanup_free_ char *age = describe_age(json_get_string(agent, "last_activity"));
-        _cleanup_free_ char *tokens = xasprintf("%" PRIu64, n_tokens);
-        _cleanup_free_ char *cost = xasprintf("$%.2f%s", json_get_double(usage, "cost_usd"),
-                                              json_get_bool(usage, "cost_unreported") ? "+" : "");
-
-        table_add(table,
-                  (const char *[]){ json_get_string(agent, "agent_id"), json_get_string(agent, "status"),
-                                    json_get_string(agent, "machine"), age, n_tokens > 0 ? tokens : NULL,
-                                    n_tokens > 0 ? cost : NULL, json_get_string(agent, "prompt_summary") });
-}
-
 static int run_list(const Cli *cli, Error *error) {
         _cleanup_json_ Json *result = NULL;
 
@@ -91,56 +39,23 @@ static int run_list(const Cli *cli, Error *error) {
         if (cli->json)
                 print_json(result);
         else if (json_length(agents) == 0)
-                print_note("No agents in this hub id. `nfltrctl status` lists the others, for --hub-id.");
+                print_note("No agents in this hub id. `nfltrctl top` shows those of all hub ids.");
         else {
-                _cleanup_(scols_unref_tablep) Table *table =
-                        table_new("AGENT STATUS MACHINE ACTIVE TOKENS COST PROMPT");
+                _cleanup_json_ Json *newest_last = json_new_array();
 
                 for (size_t i = json_length(agents); i > 0; i--)
-                        add_agent(table, json_at(agents, i - 1));
-                (void) scols_print_table(table);
+                        json_append(newest_last, json_object_get(json_at(agents, i - 1)));
+                draw_agents(newest_last, false, terminal_width(stdout), pen_stdout);
         }
         return 0;
 }
 
-const Verb verb_list = { "list", "", "List agents", run_list, 0, 0, OPTIONS(HUB_ID_OPTION) };
-
-static void append_list(Buffer *cell, Json *strings) {
-        for (size_t i = 0; i < json_length(strings); i++)
-                buffer_printf(cell, "%s%s", cell->size > 0 ? "," : "",
-                              json_object_get_string(json_at(strings, i)));
-}
-
-static void add_node(Table *table, Json *node) {
-        _cleanup_buffer_ Buffer flavors = {}, labels = {}, repositories = {};
-        _cleanup_free_ char *agents =
-                xasprintf("%" PRIu64 "/%" PRIu64, json_get_unsigned(node, "running_agents"),
-                          json_get_unsigned(node, "max_agents"));
-
-        _cleanup_free_ char *age = describe_age(json_get_string(node, "gone_since"));
-        _cleanup_free_ char *state = xasprintf("%s%s%s", strempty(json_get_string(node, "state")),
-                                               isempty(age) ? "" : " since ", age);
-
-        append_list(&flavors, json_get(node, "flavors"));
-        buffer_append(&repositories, json_get_bytes(node, "checkout"));
-        append_list(&repositories, json_get(node, "repositories"));
-        json_object_object_foreach(json_get(node, "labels"), key, value)
-                buffer_printf(&labels, "%s%s=%s", labels.size > 0 ? "," : "", key,
-                              json_object_get_string(value));
-
-        table_add(table,
-                  (const char *[]){ json_get_string(node, "machine"), state, agents, buffer_string(&flavors),
-                                    buffer_string(&labels), buffer_string(&repositories),
-                                    json_get_string(node, "description") });
-}
+const Verb verb_list = {
+        "list", "", "List the agents of one hub id", run_list, 0, 0, OPTIONS(HUB_ID_OPTION)
+};
 
 static void print_nodes(Json *nodes) {
-        _cleanup_(scols_unref_tablep) Table *table =
-                table_new("MACHINE STATE AGENTS HARNESSES LABELS REPOSITORIES DESCRIPTION");
-
-        for (size_t i = 0; i < json_length(nodes); i++)
-                add_node(table, json_at(nodes, i));
-        (void) scols_print_table(table);
+        draw_nodes(nodes, terminal_width(stdout), pen_stdout);
 
         for (size_t i = 0; i < json_length(nodes); i++) {
                 Json *node = json_at(nodes, i);

@@ -1,4 +1,4 @@
-ctl_dependencies = [base, smartcols]
+ctl_dependencies = [base]
 
 ctl = declare_dependency(
   link_with: static_library(
@@ -10,9 +10,13 @@ ctl = declare_dependency(
     'bundle.c',
     'cli.c',
     'client.c',
+    'complete.c',
     'config-edit.c',
+    'doctor-host.c',
+    'doctor.c',
     'edits.c',
     'drop-in.c',
+    'fleet-tables.c',
     'fleet.c',
     'install-hook.c',
     'join.c',
@@ -37,7 +41,10 @@ ctl = declare_dependency(
     'setup.c',
     'snapshot.c',
     'status.c',
+    'table.c',
+    'terminal.c',
     'toolchains.c',
+    'top.c',
     'units.c',
     'up.c',
     'verbs.c',
@@ -55,4 +62,10 @@ programs += {
   'main': files('main.c'),
   'dependency': ctl,
   'install_dir': get_option('bindir'),
+}
+# Apart, so that no other command waits for curses to load.
+programs += {
+  'name': 'nfltr-top',
+  'main': files('top-screen.c'),
+  'dependency': [ctl, ncurses],
 }

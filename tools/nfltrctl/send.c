@@ -14,8 +14,9 @@ static int run_send(const Cli *cli, Error *error) {
         char id[NAME_SIZE], request_id[RANDOM_ID_SIZE];
         int r;
 
-        if ((r = agent_id_from_typed(cli->operands[0], id, error)) < 0 ||
-            (r = cli_read_operand(cli->operands[1], PROMPT_SIZE_MAX, "message", &text, error)) < 0)
+        if ((r = cli_read_operand(cli->operands[1], PROMPT_SIZE_MAX, "message", &text, error)) < 0 ||
+            (r = client_open(&hub, cli, &hub_service, error)) < 0 ||
+            (r = agent_find(&hub, cli->operands[0], id, error)) < 0)
                 return r;
 
         random_id_make(request_id);
@@ -23,8 +24,7 @@ static int run_send(const Cli *cli, Error *error) {
         json_set_string(arguments, "agent_id", id);
         json_set(arguments, "text", json_new_text(buffer_bytes(&text)));
 
-        if ((r = client_open(&hub, cli, &hub_service, error)) < 0 ||
-            (r = hub_choose_id(&hub, cli, id, &hub_id, error)) < 0 ||
+        if ((r = hub_choose_id(&hub, cli, id, &hub_id, error)) < 0 ||
             (r = hub_call_tool(&hub, hub_id, TOOL_SEND_MESSAGE, arguments, &result, error)) < 0)
                 return r;
 

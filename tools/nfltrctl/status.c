@@ -1,6 +1,7 @@
 #include <inttypes.h>
 
 #include "nfltrctl/client.h"
+#include "nfltrctl/terminal.h"
 #include "nfltrctl/verbs.h"
 
 #define STATUS_TIMEOUT (10 * USEC_PER_SEC)
@@ -64,7 +65,11 @@ static int query(const Cli *cli, const Service *service, Json **ret, Error *erro
         return 0;
 }
 
-#define LINE(label, format, ...) printf("%12s: " format "\n", label __VA_OPT__(, ) __VA_ARGS__)
+#define LINE(label, ...)                                              \
+        ({                                                            \
+                _cleanup_free_ char *value_ = xasprintf(__VA_ARGS__); \
+                print_field(14, label, value_);                       \
+        })
 
 static void print_membership(Json *s) {
         if (json_get_bool(s, "joining") || json_get(s, "join_problem"))
@@ -85,9 +90,11 @@ static void print_hub(Json *s) {
 
         print_membership(s);
         if (fleet)
-                LINE("Slots", "%" PRIu64 " of %" PRIu64 " free; unreachable nodes: %" PRIu64,
+                LINE("Slots", "%" PRIu64 " of %" PRIu64 " free",
                      json_get_unsigned(fleet, "free_agent_slots"),
-                     json_get_unsigned(fleet, "node_max_agents"),
+                     json_get_unsigned(fleet, "node_max_agents"));
+        if (json_get_unsigned(fleet, "nodes_unreachable") > 0)
+                LINE("Nodes", "%" PRIu64 " unreachable; see `nfltrctl nodes`",
                      json_get_unsigned(fleet, "nodes_unreachable"));
 
         for (size_t i = 0; i < json_length(hubs); i++) {
@@ -102,7 +109,7 @@ static void print_hub(Json *s) {
 
 static void print_node(Json *s) {
         print_membership(s);
-        LINE("Agents", "%" PRIu64 " of %" PRIu64, json_get_unsigned(s, "running_agents"),
+        LINE("Agents", "%" PRIu64 " of %" PRIu64 " slots in use", json_get_unsigned(s, "running_agents"),
              json_get_unsigned(s, "max_agents"));
         if (json_get_bool(s, "draining"))
                 LINE("Draining", "it takes no new turn until `nfltrctl node resume`");
@@ -155,7 +162,11 @@ static int run_status(const Cli *cli, Error *error) {
                 if (cli->json)
                         continue;
 
-                printf("nfltr-%s (%s)\n", name, json_get_string(status, "scope"));
+                _cleanup_free_ char *heading =
+                        xasprintf("nfltr-%s (%s)", name, json_get_string(status, "scope"));
+
+                print_styled(stdout, is_running ? STYLE_HEADING : STYLE_BAD, heading);
+                putchar('\n');
                 if (is_running)
                         daemons[i].print(status);
                 else

@@ -5,13 +5,12 @@
 
 #include "base/answer.h"
 #include "base/parse.h"
-#include "base/text.h"
+#include "nfltrctl/terminal.h"
 #include "nfltrctl/verbs.h"
 #include "nfltrctl/wait.h"
 
 #define PROGRESS_INTERVAL USEC_PER_SEC
 #define RETRY_INTERVAL (250 * USEC_PER_MSEC)
-#define PROGRESS_SIZE_MAX 78
 #define CLEAR_LINE "\r\033[K"
 #define IDS_PER_CALL 1000
 
@@ -99,11 +98,16 @@ static void print_answer(Bytes answer, bool ends_line) {
 
 void completion_print(Json *completion, Bytes answer) {
         _cleanup_free_ char *heading = completion_heading(completion), *edits = describe_edits(completion);
+        _cleanup_free_ char *line = text_fit(heading, SIZE_MAX);
 
-        printf("== %s\n", heading);
+        fputs("== ", stdout);
+        print_styled(stdout, style_of_state(json_get_string(completion, "state")), line);
+        putchar('\n');
         print_answer(answer, true);
-        if (edits)
-                printf("-- %s\n", edits);
+        if (edits) {
+                fputs("-- ", stdout);
+                print_indented(strlen("-- "), edits);
+        }
 }
 
 static int completion_exit_status(Json *completion) {
@@ -149,11 +153,22 @@ static int acknowledge(Client *hub, const char *hub_id, Json *completions, Error
         return 0;
 }
 
+int agent_find(Client *hub, const char *typed, char ret[static NAME_SIZE], Error *error) {
+        _cleanup_free_ char *id = NULL;
+
+        if (name_normalize(typed, ret) < 0 || strlen(ret) >= AGENT_ID_SIZE - 1)
+                return agent_id_from_typed(typed, ret, error);
+
+        int r = client_call_string(hub, (Method){ "FindAgent" }, &id, error, "s", ret);
+        return r < 0 ? r : agent_id_from_typed(id, ret, error);
+}
+
 int agent_show(Client *hub, const char *agent, Json **ret, Error *error) {
         _cleanup_message_ sd_bus_message *reply = NULL;
         _cleanup_free_ char *path = NULL;
+        char id[NAME_SIZE];
 
-        if (agent_path(agent, &path, error) < 0 ||
+        if (agent_find(hub, agent, id, error) < 0 || agent_path(id, &path, error) < 0 ||
             client_call(hub, (Method){ "Show", path, AGENT_INTERFACE }, &reply, error, "") < 0)
                 return -EIO;
         return reply_to_json(reply, ret, error);
@@ -171,7 +186,7 @@ static void show_progress(Client *hub, const char *agent_id, usec_t elapsed) {
         _cleanup_free_ char *text =
                 xasprintf("%s %s %s, %s  %s", agent_id, machine ? "on" : "waits for", machine ?: "a node",
                           duration, strempty(json_get_string(agent, "progress")));
-        _cleanup_free_ char *line = text_line(bytes_from_string(text), PROGRESS_SIZE_MAX);
+        _cleanup_free_ char *line = text_fit(text, terminal_width(stderr) - 1);
 
         fprintf(stderr, CLEAR_LINE "%s", line);
 }
@@ -209,7 +224,7 @@ static int deliver(Awaited *a, Json *completion, bool is_bare, Error *error) {
                                     *edits = describe_edits(completion);
 
                 print_answer(buffer_bytes(&answer), isatty(STDOUT_FILENO));
-                if (status != EXIT_SUCCESS || a->shows_progress)
+                if (status != EXIT_SUCCESS || isatty(STDERR_FILENO))
                         print_note("%s", heading);
                 if (edits)
                         print_note("%s", edits);
@@ -305,7 +320,7 @@ int wait_for_turn(Client *hub, const Cli *cli, const char *hub_id, Json *started
                       strempty(json_get_string(started, "agent_id")),
                       json_get_unsigned(started, "turn") ?: 1,
                       .may_slip = json_string_is(started, "mode", "steer"),
-                      .shows_progress = isatty(STDERR_FILENO) && !cli->json };
+                      .shows_progress = terminal_is_capable(stderr) && !cli->json };
 
         snprintf(interruption_note, sizeof(interruption_note),
                  "\n%s keeps running. Collect it with: nfltrctl wait %s\n", a.agent_id, a.agent_id);
@@ -422,14 +437,15 @@ static int run_wait(const Cli *cli, Error *error) {
                 return error_set(error, ERROR_INVALID_ARGUMENT,
                                  "--timeout takes a duration such as 30s or 10m.");
 
+        if ((r = client_open(&c.hub, cli, &hub_service, error)) < 0)
+                return r;
         STRV_FOREACH(typed, cli->operands)
-                if ((r = agent_id_from_typed(*typed, id, error)) < 0)
+                if ((r = agent_find(&c.hub, *typed, id, error)) < 0)
                         return r;
                 else if (!strv_contains(c.agent_ids, id))
                         strv_add(&c.agent_ids, id);
 
-        if ((r = client_open(&c.hub, cli, &hub_service, error)) < 0 ||
-            (r = hub_choose_id(&c.hub, cli, *cli->operands, &c.hub_id, error)) < 0 ||
+        if ((r = hub_choose_id(&c.hub, cli, c.agent_ids ? *c.agent_ids : NULL, &c.hub_id, error)) < 0 ||
             (r = collect(&c, timeout == USEC_INFINITY ? timeout : clock_now(CLOCK_MONOTONIC) + timeout,
                          error)) < 0)
                 return r;

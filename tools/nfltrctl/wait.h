@@ -8,6 +8,8 @@ int wait_for_answer(Client *hub, const Cli *cli, const char *hub_id, const char 
  * completions that nobody has had are printed first. */
 int wait_for_turn(Client *hub, const Cli *cli, const char *hub_id, Json *started, Error *error);
 
+/* The id that @typed is, or is a unique prefix of. */
+int agent_find(Client *hub, const char *typed, char ret[static NAME_SIZE], Error *error);
 /* Gives the agent as Agent.Show has it. */
 int agent_show(Client *hub, const char *agent, Json **ret, Error *error);
 /* Appends the exact bytes of the answer to @out, and makes @completion hold all of its text. */

@@ -1,0 +1,103 @@
+/* `top` without a terminal. With one, it hands over to nfltr-top. */
+
+#include <inttypes.h>
+
+#include "base/fs.h"
+#include "nfltrctl/fleet-tables.h"
+#include "nfltrctl/top.h"
+#include "nfltrctl/verbs.h"
+
+int overview_fetch(Client *hub, Window nodes, Window agents, Json **ret, Error *error) {
+        _cleanup_message_ sd_bus_message *reply = NULL;
+
+        int r = client_call(hub, (Method){ "Overview" }, &reply, error, "uuuu", nodes.first, nodes.size,
+                            agents.first, agents.size);
+        return r < 0 ? r : reply_to_json(reply, ret, error);
+}
+
+uint32_t overview_count_agents(Json *o) {
+        return json_get_unsigned(o, "agents_running") + json_get_unsigned(o, "agents_pending") +
+               json_get_unsigned(o, "agents_ended");
+}
+
+void overview_draw_summary(Json *o, size_t width, Pen pen) {
+        _cleanup_free_ char *tokens = format_tokens(json_get(o, "usage")),
+                            *cost = format_cost(json_get(o, "usage"));
+        _cleanup_free_ char *text =
+                xasprintf("Nodes: %" PRIu64 "/%" PRIu64 " up   Agents: %" PRIu64 " running, %" PRIu64
+                          " pending, %" PRIu64 " ended   %s tokens, %s",
+                          json_get_unsigned(o, "nodes_connected"), json_get_unsigned(o, "nodes_known"),
+                          json_get_unsigned(o, "agents_running"), json_get_unsigned(o, "agents_pending"),
+                          json_get_unsigned(o, "agents_ended"), tokens, cost);
+        _cleanup_free_ char *line = text_fit(text, width);
+
+        pen(STYLE_HEADING, line);
+        pen(STYLE_PLAIN, "\n");
+}
+
+const char *overview_problem(Json *o) {
+        Json *errors = json_get(json_get(o, "fleet"), "errors");
+
+        return json_length(errors) > 0 ? json_object_get_string(json_at(errors, 0)) : NULL;
+}
+
+static int hand_over(const Cli *cli, Error *error) {
+        _cleanup_free_ char *program = program_path("nfltr-top");
+        _cleanup_strv_ char **argv = NULL;
+        OptionTable table;
+
+        collect_options(cli->verb, &table);
+        strv_add(&argv, program);
+        for (const Option *o = table.entries; o < table.entries + table.n; o++)
+                if (cli_option(cli, o->name))
+                        strv_take(&argv, xasprintf(o->argument ? "--%s=%s" : "--%s", o->name,
+                                                   cli_option(cli, o->name)));
+
+        execv(program, argv);
+        return error_set_errno(error, errno, "Cannot run %s: %m. Reinstall nfltr, or use --once.", program);
+}
+
+static void print_frame(Json *o) {
+        size_t width = terminal_width(stdout), n_shown = json_length(json_get(o, "agents"));
+
+        overview_draw_summary(o, width, pen_stdout);
+        putchar('\n');
+        draw_nodes(json_get(o, "nodes"), width, pen_stdout);
+        putchar('\n');
+        draw_agents(json_get(o, "agents"), true, width, pen_stdout);
+        if (overview_count_agents(o) > n_shown)
+                print_note("%zu more agents are not shown.", overview_count_agents(o) - n_shown);
+        if (overview_problem(o))
+                print_note("The hub: %s", overview_problem(o));
+}
+
+static int run_top(const Cli *cli, Error *error) {
+        _cleanup_json_ Json *overview = NULL;
+        _cleanup_client_ Client hub = {};
+        int r;
+
+        if (!cli->json && !cli_option(cli, "once") && terminal_is_capable(stdout) && isatty(STDIN_FILENO))
+                return hand_over(cli, error);
+        if ((r = client_open(&hub, cli, &hub_service, error)) < 0 ||
+            (r = overview_fetch(&hub, WHOLE_LIST, WHOLE_LIST, &overview, error)) < 0)
+                return r;
+
+        if (cli->json)
+                print_json(overview);
+        else
+                print_frame(overview);
+        return 0;
+}
+
+const Verb verb_top = {
+        "top",
+        "",
+        "Watch all nodes and agents: activity, tokens and cost",
+        run_top,
+        0,
+        0,
+        OPTIONS({ "once", NULL, "Print one frame and exit, as without a terminal" }),
+        .details = "It shows the agents of every hub id, and refreshes once a second. The arrow keys, Page "
+                   "Up,\n"
+                   "Page Down, Home and End scroll, Tab switches between agents and nodes, and q quits.\n",
+};
