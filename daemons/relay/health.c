@@ -31,10 +31,13 @@ static void on_check(Call *call, void *userdata) {
 static void on_check_gone(const Error *error, void *userdata) {
 }
 
-void health_serve_check(Manager *m, Call *call) {
+void health_serve_call(Manager *m, Call *call, const CallHeaders *headers) {
         static const CallHandler handler = { .on_input = on_check, .on_close = on_check_gone };
 
-        call_set_handler(call, &handler, m);
+        if (streq(headers->path, HEALTH_METHOD("Check")))
+                call_set_handler(call, &handler, m);
+        else
+                call_finish(call, &no_such_method);
 }
 
 bool health_serve_request(const Manager *m, Call *call, const CallHeaders *headers) {

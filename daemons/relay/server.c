@@ -20,7 +20,7 @@
 const Error unknown_key = { ERROR_UNAUTHENTICATED,
                             "The relay does not know this key. It may have been revoked." };
 
-static const Error no_such_method = { ERROR_UNIMPLEMENTED, "The relay has no such method." };
+const Error no_such_method = { ERROR_UNIMPLEMENTED, "The relay has no such method." };
 
 const Error *bad_message(int result) {
         static const Error too_large = { ERROR_LIMIT_EXCEEDED, "A request has at most 1024 bytes." };
@@ -130,10 +130,8 @@ static void on_call(Call *call, const CallHeaders *headers, void *userdata) {
                 client_free(c);
         else if (r < 0)
                 call_finish(call, &error);
-        else if (streq(headers->path, HEALTH_METHOD("Check")))
-                health_serve_check(m, call);
         else if (startswith(headers->path, HEALTH_METHOD("")))
-                call_finish(call, &no_such_method);
+                health_serve_call(m, call, headers);
         else if (m->drain_deadline > 0)
                 call_finish(call, &relay_draining);
         else if (!machine && !is_public)

@@ -27,6 +27,6 @@ void server_stop(Manager *m);
 /* Of every message that the relay reads, as opposed to those that it forwards. */
 #define REQUEST_SIZE_MAX KIB
 
-extern const Error unknown_key;
+extern const Error unknown_key, no_such_method;
 /* What to tell a client whose message frame_take() gave @result for. */
 const Error *bad_message(int result);

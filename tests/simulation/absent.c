@@ -22,7 +22,7 @@ static void unreachable(void) {
 #define ABSENT(name) void name(void) __attribute__((alias("unreachable")))
 ABSENT(cipher_binding);
 ABSENT(call_finish_with_text);
-ABSENT(health_serve_check);
+ABSENT(health_serve_call);
 ABSENT(health_serve_request);
 ABSENT(helper_remove);
 ABSENT(helper_start);
