@@ -133,6 +133,7 @@ static void daemon_done(Daemon *d) {
         safe_close(d->lock_fd);
         free(d->state_directory);
         free(d->status);
+        network_set_directory(NULL);
         layout_done(&d->layout);
 }
 
