@@ -49,7 +49,8 @@ def test_exit_statuses_tell_outcomes_apart(fleet, hub):
         (["spawn", "--constraints", '{"budget": {"max_usd": 1}}', "true"], "needs budget.max_tokens"),
         (["spawn", "--machine", "a", "--constraints", '{"machine": "b"}', "true"], "given twice"),
         (["spawn", b"echo \xff"], "not UTF-8"),
-        (["node"], "not a whole command"),
+        (["node"], "not a whole command. Add one of: join, login"),
+        (["lst"], "There is no command lst"),
     ],
 )
 def test_bad_usage_names_the_cause_and_spawns_nothing(fleet, arguments, cause):

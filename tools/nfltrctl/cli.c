@@ -5,8 +5,11 @@
 #include "base/node-config.h"
 #include "base/text.h"
 #include "nfltrctl/cli.h"
+#include "nfltrctl/terminal.h"
 
 #define FIRST_LONG_OPTION 256
+#define OPTION_HELP_COLUMN 34
+#define VERB_HELP_COLUMN 23
 
 const Option global_options[] = {
         { "json", NULL, "Print JSON, errors too" },
@@ -41,7 +44,8 @@ static void print_options(const char *heading, const Option *options, size_t n) 
                 _cleanup_free_ char *left = xasprintf("--%s %s", o->name, strempty(o->argument));
 
                 printf(o->letter ? "  -%c, " : "      ", o->letter);
-                printf("%-27s %s\n", left, o->help);
+                printf("%-27s ", left);
+                print_indented(OPTION_HELP_COLUMN, o->help);
         }
 }
 
@@ -59,7 +63,8 @@ static void print_help(const Verb *verb, const Verb *const *verbs) {
         for (; !verb && *verbs; verbs++) {
                 _cleanup_free_ char *left = xasprintf("%s %s", (*verbs)->name, (*verbs)->operands);
 
-                printf("  %-20s %s\n", left, (*verbs)->summary);
+                printf("  %-20s ", left);
+                print_indented(VERB_HELP_COLUMN, (*verbs)->summary);
         }
 
         collect_options(verb, &table);
@@ -118,6 +123,23 @@ int match_verb(const Verb *verb, char **words) {
         return rest && *rest == '\0';
 }
 
+static int unknown_verb(const Verb *const *verbs, const char *word, Error *error) {
+        _cleanup_buffer_ Buffer endings = {};
+
+        for (; *verbs; verbs++) {
+                const char *rest = startswith((*verbs)->name, word);
+
+                if (rest && *rest == ' ')
+                        buffer_printf(&endings, "%s%s", endings.size > 0 ? "," : "", rest);
+        }
+
+        if (endings.size == 0)
+                return error_set(error, ERROR_INVALID_ARGUMENT,
+                                 "There is no command %.60s. Try `nfltrctl --help`.", word);
+        return error_set(error, ERROR_INVALID_ARGUMENT, "%s is not a whole command. Add one of:%s.", word,
+                         buffer_string(&endings));
+}
+
 int cli_parse(Cli *cli, const Verb *const *verbs, int argc, char **argv, Error *error) {
         int n_words = 0;
 
@@ -146,8 +168,7 @@ int cli_parse(Cli *cli, const Verb *const *verbs, int argc, char **argv, Error *
                 return 0;
         }
         if (!cli->verb && *cli->operands)
-                return error_set(error, ERROR_INVALID_ARGUMENT,
-                                 "%.60s is not a whole command. Try `nfltrctl --help`.", *cli->operands);
+                return unknown_verb(verbs, *cli->operands, error);
 
         cli->verb = cli->verb ?: verbs[0];
 

@@ -11,9 +11,9 @@ char *format_tokens(Json *usage) {
         return n < 999950 ? xasprintf("%.1fk", (double) n / 1e3) : xasprintf("%.1fM", (double) n / 1e6);
 }
 
-char *format_cost(Json *usage) {
+char *format_cost(Json *usage, bool is_running) {
         return xasprintf("$%.2f%s", json_get_double(usage, "cost_usd"),
-                         json_get_bool(usage, "cost_unreported") ? "+" : "");
+                         is_running || json_get_bool(usage, "cost_unreported") ? "+" : "");
 }
 
 static char *describe_age(const char *timestamp) {
@@ -40,7 +40,8 @@ static void add_agent(Table *table, Json *agent, bool is_overview) {
         Json *usage = json_get(agent, "usage");
         bool has_usage = json_get_unsigned(usage, "tokens") > 0;
         _cleanup_free_ char *age = describe_age(json_get_string(agent, "last_activity"));
-        _cleanup_free_ char *tokens = format_tokens(usage), *cost = format_cost(usage);
+        _cleanup_free_ char *tokens = format_tokens(usage),
+                            *cost = format_cost(usage, json_string_is(agent, "status", "running"));
 
         table_add(table, (const char *[]){
                                  json_get_string(agent, "agent_id"),

@@ -10,5 +10,5 @@ void draw_nodes(Json *nodes, size_t width, Pen pen);
 
 /* "950", "12.3k", "4.5M" */
 char *format_tokens(Json *usage);
-/* "$1.23", with a "+" if some of the cost is not known yet. */
-char *format_cost(Json *usage);
+/* "$1.23", with a "+" if some of the cost is not known: a turn states its cost only as it ends. */
+char *format_cost(Json *usage, bool is_running);

@@ -22,7 +22,8 @@ uint32_t overview_count_agents(Json *o) {
 
 void overview_draw_summary(Json *o, size_t width, Pen pen) {
         _cleanup_free_ char *tokens = format_tokens(json_get(o, "usage")),
-                            *cost = format_cost(json_get(o, "usage"));
+                            *cost = format_cost(json_get(o, "usage"),
+                                                json_get_unsigned(o, "agents_running") > 0);
         _cleanup_free_ char *text =
                 xasprintf("Nodes: %" PRIu64 "/%" PRIu64 " up   Agents: %" PRIu64 " running, %" PRIu64
                           " pending, %" PRIu64 " ended   %s tokens, %s",
