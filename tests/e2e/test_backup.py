@@ -118,7 +118,11 @@ def test_a_restore_loses_nothing_that_was_there(fleet, hub, file):
 
     assert "With --force" in hub.ctl("restore", file, status=REFUSED).stderr
     assert "holds no relay" in hub.ctl("restore", "--only", "relay", file, status=REFUSED).stderr
-    for damaged in whole[:-20], whole[:500] + bytes(8) + whole[508:], b"":
+    holed = [
+        whole[:at] + bytes(byte ^ 0x55 for byte in whole[at:][:8]) + whole[at:][8:]
+        for at in range(20, len(whole) - 20, 97)
+    ]
+    for damaged in whole[:-20], b"", *holed:
         other.write_bytes(damaged)
         assert "Nothing was changed" in hub.ctl("restore", "--force", other, status=USAGE).stderr
     foreign = shutil.make_archive(other, "gztar", hub.directory / "config")

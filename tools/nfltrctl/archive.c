@@ -49,9 +49,10 @@ int stage_unpack(const Stage *stage, int fd, const char *name, Error *error) {
         _cleanup_free_ char *path = xasprintf("%s/format", stage->path);
         _cleanup_buffer_ Buffer format = {};
 
+        /* Without --ignore-zeros, damage can pass for the end, and gzip never gets to its checksum. */
         if (!run_tar(stage,
-                     (char *[]){ "tar", "--extract", "--gzip", "--file=-", "--no-same-owner",
-                                 "--no-overwrite-dir", NULL },
+                     (char *[]){ "tar", "--extract", "--gzip", "--file=-", "--ignore-zeros",
+                                 "--no-same-owner", "--no-overwrite-dir", NULL },
                      fd, FD_NULL))
                 return error_set(
                         error, ERROR_INVALID_ARGUMENT,
