@@ -47,6 +47,8 @@
   </property>
     <property name="Scopes" type="b" access="read">
   </property>
+    <property name="KeepFree" type="t" access="read">
+  </property>
     <property name="Draining" type="b" access="read">
   </property>
     <method name="Drain">

@@ -92,6 +92,8 @@ static int get_property(sd_bus *bus, const char *path, const char *interface, co
                 return sd_bus_message_append(reply, "u", m->ledger.n_running);
         if (streq(property, "Draining"))
                 return sd_bus_message_append(reply, "b", m->ledger.is_draining);
+        if (streq(property, "KeepFree"))
+                return sd_bus_message_append(reply, "t", m->abilities.config.keep_free);
         if (streq(property, "ConfiguredName"))
                 return sd_bus_message_append(reply, "s", strempty(m->abilities.config.name));
         if (streq(property, "SandboxProblem"))
@@ -110,6 +112,7 @@ static const sd_bus_vtable vtable[] = {
         BUS_CONSTANT("Sandboxed", "b", get_property),
         BUS_PROPERTY("SandboxProblem", "s", get_property),
         BUS_PROPERTY("Scopes", "b", get_property),
+        BUS_PROPERTY("KeepFree", "t", get_property),
         BUS_PROPERTY("Draining", "b", get_property),
         BUS_METHOD("Drain", SD_BUS_NO_ARGS, SD_BUS_NO_RESULT, method_set_draining),
         BUS_METHOD("Abort", SD_BUS_NO_ARGS, SD_BUS_NO_RESULT, method_set_draining),

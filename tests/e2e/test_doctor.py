@@ -9,7 +9,7 @@ import pytest
 from support import claude
 from support.channel import openssl
 from support.disks import SmallDisk
-from support.fleet import wait_until
+from support.fleet import SHELL_NODE, wait_until
 from support.repos import Repo
 
 
@@ -216,3 +216,11 @@ def test_a_full_disk(bare_fleet, kind, remedy):
     assert findings(machine, "disk")[0]["status"] == "ok"
     machine["hub"].stop()
     disk.unmount()
+
+
+def test_a_node_with_less_room_than_it_is_to_keep_free(fleet):
+    node = fleet.add_node(KeepFree="1000000G")
+    assert "lower KeepFree=" in complaint(node, "disk")
+    node.configure("node", **SHELL_NODE, KeepFree="1M")
+    node["node"].restart()
+    await_health(node)

@@ -250,12 +250,15 @@ static char *snake_case(const char *name) {
 static int read_property(sd_bus_message *m, Json *object, const char *key) {
         const char *text, *value;
         uint32_t number;
+        uint64_t size;
         int flag;
 
         if (sd_bus_message_read(m, "v", "s", &text) > 0)
                 json_set_string(object, key, text);
         else if (sd_bus_message_read(m, "v", "u", &number) > 0)
                 json_set_unsigned(object, key, number);
+        else if (sd_bus_message_read(m, "v", "t", &size) > 0)
+                json_set_unsigned(object, key, size);
         else if (sd_bus_message_read(m, "v", "b", &flag) > 0)
                 json_set_bool(object, key, flag);
         else if (sd_bus_message_enter_container(m, 'v', "a{ss}") > 0) {

@@ -3,7 +3,6 @@
 #include <pwd.h>
 #include <sys/statvfs.h>
 
-#include "base/config.h"
 #include "base/node-config.h"
 #include "base/parse.h"
 #include "nfltrctl/doctor-host.h"
@@ -50,18 +49,13 @@ void check_lingering(Json *findings, const Layout *layout) {
                      "It %s when you log out.", lingers ? "keeps running" : "stops");
 }
 
-static uint64_t least_free(const Layout *layout, const char *daemon, uint64_t total) {
-        _cleanup_(node_config_done) NodeConfig config = {};
-        Error ignored;
-
-        if (!streq(daemon, "node"))
-                return MIN(FREE_BYTES_MIN, total / 20);
-
-        (void) config_load(layout, daemon, node_settings, &config, &ignored);
-        return node_config_keep_free(&config, total);
+static uint64_t least_free(const char *daemon, uint64_t keep_free, uint64_t total) {
+        return streq(daemon, "node") ?
+                       node_config_keep_free(&(NodeConfig){ .keep_free = keep_free }, total) :
+                       MIN(FREE_BYTES_MIN, total / 20);
 }
 
-void check_disk(Json *findings, const Layout *layout, const char *daemon) {
+void check_disk(Json *findings, const Layout *layout, const char *daemon, uint64_t keep_free) {
         _cleanup_free_ char *path = layout_state_path(layout, daemon);
         struct statvfs disk;
 
@@ -70,7 +64,7 @@ void check_disk(Json *findings, const Layout *layout, const char *daemon) {
                                     "Cannot look at %s: %m.", path);
 
         uint64_t available = (uint64_t) disk.f_bavail * disk.f_frsize,
-                 least = least_free(layout, daemon, (uint64_t) disk.f_blocks * disk.f_frsize);
+                 least = least_free(daemon, keep_free, (uint64_t) disk.f_blocks * disk.f_frsize);
 
         if (disk.f_flag & ST_RDONLY)
                 findings_add(findings, "disk", HEALTH_FAILED,

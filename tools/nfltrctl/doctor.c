@@ -73,7 +73,7 @@ static int examine(const Cli *cli, const Service *service, Json *findings, Error
                 (void) sd_bus_set_allow_interactive_authorization(client.bus, false);
                 ask_daemon(findings, &client, properties, cli->operands);
         }
-        check_disk(findings, &client.layout, service->daemon);
+        check_disk(findings, &client.layout, service->daemon, json_get_unsigned(properties, "keep_free"));
         return 0;
 }
 

@@ -36,8 +36,8 @@ static void set_up_colours(void) {
                 return;
 
         short background = use_default_colors() == OK ? -1 : COLOR_BLACK;
-        for (short style = STYLE_GOOD; style < _STYLE_MAX; style++)
-                if (init_pair(style, colours[style], background) == OK)
+        for (Style style = STYLE_GOOD; style < _STYLE_MAX; style++)
+                if (init_pair((short) style, colours[style], background) == OK)
                         attributes[style] = COLOR_PAIR(style);
 }
 
