@@ -13,6 +13,8 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from support.fleet import TIMEOUT, wait_until
 
 CLONE_NEWNET = 0x40000000
+CAPABILITY_V3, INHERITABLE, CAP_NET_ADMIN = 0x20080522, 2, 12
+PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE = 47, 2
 # From the ranges for documentation. Only the namespace outside has them.
 ADDRESS, ADDRESS6 = "192.0.2.7", "2001:db8::7"
 USER, PASSWORD = "me", "hush-1"
@@ -29,6 +31,15 @@ def make_authority(directory):
         [*request, "-CA", ca, "-CAkey", ca_key, *names, "-subj", "/CN=server", "-keyout", key, "-out", chain]
     )
     return ca, chain, key
+
+
+def enter_new_network():
+    """A test that is not root would lose its capabilities at exec, and ip(8) needs one."""
+    libc, header, sets = ctypes.CDLL(None), (ctypes.c_uint32 * 2)(CAPABILITY_V3, 0), (ctypes.c_uint32 * 6)()
+    assert libc.unshare(CLONE_NEWNET) == 0 and libc.capget(header, sets) == 0
+    sets[INHERITABLE] |= 1 << CAP_NET_ADMIN
+    assert libc.capset(header, sets) == 0
+    assert libc.prctl(PR_CAP_AMBIENT, *map(ctypes.c_ulong, (PR_CAP_AMBIENT_RAISE, CAP_NET_ADMIN, 0, 0))) == 0
 
 
 def copy(source, target):
@@ -49,7 +60,7 @@ class Outside(ExitStack):
         self.ca, self.chain, self.key = make_authority(directory)
         # A namespace belongs to a thread, and a socket stays in the one where it was made.
         self.thread = self.enter_context(ThreadPoolExecutor(1))
-        assert self.call(ctypes.CDLL(None).unshare, CLONE_NEWNET) == 0
+        self.call(enter_new_network)
         script = f"link set lo up\naddress add {ADDRESS} dev lo\naddress add {ADDRESS6} dev lo nodad\n"
         self.call(subprocess.run, ["ip", "-batch", "-"], input=script, text=True, check=True)
 
