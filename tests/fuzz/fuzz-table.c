@@ -18,7 +18,7 @@ void fuzz(Bytes input) {
         static const Column columns[] = {
                 { "A" }, { "B", 4, 1, .is_number = true }, { "C", 6, .is_optional = true }, {}
         };
-        _cleanup_free_ char *text = xstrndup((const char *) input.data, input.size);
+        _cleanup_free_ char *text = fuzz_string(input);
         _cleanup_(table_done) Table table = table_new(columns);
         char *rest = text;
 
@@ -26,4 +26,8 @@ void fuzz(Bytes input) {
         while (rest)
                 table_add(&table, (const char *[]){ strsep(&rest, ","), "12345678", rest });
         table_draw(&table, width, pen);
+}
+
+void fuzz_make_seeds(void) {
+        fuzz_add_text("\024日本語,é😀\t\033[2J\xc2\x9b,\xff");
 }

@@ -9,7 +9,7 @@ BASH = "bash --norc --noprofile"
 
 class Terminal:
     def __init__(self, machine, shell=BASH, columns=100, lines=24):
-        self.socket = machine.directory / "tmux"
+        self.socket, self.n_commands = machine.directory / "tmux", 0
         path = f"{machine.build_dir}:/usr/bin:/bin"
         self.environment = {**machine.environment, "PATH": path, "LANG": "C.UTF-8", "SHELL": "/bin/sh"}
         self.tmux(
@@ -43,6 +43,6 @@ class Terminal:
 
     def run(self, command):
         """Clears the screen, and returns it once the command has ended."""
-        self.n_commands = getattr(self, "n_commands", 0) + 1
+        self.n_commands += 1
         self.type(f"printf '\\33[H\\33[2J'; {command}; echo ended-$(({self.n_commands}))\n")
         return self.await_text(f"ended-{self.n_commands}").partition("ended-")[0]
