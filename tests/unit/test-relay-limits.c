@@ -31,9 +31,8 @@ static void on_done(const StoreJob *job, const Error *error) {
 }
 
 static int invite(Store *store, const char *account, Error *error) {
-        StoreJob job = { STORE_INVITE,         .name = "node",
-                         .role = ROLE_NODE,    .ticket_hash = key_random(),
-                         .ttl = USEC_PER_HOUR, .on_done = on_done };
+        StoreJob job = { STORE_INVITE, .role = ROLE_OWNER, .ticket_hash = key_random(), .ttl = USEC_PER_HOUR,
+                         .on_done = on_done };
 
         STRING_COPY(job.account, account);
         return store_submit(store, &job, error);
