@@ -150,6 +150,11 @@
       <arg type="t" name="timeout_ms" direction="in" />
       <arg type="s" name="result" direction="out" />
     </method>
+    <signal name="Event">
+      <arg type="t" name="seq" />
+      <arg type="s" name="kind" />
+      <arg type="s" name="source" />
+    </signal>
     <signal name="Completed">
       <arg type="t" name="seq" />
       <arg type="s" name="agent_id" />
@@ -177,6 +182,10 @@
       <arg type="s" name="arguments" direction="in" />
       <arg type="s" name="result" direction="out" />
     </method>
+    <method name="GetEvent">
+      <arg type="s" name="arguments" direction="in" />
+      <arg type="s" name="result" direction="out" />
+    </method>
     <method name="StopAgent">
       <arg type="s" name="arguments" direction="in" />
       <arg type="s" name="result" direction="out" />
@@ -190,6 +199,18 @@
       <arg type="s" name="result" direction="out" />
     </method>
     <method name="ListWorkerPeers">
+      <arg type="s" name="arguments" direction="in" />
+      <arg type="s" name="result" direction="out" />
+    </method>
+    <method name="CreateSchedule">
+      <arg type="s" name="arguments" direction="in" />
+      <arg type="s" name="result" direction="out" />
+    </method>
+    <method name="DeleteSchedule">
+      <arg type="s" name="arguments" direction="in" />
+      <arg type="s" name="result" direction="out" />
+    </method>
+    <method name="ListSchedules">
       <arg type="s" name="arguments" direction="in" />
       <arg type="s" name="result" direction="out" />
     </method>

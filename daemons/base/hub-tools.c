@@ -7,6 +7,7 @@
 
 #define AGENT_ID { "agent_id", FIELD_STRING, "From spawn_agent.", .is_required = true }
 #define REQUEST_ID { "request_id", FIELD_STRING, "Repeating the call with the same id does nothing twice.", .max = 200 }
+#define SCHEDULE_NAME { "name", FIELD_STRING, "The schedule's name.", .is_required = true, .max = 200 }
 #define AFTER { "after", FIELD_STRING, "From next_after, for the next page." }
 #define NEXT_AFTER { "next_after", FIELD_STRING, "Null on the last page." }
 #define FLEET { "fleet", FIELD_OBJECT, "Capacity at this moment.", .members = fleet }
@@ -40,7 +41,7 @@ static const Field artifact[] = {
 };
 
 static const Field completion[] = {
-        { "seq", FIELD_INTEGER, "Counts the hub id's completions from 1." },
+        { "seq", FIELD_INTEGER, "Counts the hub id's completions and events from 1." },
         { "agent_id", FIELD_STRING, "The agent." },
         { "turn", FIELD_INTEGER, "Counts the agent's turns from 1." },
         { "state", FIELD_STRING, "completed, failed or cancelled." },
@@ -61,6 +62,36 @@ static const Field completion[] = {
         { "pushed", FIELD_BOOLEAN, "The branch is at the origin too." },
         { "artifacts", FIELD_OBJECT, "Also of a turn that did not complete.", .is_array = true, .members = artifact },
         USAGE("Of this turn."),
+        {},
+};
+
+static const Field event[] = {
+        { "seq", FIELD_INTEGER, "From the same count as a completion's, and acknowledged in the same way." },
+        { "kind", FIELD_STRING, "schedule, hook or monitor." },
+        { "source", FIELD_STRING, "The name of that." },
+        { "type", FIELD_STRING, "What sort of event it is, if its source says so." },
+        { "number", FIELD_INTEGER, "Counts the source's events from 1." },
+        { "dropped_before", FIELD_INTEGER, "How many of them were left out just before this one." },
+        { "time", FIELD_STRING, "When it was due, or happened, in RFC 3339." },
+        { "text", FIELD_STRING, "What it says." },
+        { "total_bytes", FIELD_INTEGER, "The size of the whole text." },
+        { "next_offset", FIELD_INTEGER, "Set if the text was cut; get_event has the rest." },
+        { "reason", FIELD_STRING, "An error code, if the source's spawn was refused." },
+        { "error", FIELD_STRING, "The cause in words." },
+        { "redelivered", FIELD_BOOLEAN, "This seq was handed out before, but not acknowledged." },
+        {},
+};
+
+static const Field schedule[] = {
+        { "name", FIELD_STRING, "Its name in this hub id." },
+        { "every_ms", FIELD_INTEGER, "Its interval, if it has one." },
+        { "calendar", FIELD_STRING, "Its calendar, if it has one." },
+        { "spawns", FIELD_BOOLEAN, "Each run spawns an agent, rather than post an event." },
+        { "summary", FIELD_STRING, "The start of its prompt or text." },
+        { "next", FIELD_STRING, "Its next run, in RFC 3339. Null once it is over." },
+        { "runs", FIELD_INTEGER, "How often it has run." },
+        { "missed", FIELD_INTEGER, "How many runs have been left out since the last." },
+        { "last_agent_id", FIELD_STRING, "The agent that it spawned last." },
         {},
 };
 
@@ -206,11 +237,14 @@ const Tool hub_tools[_TOOL_MAX] = {
                 "costs nothing, since it returns the moment a turn ends.",
                 FIELDS({ "agent_ids", FIELD_STRING, "Only these agents. Default: all.", .is_array = true },
                        { "timeout_ms", FIELD_INTEGER, "Default 30000. 0 does not wait.", .max = WAIT_TIMEOUT_MAX_MS },
+                       { "until_idle", FIELD_BOOLEAN, "Return once no agent is at work, rather than wait for events." },
                        { "ack", FIELD_INTEGER,
                          "For programs: the seqs that you have dealt with. With this key, even empty, a completion "
                          "comes again until its seq is listed.", .is_array = true }),
                 FIELDS({ "completions", FIELD_OBJECT, "Oldest first.", .is_array = true, .members = completion },
-                       { "more", FIELD_BOOLEAN, "Further completions are ready, but did not fit." },
+                       { "events", FIELD_OBJECT, "From schedules, hooks and monitors, oldest first. None if agent_ids is given.", .is_array = true,
+                         .members = event },
+                       { "more", FIELD_BOOLEAN, "Further completions or events are ready, but did not fit." },
                        { "pending", FIELD_STRING, "The first 100 agents that are still at work.", .is_array = true },
                        { "pending_count", FIELD_INTEGER, "How many there are in all." },
                        { "timed_out", FIELD_BOOLEAN, "Nothing ended in time." }, FLEET),
@@ -224,6 +258,15 @@ const Tool hub_tools[_TOOL_MAX] = {
                        { "turn", FIELD_INTEGER, "Default: the latest; for a patch, the latest that has one." },
                        { "offset", FIELD_INTEGER, "In bytes, from next_offset. Default 0." }),
                 FIELDS({ "text", FIELD_STRING, "The page." }, { "total_bytes", FIELD_INTEGER, "The size so far." },
+                       { "next_offset", FIELD_INTEGER, "Null on the last page." }),
+                .is_read_only = true,
+        },
+        [TOOL_GET_EVENT] = {
+                "get_event", "GetEvent",
+                "Read the rest of an event that has next_offset, a page at a time. Consumes nothing.",
+                FIELDS({ "seq", FIELD_INTEGER, "The event's.", .is_required = true },
+                       { "offset", FIELD_INTEGER, "In bytes, from next_offset. Default 0." }),
+                FIELDS({ "text", FIELD_STRING, "The page." }, { "total_bytes", FIELD_INTEGER, "The size of the whole text." },
                        { "next_offset", FIELD_INTEGER, "Null on the last page." }),
                 .is_read_only = true,
         },
@@ -257,6 +300,35 @@ const Tool hub_tools[_TOOL_MAX] = {
                 "use list_nodes.",
                 FIELDS(AFTER),
                 FIELDS({ "workers", FIELD_OBJECT, "Oldest first.", .is_array = true, .members = worker }, NEXT_AFTER),
+                .is_read_only = true,
+        },
+        [TOOL_CREATE_SCHEDULE] = {
+                "create_schedule", "CreateSchedule",
+                "Have the hub do something later, once or repeatedly, even with no session open. With a prompt, each run "
+                "spawns an agent; without, it puts an event into wait_for_agents. Give exactly one of in_ms, every_ms and "
+                "calendar. Runs that were missed while the hub slept become one.",
+                FIELDS(SCHEDULE_NAME, { "in_ms", FIELD_INTEGER, "Once, after this long.", .max = YEAR_IN_MS },
+                       { "every_ms", FIELD_INTEGER, "At this interval, of at least 1000.", .max = YEAR_IN_MS },
+                       { "calendar", FIELD_STRING,
+                         "As systemd's OnCalendar=, not cron: \"Mon..Fri 09:00 Europe/Berlin\", \"*:0/15\", \"daily\", or once "
+                         "\"2030-01-31 18:00\". The default zone is the hub's.", .max = 200 },
+                       { "text", FIELD_STRING, "What the event is to say.", .max = 4000 },
+                       { "prompt", FIELD_STRING, "The whole brief for each agent.", .max = 64 * KIB },
+                       { "constraints", FIELD_OBJECT, "For each agent. A repository must be a URL.", .members = constraints },
+                       REQUEST_ID),
+                schedule,
+        },
+        [TOOL_DELETE_SCHEDULE] = {
+                "delete_schedule", "DeleteSchedule",
+                "End a schedule. Its agents go on, and its events are still delivered.",
+                FIELDS(SCHEDULE_NAME),
+                schedule,
+        },
+        [TOOL_LIST_SCHEDULES] = {
+                "list_schedules", "ListSchedules",
+                "List this hub id's schedules, with the next run of each.",
+                FIELDS(AFTER),
+                FIELDS({ "schedules", FIELD_OBJECT, "Oldest first.", .is_array = true, .members = schedule }, NEXT_AFTER),
                 .is_read_only = true,
         },
         [TOOL_FETCH_BRANCH] = {

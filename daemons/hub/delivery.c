@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/hub-tools.h"
+#include "base/text.h"
 #include "hub/engine-private.h"
 
 #define SESSIONS_PER_PROJECT_MAX 100
@@ -59,6 +60,8 @@ void review_settled(Engine *e, Agent *agent) {
 }
 
 size_t completion_overhead(const Completion *c) {
+        if (c->event)
+                return 480 + 2 * strlen(c->error);
         return 620 + 2 * strlen(c->error) + (c->edits.has_patch ? 400 : 0) +
                (c->shows_result ? 2 * c->answer_size : 0);
 }
@@ -100,7 +103,8 @@ static void search(const Engine *e, Search *s) {
         const Waiter *w = s->waiter;
 
         if (!w->agent_ids) {
-                s->is_worth_waiting = w->hub->n_open_turns > 0;
+                s->is_worth_waiting =
+                        w->hub->n_open_turns > 0 || (!w->is_until_idle && hub_count_sources(w->hub) > 0);
                 for (Completion *c = TAILQ_FIRST(&w->hub->inbox); c && !s->batch.has_more;
                      c = TAILQ_NEXT(c, inbox_link))
                         consider(s, c);
@@ -155,6 +159,39 @@ void serve_waiters(Engine *e, Hub *hub) {
                         try_answer(e, w);
 }
 
+void post_event(Engine *e, const HubEvent *event, Bytes text, const Error *failure) {
+        _cleanup_buffer_ Buffer utf8 = {};
+        Hub *hub = event->hub;
+
+        text_append_utf8(&utf8, text);
+
+        Completion *c =
+                model_add_completion(&(Completion){ .event = (HubEvent *) event,
+                                                    .seq = ++hub->last_seq,
+                                                    .answer_size = utf8.size,
+                                                    .reason = failure ? failure->code : ERROR_NONE,
+                                                    .error = failure ? (char *) failure->message : NULL });
+
+        e->writes->save_hub(e->store, hub);
+        e->writes->add_event(e->store, c, buffer_bytes(&utf8));
+        serve_waiters(e, hub);
+        e->actions->completed(e->userdata, c);
+}
+
+/* The newest stay, since a reader may yet page through them or give them back. */
+static void forget_old_event(Engine *e, Hub *hub, const Completion *spared) {
+        Completion *c;
+
+        if (hub->n_consumed_events <= EVENTS_KEPT)
+                return;
+
+        TAILQ_FOREACH(c, &hub->completions, link)
+                if (c->event && c->is_consumed && c != spared) {
+                        e->writes->delete_event(e->store, c);
+                        return model_remove_completion(c);
+                }
+}
+
 void engine_wait(Engine *e, Waiter *w) {
         TAILQ_INSERT_TAIL(&w->hub->waiters, w, link);
         TAILQ_INSERT_TAIL(&w->client->waiters, w, client_link);
@@ -175,11 +212,15 @@ void engine_acknowledge(Engine *e, Hub *hub, uint64_t seq) {
         if (!c || c->seq != seq)
                 return;
 
-        turn_reached(e, c->turn, MILESTONE_DELIVERED);
+        if (c->turn)
+                turn_reached(e, c->turn, MILESTONE_DELIVERED);
         completion_set_lessee(c, NULL);
         completion_set_consumed(c, true);
         e->writes->save_completion(e->store, c);
-        review_settled(e, c->turn->agent);
+        if (c->turn)
+                review_settled(e, c->turn->agent);
+        else
+                forget_old_event(e, hub, c);
         serve_waiters(e, hub);
 }
 
@@ -196,7 +237,8 @@ void engine_release(Engine *e, Hub *hub, Client *client, uint64_t seq) {
         if (c->is_consumed) {
                 completion_set_consumed(c, false);
                 e->writes->save_completion(e->store, c);
-                review_settled(e, c->turn->agent);
+                if (c->turn)
+                        review_settled(e, c->turn->agent);
         }
         serve_waiters(e, hub);
 }
@@ -211,7 +253,7 @@ void engine_client_gone(Engine *e, Client *client, const Error *why) {
 
         for (Completion *c; (c = TAILQ_FIRST(&client->leases));) {
                 completion_set_lessee(c, NULL);
-                serve_waiters(e, c->turn->agent->hub);
+                serve_waiters(e, completion_hub(c));
         }
 }
 
@@ -229,7 +271,7 @@ static int claim_on(const Hub *hub, const Attachment *a) {
                 return 3;
         if (is_held(hub, a))
                 return 0;
-        return hub && hub->n_inbox + hub->n_open_turns > 0 ? 2 : 1;
+        return hub && hub->n_inbox + hub->n_open_turns + hub_count_sources(hub) > 0 ? 2 : 1;
 }
 
 /* Of ID, ID-2, ID-3 and so on: the one that this session had, or else the first free one that has results to

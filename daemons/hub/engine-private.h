@@ -67,6 +67,8 @@ void chase_stamp(Engine *e);
 
 /* delivery.c */
 void serve_waiters(Engine *e, Hub *hub);
+/* @text may be any bytes. @failure may be NULL. */
+void post_event(Engine *e, const HubEvent *event, Bytes text, const Error *failure);
 /* Archives the hub's oldest agents if this one makes too many settled ones. */
 void review_settled(Engine *e, Agent *agent);
 
@@ -76,6 +78,9 @@ void lose_turn(Engine *e, Turn *turn, bool is_final, const char *what_happened);
 void send_acknowledge(Engine *e, const Node *node, const char *turn_id);
 void drop_node(Engine *e, Node *node);
 void send_archive(Engine *e, const Node *node, const char *agent_id);
+
+/* schedules.c */
+void run_schedules(Engine *e);
 
 /* silence.c */
 void check_silence(Engine *e, bool has_relay_answered);

@@ -206,10 +206,12 @@ void engine_start(Engine *e) {
                 }
         }
         review_queue(e);
+        tick_by(e, e->now);
 }
 
 void engine_tick(Engine *e) {
         e->next_tick = USEC_INFINITY;
         expire_queue(e);
         check_silence(e, false);
+        run_schedules(e);
 }

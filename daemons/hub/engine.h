@@ -13,6 +13,7 @@
 #ifndef SETTLED_AGENTS_MAX
 #define SETTLED_AGENTS_MAX 128
 #endif
+#define EVENTS_KEPT 128
 #define OPEN_TURNS_MAX 100000
 #define HUBS_MAX 10000
 
@@ -32,6 +33,10 @@ typedef struct EngineStore {
         void (*save_agent)(void *store, const Agent *agent);
         void (*save_turn)(void *store, const Turn *turn);
         void (*save_completion)(void *store, const Completion *completion);
+        void (*add_event)(void *store, const Completion *event, Bytes text);
+        void (*delete_event)(void *store, const Completion *event);
+        void (*save_schedule)(void *store, const Schedule *schedule, bool is_new);
+        void (*delete_schedule)(void *store, const Schedule *schedule);
         void (*save_prompt)(void *store, const Turn *turn, Bytes prompt);
         /* Appends, before the turn's sizes count it. */
         void (*save_part)(void *store, const Turn *turn, Part part, Bytes data);
@@ -96,6 +101,8 @@ typedef struct EngineActions {
 struct Engine {
         Model model;
         usec_t now, lost_after;
+        /* By CLOCK_REALTIME, for schedules alone. */
+        usec_t time_of_day;
         /* engine_tick() is due then. It may be early, never late. */
         usec_t next_tick;
         /* Seals turn ids. It outlasts the store. */
@@ -140,6 +147,13 @@ static inline int engine_spawn(Engine *e, Hub *hub, const Spawn *spawn,
 int engine_send(Engine *e, Agent *agent, Bytes text, const char *request_id, PastRequest *ret, Error *error);
 int engine_set_budget(Engine *e, Hub *hub, Budget budget, Error *error);
 void engine_stop(Engine *e, Agent *agent, ErrorCode reason, const char *message);
+
+/* Schedules (schedules.c) */
+
+/* @definition has passed the schema of create_schedule. */
+int engine_create_schedule(Engine *e, Hub *hub, Json *definition, Schedule **ret, Error *error);
+int engine_find_schedule(const Hub *hub, const char *typed, Schedule **ret, Error *error);
+void engine_delete_schedule(Engine *e, Schedule *schedule);
 
 /* Sessions, waits and leases (delivery.c) */
 

@@ -210,6 +210,7 @@ static const sd_bus_vtable *hub_vtable(void) {
                            method_set_budget),
                 BUS_METHOD("PeekInbox", SD_BUS_ARGS("t", after_seq, "t", timeout_ms),
                            SD_BUS_RESULT("s", result), method_peek_inbox),
+                SD_BUS_SIGNAL_WITH_ARGS("Event", SD_BUS_ARGS("t", seq, "s", kind, "s", source), 0),
                 SD_BUS_SIGNAL_WITH_ARGS(
                         "Completed",
                         SD_BUS_ARGS("t", seq, "s", agent_id, "u", turn, "s", state, "s", reason), 0),
@@ -236,10 +237,11 @@ int hub_bus_add_objects(sd_bus *bus, Manager *m) {
 /* A copy, since the agent may be archived by the time of the commit. */
 typedef struct Announcement {
         Manager *manager;
-        char *path, agent_id[AGENT_ID_SIZE];
+        char *path, agent_id[AGENT_ID_SIZE], source[NAME_SIZE];
         uint64_t seq;
+        /* 0 for an event. */
         uint32_t turn;
-        const char *state, *reason;
+        const char *state, *reason, *kind;
         /* For the tally, which leaves out a superseded outcome. */
         Completion completion;
         usec_t duration;
@@ -248,8 +250,12 @@ typedef struct Announcement {
 static void emit_completed(sd_bus *bus, void *userdata) {
         const Announcement *a = userdata;
 
-        (void) sd_bus_emit_signal(bus, a->path, HUB_INTERFACE, "Completed", "tsuss", a->seq, a->agent_id,
-                                  a->turn, a->state, a->reason);
+        if (a->turn == 0)
+                (void) sd_bus_emit_signal(bus, a->path, HUB_INTERFACE, "Event", "tss", a->seq, a->kind,
+                                          a->source);
+        else
+                (void) sd_bus_emit_signal(bus, a->path, HUB_INTERFACE, "Completed", "tsuss", a->seq,
+                                          a->agent_id, a->turn, a->state, a->reason);
         (void) sd_bus_emit_properties_changed(bus, a->path, HUB_INTERFACE, "LastSeq", NULL);
 }
 
@@ -258,18 +264,32 @@ static void release_announcement(void *payload, const Error *error) {
 
         if (!error)
                 bus_service_emit(a->manager->bus, emit_completed, a);
-        if (!error && !a->completion.is_superseded)
+        if (!error && a->turn > 0 && !a->completion.is_superseded)
                 tally_add(&a->manager->tally, a->completion.state, a->completion.reason, a->duration);
         free(a->path);
         free(a);
 }
 
+static void announce_event(Manager *m, const Completion *c) {
+        Announcement *a = new0(Announcement, 1);
+
+        *a = (Announcement){ m, bus_object_path(HUB_HUBS_PATH, c->event->hub->id), .seq = c->seq,
+                             .kind = source_kind_name(c->event->kind) };
+        STRING_COPY(a->source, c->event->source);
+        gate_hold(m->gate, release_announcement, a);
+        inbox_changed(m, c->event->hub);
+}
+
 void hub_bus_completed(void *userdata, const Completion *c) {
+        if (c->event)
+                return announce_event(userdata, c);
+
         const Agent *agent = c->turn->agent;
         Announcement *a = new0(Announcement, 1);
 
         *a = (Announcement){ userdata,
                              bus_object_path(HUB_HUBS_PATH, agent->hub->id),
+                             "",
                              "",
                              c->seq,
                              c->turn->number,

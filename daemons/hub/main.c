@@ -8,5 +8,7 @@ static int run(Daemon *daemon, Error *error) {
 }
 
 int main(int argc, char **argv) {
+        /* See calendar_next(). */
+        (void) setenv("TZ", ":/etc/localtime", false);
         return daemon_main(argc, argv, "hub", run);
 }

@@ -97,6 +97,7 @@ static void on_idle(void *userdata) {
 
 Engine *manager_engine(Manager *m) {
         m->engine.now = ticker_poke(&m->ticker);
+        m->engine.time_of_day = clock_now(CLOCK_REALTIME);
         return &m->engine;
 }
 

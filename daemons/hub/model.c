@@ -37,6 +37,7 @@ Hub *model_ensure_hub(Model *model, const char *id) {
         TAILQ_INIT(&hub->inbox);
         TAILQ_INIT(&hub->open_turns);
         TAILQ_INIT(&hub->waiters);
+        TAILQ_INIT(&hub->schedules);
         TAILQ_INSERT_TAIL(&model->hubs, hub, link);
         index_add(&model->hubs_by_id, hub->id);
         model->n_hubs++;
@@ -129,17 +130,35 @@ Completion *model_add_completion(const Completion *template) {
         *c = *template;
         c->error = xstrdup(strempty(template->error));
         c->is_consumed = true;
-        *(c->is_superseded ? &c->turn->late_outcome : &c->turn->outcome) = c;
-        TAILQ_INSERT_TAIL(&c->turn->agent->hub->completions, c, link);
+        if (c->turn)
+                *(c->is_superseded ? &c->turn->late_outcome : &c->turn->outcome) = c;
+        else {
+                *(c->event = new0(HubEvent, 1)) = *template->event;
+                c->event->hub->n_consumed_events++;
+        }
+
+        /* Events are loaded after all outcomes. */
+        Hub *hub = completion_hub(c);
+        Completion *before = TAILQ_LAST(&hub->completions, CompletionList);
+
+        while (before && before->seq > c->seq)
+                before = TAILQ_PREV(before, CompletionList, link);
+        if (before)
+                TAILQ_INSERT_AFTER(&hub->completions, before, c, link);
+        else
+                TAILQ_INSERT_HEAD(&hub->completions, c, link);
         completion_set_consumed(c, template->is_consumed);
         return c;
 }
 
 void completion_set_consumed(Completion *c, bool is_consumed) {
-        Hub *hub = c->turn->agent->hub;
+        Hub *hub = completion_hub(c);
 
         if (EXCHANGE(c->is_consumed, is_consumed) == is_consumed)
                 return;
+
+        if (c->event)
+                hub->n_consumed_events += is_consumed ? 1 : -1;
 
         if (is_consumed) {
                 TAILQ_REMOVE(&hub->inbox, c, inbox_link);
@@ -165,15 +184,52 @@ void completion_set_lessee(Completion *c, Client *lessee) {
                 TAILQ_INSERT_TAIL(&lessee->leases, c, lease_link);
 }
 
-static void completion_free(Completion *c) {
+void model_remove_completion(Completion *c) {
         if (!c)
                 return;
 
         completion_set_lessee(c, NULL);
         completion_set_consumed(c, true);
-        TAILQ_REMOVE(&c->turn->agent->hub->completions, c, link);
+        TAILQ_REMOVE(&completion_hub(c)->completions, c, link);
+        completion_hub(c)->n_consumed_events -= c->event != NULL;
+        free(c->event);
         free(c->error);
         free(c);
+}
+
+Schedule *model_add_schedule(Hub *hub, const char *name, Json *definition) {
+        Schedule *s = new0(Schedule, 1);
+
+        *s = (Schedule){ hub, .definition = json_object_get(definition) };
+        STRING_COPY(s->name, name);
+        TAILQ_INSERT_TAIL(&hub->schedules, s, link);
+        hub->n_schedules++;
+        return s;
+}
+
+void model_remove_schedule(Schedule *s) {
+        TAILQ_REMOVE(&s->hub->schedules, s, link);
+        s->hub->n_schedules--;
+        json_object_put(s->definition);
+        free(s);
+}
+
+size_t hub_count_sources(const Hub *hub) {
+        const Schedule *s;
+        size_t n = 0;
+
+        TAILQ_FOREACH(s, &hub->schedules, link)
+                n += s->next > 0;
+        return n;
+}
+
+size_t hub_count_unread(const Hub *hub, SourceKind kind, const char *source) {
+        const Completion *c;
+        size_t n = 0;
+
+        TAILQ_FOREACH(c, &hub->inbox, inbox_link)
+                n += c->event && c->event->kind == kind && streq(c->event->source, source);
+        return n;
 }
 
 void model_remove_agent(Model *model, Agent *agent) {
@@ -182,8 +238,8 @@ void model_remove_agent(Model *model, Agent *agent) {
         TAILQ_FOREACH_SAFE(turn, &agent->turns, link) {
                 turn_set_state(model, turn, TURN_ENDED);
                 turn_set_node(turn, NULL, false);
-                completion_free(turn->outcome);
-                completion_free(turn->late_outcome);
+                model_remove_completion(turn->outcome);
+                model_remove_completion(turn->late_outcome);
                 index_remove(&model->turns_by_id, turn->id);
                 free(turn->activity);
                 strv_free(turn->messages);
@@ -206,6 +262,10 @@ void model_done(Model *model) {
         TAILQ_FOREACH_SAFE(hub, &model->hubs, link) {
                 TAILQ_FOREACH_SAFE(agent, &hub->agents, link)
                         model_remove_agent(model, agent);
+                TAILQ_FOREACH_SAFE(event, &hub->completions, link)
+                        model_remove_completion(event);
+                TAILQ_FOREACH_SAFE(schedule, &hub->schedules, link)
+                        model_remove_schedule(schedule);
                 index_remove(&model->hubs_by_id, hub->id);
                 free(hub->session_id);
                 free(hub->session_process);

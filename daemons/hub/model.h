@@ -48,8 +48,28 @@ typedef struct Edits {
         Key patch_hash, bundle_hash;
 } Edits;
 
+typedef enum SourceKind {
+        SOURCE_SCHEDULE,
+        SOURCE_HOOK,
+        SOURCE_MONITOR,
+} SourceKind;
+
+/* What an inbox holds that is not a turn's outcome. Its text stays in the store. */
+typedef struct HubEvent {
+        Hub *hub;
+        SourceKind kind;
+        /* Both pass name_is_valid(), so that they need no frame. The type may be empty. */
+        char source[NAME_SIZE], type[NAME_SIZE];
+        /* By CLOCK_REALTIME. */
+        usec_t time;
+        /* Its place among those of its source, and how many were left out just before it. */
+        uint64_t number, n_dropped;
+} HubEvent;
+
+/* It has a turn or an event. An event has only a reason, an error, and a text in the place of an answer. */
 struct Completion {
         Turn *turn;
+        HubEvent *event;
         uint64_t seq;
         Worker__State state;
         ErrorCode reason;
@@ -113,6 +133,24 @@ struct Agent {
         TAILQ_ENTRY(Agent) link, settled_link;
 };
 
+/* Its times are by CLOCK_REALTIME. */
+typedef struct Schedule {
+        Hub *hub;
+        char name[NAME_SIZE];
+        /* The arguments of create_schedule. */
+        Json *definition;
+        /* 0 once it is over. */
+        usec_t next;
+        /* The missed runs are those since the last that was not. */
+        uint64_t n_runs, n_missed;
+        /* What its last run made. */
+        uint64_t last_seq;
+        char last_agent_id[AGENT_ID_SIZE];
+        /* The store is a backup, so a run that is overdue may have happened. */
+        bool is_restored;
+        TAILQ_ENTRY(Schedule) link;
+} Schedule;
+
 /* One hub id: a set of agents and the inbox for their completions. */
 struct Hub {
         char id[NAME_SIZE];
@@ -132,7 +170,8 @@ struct Hub {
         TAILQ_HEAD(CompletionList, Completion) completions, inbox;
         TAILQ_HEAD(, Turn) open_turns;
         TAILQ_HEAD(, Waiter) waiters;
-        size_t n_settled, n_open_turns, n_inbox;
+        TAILQ_HEAD(, Schedule) schedules;
+        size_t n_settled, n_open_turns, n_inbox, n_consumed_events, n_schedules;
         TAILQ_ENTRY(Hub) link;
 };
 
@@ -177,6 +216,8 @@ struct Waiter {
         Client *client;
         /* NULL for all. */
         char **agent_ids;
+        /* It ends when no agent is at work, even if an event is yet to come. */
+        bool is_until_idle;
         TAILQ_ENTRY(Waiter) link, client_link;
 };
 
@@ -207,13 +248,26 @@ Agent *model_add_agent(Model *model, Hub *hub, const char *id, Constraints *cons
 void model_remove_agent(Model *model, Agent *agent);
 /* The new turn is queued. */
 Turn *model_add_turn(Model *model, Agent *agent, const char *id, unsigned number, usec_t created);
+/* Copies the event, if there is one. */
 Completion *model_add_completion(const Completion *template);
+void model_remove_completion(Completion *completion);
+Schedule *model_add_schedule(Hub *hub, const char *name, Json *definition);
+void model_remove_schedule(Schedule *schedule);
 
 /* These keep the lists in step with the fields. */
 void turn_set_state(Model *model, Turn *turn, TurnState state);
 void turn_set_node(Turn *turn, Node *node, bool is_owed);
 void completion_set_consumed(Completion *completion, bool is_consumed);
 void completion_set_lessee(Completion *completion, Client *lessee);
+
+static inline Hub *completion_hub(const Completion *c) {
+        return c->turn ? c->turn->agent->hub : c->event->hub;
+}
+
+/* How many of its sources may yet post an event, or spawn. */
+size_t hub_count_sources(const Hub *hub);
+/* How many events of one source are in the inbox. */
+size_t hub_count_unread(const Hub *hub, SourceKind kind, const char *source);
 
 static inline Turn *agent_latest_turn(const Agent *agent) {
         return TAILQ_LAST(&agent->turns, TurnList);

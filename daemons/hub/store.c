@@ -1,4 +1,4 @@
-#include "hub/store.h"
+#include "hub/event-store.h"
 
 /* A request id is kept this long, and as long as its agent. The newest stay whatever the clock says. */
 #define REQUEST_RETENTION (7 * USEC_PER_DAY)
@@ -92,6 +92,19 @@ static const char *const migrations[] = {
         ") STRICT;"
         "ALTER TABLE nodes ADD gone_since INTEGER NOT NULL DEFAULT 0;"
         "UPDATE nodes SET gone_since = unixepoch() * 1000000 WHERE is_lost",
+
+        /* See event-store.c. */
+        "CREATE TABLE events ("
+        "  hub_id TEXT, seq INTEGER, kind INTEGER NOT NULL, source TEXT NOT NULL, type TEXT NOT NULL,"
+        "  time INTEGER NOT NULL, number INTEGER NOT NULL, dropped INTEGER NOT NULL, reason TEXT NOT NULL,"
+        "  error TEXT NOT NULL, was_leased INTEGER NOT NULL, is_consumed INTEGER NOT NULL, text BLOB NOT NULL,"
+        "  PRIMARY KEY (hub_id, seq)"
+        ") STRICT;"
+        "CREATE TABLE schedules ("
+        "  hub_id TEXT, name TEXT, next INTEGER NOT NULL, runs INTEGER NOT NULL, missed INTEGER NOT NULL,"
+        "  last_seq INTEGER NOT NULL, last_agent_id TEXT NOT NULL, is_restored INTEGER NOT NULL,"
+        "  definition TEXT NOT NULL, PRIMARY KEY (hub_id, name)"
+        ") STRICT",
         NULL,
 };
 /* clang-format on */
@@ -160,6 +173,9 @@ static void save_turn(void *db, const Turn *t) {
 }
 
 static void save_completion(void *db, const Completion *c) {
+        if (c->event)
+                return save_event(db, c);
+
         DB_WRITE(db,
                  "REPLACE INTO completions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, "
                  "?)",
@@ -307,6 +323,10 @@ const EngineStore store_writes = {
         .save_agent = save_agent,
         .save_turn = save_turn,
         .save_completion = save_completion,
+        .add_event = add_event,
+        .delete_event = delete_event,
+        .save_schedule = save_schedule,
+        .delete_schedule = delete_schedule,
         .save_prompt = save_prompt,
         .save_part = save_part,
         .delete_edits = delete_edits,
@@ -450,6 +470,10 @@ int store_load(Database *db, Model *model, Error *error) {
                 is_sound &= load_turn(&row, model);
         DB_FOREACH(row, db, "SELECT * FROM completions ORDER BY seq")
                 is_sound &= load_completion(&row, model);
+        DB_FOREACH(row, db, "SELECT " EVENT_COLUMNS " FROM events ORDER BY seq")
+                is_sound &= load_event(&row, model);
+        DB_FOREACH(row, db, "SELECT * FROM schedules ORDER BY rowid")
+                is_sound &= load_schedule(&row, model);
         DB_FOREACH(row, db, "SELECT id, turn_id FROM messages ORDER BY rowid")
                 is_sound &= load_message_id(&row, model);
         DB_FOREACH(row, db, "SELECT 1 FROM agents WHERE id NOT IN (SELECT agent_id FROM turns)")

@@ -2,15 +2,11 @@
 
 #include "base/text.h"
 #include "hub/bus.h"
+#include "hub/page.h"
 #include "hub/views.h"
 
 #define PENDING_LISTED_MAX 100
 #define WAITS_PER_CLIENT_MAX 256
-/* What a result may take besides its list or its page. */
-#define ENVELOPE_SIZE (3 * KIB)
-#define LIST_SIZE_MAX (REPLY_SIZE_MAX - ENVELOPE_SIZE)
-/* The frames that MCP adds to each entry of a list. */
-#define FRAME_RESERVE 120
 
 typedef struct Wait {
         Waiter waiter;
@@ -129,16 +125,18 @@ static void set_pending(Json *result, const Model *model, const Waiter *w) {
 
 static Json *view_batch(const Manager *m, const Waiter *w, const Batch *batch) {
         Json *result = json_new_object(), *completions = json_set(result, "completions", json_new_array());
+        Json *events = json_set(result, "events", json_new_array());
         ssize_t room = LIST_SIZE_MAX;
 
         for (size_t i = 0; i < batch->n; i++)
                 room -= (ssize_t) completion_overhead(batch->completions[i]);
 
         for (size_t i = 0; i < batch->n; i++) {
-                Json *view =
-                        view_completion(m, batch->completions[i], batch->is_redelivered[i], MAX(room, 0));
+                const Completion *c = batch->completions[i];
+                Json *view = (c->event ? view_event : view_completion)(m, c, batch->is_redelivered[i],
+                                                                       MAX(room, 0));
 
-                json_append(completions, view);
+                json_append(c->event ? events : completions, view);
                 if (i + 1 < batch->n)
                         room -= (ssize_t) strlen(
                                 json_format(json_get(view, "text") ?: json_get(view, "partial_answer")));
@@ -218,7 +216,9 @@ static int wait_for_agents(const ToolCall *t, Error *error) {
 
         Wait *w = new0(Wait, 1);
 
-        *w = (Wait){ { t->hub, t->client, TAKE_PTR(agent_ids) }, t->manager, sd_bus_message_ref(t->call) };
+        *w = (Wait){ { t->hub, t->client, TAKE_PTR(agent_ids), json_get_bool(t->arguments, "until_idle") },
+                     t->manager,
+                     sd_bus_message_ref(t->call) };
         timer_arm(t->manager->daemon->event, &w->timeout, timeout_ms * USEC_PER_MSEC, on_wait_timeout, w);
         engine_wait(t->engine, &w->waiter);
         return 0;
@@ -244,6 +244,26 @@ static int get_result(const ToolCall *t, Error *error) {
         return 0;
 }
 
+static int get_event(const ToolCall *t, Error *error) {
+        uint64_t seq = json_get_unsigned(t->arguments, "seq");
+        const Completion *c;
+
+        TAILQ_FOREACH(c, &t->hub->completions, link)
+                if (c->seq == seq && c->event)
+                        break;
+        if (!c)
+                return error_set(error, ERROR_NOT_FOUND,
+                                 "The hub id %s has no such event. Of those that were delivered, it keeps "
+                                 "the latest %d.",
+                                 t->hub->id, EVENTS_KEPT);
+
+        Json *result = json_new_object();
+
+        view_event_page(t->manager, result, c, json_get_unsigned(t->arguments, "offset"), LIST_SIZE_MAX);
+        (void) manager_reply_json(t->manager, t->call, result);
+        return 0;
+}
+
 static int stop_agent(const ToolCall *t, Error *error) {
         const char *reason = json_get_string(t->arguments, "reason");
         Agent *agent;
@@ -254,35 +274,6 @@ static int stop_agent(const ToolCall *t, Error *error) {
         engine_stop(t->engine, agent, ERROR_STOPPED, isempty(reason) ? "The agent was stopped." : reason);
         (void) manager_reply_json(t->manager, t->call, view_agent(agent));
         return 0;
-}
-
-/* One page of a list. */
-typedef struct Page {
-        Json *result, *entries;
-        size_t size;
-        const char *last;
-} Page;
-
-static Page page_new(const char *key) {
-        Page page = { json_new_object() };
-
-        page.entries = json_set(page.result, key, json_new_array());
-        json_set(page.result, "next_after", NULL);
-        return page;
-}
-
-/* Takes over @entry. Returns false once the page is full. */
-static bool page_add(Page *page, const char *id, Json *entry) {
-        page->size += strlen(json_format(entry)) + FRAME_RESERVE;
-        if (page->last && page->size > LIST_SIZE_MAX) {
-                json_object_put(entry);
-                json_set_string(page->result, "next_after", page->last);
-                return false;
-        }
-
-        json_append(page->entries, entry);
-        page->last = id;
-        return true;
 }
 
 static int list_agents(const ToolCall *t, Error *error) {
@@ -341,10 +332,12 @@ static int list_worker_peers(const ToolCall *t, Error *error) {
 int tools_call(ToolId tool, const ToolCall *t, Error *error) {
         static int (*const handlers[_TOOL_MAX])(const ToolCall *, Error *) = {
                 [TOOL_SPAWN_AGENT] = spawn_agent,         [TOOL_SPAWN_AGENTS] = spawn_agents,
-                [TOOL_SEND_MESSAGE] = send_message,       [TOOL_LIST_WORKER_PEERS] = list_worker_peers,
-                [TOOL_WAIT_FOR_AGENTS] = wait_for_agents, [TOOL_GET_RESULT] = get_result,
+                [TOOL_SEND_MESSAGE] = send_message,       [TOOL_WAIT_FOR_AGENTS] = wait_for_agents,
+                [TOOL_GET_RESULT] = get_result,           [TOOL_GET_EVENT] = get_event,
                 [TOOL_STOP_AGENT] = stop_agent,           [TOOL_LIST_AGENTS] = list_agents,
-                [TOOL_LIST_NODES] = list_nodes,
+                [TOOL_LIST_NODES] = list_nodes,           [TOOL_LIST_WORKER_PEERS] = list_worker_peers,
+                [TOOL_CREATE_SCHEDULE] = create_schedule, [TOOL_DELETE_SCHEDULE] = remove_schedule,
+                [TOOL_LIST_SCHEDULES] = list_schedules,
         };
 
         return handlers[tool](t, error);

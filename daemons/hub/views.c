@@ -1,6 +1,7 @@
 #include "hub/views.h"
 #include "base/answer.h"
 #include "base/text.h"
+#include "hub/event-store.h"
 
 const char *state_name(Worker__State state) {
         if (state == WORKER__STATE__STATE_COMPLETED)
@@ -18,7 +19,11 @@ char *turn_worker(const Turn *turn) {
         return turn->node ? agent_scope_name(turn->agent->id, turn->number) : xstrdup("");
 }
 
-static void set_time(Json *object, const char *key, usec_t time) {
+const char *source_kind_name(SourceKind kind) {
+        return (const char *[]){ "schedule", "hook", "monitor" }[kind];
+}
+
+void set_time(Json *object, const char *key, usec_t time) {
         time_t seconds = (time_t) (time / USEC_PER_SEC);
         char text[32] = "";
         struct tm tm;
@@ -176,14 +181,9 @@ static size_t fitting_size(Bytes text, size_t room) {
         return n;
 }
 
-void view_page(const Manager *m, Json *object, const char *key, const Turn *turn, Part part, uint64_t offset,
-               uint64_t end, size_t room) {
-        _cleanup_buffer_ Buffer buffer = {};
+static void set_page(Json *object, const char *key, Bytes text, uint64_t offset, uint64_t end, size_t room) {
+        Bytes page = bytes_head(text, fitting_size(text, room));
 
-        store_writes.load_part(m->db, turn, part, offset, MIN(offset < end ? end - offset : 0, room),
-                               &buffer);
-
-        Bytes page = bytes_head(buffer_bytes(&buffer), fitting_size(buffer_bytes(&buffer), room));
         if (offset + page.size < end)
                 page = text_whole_characters(page);
 
@@ -192,6 +192,23 @@ void view_page(const Manager *m, Json *object, const char *key, const Turn *turn
                 json_set_unsigned(object, "next_offset", offset + page.size);
         else
                 json_set(object, "next_offset", NULL);
+}
+
+void view_page(const Manager *m, Json *object, const char *key, const Turn *turn, Part part, uint64_t offset,
+               uint64_t end, size_t room) {
+        _cleanup_buffer_ Buffer buffer = {};
+
+        store_writes.load_part(m->db, turn, part, offset, MIN(offset < end ? end - offset : 0, room),
+                               &buffer);
+        set_page(object, key, buffer_bytes(&buffer), offset, end, room);
+}
+
+void view_event_page(const Manager *m, Json *object, const Completion *c, uint64_t offset, size_t room) {
+        _cleanup_buffer_ Buffer buffer = {};
+
+        load_event_text(m->db, c, offset, room, &buffer);
+        set_page(object, "text", buffer_bytes(&buffer), offset, c->answer_size, room);
+        json_set_unsigned(object, "total_bytes", c->answer_size);
 }
 
 static Json *load_result(const Manager *m, const Completion *c) {
@@ -231,10 +248,30 @@ Json *view_completion_heading(const Completion *c) {
         Json *view = json_new_object();
 
         json_set_unsigned(view, "seq", c->seq);
+        if (c->event) {
+                json_set_string(view, "kind", source_kind_name(c->event->kind));
+                json_set_string(view, "source", c->event->source);
+                return view;
+        }
+
         json_set_string(view, "agent_id", c->turn->agent->id);
         json_set_unsigned(view, "turn", c->turn->number);
         json_set_string(view, "state", state_name(c->state));
         json_set_string(view, "reason", error_name(c->reason));
+        return view;
+}
+
+Json *view_event(const Manager *m, const Completion *c, bool is_redelivered, size_t room) {
+        Json *view = view_completion_heading(c);
+
+        json_set_string(view, "type", c->event->type);
+        json_set_unsigned(view, "number", c->event->number);
+        json_set_unsigned(view, "dropped_before", c->event->n_dropped);
+        set_time(view, "time", c->event->time);
+        view_event_page(m, view, c, 0, room);
+        json_set_string(view, "reason", error_name(c->reason));
+        json_set_string(view, "error", c->error);
+        json_set_bool(view, "redelivered", is_redelivered);
         return view;
 }
 

@@ -1,8 +1,8 @@
 # Each daemon's real files and their stand-ins. They are built again here because the daemons share names.
 simulated = {
   'hub': [
-    ['budget', 'constraints', 'delivery', 'doubt', 'engine', 'events', 'links', 'manager', 'model', 'placement',
-      'reconcile', 'requests', 'silence', 'store', 'story'],
+    ['budget', 'calendar', 'constraints', 'delivery', 'doubt', 'engine', 'event-store', 'events', 'links', 'manager', 'model', 'placement',
+      'reconcile', 'requests', 'schedules', 'silence', 'store', 'story'],
     files('hub.c', 'jobs.c', 'readers.c'),
   ],
   'node': [

@@ -2,71 +2,15 @@
 
 #include "base/parse.h"
 #include "base/text.h"
+#include "nfltrctl/constraint-options.h"
 #include "nfltrctl/local-work.h"
 #include "nfltrctl/terminal.h"
 #include "nfltrctl/verbs.h"
 #include "nfltrctl/wait.h"
 
-static int set_constraint(Json *object, const char *key, Json *value, Error *error) {
-        bool was_set = json_get(object, key);
-
-        json_set(object, key, value);
-        return was_set ? error_set(error, ERROR_INVALID_ARGUMENT,
-                                   "The constraint %s is given twice. Give it once.", key) :
-                         0;
-}
-
-static Json *member(Json *constraints, const char *key) {
-        return json_get(constraints, key) ?: json_set(constraints, key, json_new_object());
-}
-
-static int set_label(Json *constraints, const char *key, const char *value, Error *error) {
-        return set_constraint(member(constraints, "labels"), key, json_new_text(bytes_from_string(value)),
-                              error);
-}
-
-static int add_constraint(Json *constraints, const char *option, Error *error) {
-        _cleanup_free_ char *label = NULL;
-        char key[NAME_SIZE];
-        const char *value;
-        usec_t timeout;
-
-        if ((value = startswith(option, "flavor=")))
-                return set_label(constraints, "flavor", value, error);
-        if ((value = startswith(option, "label=")))
-                return parse_pair(value, key, &label) < 0 ?
-                               error_set(error, ERROR_INVALID_ARGUMENT, "--label takes KEY=VALUE.") :
-                               set_label(constraints, key, label, error);
-        if ((value = startswith(option, "timeout="))) {
-                if (parse_duration(value, &timeout) < 0 || timeout < USEC_PER_MSEC)
-                        return error_set(error, ERROR_INVALID_ARGUMENT,
-                                         "--timeout takes a duration such as 30s or 10m.");
-                return set_constraint(constraints, "timeout_ms",
-                                      must(json_object_new_uint64(timeout / USEC_PER_MSEC)), error);
-        }
-
-        if (startswith(option, "mutates-workspace="))
-                return set_constraint(constraints, "mutates_workspace", must(json_object_new_boolean(true)),
-                                      error);
-        if (startswith(option, "include-dirty="))
-                return set_constraint(member(constraints, "workspace"), "include_dirty",
-                                      must(json_object_new_boolean(true)), error);
-        if ((value = startswith(option, "repo=") ?: startswith(option, "ref=")))
-                return set_constraint(member(constraints, "workspace"),
-                                      startswith(option, "ref=") ? "ref" : "repo",
-                                      json_new_text(bytes_from_string(value)), error);
-
-        if (parse_pair(option, key, &label) >= 0 &&
-            (streq(key, "machine") || streq(key, "model") || streq(key, "effort") ||
-             streq(key, "isolation") || streq(key, "pin")))
-                return set_constraint(constraints, key, json_new_text(bytes_from_string(label)), error);
-        return 0;
-}
-
 static int spawn_arguments(const Cli *cli, Json *arguments, Error *error) {
         _cleanup_buffer_ Buffer prompt = {};
         char request_id[RANDOM_ID_SIZE];
-        Json *constraints = NULL;
         int r;
 
         if ((r = cli_read_operand(*cli->operands, PROMPT_SIZE_MAX, "prompt", &prompt, error)) < 0)
@@ -78,21 +22,7 @@ static int spawn_arguments(const Cli *cli, Json *arguments, Error *error) {
         json_set_string(arguments, "request_id",
                         isempty(cli_option(cli, "request-id")) ? request_id : cli_option(cli, "request-id"));
 
-        if (json_parse(bytes_from_string(cli_option(cli, "constraints") ?: "{}"), &constraints, error) < 0)
-                return error_set(error, error->code, "--constraints: %s", error->message);
-        json_set(arguments, "constraints", constraints ?: json_new_object());
-
-        if ((r = schema_check(hub_tools[TOOL_SPAWN_AGENT].input, arguments, error)) < 0)
-                return r;
-        STRV_FOREACH(option, cli->options)
-                if ((r = add_constraint(json_get(arguments, "constraints"), *option, error)) < 0)
-                        return r;
-
-        Json *workspace = json_get(json_get(arguments, "constraints"), "workspace");
-        if (workspace && !json_get(workspace, "repo"))
-                return error_set(error, ERROR_INVALID_ARGUMENT, "--ref and --include-dirty need --repo.");
-        /* Again, so that a mistake is found before a repository is sent. */
-        return schema_check(hub_tools[TOOL_SPAWN_AGENT].input, arguments, error);
+        return constraints_from_options(cli, TOOL_SPAWN_AGENT, arguments, error);
 }
 
 static int run_spawn(const Cli *cli, Error *error) {
@@ -146,15 +76,7 @@ const Verb verb_spawn = {
                 { "repo", "URL|DIR", "Work in a clone of this; a DIR is sent from here" },
                 { "ref", "REF", "Start from this branch, tag or commit" },
                 { "include-dirty", NULL, "Send DIR's uncommitted edits too" },
-                { "mutates-workspace", NULL, "Bring its edits back, for diff and fetch" },
-                { "isolation", "per_task|shared", "A clone of its own (default), or the node's checkout" },
-                { "machine", "MACHINE", "Run it on this node" },
-                { "pin", "hard|soft", "With soft, take another node if need be" },
-                { "label", "K=V", "Run it on a node with this label; repeats" },
-                { "flavor", "HARNESS", "Use this harness (default: the node's first)" },
-                { "model", "MODEL", "Passed to the agent unchanged" },
-                { "effort", "LEVEL", "Passed to the agent unchanged" },
-                { "timeout", "DURATION", "End the turn after this, queueing included" },
+                { "mutates-workspace", NULL, "Bring its edits back, for diff and fetch" }, PLACEMENT_OPTIONS,
                 { "request-id", "ID", "The same id gives the same agent again" },
                 { "constraints", "JSON", "Any constraint of spawn_agent" }, HUB_ID_OPTION),
         .details =

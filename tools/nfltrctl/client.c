@@ -324,6 +324,11 @@ static int append_seqs(sd_bus_message *call, void *userdata) {
         return r < 0 ? r : sd_bus_message_close_container(call);
 }
 
+void add_seqs(Json *seqs, Json *list) {
+        for (size_t i = 0; i < json_length(list); i++)
+                json_append(seqs, json_object_get(json_get(json_at(list, i), "seq")));
+}
+
 int hub_settle(Client *c, const char *hub_id, const char *method, Json *seqs, Error *error) {
         _cleanup_free_ char *path = bus_object_path(HUB_HUBS_PATH, hub_id);
 

@@ -55,6 +55,8 @@ int malformed_reply(Error *error);
 int reply_to_json(sd_bus_message *reply, Json **ret, Error *error);
 int hub_call_tool(Client *client, const char *hub_id, ToolId tool, Json *arguments, Json **ret,
                   Error *error);
+/* Appends the seq of each completion or event in @list. */
+void add_seqs(Json *seqs, Json *list);
 /* @method is Acknowledge or Release; @seqs is an array, perhaps empty. */
 int hub_settle(Client *client, const char *hub_id, const char *method, Json *seqs, Error *error);
 /* These check an id as a person typed it. */

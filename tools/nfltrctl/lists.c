@@ -1,11 +1,10 @@
 /* The verbs that print tables. */
 
-#include "nfltrctl/client.h"
+#include "nfltrctl/lists.h"
 #include "nfltrctl/fleet-tables.h"
 #include "nfltrctl/verbs.h"
 
-/* Joins all pages of a list into one result. */
-static int fetch_list(const Cli *cli, ToolId tool, const char *key, Json **ret, Error *error) {
+int fetch_list(const Cli *cli, ToolId tool, const char *key, Json **ret, Error *error) {
         _cleanup_json_ Json *arguments = json_new_object(), *entries = json_new_array(), *page = NULL;
         _cleanup_free_ char *hub_id = NULL;
         _cleanup_client_ Client hub = {};

@@ -155,9 +155,8 @@ static void call_finish(Mcp *m, ToolCall *c) {
         if (failure ? error_from_bus(&error, failure) < 0 : reply_to_json(c->reply, &result, &error) < 0)
                 return error.code == ERROR_DAEMON_UNREACHABLE ? unsend(c) : call_fail(m, c, &error);
 
-        Json *completions = json_get(result, "completions");
-        for (size_t i = 0; i < json_length(completions); i++)
-                json_append(seqs, json_object_get(json_get(json_at(completions, i), "seq")));
+        add_seqs(seqs, json_get(result, "completions"));
+        add_seqs(seqs, json_get(result, "events"));
 
         mcp_frame_untrusted(result);
         if (c->note)
@@ -207,7 +206,8 @@ void mcp_call_tool(Mcp *m, Json *request, ToolId tool) {
                 return call_fail(m, c, &error);
 
         /* With an id, the call can be repeated if the hub restarts under it. */
-        if ((tool == TOOL_SPAWN_AGENT || tool == TOOL_SPAWN_AGENTS || tool == TOOL_SEND_MESSAGE) &&
+        if ((tool == TOOL_SPAWN_AGENT || tool == TOOL_SPAWN_AGENTS || tool == TOOL_SEND_MESSAGE ||
+             tool == TOOL_CREATE_SCHEDULE) &&
             isempty(json_get_string(c->arguments, "request_id"))) {
                 random_id_make(request_id);
                 json_set_string(c->arguments, "request_id", request_id);
@@ -215,8 +215,8 @@ void mcp_call_tool(Mcp *m, Json *request, ToolId tool) {
 
         if (tool == TOOL_FETCH_BRANCH)
                 return call_fetch_branch(m, c);
-        if (local_work_send(&m->hub, json_get(c->arguments, "constraints"), project_directory(), &c->note,
-                            &error) < 0)
+        if (tool != TOOL_CREATE_SCHEDULE && local_work_send(&m->hub, json_get(c->arguments, "constraints"),
+                                                            project_directory(), &c->note, &error) < 0)
                 call_fail(m, c, &error);
 }
 

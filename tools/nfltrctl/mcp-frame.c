@@ -39,7 +39,7 @@ void mcp_frame_untrusted(Json *result) {
         static const char *const texts[] = { "text",     "partial_answer", "error",
                                              "progress", "description",    "checkout" };
         static const char *const maps[] = { "labels", "unavailable_flavors" };
-        static const char *const lists[] = { "completions", "agents", "nodes", "workers" };
+        static const char *const lists[] = { "completions", "events", "agents", "nodes", "workers" };
         Json *repositories = json_get(result, "repositories");
 
         if (json_get(result, "result"))

@@ -54,6 +54,7 @@ static void announce(Mcp *m, uint64_t seq) {
         }
 }
 
+/* Completed and Event both start with the seq. */
 static int on_completed(sd_bus_message *message, void *userdata, sd_bus_error *error) {
         Mcp *m = userdata;
         uint64_t seq;
@@ -82,7 +83,7 @@ static void watch(Mcp *m) {
                                           "AddMatch", NULL, NULL, "s", "type='signal'");
         if (sd_bus_match_signal(m->hub.bus, &m->inbox.match,
                                 sd_bus_is_bus_client(m->hub.bus) ? HUB_BUS_NAME : NULL, path, HUB_INTERFACE,
-                                "Completed", on_completed, m) >= 0 &&
+                                NULL, on_completed, m) >= 0 &&
             peek(m, &inbox, &ignored) >= 0)
                 announce(m, json_get_unsigned(inbox, "last_seq"));
 }

@@ -16,3 +16,4 @@ extern const Verb verb_top, verb_doctor;
 extern const Verb verb_diff, verb_fetch;
 extern const Verb verb_backup, verb_restore;
 extern const Verb verb_metrics, verb_bridge;
+extern const Verb verb_schedule_add, verb_schedule_list, verb_schedule_delete;

@@ -5,6 +5,7 @@
 
 #include "base/answer.h"
 #include "base/parse.h"
+#include "nfltrctl/events.h"
 #include "nfltrctl/terminal.h"
 #include "nfltrctl/verbs.h"
 #include "nfltrctl/wait.h"
@@ -90,7 +91,7 @@ static char *describe_edits(Json *c) {
         return NULL;
 }
 
-static void print_answer(Bytes answer, bool ends_line) {
+void print_answer(Bytes answer, bool ends_line) {
         print_text(stdout, answer);
         if (ends_line && answer.size > 0 && answer.data[answer.size - 1] != '\n')
                 putchar('\n');
@@ -121,12 +122,15 @@ static int completion_exit_status(Json *completion) {
         return status == EXIT_USAGE || status == EXIT_UNREACHABLE ? EXIT_TURN_FAILED : status;
 }
 
-static int call_wait(Client *hub, const char *hub_id, char *const *agent_ids, usec_t timeout, Json **ret,
-                     Error *error) {
+static int call_wait(Client *hub, const char *hub_id, char *const *agent_ids, bool is_until_idle,
+                     usec_t timeout, Json **ret, Error *error) {
         _cleanup_json_ Json *arguments = json_new_object();
 
         timeout = MIN(timeout, WAIT_TIMEOUT_MAX_MS * USEC_PER_MSEC);
         json_set_unsigned(arguments, "timeout_ms", (timeout + USEC_PER_MSEC - 1) / USEC_PER_MSEC);
+
+        if (is_until_idle)
+                json_set_bool(arguments, "until_idle", true);
 
         Json *ids = json_set(arguments, "agent_ids", json_new_array());
         for (size_t i = 0; agent_ids && agent_ids[i] && i < IDS_PER_CALL; i++)
@@ -136,11 +140,11 @@ static int call_wait(Client *hub, const char *hub_id, char *const *agent_ids, us
         return hub_call_tool(hub, hub_id, TOOL_WAIT_FOR_AGENTS, arguments, ret, error);
 }
 
-static int acknowledge(Client *hub, const char *hub_id, Json *completions, Error *error) {
+static int acknowledge(Client *hub, const char *hub_id, Json *completions, Json *events, Error *error) {
         _cleanup_json_ Json *seqs = json_new_array();
 
-        for (size_t i = 0; i < json_length(completions); i++)
-                json_append(seqs, json_object_get(json_get(json_at(completions, i), "seq")));
+        add_seqs(seqs, completions);
+        add_seqs(seqs, events);
 
         int r = flush_output(error);
         if (r < 0)
@@ -231,7 +235,7 @@ static int deliver(Awaited *a, Json *completion, bool is_bare, Error *error) {
         }
 
         a->printed_seq = json_get_unsigned(completion, "seq");
-        r = acknowledge(a->hub, a->hub_id, completions, error);
+        r = acknowledge(a->hub, a->hub_id, completions, NULL, error);
         return r < 0 ? r : status;
 }
 
@@ -257,7 +261,7 @@ static int await_outcome(Awaited *a, Error *error) {
                 _cleanup_json_ Json *result = NULL, *agent = NULL;
                 uint64_t printed_before = a->printed_seq;
 
-                int r = call_wait(a->hub, a->hub_id, ids,
+                int r = call_wait(a->hub, a->hub_id, ids, false,
                                   a->shows_progress ? PROGRESS_INTERVAL : USEC_INFINITY, &result, error);
                 if (r < 0)
                         return r;
@@ -350,7 +354,7 @@ typedef struct Collection {
          */
         Json *seen;
         /* For --json, which prints once, at the end. */
-        Json *completions, *last_result;
+        Json *completions, *events, *last_result;
         int status;
 } Collection;
 
@@ -360,13 +364,41 @@ static void collection_done(Collection *c) {
         strv_free(c->agent_ids);
         json_object_put(c->seen);
         json_object_put(c->completions);
+        json_object_put(c->events);
         json_object_put(c->last_result);
 }
 
-/* Returns how many of the last result's completions were new. */
-static int take_completions(Collection *c, Error *error) {
-        Json *batch = json_get(c->last_result, "completions");
+static int take_events(Collection *c, Json *events, Error *error) {
         int n_new = 0;
+
+        for (size_t i = 0; i < json_length(events); i++) {
+                Json *event = json_at(events, i);
+                const char *seq = json_format(json_get(event, "seq"));
+
+                if (json_get(c->seen, seq))
+                        continue;
+                if (event_fetch_text(&c->hub, c->hub_id, event, error) < 0)
+                        return -EIO;
+
+                n_new++;
+                json_set_bool(c->seen, seq, true);
+                if (c->status == EXIT_SUCCESS && json_get(event, "reason"))
+                        c->status = EXIT_REFUSED;
+                if (c->cli->json)
+                        json_append(c->events, json_object_get(event));
+                else
+                        event_print(event);
+        }
+        return n_new;
+}
+
+/* Returns how many of the last result's completions and events were new. */
+static int take_completions(Collection *c, Error *error) {
+        Json *batch = json_get(c->last_result, "completions"), *events = json_get(c->last_result, "events");
+        int n_new = take_events(c, events, error);
+
+        if (n_new < 0)
+                return n_new;
 
         for (size_t i = 0; i < json_length(batch); i++) {
                 Json *completion = json_at(batch, i);
@@ -391,7 +423,7 @@ static int take_completions(Collection *c, Error *error) {
                         completion_print(completion, buffer_bytes(&answer));
         }
 
-        return !c->cli->json && acknowledge(&c->hub, c->hub_id, batch, error) < 0 ? -EIO : n_new;
+        return !c->cli->json && acknowledge(&c->hub, c->hub_id, batch, events, error) < 0 ? -EIO : n_new;
 }
 
 static int collect(Collection *c, usec_t deadline, Error *error) {
@@ -400,7 +432,7 @@ static int collect(Collection *c, usec_t deadline, Error *error) {
         for (;;) {
                 Json *result = NULL;
 
-                int r = call_wait(&c->hub, c->hub_id, c->agent_ids,
+                int r = call_wait(&c->hub, c->hub_id, c->agent_ids, wants_all,
                                   usec_until(deadline, clock_now(CLOCK_MONOTONIC)), &result, error);
                 if (r < 0)
                         return r;
@@ -427,8 +459,10 @@ static int collect(Collection *c, usec_t deadline, Error *error) {
 }
 
 static int run_wait(const Cli *cli, Error *error) {
-        _cleanup_(collection_done)
-                Collection c = { .cli = cli, .seen = json_new_object(), .completions = json_new_array() };
+        _cleanup_(collection_done) Collection c = { .cli = cli,
+                                                    .seen = json_new_object(),
+                                                    .completions = json_new_array(),
+                                                    .events = json_new_array() };
         usec_t timeout = USEC_INFINITY;
         char id[NAME_SIZE];
         int r;
@@ -453,8 +487,9 @@ static int run_wait(const Cli *cli, Error *error) {
         bool has_timed_out = json_get_bool(c.last_result, "timed_out");
         if (cli->json) {
                 json_set(c.last_result, "completions", json_object_get(c.completions));
+                json_set(c.last_result, "events", json_object_get(c.events));
                 print_json(c.last_result);
-                if ((r = acknowledge(&c.hub, c.hub_id, c.completions, error)) < 0)
+                if ((r = acknowledge(&c.hub, c.hub_id, c.completions, c.events, error)) < 0)
                         return r;
         } else if (has_timed_out)
                 print_note("Timed out with %" PRIu64 " still at work.",
@@ -477,5 +512,6 @@ const Verb verb_wait = {
                 { "timeout", "DURATION", "Give up after this, such as 10m" }, HUB_ID_OPTION),
         .details =
                 "With agents named, it waits for each of them. Without, it returns as soon as there is a\n"
-                "result. A result is printed once. Those of an MCP session are shown, and left for it.\n",
+                "result or an event. Each is printed once. Those of an MCP session are shown, and left for "
+                "it.\n",
 };

@@ -17,3 +17,5 @@ int completion_fetch_answer(Client *hub, Json *completion, Buffer *out, Error *e
 /* A heading, the error if any, and the answer. */
 void completion_print(Json *completion, Bytes answer);
 char *usage_describe(Json *usage);
+/* With @ends_line, a text that lacks its last newline gets one. */
+void print_answer(Bytes answer, bool ends_line);

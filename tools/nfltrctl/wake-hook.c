@@ -43,11 +43,21 @@ static int become_watcher(const char *session_id) {
 
 /* Ids and states only: a hook's words reach the model without a frame. */
 static void print_reminder(Json *completions) {
-        fputs("nfltr agents have ended:", stderr);
-        for (size_t i = 0; i < json_length(completions); i++)
-                fprintf(stderr, " %s (%s)", strempty(json_get_string(json_at(completions, i), "agent_id")),
-                        strempty(json_get_string(json_at(completions, i), "state")));
-        fputs(". Call wait_for_agents for their results.\n", stderr);
+        const char *heading = "nfltr agents have ended:";
+        Json *entry;
+
+        for (size_t i = 0; (entry = json_at(completions, i)); i++)
+                if (json_get(entry, "agent_id"))
+                        fprintf(stderr, "%s %s (%s)", EXCHANGE(heading, ""),
+                                json_get_string(entry, "agent_id"),
+                                strempty(json_get_string(entry, "state")));
+        fputs(isempty(heading) ? ". " : "", stderr);
+
+        for (size_t i = 0; (entry = json_at(completions, i)); i++)
+                if (json_get(entry, "source"))
+                        fprintf(stderr, "The nfltr %s %s has an event. ",
+                                strempty(json_get_string(entry, "kind")), json_get_string(entry, "source"));
+        fputs("Call wait_for_agents for their results.\n", stderr);
 }
 
 static int watch(Client *hub, const char *hub_id, int fd, Error *error) {
@@ -70,7 +80,8 @@ static int watch(Client *hub, const char *hub_id, int fd, Error *error) {
                         print_reminder(completions);
                         return EXIT_WAKE;
                 }
-                if (json_get_unsigned(inbox, "pending_count") == 0)
+                if (json_get_unsigned(inbox, "pending_count") + json_get_unsigned(inbox, "source_count") ==
+                    0)
                         return EXIT_SUCCESS;
         }
 }

@@ -1,0 +1,78 @@
+#include "hub/event-store.h"
+
+void add_event(void *db, const Completion *c, Bytes text) {
+        const HubEvent *event = c->event;
+
+        DB_WRITE(db, "INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, 0, ?)",
+                 DB_TEXT(event->hub->id), DB_INT(c->seq), DB_INT(event->kind), DB_TEXT(event->source),
+                 DB_TEXT(event->type), DB_INT(event->time), DB_INT(event->number), DB_INT(event->n_dropped),
+                 DB_TEXT(error_name(c->reason)), DB_TEXT(c->error), DB_BLOB(text));
+}
+
+void save_event(void *db, const Completion *c) {
+        DB_WRITE(db, "UPDATE events SET was_leased = ?, is_consumed = ? WHERE hub_id = ? AND seq = ?",
+                 DB_INT(c->was_leased), DB_INT(c->is_consumed), DB_TEXT(c->event->hub->id), DB_INT(c->seq));
+}
+
+void load_event_text(Database *db, const Completion *c, uint64_t offset, size_t size, Buffer *out) {
+        DB_FOREACH(row, db, "SELECT text FROM events WHERE hub_id = ? AND seq = ?",
+                   DB_TEXT(c->event->hub->id), DB_INT(c->seq)) {
+                Bytes text = row_bytes(&row, 0);
+
+                buffer_append(out, bytes_head(bytes_skip(text, MIN(offset, text.size)), size));
+        }
+}
+
+void delete_event(void *db, const Completion *c) {
+        DB_WRITE(db, "DELETE FROM events WHERE hub_id = ? AND seq = ?", DB_TEXT(c->event->hub->id),
+                 DB_INT(c->seq));
+}
+
+bool load_event(Row *row, Model *model) {
+        HubEvent event = { model_hub(model, row_text(row, 0)), row_int_up_to(row, 2, SOURCE_MONITOR),
+                           .time = row_int(row, 5), .number = row_int(row, 6),
+                           .n_dropped = row_int(row, 7) };
+
+        STRING_COPY(event.source, row_text(row, 3));
+        STRING_COPY(event.type, row_text(row, 4));
+        return event.hub && model_add_completion(&(Completion){ .event = &event,
+                                                                .seq = row_int(row, 1),
+                                                                .reason = error_from_name(row_text(row, 8)),
+                                                                .error = (char *) row_text(row, 9),
+                                                                .was_leased = row_int(row, 10),
+                                                                .is_consumed = row_int(row, 11),
+                                                                .answer_size = row_int(row, 12) });
+}
+
+void save_schedule(void *db, const Schedule *s, bool is_new) {
+        DB_WRITE(db,
+                 "INSERT INTO schedules VALUES (?, ?, ?, ?, ?, ?, ?, 0, ?) ON CONFLICT DO UPDATE SET"
+                 "  next = ?3, runs = ?4, missed = ?5, last_seq = ?6, last_agent_id = ?7, is_restored = 0",
+                 DB_TEXT(s->hub->id), DB_TEXT(s->name), DB_INT(s->next), DB_INT(s->n_runs),
+                 DB_INT(s->n_missed), DB_INT(s->last_seq), DB_TEXT(s->last_agent_id),
+                 DB_TEXT(is_new ? json_format(s->definition) : ""));
+}
+
+void delete_schedule(void *db, const Schedule *s) {
+        DB_WRITE(db, "DELETE FROM schedules WHERE hub_id = ? AND name = ?", DB_TEXT(s->hub->id),
+                 DB_TEXT(s->name));
+}
+
+bool load_schedule(Row *row, Model *model) {
+        _cleanup_json_ Json *definition = NULL;
+        Error error;
+
+        if (json_parse(row_bytes(row, 8), &definition, &error) < 0)
+                return false;
+
+        Schedule *s =
+                model_add_schedule(model_ensure_hub(model, row_text(row, 0)), row_text(row, 1), definition);
+
+        s->next = row_int(row, 2);
+        s->n_runs = row_int(row, 3);
+        s->n_missed = row_int(row, 4);
+        s->last_seq = row_int(row, 5);
+        STRING_COPY(s->last_agent_id, row_text(row, 6));
+        s->is_restored = row_int(row, 7);
+        return true;
+}

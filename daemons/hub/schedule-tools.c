@@ -1,0 +1,65 @@
+#include "base/text.h"
+#include "hub/bus.h"
+#include "hub/page.h"
+#include "hub/views.h"
+
+static Json *view_schedule(const Schedule *s) {
+        _cleanup_free_ char *summary = text_line(
+                json_get_bytes(s->definition, json_get(s->definition, "prompt") ? "prompt" : "text"), 80);
+        Json *view = json_new_object();
+
+        json_set_string(view, "name", s->name);
+        json_set(view, "every_ms", json_object_get(json_get(s->definition, "every_ms")));
+        json_set_string(view, "calendar", json_get_string(s->definition, "calendar"));
+        json_set_bool(view, "spawns", json_get(s->definition, "prompt"));
+        json_set_string(view, "summary", summary);
+        json_set(view, "next", NULL);
+        if (s->next > 0)
+                set_time(view, "next", s->next);
+        json_set_unsigned(view, "runs", s->n_runs);
+        json_set_unsigned(view, "missed", s->n_missed);
+        json_set_string(view, "last_agent_id", s->last_agent_id);
+        return view;
+}
+
+int create_schedule(const ToolCall *t, Error *error) {
+        Schedule *schedule;
+
+        if (member_require_joined(&t->manager->member, error) < 0 ||
+            engine_create_schedule(t->engine, t->hub, t->arguments, &schedule, error) < 0)
+                return -EINVAL;
+
+        (void) manager_reply_json(t->manager, t->call, view_schedule(schedule));
+        return 0;
+}
+
+int remove_schedule(const ToolCall *t, Error *error) {
+        Schedule *schedule;
+
+        if (engine_find_schedule(t->hub, json_get_string(t->arguments, "name"), &schedule, error) < 0)
+                return -ENOENT;
+
+        Json *view = view_schedule(schedule);
+
+        engine_delete_schedule(t->engine, schedule);
+        (void) manager_reply_json(t->manager, t->call, view);
+        return 0;
+}
+
+int list_schedules(const ToolCall *t, Error *error) {
+        const char *after = json_get_string(t->arguments, "after");
+        Schedule *schedule = TAILQ_FIRST(&t->hub->schedules);
+
+        if (!isempty(after)) {
+                if (engine_find_schedule(t->hub, after, &schedule, error) < 0)
+                        return -ENOENT;
+                schedule = TAILQ_NEXT(schedule, link);
+        }
+
+        Page page = page_new("schedules");
+        while (schedule && page_add(&page, schedule->name, view_schedule(schedule)))
+                schedule = TAILQ_NEXT(schedule, link);
+
+        (void) manager_reply_json(t->manager, t->call, page.result);
+        return 0;
+}

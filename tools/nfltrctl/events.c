@@ -1,0 +1,63 @@
+#include <inttypes.h>
+
+#include "nfltrctl/events.h"
+#include "nfltrctl/wait.h"
+
+int event_fetch_text(Client *hub, const char *hub_id, Json *event, Error *error) {
+        _cleanup_json_ Json *arguments = json_new_object();
+        _cleanup_buffer_ Buffer text = {};
+
+        buffer_append(&text, json_get_bytes(event, "text"));
+        json_set_unsigned(arguments, "seq", json_get_unsigned(event, "seq"));
+
+        while (json_get(event, "next_offset")) {
+                _cleanup_json_ Json *page = NULL;
+
+                json_set_unsigned(arguments, "offset", json_get_unsigned(event, "next_offset"));
+                if (hub_call_tool(hub, hub_id, TOOL_GET_EVENT, arguments, &page, error) < 0)
+                        return -EIO;
+
+                buffer_append(&text, json_get_bytes(page, "text"));
+                json_set(event, "next_offset", json_object_get(json_get(page, "next_offset")));
+        }
+
+        json_set(event, "text", json_new_text(buffer_bytes(&text)));
+        return 0;
+}
+
+void event_print(Json *event) {
+        _cleanup_buffer_ Buffer line = {};
+
+        buffer_printf(&line, "== %s %s #%" PRIu64 " at %s", strempty(json_get_string(event, "kind")),
+                      strempty(json_get_string(event, "source")), json_get_unsigned(event, "number"),
+                      strempty(json_get_string(event, "time")));
+        if (json_get(event, "type"))
+                buffer_printf(&line, " (%s)", json_get_string(event, "type"));
+        if (json_get_unsigned(event, "dropped_before") > 0)
+                buffer_printf(&line, " [%" PRIu64 " left out before]",
+                              json_get_unsigned(event, "dropped_before"));
+        if (json_get_bool(event, "redelivered"))
+                buffer_printf(&line, " [redelivered]");
+        if (json_get(event, "reason"))
+                buffer_printf(&line, ": %s: %s", json_get_string(event, "reason"),
+                              strempty(json_get_string(event, "error")));
+
+        print_answer(buffer_bytes(&line), true);
+        print_answer(json_get_bytes(event, "text"), true);
+}
+
+int call_source_tool(const Cli *cli, ToolId tool, Json *arguments, Json **ret, Error *error) {
+        _cleanup_free_ char *hub_id = NULL;
+        _cleanup_client_ Client hub = {};
+        int r;
+
+        json_set_string(arguments, "name", *cli->operands);
+        if ((r = client_open(&hub, cli, &hub_service, error)) < 0 ||
+            (r = hub_choose_id(&hub, cli, NULL, &hub_id, error)) < 0 ||
+            (r = hub_call_tool(&hub, hub_id, tool, arguments, ret, error)) < 0)
+                return r;
+
+        if (cli->json)
+                print_json(*ret);
+        return 0;
+}
