@@ -9,19 +9,13 @@
 /* Counted as HTTP/2 does: names, values and a fixed amount for each pair. */
 #define HEADER_BLOCK_SIZE_MAX (16 * KIB)
 #define HEADER_OVERHEAD 32
-/* Longer than any value that a server accepts. */
-#define REQUEST_HEADER_KEPT 256
+/* What one TLS record may unpack to. Calls hold that until they are announced. */
+#define RECORD_HEADERS_SIZE_MAX MIB
 /* We ignore priorities, but nghttp2 keeps a stream for each one that names a new id. */
 #define PRIORITIES_MAX 100
 #define CONTENT_TYPE "application/grpc"
 
 static const char *const header_names[_HEADER_MAX] = {
-        [HEADER_METHOD] = ":method",
-        [HEADER_PATH] = ":path",
-        [HEADER_AUTHORIZATION] = "authorization",
-        [HEADER_TARGET] = "nfltr-target",
-        [HEADER_CALL] = "nfltr-call",
-        [HEADER_CONTENT_TYPE] = "content-type",
         [HEADER_HTTP_STATUS] = ":status",
         [HEADER_GRPC_STATUS] = "grpc-status",
         [HEADER_GRPC_MESSAGE] = "grpc-message",
@@ -29,7 +23,7 @@ static const char *const header_names[_HEADER_MAX] = {
 };
 
 typedef struct HeaderList {
-        nghttp2_nv entries[12];
+        nghttp2_nv entries[24];
         size_t n;
 } HeaderList;
 
@@ -49,7 +43,7 @@ static char *percent_encode(const char *text) {
         return buffer_take_string(&out);
 }
 
-static Call *call_new(Connection *c) {
+Call *call_new(Connection *c) {
         Call *call = new0(Call, 1);
 
         call->connection = c;
@@ -63,7 +57,7 @@ static void forget_headers(Call *call) {
                 call->headers[h] = mfree(call->headers[h]);
 }
 
-static void mark_ready(Call *call) {
+void call_mark_ready(Call *call) {
         if (!EXCHANGE(call->is_ready, true))
                 TAILQ_INSERT_TAIL(&call->connection->ready, call, ready_link);
 }
@@ -71,6 +65,13 @@ static void mark_ready(Call *call) {
 static void unmark_ready(Call *call) {
         if (EXCHANGE(call->is_ready, false))
                 TAILQ_REMOVE(&call->connection->ready, call, ready_link);
+}
+
+static void end_excuse(Call *call) {
+        if (EXCHANGE(call->excuses_silence, false)) {
+                call->connection->n_excuses--;
+                call->connection->last_heard = steady_now();
+        }
 }
 
 void call_abort(Call *call, const Error *error) {
@@ -83,11 +84,23 @@ void call_abort(Call *call, const Error *error) {
         unmark_ready(call);
         TAILQ_REMOVE(&call->connection->calls, call, link);
         call->connection->n_calls--;
+        end_excuse(call);
         call_discharge(call);
+        buffer_done(&call->fields);
         forget_headers(call);
         buffer_done(&call->input);
         buffer_done(&call->output);
         free(call);
+}
+
+static void reset(Call *call, uint32_t code) {
+        Connection *c = call->connection;
+
+        if (c->gateway)
+                gateway_cut(c->gateway);
+        else
+                (void) nghttp2_submit_rst_stream(c->session, 0, call->stream_id, code);
+        connection_wake(c);
 }
 
 void call_cut(Call *call) {
@@ -101,9 +114,8 @@ void call_cut(Call *call) {
 
         /* The reset may never leave, so the call does not wait for it. */
         (void) nghttp2_session_set_stream_user_data(c->session, call->stream_id, NULL);
-        (void) nghttp2_submit_rst_stream(c->session, 0, call->stream_id, NGHTTP2_ENHANCE_YOUR_CALM);
-        mark_ready(call);
-        connection_wake(c);
+        reset(call, NGHTTP2_ENHANCE_YOUR_CALM);
+        call_mark_ready(call);
 }
 
 /* Whether something other than gRPC has answered, such as a proxy with its error page. */
@@ -136,20 +148,34 @@ static bool call_succeeded(Call *call, Error *error) {
         return false;
 }
 
-static void announce(Call *call) {
+static void invite_body(Call *call) {
         Connection *c = call->connection;
-        char *received[_HEADER_MAX];
+        HeaderList list = {};
 
-        memcpy(received, call->headers, sizeof(received));
-        memset(call->headers, 0, sizeof(received));
+        if (c->gateway)
+                return gateway_respond(c->gateway, 100, NULL);
 
-        const CallHeaders headers = { strempty(received[HEADER_PATH]),
-                                      strempty(received[HEADER_AUTHORIZATION]),
-                                      strempty(received[HEADER_TARGET]), strempty(received[HEADER_CALL]),
-                                      strempty(received[HEADER_METHOD]) };
+        add_header(&list, ":status", "100");
+        (void) nghttp2_submit_headers(c->session, 0, call->stream_id, NULL, list.entries, list.n, NULL);
+}
 
-        call->is_plain = c->gateway || !startswith(strempty(received[HEADER_CONTENT_TYPE]), CONTENT_TYPE);
+static void announce(Call *call) {
+        _cleanup_buffer_ Buffer received = EXCHANGE(call->fields, (Buffer){});
+        Bytes fields = buffer_bytes(&received);
+        Connection *c = call->connection;
+        const CallHeaders headers = {
+                .path = strempty(fields_find(fields, ":path")),
+                .authorization = strempty(fields_find(fields, "authorization")),
+                .target = strempty(fields_find(fields, "nfltr-target")),
+                .call = strempty(fields_find(fields, "nfltr-call")),
+                .method = strempty(fields_find(fields, ":method")),
+                .fields = fields,
+        };
+
+        call->is_plain =
+                c->gateway || !startswith(strempty(fields_find(fields, "content-type")), CONTENT_TYPE);
         call->is_head = call->is_plain && streq(headers.method, "HEAD");
+        c->n_bodies += call->is_plain && (call->input.size > 0 || !call->input_ended);
         if (!c->handler)
                 call_cancel(call);
         else if (!call->is_plain)
@@ -159,8 +185,9 @@ static void announce(Call *call) {
         else
                 call_finish_with_text(call, 415, "");
 
-        for (Header h = 0; h < _HEADER_MAX; h++)
-                free(received[h]);
+        if (call->is_plain && call->handler && !call->has_responded && !call->input_ended &&
+            !call->is_closed && strcaseeq(strempty(fields_find(fields, "expect")), "100-continue"))
+                invite_body(call);
 }
 
 void call_dispatch(Call *call) {
@@ -212,16 +239,18 @@ static int on_header(nghttp2_session *session, const nghttp2_frame *frame, const
         Connection *c = userdata;
 
         c->n_header_bytes += name_size + value_size + HEADER_OVERHEAD;
-        if (c->n_header_bytes > HEADER_BLOCK_SIZE_MAX)
+        c->n_record_header_bytes += name_size + value_size;
+        if (c->n_header_bytes > HEADER_BLOCK_SIZE_MAX || c->n_record_header_bytes > RECORD_HEADERS_SIZE_MAX)
                 return NGHTTP2_ERR_CALLBACK_FAILURE;
         if (!call || (c->is_server && frame->headers.cat != NGHTTP2_HCAT_REQUEST))
                 return 0;
 
-        for (Header h = 0; h < _HEADER_MAX; h++)
-                if (streq((const char *) name, header_names[h]))
-                        free(EXCHANGE(call->headers[h],
-                                      must(strndup((const char *) value,
-                                                   c->is_server ? REQUEST_HEADER_KEPT : value_size))));
+        if (c->is_server)
+                fields_add(&call->fields, BYTES(name, name_size), BYTES(value, value_size));
+        else
+                for (Header h = 0; h < _HEADER_MAX; h++)
+                        if (streq((const char *) name, header_names[h]))
+                                free(EXCHANGE(call->headers[h], xstrndup((const char *) value, value_size)));
         return 0;
 }
 
@@ -245,8 +274,16 @@ static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *
                 if (!c->is_server && !call->output_ended)
                         (void) nghttp2_submit_rst_stream(session, 0, call->stream_id, NGHTTP2_NO_ERROR);
         }
-        mark_ready(call);
+        call_mark_ready(call);
         return 0;
+}
+
+void call_receive(Call *call, Bytes data) {
+        call->connection->last_heard = steady_now();
+        buffer_append(&call->input, data);
+        call->n_uncredited += data.size;
+        call->has_input = true;
+        call_mark_ready(call);
 }
 
 static int on_data(nghttp2_session *session, uint8_t flags, int32_t stream_id, const uint8_t *data,
@@ -255,15 +292,10 @@ static int on_data(nghttp2_session *session, uint8_t flags, int32_t stream_id, c
 
         /* Only stream credit is ever held back, so that a slow reader stalls nobody else. */
         (void) nghttp2_session_consume_connection(session, size);
-        if (call && is_http_error(call)) {
+        if (call && is_http_error(call))
                 (void) nghttp2_submit_rst_stream(session, 0, stream_id, NGHTTP2_CANCEL);
-        } else if (call) {
-                call->connection->last_heard = steady_now();
-                buffer_append(&call->input, BYTES(data, size));
-                call->n_uncredited += size;
-                call->has_input = true;
-                mark_ready(call);
-        }
+        else if (call)
+                call_receive(call, BYTES(data, size));
         return 0;
 }
 
@@ -284,7 +316,7 @@ static int on_stream_close(nghttp2_session *session, int32_t stream_id, uint32_t
 
         if (call) {
                 call->is_closed = true;
-                mark_ready(call);
+                call_mark_ready(call);
         }
         return 0;
 }
@@ -322,7 +354,7 @@ static ssize_t read_output(nghttp2_session *session, int32_t stream_id, uint8_t 
         memcpy(frame, buffer_bytes(&call->output).data, n);
         buffer_consume(&call->output, n);
         call->n_sent += n;
-        mark_ready(call);
+        call_mark_ready(call);
 
         if (call->output.size == 0 && call->output_ended) {
                 *flags |= NGHTTP2_DATA_FLAG_EOF;
@@ -353,19 +385,24 @@ static void respond(Call *call) {
 void call_respond(Call *call, unsigned status, const char *const *fields) {
         _cleanup_free_ char *number = xasprintf("%u", status);
         nghttp2_data_provider body = { .read_callback = read_output };
+        Connection *c = call->connection;
         HeaderList list = {};
 
         assert(call->is_plain && !call->has_responded);
 
+        call->has_responded = true;
+        if (call->is_closed)
+                return;
+
+        connection_wake(c);
+        if (c->gateway)
+                return gateway_respond(c->gateway, status, fields);
+
         add_header(&list, ":status", number);
         for (; *fields; fields += 2)
                 add_header(&list, fields[0], fields[1]);
-
-        call->has_responded = true;
-        if (!call->is_closed)
-                (void) nghttp2_submit_response(call->connection->session, call->stream_id, list.entries,
-                                               list.n, call->is_head ? NULL : &body);
-        connection_wake(call->connection);
+        (void) nghttp2_submit_response(c->session, call->stream_id, list.entries, list.n,
+                                       call->is_head ? NULL : &body);
 }
 
 static void output_changed(Call *call) {
@@ -374,9 +411,11 @@ static void output_changed(Call *call) {
         if (call->is_closed)
                 return;
 
+        assert(!call->is_plain || call->has_responded);
+
         if (c->is_server && !EXCHANGE(call->has_responded, true))
                 respond(call);
-        else
+        else if (!c->gateway)
                 (void) nghttp2_session_resume_data(c->session, call->stream_id);
         connection_wake(c);
         call_recount(call, false);
@@ -389,15 +428,15 @@ Call *call_start(Connection *connection, const CallHeaders *headers, const CallH
         Call *call = call_new(c);
         HeaderList list = {};
 
-        add_header(&list, header_names[HEADER_METHOD], "POST");
+        add_header(&list, ":method", "POST");
         add_header(&list, ":scheme", "https");
         add_header(&list, ":authority", authority);
-        add_header(&list, header_names[HEADER_PATH], headers->path);
+        add_header(&list, ":path", headers->path);
         add_header(&list, "te", "trailers");
         add_header(&list, "content-type", CONTENT_TYPE);
-        add_header(&list, header_names[HEADER_AUTHORIZATION], headers->authorization);
-        add_header(&list, header_names[HEADER_TARGET], headers->target);
-        add_header(&list, header_names[HEADER_CALL], headers->call);
+        add_header(&list, "authorization", headers->authorization);
+        add_header(&list, "nfltr-target", headers->target);
+        add_header(&list, "nfltr-call", headers->call);
 
         call_set_handler(call, handler, userdata);
         call->stream_id =
@@ -405,7 +444,7 @@ Call *call_start(Connection *connection, const CallHeaders *headers, const CallH
                                        &(nghttp2_data_provider){ .read_callback = read_output }, call);
         if (call->stream_id < 0) {
                 call->is_closed = true;
-                mark_ready(call);
+                call_mark_ready(call);
         }
         connection_wake(c);
         return call;
@@ -414,6 +453,10 @@ Call *call_start(Connection *connection, const CallHeaders *headers, const CallH
 void call_set_handler(Call *call, const CallHandler *handler, void *userdata) {
         call->handler = handler;
         call->userdata = userdata;
+}
+
+void call_excuse_silence(Call *call) {
+        call->connection->n_excuses += !EXCHANGE(call->excuses_silence, true);
 }
 
 Buffer *call_input(Call *call) {
@@ -429,15 +472,18 @@ void call_hold_credit(Call *call) {
 }
 
 void call_credit(Call *call, size_t n) {
+        Connection *c = call->connection;
+
         assert(n <= call->n_uncredited);
 
         if (n == 0 || call->is_closed)
                 return;
 
         call->n_uncredited -= n;
-        (void) nghttp2_session_consume_stream(call->connection->session, call->stream_id, n);
-        if (nghttp2_session_want_write(call->connection->session))
-                connection_wake(call->connection);
+        if (!c->gateway)
+                (void) nghttp2_session_consume_stream(c->session, call->stream_id, n);
+        if (c->gateway ? c->is_paused : nghttp2_session_want_write(c->session))
+                connection_wake(c);
         call_recount(call, false);
 }
 
@@ -477,6 +523,7 @@ Call *call_finish(Call *call, const Error *error) {
         }
 
         call->handler = NULL;
+        end_excuse(call);
         buffer_done(&call->input);
         call_end_output(call);
         return NULL;
@@ -511,10 +558,8 @@ Call *call_cancel(Call *call) {
                 return NULL;
 
         call->handler = NULL;
-        if (!call->is_closed) {
-                (void) nghttp2_submit_rst_stream(call->connection->session, 0, call->stream_id,
-                                                 NGHTTP2_CANCEL);
-                connection_wake(call->connection);
-        }
+        end_excuse(call);
+        if (!call->is_closed)
+                reset(call, NGHTTP2_CANCEL);
         return NULL;
 }

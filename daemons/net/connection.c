@@ -21,6 +21,9 @@
 #define LINGER_TIMEOUT USEC_PER_SEC
 #define STRANGER_INPUT_MAX (64 * KIB)
 #define STRANGER_QUEUE_MAX 256
+/* A body that is too large is on its way before its refusal is. Only a little of any body may be kept. */
+#define STRANGER_BODY_MAX (STREAM_WINDOW + STRANGER_INPUT_MAX)
+#define STRANGER_HELD_MAX (256 * KIB)
 /* A hub resets a stream for each node that leaves, and all of them may leave at once. */
 #define RESET_BURST (4 * STREAMS_MAX)
 #define RESETS_PER_SECOND 1000
@@ -91,13 +94,28 @@ static bool settle_version(Connection *c, Bytes input) {
         if (size > 0 ?
                     size != NGHTTP2_PROTO_VERSION_ID_LEN :
                     memcmp(input.data, NGHTTP2_CLIENT_MAGIC, MIN(input.size, NGHTTP2_CLIENT_MAGIC_LEN)) != 0)
-                c->gateway = gateway_new(c->session);
+                c->gateway = gateway_new(c);
         return c->knows_version = true;
+}
+
+/* Closing a socket with unread input resets it, and the client would lose an answer that came early. */
+static bool discard(Connection *c) {
+        uint8_t unused[WRITE_BATCH_SIZE];
+        ssize_t n = recv(c->fd, unused, sizeof(unused), MSG_TRUNC | MSG_DONTWAIT);
+
+        if (n == 0 || (n < 0 && errno != EAGAIN))
+                fail_for(c, "it has had its answer");
+        return n > 0;
 }
 
 /* Reads one record. Returns whether OpenSSL may hold another; if the socket does, epoll says so. */
 static bool receive(Connection *c) {
         uint8_t record[TLS_RECORD_SIZE];
+
+        if (c->is_discarding)
+                return discard(c);
+        if ((c->is_paused = c->gateway && !gateway_wants_input(c->gateway)))
+                return false;
 
         ERR_clear_error();
         int n = SSL_read(c->ssl, record, sizeof(record));
@@ -112,6 +130,7 @@ static bool receive(Connection *c) {
                 return SSL_has_pending(c->ssl);
         }
 
+        c->n_record_header_bytes = 0;
         ssize_t r = nghttp2_session_mem_recv(c->session, record, n);
         if (r < 0)
                 fail_for(c, r == NGHTTP2_ERR_CALLBACK_FAILURE ? "it sends too many headers or priorities" :
@@ -126,8 +145,8 @@ static void transmit(Connection *c) {
                 const uint8_t *frame;
                 ssize_t n = 0;
 
-                if (c->gateway)
-                        gateway_send(c->gateway, &c->unsent, WRITE_BATCH_SIZE);
+                if (c->gateway && c->unsent.size < TLS_RECORD_SIZE)
+                        gateway_send(c->gateway);
                 while (!c->gateway && c->unsent.size < WRITE_BATCH_SIZE &&
                        (n = nghttp2_session_mem_send(c->session, &frame)) > 0)
                         buffer_append(&c->unsent, BYTES(frame, (size_t) n));
@@ -153,6 +172,8 @@ static void destroy(Connection *c) {
         connection_leave_overflow(c);
         connection_close_overflows(c);
         transmit(c);
+        if (c->gateway)
+                gateway_cut(c->gateway);
 
         while ((call = TAILQ_FIRST(&c->calls)))
                 call_abort(call, c->failure);
@@ -191,7 +212,8 @@ static bool work(Connection *c, bool is_readable, usec_t end) {
                         /* Sending makes calls ready, and their handlers send. If it ends the handshake, it
                          * may have read ahead, and epoll would never tell of that. */
                         transmit(c);
-                        is_readable = was_handshaking && SSL_is_init_finished(c->ssl);
+                        is_readable = (was_handshaking && SSL_is_init_finished(c->ssl)) ||
+                                      (c->is_paused && gateway_wants_input(c->gateway) && !c->failure);
                         if (TAILQ_EMPTY(&c->ready) && !is_readable)
                                 return true;
                 }
@@ -204,19 +226,48 @@ static bool work(Connection *c, bool is_readable, usec_t end) {
         }
 }
 
+static void check_gateway(Connection *c) {
+        GatewayState state = gateway_state(c->gateway);
+
+        /* Without TLS's goodbye, so that no client takes what it has for the whole answer. */
+        if (state == GATEWAY_CUT)
+                return fail_for(c, "its request was cut");
+        if (state == GATEWAY_OPEN || c->unsent.size > 0 || c->is_discarding)
+                return;
+
+        (void) SSL_shutdown(c->ssl);
+        if (state == GATEWAY_ANSWERED)
+                return fail_for(c, "it has had its answer");
+
+        (void) shutdown(c->fd, SHUT_WR);
+        c->is_discarding = true;
+        c->is_paused = false;
+}
+
+static bool sends_too_much(const Connection *c) {
+        size_t n_held = 0;
+        const Call *call;
+
+        TAILQ_FOREACH(call, &c->calls, link)
+                n_held += call->share ? 0 : call->input.size;
+
+        return n_held > STRANGER_HELD_MAX ||
+               BIO_number_read(SSL_get_rbio(c->ssl)) >
+                       STRANGER_INPUT_MAX + c->n_bodies * STRANGER_BODY_MAX ||
+               nghttp2_session_get_outbound_queue_size(c->session) > STRANGER_QUEUE_MAX;
+}
+
 static void check_health(Connection *c, usec_t started) {
-        if (c->gateway && gateway_is_done(c->gateway) && c->unsent.size == 0) {
-                (void) SSL_shutdown(c->ssl);
-                fail_for(c, "it has had its answer");
-        } else if (c->has_sent_goaway)
+        if (c->gateway)
+                check_gateway(c);
+
+        if (c->has_sent_goaway)
                 fail_for(c, "it breaks the rules of HTTP/2");
         else if (!nghttp2_session_want_read(c->session) && !nghttp2_session_want_write(c->session))
                 fail_for(c, "it was shut down");
         else if (c->first && c->n_calls == 0)
                 fail_for(c, "it is no longer needed");
-        else if (is_stranger(c) &&
-                 (BIO_number_read(SSL_get_rbio(c->ssl)) > STRANGER_INPUT_MAX ||
-                  nghttp2_session_get_outbound_queue_size(c->session) > STRANGER_QUEUE_MAX))
+        else if (is_stranger(c) && sends_too_much(c))
                 fail_for(c, "it sends too much without a key");
         else if (c->share && !connection_recount(c, started))
                 fail_for(c, "its account holds too much memory");
@@ -224,6 +275,10 @@ static void check_health(Connection *c, usec_t started) {
 
 static int on_io(sd_event_source *source, int fd, uint32_t events, void *userdata) {
         Connection *c = userdata;
+
+        /* A paused connection does not read, so it would never learn of this. */
+        if (c->is_paused && (events & (EPOLLHUP | EPOLLERR)))
+                fail_for(c, "it has hung up");
 
         if (connection_must_wait(c))
                 connection_wait(c);
@@ -265,7 +320,8 @@ void connection_process(Connection *c, bool is_readable) {
                 return destroy(c);
 
         if (c->io) {
-                (void) sd_event_source_set_io_events(c->io, EPOLLIN | (c->wants_write ? EPOLLOUT : 0));
+                (void) sd_event_source_set_io_events(c->io, (c->is_paused ? 0 : EPOLLIN) |
+                                                                    (c->wants_write ? EPOLLOUT : 0));
                 (void) sd_event_source_set_enabled(c->io, SD_EVENT_ON);
         }
 
@@ -436,7 +492,7 @@ Connection *connection_close(Connection *c, const Error *error) {
 }
 
 usec_t connection_last_heard(const Connection *c) {
-        return c->dialer ? steady_now() : c->last_heard;
+        return c->dialer || c->n_excuses > 0 ? steady_now() : c->last_heard;
 }
 
 X509 *connection_peer_certificate(const Connection *c) {
@@ -455,7 +511,8 @@ bool connection_is_flushed(const Connection *c) {
                         return false;
 
         (void) ioctl(c->fd, SIOCOUTQ, &n_unacknowledged);
-        return c->unsent.size == 0 && !nghttp2_session_want_write(c->session) && n_unacknowledged == 0;
+        return c->unsent.size == 0 && (c->gateway || !nghttp2_session_want_write(c->session)) &&
+               n_unacknowledged == 0;
 }
 
 const char *connection_origin(const Connection *c) {

@@ -1,208 +1,332 @@
+#include <ctype.h>
 #include <http_parser.h>
 
 #include "base/parse.h"
-#include "net/crypto.h"
-#include "net/gateway.h"
+#include "net/grpc-private.h"
 
-#define HEAD_SIZE_MAX (16 * KIB)
+/* Of a request's head, of the line that starts a chunk, and of the trailers. */
+#define LINES_SIZE_MAX (16 * KIB)
+/* A backlog that is smaller is copied, so that it shares a TLS record with what goes before it. */
+#define COPY_SIZE_MAX (16 * KIB)
+
+/* One request and its answer. */
+typedef struct Transaction {
+        http_parser parser;
+        /* As in a Call, which takes them at the end of the head. */
+        Buffer fields;
+        size_t n_line_bytes, n_codings;
+        /* Of the body, or of its current chunk. */
+        uint64_t n_body_left;
+        bool is_in_chunk, has_head, has_request, may_be_followed;
+
+        Call *call;
+        enum {
+                NO_BODY,
+                BY_LENGTH,
+                BY_CHUNKS,
+                BY_CLOSING,
+        } framing;
+        uint64_t n_answer_left;
+} Transaction;
 
 struct Gateway {
-        nghttp2_session *server, *client;
-
-        http_parser parser;
-        size_t n_read;
-        Buffer target;
-        /* Names and values in turn, each but the last with a NUL after it. */
-        Buffer fields;
-        size_t n_strings;
-
-        Buffer answer;
-        bool has_request, is_done;
+        Connection *connection;
+        GatewayState state;
+        /* Part of a line, or requests that wait for their turn. */
+        Buffer unread;
+        Transaction now;
 };
 
-static void begin_answer(Gateway *g, unsigned status) {
-        buffer_printf(&g->answer, "HTTP/1.1 %u %s\r\nconnection: close\r\n", status,
-                      http_status_str(status));
+static void begin_transaction(Gateway *g) {
+        g->now = (Transaction){};
+        http_parser_init(&g->now.parser, HTTP_REQUEST);
+        g->now.parser.data = g;
+}
+
+static void close_call(Gateway *g, GatewayState state) {
+        Call *call = TAKE_PTR(g->now.call);
+
+        g->state = state;
+        if (call) {
+                call->is_closed = true;
+                call_mark_ready(call);
+        }
+}
+
+void gateway_cut(Gateway *g) {
+        close_call(g, GATEWAY_CUT);
+}
+
+static void put_status(Gateway *g, unsigned status) {
+        buffer_printf(&g->connection->unsent, "HTTP/1.1 %u %s\r\n", status, http_status_str(status));
 }
 
 static void refuse(Gateway *g, enum http_status status) {
-        begin_answer(g, status);
-        buffer_printf(&g->answer, "content-length: 0\r\n\r\n");
-        g->has_request = g->is_done = true;
+        if (g->now.call && g->now.call->has_responded)
+                return gateway_cut(g);
+
+        put_status(g, status);
+        buffer_printf(&g->connection->unsent, "connection: close\r\ncontent-length: 0\r\n\r\n");
+        close_call(g, GATEWAY_ANSWERED_EARLY);
 }
 
 static int on_target(http_parser *parser, const char *text, size_t size) {
-        buffer_append(&((Gateway *) parser->data)->target, BYTES(text, size));
+        Transaction *t = &((Gateway *) parser->data)->now;
+        struct http_parser_url url = {};
+
+        /* A proxy may send the whole URL. */
+        if (text[0] != '/') {
+                if (http_parser_parse_url(text, size, false, &url) != 0 || !(url.field_set & (1 << UF_PATH)))
+                        return -1;
+                text += url.field_data[UF_PATH].off;
+                size -= url.field_data[UF_PATH].off;
+        }
+
+        fields_add(&t->fields, bytes_from_string(":method"),
+                   bytes_from_string(http_method_str(parser->method)));
+        fields_add(&t->fields, bytes_from_string(":path"), BYTES(text, size));
+        return nghttp2_check_path((const uint8_t *) text, size) ? 0 : -1;
+}
+
+/* The parser gets whole lines, so a name comes in one piece, and its value is the rest of the line. */
+static int on_name(http_parser *parser, const char *text, size_t size) {
+        Transaction *t = &((Gateway *) parser->data)->now;
+        _cleanup_free_ char *name = xstrndup(text, size);
+        const char *colon = text + size, *end = rawmemchr(text, '\r');
+
+        if (colon >= end || *colon != ':')
+                return -1;
+
+        Bytes value = BYTES(colon + 1, end - colon - 1);
+
+        while (value.size > 0 && isblank(value.data[0]))
+                value = bytes_skip(value, 1);
+        while (value.size > 0 && isblank(value.data[value.size - 1]))
+                value.size--;
+        for (char *p = name; *p; p++)
+                *p = (char) tolower((uint8_t) *p);
+
+        if (!nghttp2_check_header_name((const uint8_t *) name, size) ||
+            !nghttp2_check_header_value(value.data, value.size))
+                return -1;
+
+        t->n_codings += streq(name, "transfer-encoding");
+        if (!t->has_head)
+                fields_add(&t->fields, bytes_from_string(name), value);
         return 0;
 }
 
-static int add_to_fields(Gateway *g, bool is_name, Bytes piece) {
-        if (g->n_strings % 2 != is_name && g->n_strings++ > 0)
-                buffer_append(&g->fields, BYTES("", 1));
-        buffer_append(&g->fields, piece);
-        return memchr(piece.data, '\0', piece.size) ? -1 : 0;
+static bool is_old(const Transaction *t) {
+        return t->parser.http_minor == 0;
 }
 
-static int on_name(http_parser *parser, const char *text, size_t size) {
-        return add_to_fields(parser->data, true, BYTES(text, size));
-}
+/* A proxy in front of the relay must not be able to see the body's end elsewhere. */
+static bool has_clear_length(const Transaction *t) {
+        const char *coding = fields_find(buffer_bytes(&t->fields), "transfer-encoding");
+        bool is_chunked = t->parser.flags & F_CHUNKED, has_length = t->parser.flags & F_CONTENTLENGTH;
 
-static int on_value(http_parser *parser, const char *text, size_t size) {
-        return add_to_fields(parser->data, false, BYTES(text, size));
-}
-
-static nghttp2_nv field(const char *name, const char *value) {
-        return (nghttp2_nv){ (uint8_t *) name, (uint8_t *) value, strlen(name), strlen(value) };
-}
-
-/* HTTP/2 forbids these, or has a pseudo-header for them. */
-static bool is_passed_on(const char *name) {
-        static char *const dropped[] = { "connection", "host",    "keep-alive",        "proxy-connection",
-                                         "te",         "upgrade", "transfer-encoding", NULL };
-
-        STRV_FOREACH(each, dropped)
-                if (strcaseeq(*each, name))
-                        return false;
-        return true;
-}
-
-static void submit(Gateway *g) {
-        _cleanup_free_ nghttp2_nv *list = new0(nghttp2_nv, 4 + g->n_strings / 2);
-        const char *name = buffer_string(&g->fields);
-        size_t n = 0;
-
-        list[n++] = field(":authority", "unnamed");
-        list[n++] = field(":method", http_method_str(g->parser.method));
-        list[n++] = field(":scheme", "https");
-        list[n++] = field(":path", buffer_string(&g->target));
-        for (size_t i = 0; i < g->n_strings / 2; i++) {
-                const char *value = name + strlen(name) + 1;
-
-                if (is_passed_on(name))
-                        list[n++] = field(name, value);
-                else if (strcaseeq(name, "host") && !isempty(value))
-                        list[0] = field(":authority", value);
-                name = value + strlen(value) + 1;
-        }
-
-        g->has_request = true;
-        if (nghttp2_submit_request(g->client, NULL, list, n, NULL, NULL) < 0)
-                refuse(g, HTTP_STATUS_BAD_REQUEST);
+        if (has_length != !!fields_find(buffer_bytes(&t->fields), "content-length"))
+                return false;
+        if (!coding)
+                return !is_chunked;
+        return is_chunked && t->n_codings == 1 && strcaseeq(coding, "chunked") && !has_length && !is_old(t);
 }
 
 static int on_head_read(http_parser *parser) {
-        if ((parser->flags & F_CHUNKED) || ((parser->flags & F_CONTENTLENGTH) && parser->content_length > 0))
-                refuse(parser->data, HTTP_STATUS_PAYLOAD_TOO_LARGE);
-        else
-                submit(parser->data);
+        Gateway *g = parser->data;
+        Transaction *t = &g->now;
 
-        /* What follows is not read. */
-        return -1;
+        if (parser->http_major != 1 || parser->method == HTTP_CONNECT || !has_clear_length(t))
+                return -1;
+
+        t->has_head = true;
+        t->n_line_bytes = 0;
+        t->n_body_left = parser->flags & F_CONTENTLENGTH ? parser->content_length : 0;
+        t->may_be_followed = !is_old(t) && http_should_keep_alive(parser);
+
+        t->call = call_new(g->connection);
+        t->call->fields = EXCHANGE(t->fields, (Buffer){});
+        t->call->is_new = true;
+        g->connection->last_heard = steady_now();
+        call_mark_ready(t->call);
+        return 0;
 }
 
-/* Moves frames from one session to the other until the answer has @size_max bytes. */
-static bool pass_frames(Gateway *g, nghttp2_session *from, nghttp2_session *to, size_t size_max) {
-        const uint8_t *frame;
-        bool has_moved = false;
+static int on_chunk(http_parser *parser) {
+        Transaction *t = &((Gateway *) parser->data)->now;
 
-        for (ssize_t n;
-             !g->is_done && g->answer.size < size_max && (n = nghttp2_session_mem_send(from, &frame)) != 0;
-             has_moved = true)
-                if (n < 0 || nghttp2_session_mem_recv(to, frame, n) < 0)
-                        g->is_done = true;
-        return has_moved;
+        t->n_body_left = parser->content_length;
+        t->is_in_chunk = t->n_body_left > 0;
+        t->n_line_bytes = 0;
+        return 0;
+}
+
+static int on_body(http_parser *parser, const char *data, size_t size) {
+        Transaction *t = &((Gateway *) parser->data)->now;
+
+        t->n_body_left -= size;
+        call_receive(t->call, BYTES(data, size));
+        return 0;
+}
+
+static int on_request_read(http_parser *parser) {
+        Transaction *t = &((Gateway *) parser->data)->now;
+
+        t->has_request = t->call->input_ended = t->call->has_input = true;
+        call_mark_ready(t->call);
+        return 0;
+}
+
+/* The parser would take a lone CR or LF, a folded header, and any two bytes after a chunk. */
+static bool is_strict(Transaction *t, Bytes line) {
+        return line.size >= 2 && memchr(line.data, '\r', line.size) == line.data + line.size - 2 &&
+               !memchr(line.data, '\0', line.size) && !isblank(line.data[0]) &&
+               (!EXCHANGE(t->is_in_chunk, false) || line.size == 2);
+}
+
+/* Parses a line or a piece of the body. Returns its size, or 0 to wait. */
+static size_t parse_next(Gateway *g, Bytes input) {
+        static const http_parser_settings settings = { .on_url = on_target,
+                                                       .on_header_field = on_name,
+                                                       .on_headers_complete = on_head_read,
+                                                       .on_chunk_header = on_chunk,
+                                                       .on_body = on_body,
+                                                       .on_message_complete = on_request_read };
+        Transaction *t = &g->now;
+        bool is_line = t->n_body_left == 0;
+        size_t room = is_line ? LINES_SIZE_MAX - t->n_line_bytes : MIN(t->n_body_left, input.size);
+
+        input = bytes_head(input, room);
+        if (is_line) {
+                const uint8_t *end = memchr(input.data, '\n', input.size);
+
+                if (!end && input.size == room)
+                        refuse(g, HTTP_STATUS_REQUEST_HEADER_FIELDS_TOO_LARGE);
+                if (!end)
+                        return 0;
+                input.size = end + 1 - input.data;
+                t->n_line_bytes += input.size;
+        }
+
+        if ((is_line && !is_strict(t, input)) ||
+            http_parser_execute(&t->parser, &settings, (const char *) input.data, input.size) !=
+                    input.size ||
+            HTTP_PARSER_ERRNO(&t->parser) != HPE_OK)
+                refuse(g, HTTP_STATUS_BAD_REQUEST);
+        return input.size;
+}
+
+/* Returns how much of @input it has taken. */
+static size_t parse(Gateway *g, Bytes input) {
+        size_t at = 0, n;
+
+        while (g->state == GATEWAY_OPEN && !g->now.has_request && at < input.size &&
+               (n = parse_next(g, bytes_skip(input, at))) > 0)
+                at += n;
+        return at;
+}
+
+static void parse_unread(Gateway *g) {
+        buffer_consume(&g->unread, parse(g, buffer_bytes(&g->unread)));
+}
+
+bool gateway_wants_input(const Gateway *g) {
+        return g->state == GATEWAY_OPEN && g->unread.size < LINES_SIZE_MAX &&
+               (!g->now.call || g->now.has_request || g->now.call->n_uncredited < STREAM_WINDOW);
 }
 
 void gateway_receive(Gateway *g, Bytes input) {
-        static const http_parser_settings settings = { .on_url = on_target,
-                                                       .on_header_field = on_name,
-                                                       .on_header_value = on_value,
-                                                       .on_headers_complete = on_head_read };
+        if (g->unread.size == 0)
+                return buffer_append(&g->unread, bytes_skip(input, parse(g, input)));
 
-        if (g->has_request || input.size == 0)
+        buffer_append(&g->unread, input);
+        parse_unread(g);
+}
+
+void gateway_respond(Gateway *g, unsigned status, const char *const *fields) {
+        Buffer *out = &g->connection->unsent;
+        Transaction *t = &g->now;
+
+        if (status == HTTP_STATUS_CONTINUE) {
+                if (!is_old(t))
+                        buffer_printf(out, "HTTP/1.1 100 Continue\r\n\r\n");
+                return;
+        }
+
+        put_status(g, status);
+        t->framing = is_old(t) ? BY_CLOSING : BY_CHUNKS;
+        for (; *fields; fields += 2) {
+                if (!fields[1])
+                        continue;
+                buffer_printf(out, "%s: %.*s\r\n", fields[0], (int) strcspn(fields[1], "\r\n"), fields[1]);
+                if (streq(fields[0], "content-length") &&
+                    parse_unsigned(fields[1], 0, UINT64_MAX, &t->n_answer_left) >= 0)
+                        t->framing = BY_LENGTH;
+        }
+        if (t->call->is_head || status == HTTP_STATUS_NO_CONTENT || status == HTTP_STATUS_NOT_MODIFIED)
+                t->framing = NO_BODY;
+
+        /* A stranger's time would run out in the middle of a later request. */
+        t->may_be_followed &= t->has_request && g->connection->share;
+        buffer_printf(out, "%s%s\r\n", t->framing == BY_CHUNKS ? "transfer-encoding: chunked\r\n" : "",
+                      t->may_be_followed ? "" : "connection: close\r\n");
+}
+
+static void send_backlog(Transaction *t, Buffer *out) {
+        Buffer *backlog = &t->call->output;
+
+        t->call->n_sent += backlog->size;
+        t->n_answer_left -= t->framing == BY_LENGTH ? backlog->size : 0;
+        if (t->framing == BY_CHUNKS) {
+                buffer_printf(out, "%zx\r\n", backlog->size);
+                buffer_append(out, buffer_bytes(backlog));
+                buffer_printf(out, "\r\n");
+        } else if (t->framing != NO_BODY && out->size == 0)
+                *backlog = EXCHANGE(*out, *backlog);
+        else if (t->framing != NO_BODY)
+                buffer_append(out, buffer_bytes(backlog));
+
+        buffer_done(backlog);
+        call_mark_ready(t->call);
+}
+
+void gateway_send(Gateway *g) {
+        Buffer *out = &g->connection->unsent;
+        Transaction *t = &g->now;
+        Call *call = t->call;
+
+        if (!call || !call->has_responded || (out->size > 0 && call->output.size > COPY_SIZE_MAX))
+                return;
+        if (t->framing == BY_LENGTH && (call->output.size > t->n_answer_left ||
+                                        (call->output_ended && call->output.size < t->n_answer_left)))
+                return gateway_cut(g);
+
+        if (call->output.size > 0)
+                send_backlog(t, out);
+        if (!call->output_ended && !call->is_head)
                 return;
 
-        input = bytes_head(input, HEAD_SIZE_MAX - g->n_read);
-        g->n_read += http_parser_execute(&g->parser, &settings, (const char *) input.data, input.size);
+        if (t->framing == BY_CHUNKS)
+                buffer_printf(out, "0\r\n\r\n");
+        if (!t->may_be_followed)
+                return close_call(g, t->has_request && g->unread.size == 0 ? GATEWAY_ANSWERED :
+                                                                             GATEWAY_ANSWERED_EARLY);
 
-        if (g->has_request)
-                (void) pass_frames(g, g->client, g->server, SIZE_MAX);
-        else if (HTTP_PARSER_ERRNO(&g->parser) != HPE_OK)
-                refuse(g, HTTP_STATUS_BAD_REQUEST);
-        else if (g->n_read == HEAD_SIZE_MAX)
-                refuse(g, HTTP_STATUS_REQUEST_HEADER_FIELDS_TOO_LARGE);
+        close_call(g, GATEWAY_OPEN);
+        g->connection->last_heard = steady_now();
+        begin_transaction(g);
+        parse_unread(g);
 }
 
-void gateway_send(Gateway *g, Buffer *out, size_t size_max) {
-        while (g->has_request && out->size < size_max) {
-                bool has_moved = pass_frames(g, g->server, g->client, size_max);
-
-                has_moved |= pass_frames(g, g->client, g->server, SIZE_MAX);
-                buffer_append(out, buffer_bytes(&g->answer));
-                buffer_done(&g->answer);
-                if (!has_moved)
-                        break;
-        }
+GatewayState gateway_state(const Gateway *g) {
+        return g->state;
 }
 
-bool gateway_is_done(const Gateway *g) {
-        return g->is_done && g->answer.size == 0;
-}
-
-static int on_header(nghttp2_session *session, const nghttp2_frame *frame, const uint8_t *name,
-                     size_t name_size, const uint8_t *value, size_t value_size, uint8_t flags,
-                     void *userdata) {
-        Gateway *g = userdata;
-        uint64_t status;
-
-        if (frame->headers.cat != NGHTTP2_HCAT_RESPONSE)
-                return 0;
-
-        if (name[0] != ':')
-                buffer_printf(&g->answer, "%s: %s\r\n", (const char *) name, (const char *) value);
-        else if (parse_unsigned((const char *) value, 100, 999, &status) >= 0)
-                begin_answer(g, status);
-        return 0;
-}
-
-static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *userdata) {
-        Gateway *g = userdata;
-
-        if (frame->hd.type == NGHTTP2_HEADERS && frame->headers.cat == NGHTTP2_HCAT_RESPONSE)
-                buffer_printf(&g->answer, "\r\n");
-        else if (frame->hd.type == NGHTTP2_RST_STREAM &&
-                 frame->rst_stream.error_code == NGHTTP2_PROTOCOL_ERROR)
-                refuse(g, HTTP_STATUS_BAD_REQUEST);
-        return 0;
-}
-
-static int on_data(nghttp2_session *session, uint8_t flags, int32_t stream_id, const uint8_t *data,
-                   size_t size, void *userdata) {
-        buffer_append(&((Gateway *) userdata)->answer, BYTES(data, size));
-        return 0;
-}
-
-static int on_stream_close(nghttp2_session *session, int32_t stream_id, uint32_t code, void *userdata) {
-        ((Gateway *) userdata)->is_done = true;
-        return 0;
-}
-
-Gateway *gateway_new(nghttp2_session *server) {
-        nghttp2_session_callbacks *callbacks;
+Gateway *gateway_new(Connection *c) {
         Gateway *g = new0(Gateway, 1);
 
-        g->server = server;
-        http_parser_init(&g->parser, HTTP_REQUEST);
-        g->parser.data = g;
-
-        must_succeed(nghttp2_session_callbacks_new(&callbacks) == 0);
-        nghttp2_session_callbacks_set_on_header_callback(callbacks, on_header);
-        nghttp2_session_callbacks_set_on_frame_recv_callback(callbacks, on_frame);
-        nghttp2_session_callbacks_set_on_data_chunk_recv_callback(callbacks, on_data);
-        nghttp2_session_callbacks_set_on_stream_close_callback(callbacks, on_stream_close);
-        must_succeed(nghttp2_session_client_new(&g->client, callbacks, g) == 0);
-        nghttp2_session_callbacks_del(callbacks);
-        must_succeed(nghttp2_submit_settings(g->client, 0, NULL, 0) == 0);
+        g->connection = c;
+        begin_transaction(g);
         return g;
 }
 
@@ -210,9 +334,7 @@ Gateway *gateway_free(Gateway *g) {
         if (!g)
                 return NULL;
 
-        nghttp2_session_del(g->client);
-        buffer_done(&g->target);
-        buffer_done(&g->fields);
-        buffer_done(&g->answer);
+        buffer_done(&g->unread);
+        buffer_done(&g->now.fields);
         return mfree(g);
 }

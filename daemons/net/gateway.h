@@ -1,18 +1,32 @@
 #pragma once
 
-#include <nghttp2/nghttp2.h>
+#include "net/grpc.h"
 
-#include "base/bytes.h"
-
-/* Turns one HTTP/1.1 request into a stream of an HTTP/2 server session, and its answer back. So handlers,
- * limits and flow control are the same for both versions. No I/O. A request with a body gets 413. */
+/* Stands in for nghttp2 on a server's connection that speaks HTTP/1.1. Each request becomes a Call, one at a
+ * time, so handlers and limits are the same for both versions. No I/O: what it sends goes to c->unsent. */
 typedef struct Gateway Gateway;
 
-Gateway *gateway_new(nghttp2_session *server);
+Gateway *gateway_new(Connection *connection);
 Gateway *gateway_free(Gateway *gateway);
 
+/* HTTP/1.1 has no windows. While this is false the socket is not read, which holds the client back. */
+bool gateway_wants_input(const Gateway *gateway);
 void gateway_receive(Gateway *gateway, Bytes input);
-/* Appends what there is for the client, and stops once @out has @size_max bytes. */
-void gateway_send(Gateway *gateway, Buffer *out, size_t size_max);
-/* All has been handed out, so the connection is to be closed. */
-bool gateway_is_done(const Gateway *gateway);
+
+/* These concern the current call. Status 100 may go before the answer. */
+void gateway_respond(Gateway *gateway, unsigned status, const char *const *fields);
+/* Takes its backlog. After the end of that, goes on to the next request. */
+void gateway_send(Gateway *gateway);
+/* Closes it, and with it the connection. */
+void gateway_cut(Gateway *gateway);
+
+typedef enum GatewayState {
+        GATEWAY_OPEN,
+        /* The last answer has been handed out. */
+        GATEWAY_ANSWERED,
+        /* The same, but the client may still be sending. */
+        GATEWAY_ANSWERED_EARLY,
+        GATEWAY_CUT,
+} GatewayState;
+
+GatewayState gateway_state(const Gateway *gateway);

@@ -4,16 +4,11 @@
 #include <nghttp2/nghttp2.h>
 
 #include "net/dialer.h"
+#include "net/fields.h"
 #include "net/gateway.h"
 #include "net/grpc.h"
 
 typedef enum Header {
-        HEADER_METHOD,
-        HEADER_PATH,
-        HEADER_AUTHORIZATION,
-        HEADER_TARGET,
-        HEADER_CALL,
-        HEADER_CONTENT_TYPE,
         HEADER_HTTP_STATUS,
         HEADER_GRPC_STATUS,
         HEADER_GRPC_MESSAGE,
@@ -28,13 +23,16 @@ struct Call {
         const CallHandler *handler;
         void *userdata;
 
-        /* What the peer sent, or on a server that is finishing, the status to send. */
+        /* The status that a client has got, or that a server is to send. */
         char *headers[_HEADER_MAX];
+        /* A request's headers, until it is announced. */
+        Buffer fields;
         Buffer input, output;
         size_t n_uncredited;
         bool holds_credit, input_ended, output_ended, has_responded;
         /* A request that is not gRPC, and one whose answer has no body. */
         bool is_plain, is_head;
+        bool excuses_silence;
 
         /* What nghttp2's callbacks noted for call_dispatch(). */
         bool is_ready, is_new, has_input, is_closed;
@@ -67,13 +65,18 @@ struct Connection {
         Error *failure;
         size_t n_calls;
 
-        /* What the peer has sent: in the current header block, and about priorities. */
-        size_t n_header_bytes, n_priorities;
+        /* What the peer has sent: in the current header block, in all those of the current record, and about
+         * priorities. */
+        size_t n_header_bytes, n_record_header_bytes, n_priorities;
 
         /* A server's. */
         bool knows_version;
         /* If that is HTTP/1.1. */
         Gateway *gateway;
+        /* The gateway has held its client back. It has answered, and what still comes is thrown away. */
+        bool is_paused, is_discarding;
+        /* Plain requests that had a body to come, and calls that excuse silence. */
+        size_t n_bodies, n_excuses;
         char origin[INET6_ADDRSTRLEN];
         Share *share;
         size_t n_held;
@@ -93,6 +96,10 @@ void connection_process(Connection *connection, bool is_readable);
 void connection_wake(Connection *connection);
 
 const nghttp2_session_callbacks *call_callbacks(void);
+Call *call_new(Connection *connection);
+/* Queues it for call_dispatch(). */
+void call_mark_ready(Call *call);
+void call_receive(Call *call, Bytes data);
 /* Tells the handlers what has happened to @call, and frees it if it is closed. */
 void call_dispatch(Call *call);
 /* The connection is lost. */

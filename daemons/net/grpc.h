@@ -6,7 +6,9 @@
 #include "net/tls.h"
 
 /* gRPC on HTTP/2 on TLS, for both ends. Handlers run outside nghttp2, so they may call anything here.
- * A server also takes plain HTTP/2 and HTTP/1.1 requests. Each is a Call too, whose bytes are not framed. */
+ * A server also takes plain HTTP/2 and HTTP/1.1 requests. Each is a Call too, whose bytes are not framed.
+ * Its input is the body, which has ended only if it is whole. "Expect: 100-continue" is met after
+ * on_request, unless that has answered. */
 typedef struct Connection Connection;
 typedef struct Call Call;
 
@@ -27,7 +29,12 @@ typedef struct CallHeaders {
         const char *call;
         /* Only as a server gets them. */
         const char *method;
+        Bytes fields;
 } CallHeaders;
+
+/* For a server, during on_call or on_request: any header, by its name in lower case, or NULL. Like those
+ * above, it may have 16 KiB and need not be UTF-8. */
+const char *call_header(const CallHeaders *headers, const char *name);
 
 typedef struct ConnectionHandler {
         /* For a server. It must give @call a handler, or finish it. */
@@ -73,6 +80,9 @@ Call *call_start(Connection *connection, const CallHeaders *headers, const CallH
 void call_set_handler(Call *call, const CallHandler *handler, void *userdata);
 /* For a server, from on_call. The charge lasts until the status has been sent. */
 void call_charge(Call *call, Share *machine);
+/* For a server, whose handler limits the call's time itself. Until it ends the call, the client counts as
+ * heard. */
+void call_excuse_silence(Call *call);
 
 /* The handler must consume this or end the call, since credit is returned as bytes arrive. */
 Buffer *call_input(Call *call);
@@ -81,8 +91,9 @@ bool call_input_ended(const Call *call);
 void call_hold_credit(Call *call);
 void call_credit(Call *call, size_t n);
 
-/* Starts the answer to a plain request. @fields has names and values in turn, and ends with NULL. The body,
- * which a HEAD does not get, follows by call_forward(), and call_finish() ends it. */
+/* Starts the answer to a plain request. @fields has names and values in turn, and ends with NULL; a NULL
+ * value leaves its name out. The body, which a HEAD does not get, follows by call_forward(), and
+ * call_finish() ends it. */
 void call_respond(Call *call, unsigned status, const char *const *fields);
 
 void call_send(Call *call, const void *message);

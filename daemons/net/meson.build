@@ -12,6 +12,7 @@ net = declare_dependency(
     'crypto.c',
     'dialer.c',
     'fairness.c',
+    'fields.c',
     'gateway.c',
     'identity.c',
     'join.c',

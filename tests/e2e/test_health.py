@@ -94,7 +94,7 @@ def test_odd_http1_requests_get_one_answer_and_are_closed(bare_fleet, owner):
         ([ask + ask], 200, b"\r\n\r\nok\n"),
         ([b"HEAD /healthz HTTP/1.0\r\n\r\n"], 200, b"\r\n\r\n"),
         ([b"hello\r\n\r\n"], 400, b"\r\n\r\n"),
-        ([b"POST /healthz HTTP/1.1\r\nContent-Length: 5\r\n\r\n"], 413, b"\r\n\r\n"),
+        ([b"POST /healthz HTTP/1.1\r\nContent-Length: 5\r\n\r\n"], 405, b"\r\n\r\n"),
         ([b"GET / HTTP/1.1\r\nA: ".ljust(16384, b"a")], 431, b"\r\n\r\n"),
     ]:
         with connect(bare_fleet) as connection:

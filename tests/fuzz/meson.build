@@ -32,6 +32,7 @@ fuzzers = {
 
 wrapped = {
   'engine': ['getentropy'],
+  'gateway': ['dialer_new'],
   'grpc': ['dialer_new'],
   'join': ['dialer_new', 'identity_save'],
   'ledger': ['getentropy'],
