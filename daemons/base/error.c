@@ -18,6 +18,18 @@ const char *error_name(ErrorCode code) {
         return catalogue[code].name;
 }
 
+unsigned error_http_status(ErrorCode code) {
+        static const unsigned by_grpc_status[] = {
+                [3] = 400, [4] = 408,  [5] = 404,  [6] = 409,  [7] = 403,  [8] = 413,
+                [9] = 409, [10] = 409, [11] = 409, [12] = 501, [14] = 503, [16] = 401
+        };
+        unsigned status = by_grpc_status[catalogue[code].grpc_status] ?: 500;
+
+        if (code == ERROR_STORAGE_FULL)
+                return 507;
+        return status == 413 && (catalogue[code].flags & RETRYABLE) ? 429 : status;
+}
+
 ErrorCode error_from_name(const char *name) {
         for (ErrorCode code = 0; code < ELEMENTSOF(catalogue); code++)
                 if (streq(catalogue[code].name, name))

@@ -81,6 +81,8 @@ typedef struct ErrorInfo {
 /* Returns NULL past the last code. */
 const ErrorInfo *error_info(ErrorCode code);
 const char *error_name(ErrorCode code);
+/* It follows from the gRPC status. 8 gives 429 if it is RETRYABLE and else 413; 6, 9, 10 and 11 give 409. */
+unsigned error_http_status(ErrorCode code);
 /* A name from a newer peer gives ERROR_INTERNAL, and the empty one ERROR_NONE. */
 ErrorCode error_from_name(const char *name);
 

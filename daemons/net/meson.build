@@ -21,6 +21,7 @@ net = declare_dependency(
     'move.c',
     'outlet.c',
     'overflow.c',
+    'proto-json.c',
     'proxy-answer.c',
     'relay-check.c',
     'request.c',

@@ -50,5 +50,6 @@ void manager_drain(void *userdata) {
         m->listener = listener_free(m->listener);
         m->drain_deadline = steady_now() + DELIVERY_TIMEOUT;
         router_close_routes(&m->router);
+        api_drain(m);
         timer_arm(m->daemon->event, &m->drain_timer, 0, on_poll, m);
 }

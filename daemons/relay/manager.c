@@ -2,7 +2,13 @@
 #include "base/config.h"
 #include "base/parse.h"
 #include "relay/server.h"
+#include "relay/service.h"
 #include "relay/streams.h"
+
+static const ApiMethod *const services[] = {
+        relay_methods,
+        NULL,
+};
 
 static const char *parse_public_address(const char *value, void *field) {
         _cleanup_free_ char *host = NULL;
@@ -76,6 +82,7 @@ static void add_machine(const char *account, const char *name, Role role, const 
 
 static void manager_done(Manager *m) {
         store_free(m->store);
+        api_drain(m);
         router_done(&m->router);
         server_stop(m);
         bus_service_free(m->bus);
@@ -88,7 +95,7 @@ static void manager_done(Manager *m) {
 }
 
 int manager_run(Daemon *daemon, Error *error) {
-        _cleanup_(manager_done) Manager m = { .daemon = daemon };
+        _cleanup_(manager_done) Manager m = { .daemon = daemon, .services = services };
         int r;
 
         TAILQ_INIT(&m.clients);

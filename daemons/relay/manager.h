@@ -6,6 +6,8 @@
 #include "relay/store.h"
 #include "relay/strangers.h"
 
+typedef struct ApiMethod ApiMethod;
+
 typedef struct RelayConfig {
         char *address;
         char *certificate, *private_key;
@@ -28,6 +30,10 @@ typedef struct Manager {
         BusService *bus;
         sd_bus_message *backup_call;
         sd_event_source *status_source;
+
+        /* Tables of methods, then NULL. */
+        const ApiMethod *const *services;
+        LIST_HEAD(, Exchange) waiting;
 
         Listener *listener;
         TAILQ_HEAD(, Client) clients;

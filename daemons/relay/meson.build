@@ -1,11 +1,13 @@
 relay = declare_dependency(
   link_with: static_library(
     'relay',
+    'api.c',
     'backup-bus.c',
     'drain.c',
     'health.c',
     'manager.c',
     'manager-bus.c',
+    'route.c',
     'router.c',
     'server.c',
     'service.c',

@@ -185,6 +185,8 @@ static Account *ensure_account(Router *router, const char *name) {
 static void machine_free(Router *router, Machine *machine, const Error *why) {
         Account *account = machine->account;
 
+        if (!LIST_EMPTY(&machine->exchanges))
+                router->actions->forget(machine, why);
         router_close_session(router, machine, why);
         if (machine->role == ROLE_NONE) {
                 TAILQ_REMOVE(&account->guests, machine, link);

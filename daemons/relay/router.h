@@ -39,6 +39,8 @@ struct Machine {
         uint64_t session_id;
         char instance_id[NAME_SIZE];
         TAILQ_HEAD(, Route) outgoing, incoming;
+        /* The adapter's. */
+        LIST_HEAD(, Exchange) exchanges;
         TAILQ_ENTRY(Machine) link, hub_link;
 };
 
@@ -56,6 +58,8 @@ typedef struct RouterActions {
         void (*notify)(void *session, const Relay__SessionEvent *event);
         /* The router has forgotten @stream, and the adapter ends it. NULL is a clean end. */
         void (*end)(void *stream, const Error *error);
+        /* The machine is about to be freed, and the adapter empties its exchanges. */
+        void (*forget)(Machine *machine, const Error *why);
 } RouterActions;
 
 typedef struct Router {

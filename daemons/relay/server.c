@@ -2,17 +2,14 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "relay/health.h"
-#include "relay/service.h"
 #include "relay/streams.h"
 
 /* Behind nginx every call is a connection, so the two have the same limits. */
 #define CLIENTS_MAX 100000
 #define PER_ACCOUNT_MAX 64000
 #define PER_NODE_MAX 256
-/* What a stranger may do on one connection. A Redeem costs more than a wrong key: it takes the store's time.
- */
+/* What a stranger may do on one connection. */
 #define STRANGER_COST_MAX 64
-#define REDEEM_COST 8
 /* From connecting to the first call with a valid key. */
 #define STRANGER_TIMEOUT (10 * USEC_PER_SEC)
 #define SILENCE_TIMEOUT (45 * USEC_PER_SEC)
@@ -21,14 +18,6 @@ const Error unknown_key = { ERROR_UNAUTHENTICATED,
                             "The relay does not know this key. It may have been revoked." };
 
 const Error no_such_method = { ERROR_UNIMPLEMENTED, "The relay has no such method." };
-
-const Error *bad_message(int result) {
-        static const Error too_large = { ERROR_LIMIT_EXCEEDED, "A request has at most 1024 bytes." };
-        static const Error malformed = { ERROR_INVALID_ARGUMENT,
-                                         "The request is missing, compressed or malformed." };
-
-        return result == -EMSGSIZE ? &too_large : &malformed;
-}
 
 static void client_free(Client *c) {
         TAILQ_REMOVE(&c->manager->clients, c, link);
@@ -42,9 +31,11 @@ static void client_free(Client *c) {
 
 static int on_timer(sd_event_source *source, usec_t now, void *userdata) {
         Client *c = userdata;
-        usec_t left = usec_until(connection_last_heard(c->connection) + SILENCE_TIMEOUT, steady_now());
+        usec_t last_active = MAX(connection_last_heard(c->connection), c->busy_until);
+        usec_t left = usec_until(last_active + SILENCE_TIMEOUT, steady_now());
 
-        if (c->share && left > 0 && router_authenticate(&c->manager->router, &c->key_hash))
+        if (c->share && left > 0 &&
+            (c->is_vouched_for || router_authenticate(&c->manager->router, &c->key_hash)))
                 timer_arm(c->manager->daemon->event, &c->timer, left, on_timer, c);
         else
                 client_free(c);
@@ -74,25 +65,37 @@ static int refuse_excess(const char *what, size_t n_max, Error *error) {
                          what, PER_ACCOUNT_MAX);
 }
 
-static int admit_connection(Client *c, const Machine *machine, const Key *key_hash, Error *error) {
-        Share *share = machine->share;
-
-        if (share->n_connections >= allowance(machine) || share->account->n_connections >= PER_ACCOUNT_MAX)
-                return refuse_excess("connections", allowance(machine), error);
+static int admit_connection(Client *c, Share *share, size_t n_max, Error *error) {
+        if (share->n_connections >= n_max || share->account->n_connections >= PER_ACCOUNT_MAX)
+                return refuse_excess("connections", n_max, error);
 
         strangers_remove(&c->manager->strangers, &c->stranger);
-        c->key_hash = *key_hash;
         c->share = share_ref(share);
-        c->account = machine->account;
         connection_charge(c->connection, share);
+        return 0;
+}
+
+int client_vouch(Client *c, Call *call, Share *share, Error *error) {
+        if (c->share)
+                return 0;
+        if (admit_connection(c, share, PER_NODE_MAX, error) < 0)
+                return -EDQUOT;
+
+        c->is_vouched_for = true;
+        call_charge(call, share);
         return 0;
 }
 
 /* A refusal takes memory until it is read, so a client that goes on past one gets -ECONNABORTED. */
 static int admit_call(Client *c, Call *call, const Machine *machine, const Key *key_hash, unsigned cost,
                       Error *error) {
-        int r = machine && !c->share ? admit_connection(c, machine, key_hash, error) : 0;
+        int r = 0;
 
+        if (machine && !c->share &&
+            (r = admit_connection(c, machine->share, allowance(machine), error)) >= 0) {
+                c->key_hash = *key_hash;
+                c->account = machine->account;
+        }
         if (!c->share)
                 return (c->cost += cost) > STRANGER_COST_MAX ? -ECONNABORTED : r;
 
@@ -107,62 +110,73 @@ static int admit_call(Client *c, Call *call, const Machine *machine, const Key *
         return 0;
 }
 
-static void deny_unknown_key(Call *call, const char *address) {
+static void deny_unknown_key(const Client *c, Call *call, const CallHeaders *headers, bool is_plain) {
+        static const Error no_key = { ERROR_UNAUTHENTICATED,
+                                      "This needs the header \"Authorization: Bearer KEY\"." };
+        const char *address = connection_origin(c->connection);
+
         log_record(RECORD(DENIED, .asked_by = address, .reason = error_name(unknown_key.code)),
                    "Denied a call from %s, whose key is unknown or revoked.", address);
-        call_finish(call, &unknown_key);
+        api_refuse(call, is_plain, isempty(headers->authorization) ? &no_key : &unknown_key, 0);
 }
 
-static void on_call(Call *call, const CallHeaders *headers, void *userdata) {
-        const UnaryMethod *method = unary_method_find(headers->path);
-        Client *c = userdata;
-        Manager *m = c->manager;
-        Key key_hash = {};
-        Machine *machine = authenticate(m, headers->authorization, &key_hash);
-        bool is_public = method && unary_method_is_public(method);
-        Error error;
-
-        int r = admit_call(c, call, machine, &key_hash, is_public ? REDEEM_COST : 1, &error);
-
-        m->n_limit_hits += r < 0;
-        m->n_unknown_keys += !machine && !is_public && !isempty(headers->authorization);
-        if (r == -ECONNABORTED)
-                client_free(c);
-        else if (r < 0)
-                call_finish(call, &error);
-        else if (startswith(headers->path, HEALTH_METHOD("")))
-                health_serve_call(m, call, headers);
-        else if (m->drain_deadline > 0)
-                call_finish(call, &relay_draining);
-        else if (!machine && !is_public)
-                deny_unknown_key(call, connection_origin(c->connection));
-        else if (method)
-                unary_method_serve(method, m, call, &key_hash, c->account, connection_origin(c->connection));
-        else if (streq(headers->path, RELAY_METHOD("Connect")))
-                stream_serve_session(m, call, &key_hash, c->serial);
+static void serve_stream(Client *c, Call *call, const CallHeaders *headers, Machine *machine,
+                         const Key *key_hash) {
+        if (streq(headers->path, RELAY_METHOD("Connect")))
+                stream_serve_session(c->manager, call, key_hash, c->serial);
         else if (streq(headers->path, RELAY_METHOD("Dial")))
-                stream_serve_dial(m, call, machine, headers->target);
+                stream_serve_dial(c->manager, call, machine, headers->target);
         else if (streq(headers->path, RELAY_METHOD("Accept")))
-                stream_serve_accept(m, call, machine, headers->call);
+                stream_serve_accept(c->manager, call, machine, headers->call);
         else
                 call_finish(call, &no_such_method);
 }
 
-static void on_request(Call *call, const CallHeaders *headers, void *userdata) {
-        Client *c = userdata;
+static void serve_unrouted(Manager *m, Call *call, const CallHeaders *headers) {
+        if (startswith(headers->path, "/v1/"))
+                api_refuse_route(m, call, headers);
+        else if (startswith(headers->path, "/nfltr."))
+                call_finish_with_text(call, 415, "this takes gRPC over HTTP/2\n");
+        else if (!health_serve_request(m, call, headers))
+                call_finish_with_text(call, 404, "not found\n");
+}
+
+static void serve(Client *c, Call *call, const CallHeaders *headers, bool is_plain) {
+        Manager *m = c->manager;
+        const ApiMethod *method = is_plain ? api_find_route(m, headers) : api_find_rpc(m, headers->path);
+        Key key_hash = {};
+        Machine *machine = authenticate(m, headers->authorization, &key_hash);
+        bool is_denied = !machine && (method ? method->access != ANYONE : !is_plain);
         Error error;
 
-        int r = admit_call(c, call, NULL, NULL, 1, &error);
+        int r = admit_call(c, call, machine, &key_hash, MAX(method ? method->cost : 0, 1U), &error);
 
-        c->manager->n_limit_hits += r < 0;
+        m->n_limit_hits += r < 0;
+        m->n_unknown_keys += is_denied && !isempty(headers->authorization);
         if (r == -ECONNABORTED)
                 client_free(c);
         else if (r < 0)
-                call_finish_with_text(call, 429, "too many requests\n");
-        else if (startswith(headers->path, RELAY_METHOD("")))
-                call_finish_with_text(call, 415, "this takes gRPC over HTTP/2\n");
-        else if (!health_serve_request(c->manager, call, headers))
-                call_finish_with_text(call, 404, "not found\n");
+                api_refuse(call, is_plain, &error, 429);
+        else if (is_plain && !method)
+                serve_unrouted(m, call, headers);
+        else if (startswith(headers->path, HEALTH_METHOD("")))
+                health_serve_call(m, call, headers);
+        else if (m->drain_deadline > 0)
+                api_refuse(call, is_plain, &relay_draining, 0);
+        else if (is_denied)
+                deny_unknown_key(c, call, headers, is_plain);
+        else if (method)
+                api_serve(method, c, call, headers, is_plain, machine);
+        else
+                serve_stream(c, call, headers, machine, &key_hash);
+}
+
+static void on_call(Call *call, const CallHeaders *headers, void *userdata) {
+        serve(userdata, call, headers, false);
+}
+
+static void on_request(Call *call, const CallHeaders *headers, void *userdata) {
+        serve(userdata, call, headers, true);
 }
 
 static void on_close(const Error *error, void *userdata) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "relay/manager.h"
+#include "relay/api.h"
 
 typedef struct Client {
         /* First, so that a stranger leads to its client. */
@@ -17,16 +17,18 @@ typedef struct Client {
         /* The first valid key on the connection, its machine's share, and its account. */
         Key key_hash;
         Share *share;
-        const Account *account;
+        Account *account;
+        /* It has shown no key, but a service knows it. */
+        bool is_vouched_for;
+        /* An exchange waits until then, so silence is no sign that the client is gone. */
+        usec_t busy_until;
 } Client;
 
 /* Accepts connections, authenticates each call, and hands it to its method. */
 int server_start(Manager *m, Error *error);
 void server_stop(Manager *m);
 
-/* Of every message that the relay reads, as opposed to those that it forwards. */
-#define REQUEST_SIZE_MAX KIB
+/* See exchange_charge(). */
+int client_vouch(Client *c, Call *call, Share *share, Error *error);
 
 extern const Error unknown_key, no_such_method;
-/* What to tell a client whose message frame_take() gave @result for. */
-const Error *bad_message(int result);

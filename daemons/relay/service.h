@@ -1,12 +1,6 @@
 #pragma once
 
-#include "relay/manager.h"
+#include "relay/api.h"
 
-/* The methods that take one message and give one. */
-typedef struct UnaryMethod UnaryMethod;
-
-const UnaryMethod *unary_method_find(const char *path);
-bool unary_method_is_public(const UnaryMethod *method);
-/* @account is that of the connection, if it has one. */
-void unary_method_serve(const UnaryMethod *method, Manager *m, Call *call, const Key *key_hash,
-                        const Account *account, const char *address);
+/* The methods of nfltr.relay.v1 that take one message and give one. */
+extern const ApiMethod relay_methods[];

@@ -69,7 +69,7 @@ static void session_notify(void *stream, const Relay__SessionEvent *event) {
                 call_send(s->call, event);
 }
 
-const RouterActions stream_actions = { session_notify, stream_end };
+const RouterActions stream_actions = { session_notify, stream_end, api_forget_caller };
 
 static void give_sign_of_life(Stream *session, const Relay__SessionEvent *event) {
         session->last_answer = steady_now();

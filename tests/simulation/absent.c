@@ -18,10 +18,11 @@ static void unreachable(void) {
         abort();
 }
 
-/* Only joining, revoking, git, health and unary calls use these. */
+/* Only joining, revoking, git, health and plain HTTP use these. */
 #define ABSENT(name) void name(void) __attribute__((alias("unreachable")))
 ABSENT(cipher_binding);
 ABSENT(call_finish_with_text);
+ABSENT(call_respond);
 ABSENT(health_serve_call);
 ABSENT(health_serve_request);
 ABSENT(helper_remove);
@@ -33,5 +34,3 @@ ABSENT(owner_on_incoming);
 ABSENT(owner_on_leaving_relay);
 ABSENT(preparation_take_piece);
 ABSENT(relay_check_method);
-ABSENT(unary_method_is_public);
-ABSENT(unary_method_serve);

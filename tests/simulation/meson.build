@@ -9,7 +9,7 @@ simulated = {
     ['berths', 'forward', 'hubs', 'job', 'ledger', 'manager', 'spool-reader', 'store', 'story', 'watchdog', 'worker'],
     files('agent.c', 'files.c', 'launcher.c', 'node.c'),
   ],
-  'relay': [['drain', 'router', 'server', 'strangers', 'streams'], files('relay.c')],
+  'relay': [['api', 'drain', 'route', 'router', 'server', 'strangers', 'streams'], files('relay.c')],
 }
 
 simulated_objects = []

@@ -1,7 +1,6 @@
 /* The relay's router, streams and server, with a store that holds only stamps. */
 
 #include "relay/server.h"
-#include "relay/service.h"
 #include "relay/streams.h"
 #include "world.h"
 
@@ -12,6 +11,7 @@ struct Store {
         size_t n_submitted, n_done;
 };
 
+static const ApiMethod *const services[] = { NULL };
 static Store the_store;
 static char stamps[HOSTS_MAX][RANDOM_ID_SIZE];
 
@@ -55,10 +55,6 @@ bool store_is_idle(const Store *store) {
         return store->n_done == store->n_submitted;
 }
 
-const UnaryMethod *unary_method_find(const char *path) {
-        return NULL;
-}
-
 void manager_changed(Manager *m) {
 }
 
@@ -76,7 +72,7 @@ Listener *listener_free(Listener *listener) {
 static int start(Host *host, Error *error) {
         Manager *m = host->manager = new0(Manager, 1);
 
-        *m = (Manager){ &host->daemon, .store = &the_store };
+        *m = (Manager){ &host->daemon, .store = &the_store, .services = services };
         the_store.n_submitted = the_store.n_done = 0;
         host->daemon.on_stop = manager_drain;
         host->daemon.userdata = m;

@@ -1,0 +1,257 @@
+#include <openssl/evp.h>
+
+#include "base/parse.h"
+#include "base/text.h"
+#include "net/proto-json.h"
+
+#define BASE64_DIGITS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
+
+typedef ProtobufCFieldDescriptor Field;
+
+/* protobuf-c shows a map only as the list of entries that it is on the wire. */
+static bool is_map(const Field *field) {
+        const ProtobufCMessageDescriptor *entry = field->descriptor;
+
+        return field->type == PROTOBUF_C_TYPE_MESSAGE && field->label == PROTOBUF_C_LABEL_REPEATED &&
+               entry->n_fields == 2 && streq(entry->fields[0].name, "key") &&
+               streq(entry->fields[1].name, "value");
+}
+
+static const void *member_at(const void *message, size_t offset) {
+        return (const char *) message + offset;
+}
+
+static Json *bytes_to_json(Bytes bytes) {
+        _cleanup_free_ uint8_t *text = must(malloc((bytes.size + 2) / 3 * 4 + 1));
+        int size = EVP_EncodeBlock(text, bytes.data, (int) bytes.size);
+
+        return must(json_object_new_string_len((char *) text, size));
+}
+
+static Json *enum_to_json(const ProtobufCEnumDescriptor *type, int number) {
+        const ProtobufCEnumValue *value = protobuf_c_enum_descriptor_get_value(type, number);
+
+        return must(value ? json_object_new_string(value->name) : json_object_new_int(number));
+}
+
+/* Of the @i-th in an array of such values. */
+static Json *value_to_json(const Field *field, const void *values, size_t i) {
+        switch (field->type) {
+        case PROTOBUF_C_TYPE_BOOL:
+                return must(json_object_new_boolean(((const protobuf_c_boolean *) values)[i]));
+        case PROTOBUF_C_TYPE_UINT32:
+                return must(json_object_new_uint64(((const uint32_t *) values)[i]));
+        case PROTOBUF_C_TYPE_UINT64:
+                return must(json_object_new_uint64(((const uint64_t *) values)[i]));
+        case PROTOBUF_C_TYPE_ENUM:
+                return enum_to_json(field->descriptor, ((const int *) values)[i]);
+        case PROTOBUF_C_TYPE_STRING:
+                return json_new_text(bytes_from_string(strempty(((char *const *) values)[i])));
+        case PROTOBUF_C_TYPE_BYTES:
+                return bytes_to_json(proto_bytes(((const ProtobufCBinaryData *) values)[i]));
+        case PROTOBUF_C_TYPE_MESSAGE:
+                return ((void *const *) values)[i] ? proto_to_json(((void *const *) values)[i]) : NULL;
+        default:
+                abort();
+        }
+}
+
+static Json *list_to_json(const Field *field, const void *values, size_t n) {
+        Json *list = is_map(field) ? json_new_object() : json_new_array();
+
+        for (size_t i = 0; i < n; i++) {
+                if (!is_map(field)) {
+                        json_append(list, value_to_json(field, values, i));
+                        continue;
+                }
+
+                const ProtobufCMessage *entry = ((void *const *) values)[i];
+                const Field *parts = entry->descriptor->fields;
+                _cleanup_json_ Json *key = value_to_json(parts, member_at(entry, parts[0].offset), 0);
+
+                json_set(list, json_object_get_string(key),
+                         value_to_json(parts + 1, member_at(entry, parts[1].offset), 0));
+        }
+        return list;
+}
+
+Json *proto_to_json(const void *message) {
+        const ProtobufCMessageDescriptor *type = ((const ProtobufCMessage *) message)->descriptor;
+        Json *object = json_new_object();
+
+        for (const Field *field = type->fields; field < type->fields + type->n_fields; field++) {
+                const void *member = member_at(message, field->offset);
+                const void *quantifier = member_at(message, field->quantifier_offset);
+
+                if (field->label == PROTOBUF_C_LABEL_REPEATED)
+                        json_set(object, field->name,
+                                 list_to_json(field, *(void *const *) member, *(const size_t *) quantifier));
+                else if (!(field->flags & PROTOBUF_C_FIELD_FLAG_ONEOF) ||
+                         *(const uint32_t *) quantifier == field->id)
+                        json_set(object, field->name, value_to_json(field, member, 0));
+        }
+        return object;
+}
+
+static void put_varint(Buffer *wire, uint64_t value) {
+        do {
+                *buffer_reserve(wire, 1) = (value & 0x7f) | (value > 0x7f ? 0x80 : 0);
+                wire->size++;
+        } while ((value >>= 7) > 0);
+}
+
+static void put_number(Buffer *wire, const Field *field, uint64_t value) {
+        put_varint(wire, field->id << 3 | PROTOBUF_C_WIRE_TYPE_VARINT);
+        put_varint(wire, value);
+}
+
+void wire_put_bytes(Buffer *wire, unsigned number, Bytes value) {
+        put_varint(wire, number << 3 | PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED);
+        put_varint(wire, value.size);
+        buffer_append(wire, value);
+}
+
+static int refuse(const Field *field, const char *expected, Error *error) {
+        return error_set(error, ERROR_INVALID_ARGUMENT, "%s takes %s.", field->name, expected);
+}
+
+static int put_base64(Buffer *wire, const Field *field, const char *text, Error *error) {
+        size_t size = strlen(text), n_digits = strspn(text, BASE64_DIGITS), n_padding = size - n_digits;
+
+        if (size % 4 != 0 || n_padding > 2 || strspn(text + n_digits, "=") != n_padding)
+                return refuse(field, "padded base64", error);
+
+        _cleanup_free_ uint8_t *raw = new0(uint8_t, size);
+
+        wire_put_bytes(wire, field->id,
+                       BYTES(raw, EVP_DecodeBlock(raw, (const uint8_t *) text, (int) size) - n_padding));
+        return 0;
+}
+
+static int put_scalar(Buffer *wire, const Field *field, const char *text, Error *error) {
+        uint64_t number, max = field->type == PROTOBUF_C_TYPE_UINT32 ? UINT32_MAX : INT64_MAX;
+        const ProtobufCEnumValue *choice;
+        bool flag;
+
+        switch (field->type) {
+        case PROTOBUF_C_TYPE_BOOL:
+                if (parse_bool(text, &flag) < 0)
+                        return refuse(field, "true or false", error);
+                put_number(wire, field, flag);
+                return 0;
+        case PROTOBUF_C_TYPE_UINT32:
+        case PROTOBUF_C_TYPE_UINT64:
+                if (parse_unsigned(text, 0, max, &number) < 0)
+                        return error_set(error, ERROR_INVALID_ARGUMENT,
+                                         "%s takes a whole number from 0 to %" PRIu64 ".", field->name, max);
+                put_number(wire, field, number);
+                return 0;
+        case PROTOBUF_C_TYPE_ENUM:
+                if (!(choice = protobuf_c_enum_descriptor_get_value_by_name(field->descriptor, text)))
+                        return refuse(field, "the name of one of its values", error);
+                put_number(wire, field, choice->value);
+                return 0;
+        case PROTOBUF_C_TYPE_STRING:
+                if (!text_is_utf8(bytes_from_string(text)))
+                        return refuse(field, "UTF-8", error);
+                wire_put_bytes(wire, field->id, bytes_from_string(text));
+                return 0;
+        case PROTOBUF_C_TYPE_BYTES:
+                return put_base64(wire, field, text, error);
+        default:
+                return refuse(field, is_map(field) ? "keys, each after a dot" : "an object", error);
+        }
+}
+
+static int put_value(Buffer *wire, const Field *field, Json *value, Error *error) {
+        _cleanup_buffer_ Buffer inner = {};
+
+        if (field->type == PROTOBUF_C_TYPE_MESSAGE) {
+                if (wire_put_json(&inner, field->descriptor, value, error) < 0)
+                        return -EINVAL;
+                wire_put_bytes(wire, field->id, buffer_bytes(&inner));
+                return 0;
+        }
+
+        const char *text = strempty(json_object_get_string(value));
+
+        if (json_object_is_type(value, json_type_string)) {
+                if (strlen(text) != (size_t) json_object_get_string_len(value))
+                        return refuse(field, "no NUL", error);
+        } else if (field->type == PROTOBUF_C_TYPE_STRING || field->type == PROTOBUF_C_TYPE_BYTES)
+                return refuse(field, "a string", error);
+        return put_scalar(wire, field, text, error);
+}
+
+/* Its value is @text, or else @value. */
+static int put_entry(Buffer *wire, const Field *map, const char *key, const char *text, Json *value,
+                     Error *error) {
+        const Field *parts = ((const ProtobufCMessageDescriptor *) map->descriptor)->fields;
+        _cleanup_buffer_ Buffer entry = {};
+
+        if (put_scalar(&entry, parts, key, error) < 0 ||
+            (text ? put_scalar(&entry, parts + 1, text, error) :
+                    put_value(&entry, parts + 1, value, error)) < 0)
+                return -EINVAL;
+
+        wire_put_bytes(wire, map->id, buffer_bytes(&entry));
+        return 0;
+}
+
+static int put_member(Buffer *wire, const Field *field, Json *member, Error *error) {
+        if (field->label != PROTOBUF_C_LABEL_REPEATED)
+                return put_value(wire, field, member, error);
+        if (!json_object_is_type(member, is_map(field) ? json_type_object : json_type_array))
+                return refuse(field, is_map(field) ? "an object" : "an array", error);
+
+        for (size_t i = 0; i < json_length(member); i++)
+                if (put_value(wire, field, json_at(member, i), error) < 0)
+                        return -EINVAL;
+        if (is_map(field)) {
+                json_object_object_foreach(member, key, value)
+                        if (put_entry(wire, field, key, NULL, value, error) < 0)
+                                return -EINVAL;
+        }
+        return 0;
+}
+
+static const Field *find_field(const ProtobufCMessageDescriptor *type, const char *name, Error *error) {
+        const Field *field = protobuf_c_message_descriptor_get_field_by_name(type, name);
+        _cleanup_buffer_ Buffer names = {};
+
+        if (field)
+                return field;
+
+        for (size_t i = 0; i < type->n_fields; i++)
+                buffer_printf(&names, "%s%s", i > 0 ? ", " : "", type->fields[i].name);
+        (void) error_set(error, ERROR_INVALID_ARGUMENT, "There is no field \"%.64s\". This takes: %s.", name,
+                         names.size > 0 ? buffer_string(&names) : "nothing");
+        return NULL;
+}
+
+int wire_put_json(Buffer *wire, const ProtobufCMessageDescriptor *type, Json *object, Error *error) {
+        if (!json_object_is_type(object, json_type_object))
+                return error_set(error, ERROR_INVALID_ARGUMENT, "%s is a JSON object.", type->short_name);
+
+        json_object_object_foreach(object, name, member) {
+                const Field *field = find_field(type, name, error);
+
+                if (!field || (member && put_member(wire, field, member, error) < 0))
+                        return -EINVAL;
+        }
+        return 0;
+}
+
+int wire_put_text(Buffer *wire, const ProtobufCMessageDescriptor *type, const char *name, const char *text,
+                  Error *error) {
+        const char *dot = strchrnul(name, '.');
+        _cleanup_free_ char *field_name = xstrndup(name, dot - name);
+        const Field *field = find_field(type, field_name, error);
+
+        if (!field)
+                return -EINVAL;
+        if (*dot == '\0')
+                return put_scalar(wire, field, text, error);
+        return is_map(field) ? put_entry(wire, field, dot + 1, text, NULL, error) :
+                               refuse(field, "no key after a dot", error);
+}
