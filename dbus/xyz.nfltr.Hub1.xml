@@ -150,6 +150,10 @@
       <arg type="t" name="timeout_ms" direction="in" />
       <arg type="s" name="result" direction="out" />
     </method>
+    <method name="ReadHookSecret">
+      <arg type="s" name="name" direction="in" />
+      <arg type="s" name="secret" direction="out" />
+    </method>
     <signal name="Event">
       <arg type="t" name="seq" />
       <arg type="s" name="kind" />
@@ -211,6 +215,18 @@
       <arg type="s" name="result" direction="out" />
     </method>
     <method name="ListSchedules">
+      <arg type="s" name="arguments" direction="in" />
+      <arg type="s" name="result" direction="out" />
+    </method>
+    <method name="CreateHook">
+      <arg type="s" name="arguments" direction="in" />
+      <arg type="s" name="result" direction="out" />
+    </method>
+    <method name="RevokeHook">
+      <arg type="s" name="arguments" direction="in" />
+      <arg type="s" name="result" direction="out" />
+    </method>
+    <method name="ListHooks">
       <arg type="s" name="arguments" direction="in" />
       <arg type="s" name="result" direction="out" />
     </method>

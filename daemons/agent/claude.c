@@ -5,6 +5,7 @@
 
 #include "agent/claude-session.h"
 #include "agent/claude-stream.h"
+#include "agent/input.h"
 #include "agent/state.h"
 #include "agent/turn.h"
 #include "base/credential.h"
@@ -211,7 +212,12 @@ static int claude_start(Turn *turn, Error *error) {
         if (r < 0)
                 return r;
 
-        queue_message(&turn->process, NULL, proto_bytes(job->task->prompt));
+        _cleanup_buffer_ Buffer prompt = {};
+
+        buffer_append(&prompt, proto_bytes(job->task->prompt));
+        input_append_for_model(job->task, &prompt);
+        queue_message(&turn->process, NULL, buffer_bytes(&prompt));
+
         Invocation invocation = {
                 .argv = argv,
                 .environment = environment,

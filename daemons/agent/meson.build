@@ -11,6 +11,7 @@ agent = declare_dependency(
     'clone.c',
     'disk.c',
     'edits.c',
+    'input.c',
     'oom.c',
     'plumbing.c',
     'process.c',

@@ -4,6 +4,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "agent/input.h"
 #include "agent/turn.h"
 #include "base/text.h"
 
@@ -186,5 +187,6 @@ char **turn_environment(const Turn *turn) {
         }
 
         environment_set(&environment, "NFLTR_AGENT_ID", turn->job->agent_id);
+        input_add_variables(turn->job->task, &environment);
         return environment;
 }

@@ -9,6 +9,7 @@
 #include <sys/timerfd.h>
 
 #include "agent/disk.h"
+#include "agent/input.h"
 #include "agent/worker.h"
 #include "agent/workspace.h"
 #include "base/parse.h"
@@ -312,6 +313,8 @@ static int worker_work(Worker *w, Error *error) {
 
         if (!harness || !job->task)
                 return error_set(error, ERROR_LAUNCH_FAILED, "The job has no task, or an unknown harness.");
+        if (input_save(job->task, error) < 0)
+                return -EIO;
 
         usec_t now = clock_now(CLOCK_BOOTTIME), timeout = job->task->timeout_usec;
         w->timeout_at = timeout > 0 && timeout < USEC_INFINITY - now ? now + timeout : USEC_INFINITY;

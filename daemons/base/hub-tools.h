@@ -23,6 +23,9 @@ typedef enum ToolId {
         TOOL_CREATE_SCHEDULE,
         TOOL_DELETE_SCHEDULE,
         TOOL_LIST_SCHEDULES,
+        TOOL_CREATE_HOOK,
+        TOOL_REVOKE_HOOK,
+        TOOL_LIST_HOOKS,
         TOOL_FETCH_BRANCH,
         _TOOL_MAX,
 } ToolId;

@@ -47,6 +47,7 @@ base = declare_dependency(
     'text.c',
     'ticker.c',
     'timer.c',
+    'untrusted.c',
     include_directories: daemons_include,
     dependencies: base_dependencies,
   ),

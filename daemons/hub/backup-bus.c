@@ -9,7 +9,8 @@
 /* Whoever restores the copy cannot know what has run, or been delivered, since. */
 #define LAST_WORDS                                                                                      \
         "UPDATE turns SET is_suspect = 1 WHERE state IN (0, 1); UPDATE completions SET was_leased = 1;" \
-        "UPDATE events SET was_leased = 1; UPDATE schedules SET is_restored = 1"
+        "UPDATE events SET was_leased = 1; UPDATE schedules SET is_restored = 1; UPDATE hooks SET "     \
+        "is_restored = 1"
 
 typedef struct BackupCall {
         Manager *manager;

@@ -46,6 +46,11 @@ int inbox_peek(const ToolCall *t, uint64_t after_seq, uint64_t timeout_ms, Error
 void inbox_changed(Manager *m, const Hub *hub);
 void inbox_client_gone(Manager *m, const Client *client, const Error *why);
 
+/* hook-tools.c */
+int create_hook(const ToolCall *t, Error *error);
+int revoke_hook(const ToolCall *t, Error *error);
+int list_hooks(const ToolCall *t, Error *error);
+
 /* schedule-tools.c */
 int create_schedule(const ToolCall *t, Error *error);
 int remove_schedule(const ToolCall *t, Error *error);

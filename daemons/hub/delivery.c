@@ -222,6 +222,7 @@ void engine_acknowledge(Engine *e, Hub *hub, uint64_t seq) {
         else
                 forget_old_event(e, hub, c);
         serve_waiters(e, hub);
+        hooks_may_have_room(e, hub);
 }
 
 void engine_release(Engine *e, Hub *hub, Client *client, uint64_t seq) {

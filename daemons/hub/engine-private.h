@@ -79,10 +79,25 @@ void send_acknowledge(Engine *e, const Node *node, const char *turn_id);
 void drop_node(Engine *e, Node *node);
 void send_archive(Engine *e, const Node *node, const char *agent_id);
 
+/* triggers.c: what schedules and hooks share. @definition is the arguments that made one. */
+/* With this many in an inbox they pause. */
+#define UNREAD_MAX 10000
+int trigger_check(Json *definition, Error *error);
+/* Posts @event instead, and returns false, if there is no prompt or the spawn is refused. */
+bool trigger_spawn(Engine *e, Json *definition, const HubEvent *event, Bytes text,
+                   char ret_agent_id[static AGENT_ID_SIZE]);
+bool trigger_is_repeat(Json *existing, Json *definition);
+bool agent_is_at_work(const Engine *e, const char *agent_id);
+
+/* hooks.c */
+void hooks_may_have_room(Engine *e, const Hub *hub);
+
 /* schedules.c */
 void run_schedules(Engine *e);
 
 /* silence.c */
+/* It has been heard lately, so the hub has not just woken up. */
+bool relay_is_up(const Engine *e);
 void check_silence(Engine *e, bool has_relay_answered);
 
 static inline void turn_reached(Engine *e, const Turn *turn, Milestone milestone) {

@@ -56,6 +56,7 @@ void turn_complete(Engine *e, const Completion *outcome) {
         turn_changed(e, turn);
         e->actions->completed(e->userdata, c);
         e->actions->log_grew(e->userdata, turn->agent);
+        hooks_may_have_room(e, hub);
 }
 
 void turn_conclude(Engine *e, Turn *turn, Worker__State state, ErrorCode reason, const char *message) {
@@ -97,6 +98,7 @@ static void send_dispatch(Engine *e, Turn *turn, Channel__TurnReference *referen
         Channel__Workspace workspace;
         _cleanup_strv_ char **tips = NULL;
         _cleanup_buffer_ Buffer prompt = {};
+        _cleanup_proto_ Worker__Input *input = NULL;
 
         dispatch.turn = reference;
         dispatch.attempt = turn->attempt;
@@ -107,6 +109,7 @@ static void send_dispatch(Engine *e, Turn *turn, Channel__TurnReference *referen
 
                 e->writes->load_prompt(e->store, turn, &prompt);
                 task.prompt = proto_field(buffer_bytes(&prompt));
+                task.input = input = e->writes->load_input(e->store, turn);
                 task.model = (char *) strempty(constraints->model);
                 task.effort = (char *) strempty(constraints->effort);
                 task.timeout_usec = constraints->timeout > 0 ? usec_until(turn_deadline(turn), e->now) : 0;

@@ -37,7 +37,10 @@ typedef struct EngineStore {
         void (*delete_event)(void *store, const Completion *event);
         void (*save_schedule)(void *store, const Schedule *schedule, bool is_new);
         void (*delete_schedule)(void *store, const Schedule *schedule);
+        void (*save_hook)(void *store, const Hook *hook, bool is_new);
+        void (*delete_hook)(void *store, const Hook *hook);
         void (*save_prompt)(void *store, const Turn *turn, Bytes prompt);
+        void (*save_input)(void *store, const Turn *turn, const Worker__Input *input);
         /* Appends, before the turn's sizes count it. */
         void (*save_part)(void *store, const Turn *turn, Part part, Bytes data);
         void (*delete_edits)(void *store, const Turn *turn);
@@ -49,6 +52,8 @@ typedef struct EngineStore {
         void (*delete_agent)(void *store, const Agent *agent, usec_t now);
 
         void (*load_prompt)(void *store, const Turn *turn, Buffer *out);
+        /* NULL if it has none. */
+        Worker__Input *(*load_input)(void *store, const Turn *turn);
         /* Appends up to @size bytes from @offset on. */
         void (*load_part)(void *store, const Turn *turn, Part part, uint64_t offset, size_t size,
                           Buffer *out);
@@ -94,6 +99,8 @@ typedef struct EngineActions {
         void (*agent_changed)(void *userdata, const Agent *agent);
         void (*log_grew)(void *userdata, const Agent *agent);
         void (*completed)(void *userdata, const Completion *completion);
+        /* A hook is new, gone, or may have room again. */
+        void (*hooks_changed)(void *userdata);
         /* Optional, for the record. A repeated request reaches none. */
         void (*reached)(void *userdata, const Turn *turn, Milestone milestone);
 } EngineActions;
@@ -134,6 +141,7 @@ typedef struct Spawn {
         Json *constraints;
         /* Optional */
         const char *request_id;
+        const Worker__Input *input;
 } Spawn;
 
 int engine_hub(Engine *e, const char *id, Hub **ret, Error *error);

@@ -76,3 +76,39 @@ bool load_schedule(Row *row, Model *model) {
         s->is_restored = row_int(row, 7);
         return true;
 }
+
+void save_hook(void *db, const Hook *h, bool is_new) {
+        DB_WRITE(db,
+                 "INSERT INTO hooks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET"
+                 "  url = ?2, is_registered = ?3, is_restored = ?4, cursor = ?5, runs = ?6, unmatched = ?7,"
+                 "  dropped = ?8, last_agent_id = ?9",
+                 DB_TEXT(h->id), DB_TEXT(h->url), DB_INT(h->is_registered), DB_INT(h->is_restored),
+                 DB_INT(h->cursor), DB_INT(h->n_runs), DB_INT(h->n_unmatched), DB_INT(h->n_dropped),
+                 DB_TEXT(h->last_agent_id), DB_TEXT(h->hub->id), DB_TEXT(h->name),
+                 DB_TEXT(is_new ? json_format(h->definition) : ""));
+}
+
+void delete_hook(void *db, const Hook *hook) {
+        DB_WRITE(db, "DELETE FROM hooks WHERE id = ?", DB_TEXT(hook->id));
+}
+
+bool load_hook(Row *row, Model *model) {
+        _cleanup_json_ Json *definition = NULL;
+        Error error;
+
+        if (json_parse(row_bytes(row, 11), &definition, &error) < 0)
+                return false;
+
+        Hook *h = model_add_hook(model, model_ensure_hub(model, row_text(row, 9)), row_text(row, 10),
+                                 row_text(row, 0), definition);
+
+        string_replace(&h->url, row_text(row, 1));
+        h->is_registered = row_int(row, 2);
+        h->is_restored = row_int(row, 3);
+        h->cursor = row_int(row, 4);
+        h->n_runs = row_int(row, 5);
+        h->n_unmatched = row_int(row, 6);
+        h->n_dropped = row_int(row, 7);
+        STRING_COPY(h->last_agent_id, row_text(row, 8));
+        return true;
+}

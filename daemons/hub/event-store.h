@@ -2,12 +2,14 @@
 
 #include "hub/store.h"
 
-/* The part of the store that holds schedules and events. The void pointers are the Database. */
+/* The part of the store that holds events, schedules and hooks. The void pointers are the Database. */
 void add_event(void *db, const Completion *event, Bytes text);
 void save_event(void *db, const Completion *event);
 void delete_event(void *db, const Completion *event);
 void save_schedule(void *db, const Schedule *schedule, bool is_new);
 void delete_schedule(void *db, const Schedule *schedule);
+void save_hook(void *db, const Hook *hook, bool is_new);
+void delete_hook(void *db, const Hook *hook);
 
 /* Appends up to @size bytes from @offset on. */
 void load_event_text(Database *db, const Completion *event, uint64_t offset, size_t size, Buffer *out);
@@ -19,3 +21,4 @@ void load_event_text(Database *db, const Completion *event, uint64_t offset, siz
 /* Each takes a row of its table, and returns false if that makes no sense. */
 bool load_event(Row *row, Model *model);
 bool load_schedule(Row *row, Model *model);
+bool load_hook(Row *row, Model *model);

@@ -1,5 +1,6 @@
 #include "base/audit.h"
 #include "hub/bus.h"
+#include "hub/hooks.h"
 #include "hub/story.h"
 #include "hub/views.h"
 
@@ -182,6 +183,25 @@ static int method_peek_inbox(sd_bus_message *call, void *userdata, sd_bus_error 
         return 1;
 }
 
+/* It is no tool, so that no model is offered it. */
+static int method_read_hook_secret(sd_bus_message *call, void *userdata, sd_bus_error *bus_error) {
+        char secret[KEY_HEX_SIZE];
+        const char *name;
+        Hook *hook;
+        ToolCall t;
+        Error error;
+
+        int r = sd_bus_message_read(call, "s", &name);
+        if (r < 0)
+                return r;
+        if (begin_call(userdata, call, &t, &error) < 0 ||
+            engine_find_hook(t.engine, t.hub, name, &hook, &error) < 0)
+                return bus_reply_error(call, &error);
+
+        hook_secret(t.engine, hook, secret);
+        return manager_reply_values(userdata, call, "s", secret);
+}
+
 static int get_property(sd_bus *bus, const char *path, const char *interface, const char *property,
                         sd_bus_message *reply, void *userdata, sd_bus_error *error) {
         _cleanup_free_ char *id = bus_object_id(path, HUB_HUBS_PATH);
@@ -210,6 +230,8 @@ static const sd_bus_vtable *hub_vtable(void) {
                            method_set_budget),
                 BUS_METHOD("PeekInbox", SD_BUS_ARGS("t", after_seq, "t", timeout_ms),
                            SD_BUS_RESULT("s", result), method_peek_inbox),
+                BUS_METHOD("ReadHookSecret", SD_BUS_ARGS("s", name), SD_BUS_RESULT("s", secret),
+                           method_read_hook_secret),
                 SD_BUS_SIGNAL_WITH_ARGS("Event", SD_BUS_ARGS("t", seq, "s", kind, "s", source), 0),
                 SD_BUS_SIGNAL_WITH_ARGS(
                         "Completed",

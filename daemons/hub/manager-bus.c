@@ -135,7 +135,8 @@ static int method_list_hubs(sd_bus_message *call, void *userdata, sd_bus_error *
         TAILQ_FOREACH(hub, &m->engine.model.hubs, link) {
                 _cleanup_free_ char *path = bus_object_path(HUB_HUBS_PATH, hub->id);
 
-                if (r >= 0 && (hub->holder || !TAILQ_EMPTY(&hub->agents) || hub->n_schedules > 0))
+                if (r >= 0 &&
+                    (hub->holder || !TAILQ_EMPTY(&hub->agents) || hub->n_inbox + hub_count_sources(hub) > 0))
                         r = sd_bus_message_append(
                                 reply, "(ssuuo)", hub->id, hub->holder ? hub->holder->description : "",
                                 (uint32_t) hub->n_open_turns, (uint32_t) hub->n_inbox, path);

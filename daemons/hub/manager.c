@@ -3,6 +3,7 @@
 #include "base/config.h"
 #include "base/log.h"
 #include "hub/bus.h"
+#include "hub/feeds.h"
 #include "hub/links.h"
 #include "hub/owner.h"
 #include "hub/story.h"
@@ -126,6 +127,7 @@ static const EngineActions engine_actions = {
         .agent_changed = agent_bus_changed,
         .log_grew = agent_bus_log_grew,
         .completed = hub_bus_completed,
+        .hooks_changed = feeds_poke,
         .reached = story_reached,
 };
 
@@ -168,6 +170,7 @@ static void on_rollback(void *userdata) {
                 (void) sd_event_exit(m->daemon->event, -EIO);
         }
 
+        feeds_reset(m);
         /* What has fallen due would be written again at once, and take every read down with it. */
         m->engine.next_tick = MAX(m->engine.next_tick, m->engine.now + 2 * USEC_PER_SEC);
 }
@@ -199,6 +202,7 @@ static void on_relay_change(bool is_up, void *userdata) {
                 STRING_COPY(m->relay_stamp, uplink_stamp(m->member.uplink));
                 engine_relay_up(manager_engine(m), m->relay_stamp);
                 owner_retry_revocations(m);
+                feeds_relay_up(m);
         } else {
                 set_secret(m);
                 engine_relay_down(manager_engine(m));
@@ -220,6 +224,7 @@ void manager_done(Manager *m) {
                 owner_done(m);
                 m->gate = gate_free(m->gate);
         }
+        feeds_done(m);
         links_done(m);
         member_done(&m->member);
         bus_service_free(m->bus);
@@ -239,6 +244,7 @@ int manager_init(Manager *m, Daemon *daemon, Error *error) {
         TAILQ_INIT(&m->visitors);
         TAILQ_INIT(&m->followers);
         TAILQ_INIT(&m->peeks);
+        TAILQ_INIT(&m->feeds);
 
         if ((r = load_config(m, error)) < 0 || (r = store_open(daemon->state_directory, &m->db, error)) < 0)
                 return r;

@@ -39,6 +39,12 @@ typedef struct Manager {
         TAILQ_HEAD(, Follower) followers;
         size_t n_followers;
 
+        /* feeds.c */
+        TAILQ_HEAD(, Feed) feeds;
+        size_t n_feeds;
+        bool is_feed_poked;
+        struct Request *hook_listing;
+
         /* backup-bus.c */
         bool is_backing_up;
 

@@ -3,6 +3,7 @@
 void model_init(Model *model) {
         *model = (Model){};
         TAILQ_INIT(&model->hubs);
+        TAILQ_INIT(&model->hooks);
         TAILQ_INIT(&model->nodes);
         TAILQ_INIT(&model->queue);
 }
@@ -214,9 +215,39 @@ void model_remove_schedule(Schedule *s) {
         free(s);
 }
 
+Hook *model_add_hook(Model *model, Hub *hub, const char *name, const char *id, Json *definition) {
+        Hook *hook = new0(Hook, 1);
+
+        *hook = (Hook){ hub, .definition = json_object_get(definition), .url = xstrdup("") };
+        STRING_COPY(hook->name, name);
+        STRING_COPY(hook->id, id);
+        TAILQ_INSERT_TAIL(&model->hooks, hook, link);
+        model->n_hooks++;
+        hub->n_hooks++;
+        return hook;
+}
+
+void model_remove_hook(Model *model, Hook *hook) {
+        TAILQ_REMOVE(&model->hooks, hook, link);
+        model->n_hooks--;
+        hook->hub->n_hooks--;
+        json_object_put(hook->definition);
+        free(hook->url);
+        free(hook);
+}
+
+Hook *model_hook(const Model *model, const char *id) {
+        Hook *hook;
+
+        TAILQ_FOREACH(hook, &model->hooks, link)
+                if (streq(hook->id, id))
+                        break;
+        return hook;
+}
+
 size_t hub_count_sources(const Hub *hub) {
         const Schedule *s;
-        size_t n = 0;
+        size_t n = hub->n_hooks;
 
         TAILQ_FOREACH(s, &hub->schedules, link)
                 n += s->next > 0;
@@ -259,6 +290,8 @@ void model_remove_agent(Model *model, Agent *agent) {
 }
 
 void model_done(Model *model) {
+        TAILQ_FOREACH_SAFE(hook, &model->hooks, link)
+                model_remove_hook(model, hook);
         TAILQ_FOREACH_SAFE(hub, &model->hubs, link) {
                 TAILQ_FOREACH_SAFE(agent, &hub->agents, link)
                         model_remove_agent(model, agent);

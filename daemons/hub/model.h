@@ -151,6 +151,24 @@ typedef struct Schedule {
         TAILQ_ENTRY(Schedule) link;
 } Schedule;
 
+typedef struct Hook {
+        Hub *hub;
+        char name[NAME_SIZE], id[RANDOM_ID_SIZE];
+        /* The arguments of create_hook. */
+        Json *definition;
+        /* Empty until a relay has had it. */
+        char *url;
+        bool is_registered;
+        /* The store is a backup, so the hook may have been revoked since. */
+        bool is_restored;
+        /* The last envelope that was dealt with. */
+        uint64_t cursor;
+        /* The dropped ones are those since the last run. */
+        uint64_t n_runs, n_unmatched, n_dropped;
+        char last_agent_id[AGENT_ID_SIZE];
+        TAILQ_ENTRY(Hook) link;
+} Hook;
+
 /* One hub id: a set of agents and the inbox for their completions. */
 struct Hub {
         char id[NAME_SIZE];
@@ -171,7 +189,7 @@ struct Hub {
         TAILQ_HEAD(, Turn) open_turns;
         TAILQ_HEAD(, Waiter) waiters;
         TAILQ_HEAD(, Schedule) schedules;
-        size_t n_settled, n_open_turns, n_inbox, n_consumed_events, n_schedules;
+        size_t n_settled, n_open_turns, n_inbox, n_consumed_events, n_schedules, n_hooks;
         TAILQ_ENTRY(Hub) link;
 };
 
@@ -226,6 +244,8 @@ typedef struct Model {
         char stamp[RANDOM_ID_SIZE], next_stamp[RANDOM_ID_SIZE];
 
         TAILQ_HEAD(, Hub) hubs;
+        TAILQ_HEAD(, Hook) hooks;
+        size_t n_hooks;
         TAILQ_HEAD(, Node) nodes;
         TAILQ_HEAD(, Turn) queue;
         Index hubs_by_id, agents_by_id, turns_by_id, nodes_by_name;
@@ -253,6 +273,9 @@ Completion *model_add_completion(const Completion *template);
 void model_remove_completion(Completion *completion);
 Schedule *model_add_schedule(Hub *hub, const char *name, Json *definition);
 void model_remove_schedule(Schedule *schedule);
+Hook *model_add_hook(Model *model, Hub *hub, const char *name, const char *id, Json *definition);
+void model_remove_hook(Model *model, Hook *hook);
+Hook *model_hook(const Model *model, const char *id);
 
 /* These keep the lists in step with the fields. */
 void turn_set_state(Model *model, Turn *turn, TurnState state);

@@ -106,7 +106,11 @@ static void add_agent(Engine *e, Hub *hub, const Spawn *spawn, PastRequest *requ
         e->writes->save_agent(e->store, agent);
         remember(e, hub, spawn->request_id, request);
         new_turn_id(e, agent, turn_id);
-        place_turn(e, add_turn(e, agent, turn_id, spawn->prompt));
+
+        Turn *turn = add_turn(e, agent, turn_id, spawn->prompt);
+        if (spawn->input)
+                e->writes->save_input(e->store, turn, spawn->input);
+        place_turn(e, turn);
 }
 
 int engine_spawn_all(Engine *e, Hub *hub, const Spawn *spawns, size_t n,

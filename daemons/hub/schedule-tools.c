@@ -1,24 +1,16 @@
-#include "base/text.h"
 #include "hub/bus.h"
 #include "hub/page.h"
 #include "hub/views.h"
 
 static Json *view_schedule(const Schedule *s) {
-        _cleanup_free_ char *summary = text_line(
-                json_get_bytes(s->definition, json_get(s->definition, "prompt") ? "prompt" : "text"), 80);
-        Json *view = json_new_object();
+        Json *view = view_trigger(s->name, s->definition, s->n_runs, s->last_agent_id);
 
-        json_set_string(view, "name", s->name);
         json_set(view, "every_ms", json_object_get(json_get(s->definition, "every_ms")));
         json_set_string(view, "calendar", json_get_string(s->definition, "calendar"));
-        json_set_bool(view, "spawns", json_get(s->definition, "prompt"));
-        json_set_string(view, "summary", summary);
         json_set(view, "next", NULL);
         if (s->next > 0)
                 set_time(view, "next", s->next);
-        json_set_unsigned(view, "runs", s->n_runs);
         json_set_unsigned(view, "missed", s->n_missed);
-        json_set_string(view, "last_agent_id", s->last_agent_id);
         return view;
 }
 

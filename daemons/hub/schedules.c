@@ -5,7 +5,6 @@
 #include "hub/engine-private.h"
 
 #define SCHEDULES_PER_HUB_MAX 100
-#define UNREAD_MAX 10000
 #define INTERVAL_MIN_MS 1000
 #define MISSED_COUNTED_MAX 1000
 /* The clock may be set meanwhile. */
@@ -42,7 +41,6 @@ static uint64_t advance(const Engine *e, Schedule *s) {
 
 /* Runs do not pile up behind an agent that is still at work, or an event that nobody has taken. */
 static bool is_held_up(const Engine *e, const Schedule *s) {
-        const Agent *agent = model_agent(&e->model, s->last_agent_id);
         const Completion *c;
 
         if (s->n_runs > 0 && s->hub->n_inbox >= UNREAD_MAX)
@@ -51,27 +49,28 @@ static bool is_held_up(const Engine *e, const Schedule *s) {
         TAILQ_FOREACH(c, &s->hub->inbox, inbox_link)
                 if (c->seq >= s->last_seq)
                         break;
-        return (c && c->seq == s->last_seq) || (agent && agent_latest_turn(agent)->state != TURN_ENDED);
+        return (c && c->seq == s->last_seq) || agent_is_at_work(e, s->last_agent_id);
 }
 
 static void fire(Engine *e, Schedule *s, usec_t due) {
-        Spawn spawn = { json_get_bytes(s->definition, "prompt"), json_get(s->definition, "constraints") };
         HubEvent event = { s->hub, SOURCE_SCHEDULE, .time = due, .number = ++s->n_runs,
                            .n_dropped = EXCHANGE(s->n_missed, 0) };
-        Error failure = {};
-
-        if (json_get(s->definition, "prompt") &&
-            engine_spawn(e, s->hub, &spawn, s->last_agent_id, &failure) >= 0)
-                return;
 
         STRING_COPY(event.source, s->name);
-        post_event(e, &event, json_get_bytes(s->definition, "text"), &failure);
-        s->last_seq = s->hub->last_seq;
+        if (!trigger_spawn(e, s->definition, &event, json_get_bytes(s->definition, "text"),
+                           s->last_agent_id))
+                s->last_seq = s->hub->last_seq;
 }
 
 static void run_if_due(Engine *e, Schedule *s) {
         usec_t due = s->next, interval = duration_of(s->definition, "every_ms");
-        bool is_restored = EXCHANGE(s->is_restored, false), is_due = due > 0 && due <= e->time_of_day;
+        bool is_due = due > 0 && due <= e->time_of_day;
+
+        /* After a boot or a night's sleep the network takes a while, and a spawn would fail meanwhile. */
+        if (is_due && !s->is_restored && json_get(s->definition, "prompt") && !relay_is_up(e))
+                return;
+
+        bool is_restored = EXCHANGE(s->is_restored, false);
 
         if (is_due) {
                 s->n_missed += advance(e, s);
@@ -123,23 +122,6 @@ static int first_run(const Engine *e, Json *definition, usec_t *ret, Error *erro
                                     text);
 }
 
-static int check_action(Json *definition, Error *error) {
-        _cleanup_(constraints_done) Constraints constraints = {};
-
-        if (!json_get(definition, "prompt"))
-                return json_get(definition, "constraints") ?
-                               error_set(error, ERROR_INVALID_ARGUMENT, "Constraints need a prompt.") :
-                               0;
-        if (json_get(definition, "text") || text_trim(json_get_bytes(definition, "prompt")).size == 0)
-                return error_set(error, ERROR_INVALID_ARGUMENT,
-                                 "Give a prompt that is not empty, or a text, but not both.");
-        if (constraints_init(&constraints, json_get(definition, "constraints"), error) < 0)
-                return -EINVAL;
-        if (constraints.local_id || constraints.commit)
-                return error_set(error, ERROR_INVALID_ARGUMENT, "A schedule's repository must be a URL.");
-        return 0;
-}
-
 /* One that is over gives up its name, and if need be its place. */
 static int make_room(Engine *e, Hub *hub, const char *name, Error *error) {
         Schedule *s;
@@ -182,11 +164,10 @@ int engine_create_schedule(Engine *e, Hub *hub, Json *definition, Schedule **ret
 
         if (name_normalize(json_get_string(definition, "name"), name) < 0)
                 return error_set(error, ERROR_INVALID_ARGUMENT, "A schedule's name is " NAME_RULE ".");
-        if (!isempty(json_get_string(definition, "request_id")) &&
-            engine_find_schedule(hub, name, ret, error) >= 0 &&
-            json_object_equal((*ret)->definition, definition))
+        if (engine_find_schedule(hub, name, ret, error) >= 0 &&
+            trigger_is_repeat((*ret)->definition, definition))
                 return 0;
-        if (first_run(e, definition, &next, error) < 0 || check_action(definition, error) < 0 ||
+        if (first_run(e, definition, &next, error) < 0 || trigger_check(definition, error) < 0 ||
             make_room(e, hub, name, error) < 0)
                 return -EINVAL;
 

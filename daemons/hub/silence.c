@@ -51,12 +51,18 @@ void check_silence(Engine *e, bool has_relay_answered) {
                 e->actions->probe_relay(e->userdata);
 }
 
+bool relay_is_up(const Engine *e) {
+        return e->relay_since > 0 && e->now - e->relay_heard <= RELAY_GAP_MAX;
+}
+
 void engine_relay_heard(Engine *e) {
         Node *node;
 
-        if (e->relay_since == 0 || e->now - e->relay_heard > RELAY_GAP_MAX)
+        if (!relay_is_up(e)) {
                 e->relay_since = e->now;
-        else
+                /* Schedules may have waited for this. */
+                tick_by(e, e->now);
+        } else
                 TAILQ_FOREACH(node, &e->model.nodes, link)
                         node->silence += e->now - MAX(e->relay_heard, node->last_heard);
 

@@ -104,12 +104,18 @@ static const char *const migrations[] = {
         "  hub_id TEXT, name TEXT, next INTEGER NOT NULL, runs INTEGER NOT NULL, missed INTEGER NOT NULL,"
         "  last_seq INTEGER NOT NULL, last_agent_id TEXT NOT NULL, is_restored INTEGER NOT NULL,"
         "  definition TEXT NOT NULL, PRIMARY KEY (hub_id, name)"
+        ") STRICT;"
+        "CREATE TABLE hooks ("
+        "  id TEXT PRIMARY KEY, url TEXT NOT NULL, is_registered INTEGER NOT NULL, is_restored INTEGER NOT NULL,"
+        "  cursor INTEGER NOT NULL, runs INTEGER NOT NULL, unmatched INTEGER NOT NULL, dropped INTEGER NOT NULL,"
+        "  last_agent_id TEXT NOT NULL, hub_id TEXT NOT NULL, name TEXT NOT NULL, definition TEXT NOT NULL"
         ") STRICT",
         NULL,
 };
 /* clang-format on */
 
 #define PART_PROMPT (-1)
+#define PART_INPUT (-2)
 
 int store_open(const char *directory, Database **ret, Error *error) {
         _cleanup_free_ char *path = xasprintf("%s/hub.db", directory);
@@ -223,6 +229,22 @@ static void load_prompt(void *db, const Turn *turn, Buffer *out) {
         read_pieces(db, turn, PART_PROMPT, 0, SIZE_MAX, out);
 }
 
+static void save_input(void *db, const Turn *turn, const Worker__Input *input) {
+        _cleanup_buffer_ Buffer frame = {};
+
+        frame_pack(&frame, input);
+        save_piece(db, turn, PART_INPUT, 0, buffer_bytes(&frame));
+}
+
+static Worker__Input *load_input(void *db, const Turn *turn) {
+        _cleanup_buffer_ Buffer frame = {};
+        Worker__Input *input = NULL;
+
+        read_pieces(db, turn, PART_INPUT, 0, SIZE_MAX, &frame);
+        (void) frame_take(&frame, SIZE_MAX, &worker__input__descriptor, &input);
+        return input;
+}
+
 static void save_part(void *db, const Turn *turn, Part part, Bytes data) {
         save_piece(db, turn, part, turn->sizes[part], data);
 }
@@ -327,7 +349,10 @@ const EngineStore store_writes = {
         .delete_event = delete_event,
         .save_schedule = save_schedule,
         .delete_schedule = delete_schedule,
+        .save_hook = save_hook,
+        .delete_hook = delete_hook,
         .save_prompt = save_prompt,
+        .save_input = save_input,
         .save_part = save_part,
         .delete_edits = delete_edits,
         .save_message = save_message,
@@ -336,6 +361,7 @@ const EngineStore store_writes = {
         .save_archived = save_archived,
         .delete_agent = delete_agent,
         .load_prompt = load_prompt,
+        .load_input = load_input,
         .load_part = load_part,
         .load_message = load_message,
         .load_tips = load_tips,
@@ -474,6 +500,8 @@ int store_load(Database *db, Model *model, Error *error) {
                 is_sound &= load_event(&row, model);
         DB_FOREACH(row, db, "SELECT * FROM schedules ORDER BY rowid")
                 is_sound &= load_schedule(&row, model);
+        DB_FOREACH(row, db, "SELECT * FROM hooks ORDER BY rowid")
+                is_sound &= load_hook(&row, model);
         DB_FOREACH(row, db, "SELECT id, turn_id FROM messages ORDER BY rowid")
                 is_sound &= load_message_id(&row, model);
         DB_FOREACH(row, db, "SELECT 1 FROM agents WHERE id NOT IN (SELECT agent_id FROM turns)")

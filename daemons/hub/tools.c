@@ -337,7 +337,8 @@ int tools_call(ToolId tool, const ToolCall *t, Error *error) {
                 [TOOL_STOP_AGENT] = stop_agent,           [TOOL_LIST_AGENTS] = list_agents,
                 [TOOL_LIST_NODES] = list_nodes,           [TOOL_LIST_WORKER_PEERS] = list_worker_peers,
                 [TOOL_CREATE_SCHEDULE] = create_schedule, [TOOL_DELETE_SCHEDULE] = remove_schedule,
-                [TOOL_LIST_SCHEDULES] = list_schedules,
+                [TOOL_LIST_SCHEDULES] = list_schedules,   [TOOL_CREATE_HOOK] = create_hook,
+                [TOOL_REVOKE_HOOK] = revoke_hook,         [TOOL_LIST_HOOKS] = list_hooks,
         };
 
         return handlers[tool](t, error);

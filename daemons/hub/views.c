@@ -261,6 +261,19 @@ Json *view_completion_heading(const Completion *c) {
         return view;
 }
 
+Json *view_trigger(const char *name, Json *definition, uint64_t n_runs, const char *last_agent_id) {
+        bool spawns = json_get(definition, "prompt");
+        _cleanup_free_ char *summary = text_line(json_get_bytes(definition, spawns ? "prompt" : "text"), 80);
+        Json *view = json_new_object();
+
+        json_set_string(view, "name", name);
+        json_set_bool(view, "spawns", spawns);
+        json_set_string(view, "summary", summary);
+        json_set_unsigned(view, "runs", n_runs);
+        json_set_string(view, "last_agent_id", last_agent_id);
+        return view;
+}
+
 Json *view_event(const Manager *m, const Completion *c, bool is_redelivered, size_t room) {
         Json *view = view_completion_heading(c);
 

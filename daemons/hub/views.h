@@ -18,6 +18,8 @@ Json *view_fleet(const Manager *m);
 Json *view_node(const Node *node);
 Json *view_agent(const Agent *agent);
 Json *view_worker(const Turn *turn);
+/* What a schedule and a hook have in common. */
+Json *view_trigger(const char *name, Json *definition, uint64_t n_runs, const char *last_agent_id);
 /* Its seq, agent, turn, state and reason; of an event, its seq, kind and source. */
 Json *view_completion_heading(const Completion *completion);
 /* Of the answer it holds as much as takes @room bytes of JSON. */

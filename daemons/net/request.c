@@ -1,6 +1,6 @@
 #include "net/request.h"
 
-#define RESPONSE_SIZE_MAX (64 * KIB)
+#define RESPONSE_SIZE_MAX (256 * KIB)
 
 struct Request {
         Call *call;

@@ -1,8 +1,9 @@
 # Each daemon's real files and their stand-ins. They are built again here because the daemons share names.
 simulated = {
   'hub': [
-    ['budget', 'calendar', 'constraints', 'delivery', 'doubt', 'engine', 'event-store', 'events', 'links', 'manager', 'model', 'placement',
-      'reconcile', 'requests', 'schedules', 'silence', 'store', 'story'],
+    ['budget', 'calendar', 'constraints', 'delivery', 'doubt', 'engine', 'event-store', 'events', 'feeds', 'hooks',
+      'links', 'manager', 'model', 'placement', 'reconcile', 'requests', 'schedules', 'silence', 'store', 'story',
+      'triggers'],
     files('hub.c', 'jobs.c', 'readers.c'),
   ],
   'node': [

@@ -369,6 +369,10 @@ size_t call_backlog(const Call *call) {
         return call->backlog;
 }
 
+void call_end_output(Call *call) {
+        transmit(call, PACKET_END, ERROR_NONE, (Bytes){});
+}
+
 Call *call_finish(Call *call, const Error *error) {
         if (call) {
                 call->handler = NULL;

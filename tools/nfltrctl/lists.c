@@ -27,6 +27,28 @@ int fetch_list(const Cli *cli, ToolId tool, const char *key, Json **ret, Error *
         return 0;
 }
 
+int print_list(const Cli *cli, ToolId tool, const char *key, const Column *columns,
+               void (*add_row)(Table *table, Json *entry), const char *if_empty, Error *error) {
+        _cleanup_(table_done) Table table = table_new(columns);
+        _cleanup_json_ Json *result = NULL;
+
+        int r = fetch_list(cli, tool, key, &result, error);
+        if (r < 0)
+                return r;
+
+        Json *entries = json_get(result, key);
+        for (size_t i = 0; i < json_length(entries); i++)
+                add_row(&table, json_at(entries, i));
+
+        if (cli->json)
+                print_json(result);
+        else if (json_length(entries) == 0)
+                print_note("%s", if_empty);
+        else
+                table_draw(&table, terminal_width(stdout), pen_stdout);
+        return 0;
+}
+
 static int run_list(const Cli *cli, Error *error) {
         _cleanup_json_ Json *result = NULL;
 

@@ -2,6 +2,7 @@
  */
 
 #include "nfltrctl/edits.h"
+#include "nfltrctl/hook-secret.h"
 #include "nfltrctl/local-work.h"
 #include "nfltrctl/mcp-frame.h"
 #include "nfltrctl/mcp.h"
@@ -154,6 +155,8 @@ static void call_finish(Mcp *m, ToolCall *c) {
 
         if (failure ? error_from_bus(&error, failure) < 0 : reply_to_json(c->reply, &result, &error) < 0)
                 return error.code == ERROR_DAEMON_UNREACHABLE ? unsend(c) : call_fail(m, c, &error);
+        if (hook_secret_follow(&m->hub, m->hub_id, c->tool, result, &error) < 0)
+                return call_fail(m, c, &error);
 
         add_seqs(seqs, json_get(result, "completions"));
         add_seqs(seqs, json_get(result, "events"));
@@ -187,6 +190,14 @@ static void call_fetch_branch(Mcp *m, ToolCall *c) {
         call_free(m, c);
 }
 
+static bool takes_argument(ToolId tool, const char *name) {
+        const Field *field = hub_tools[tool].input;
+
+        while (field->name && !streq(field->name, name))
+                field++;
+        return field->name;
+}
+
 void mcp_call_tool(Mcp *m, Json *request, ToolId tool) {
         Json *arguments = json_get(json_get(request, "params"), "arguments");
         ToolCall *c = new0(ToolCall, 1);
@@ -206,17 +217,16 @@ void mcp_call_tool(Mcp *m, Json *request, ToolId tool) {
                 return call_fail(m, c, &error);
 
         /* With an id, the call can be repeated if the hub restarts under it. */
-        if ((tool == TOOL_SPAWN_AGENT || tool == TOOL_SPAWN_AGENTS || tool == TOOL_SEND_MESSAGE ||
-             tool == TOOL_CREATE_SCHEDULE) &&
-            isempty(json_get_string(c->arguments, "request_id"))) {
+        if (takes_argument(tool, "request_id") && isempty(json_get_string(c->arguments, "request_id"))) {
                 random_id_make(request_id);
                 json_set_string(c->arguments, "request_id", request_id);
         }
 
         if (tool == TOOL_FETCH_BRANCH)
                 return call_fetch_branch(m, c);
-        if (tool != TOOL_CREATE_SCHEDULE && local_work_send(&m->hub, json_get(c->arguments, "constraints"),
-                                                            project_directory(), &c->note, &error) < 0)
+        if ((tool == TOOL_SPAWN_AGENT || tool == TOOL_SPAWN_AGENTS) &&
+            local_work_send(&m->hub, json_get(c->arguments, "constraints"), project_directory(), &c->note,
+                            &error) < 0)
                 call_fail(m, c, &error);
 }
 

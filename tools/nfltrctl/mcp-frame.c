@@ -1,25 +1,11 @@
 #include "nfltrctl/mcp-frame.h"
 #include "base/names.h"
+#include "base/untrusted.h"
 
-#define OPENING "<<<untrusted-content>>>"
-#define CLOSING "<<<end-untrusted-content>>>"
-#define STEM "untrusted-content>"
-
-/* A backslash before the ">" keeps the text readable and the marker out of it. */
 static Json *frame(Bytes text) {
         _cleanup_buffer_ Buffer framed = {};
-        size_t n = strlen(STEM), copied = 0;
 
-        buffer_printf(&framed, OPENING "\n");
-        for (size_t end = n; end <= text.size; end++)
-                if (text.data[end - 1] == '>' &&
-                    strncasecmp((const char *) text.data + end - n, STEM, n) == 0) {
-                        buffer_append(&framed, BYTES(text.data + copied, end - 1 - copied));
-                        buffer_printf(&framed, "\\");
-                        copied = end - 1;
-                }
-        buffer_append(&framed, bytes_skip(text, copied));
-        buffer_printf(&framed, "\n" CLOSING);
+        text_append_untrusted(&framed, text);
         return json_new_text(buffer_bytes(&framed));
 }
 

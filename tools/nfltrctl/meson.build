@@ -20,6 +20,8 @@ ctl = declare_dependency(
     'events.c',
     'fleet-tables.c',
     'fleet.c',
+    'hook-secret.c',
+    'hook.c',
     'install-hook.c',
     'join.c',
     'lists.c',

@@ -34,29 +34,14 @@ static int set_duration(const Cli *cli, const char *option, Json *arguments, con
 
 static int run_schedule_add(const Cli *cli, Error *error) {
         _cleanup_json_ Json *arguments = json_new_object(), *result = NULL;
-        _cleanup_buffer_ Buffer prompt = {};
-        char request_id[RANDOM_ID_SIZE];
         int r;
 
-        random_id_make(request_id);
-        json_set_string(arguments, "request_id", cli_option(cli, "request-id") ?: request_id);
-        json_set_string(arguments, "name", *cli->operands);
         json_set_string(arguments, "calendar", cli_option(cli, "calendar"));
         json_set_string(arguments, "text", cli_option(cli, "text"));
-
-        if (cli->operands[1]) {
-                if ((r = cli_read_operand(cli->operands[1], PROMPT_SIZE_MAX, "prompt", &prompt, error)) < 0)
-                        return r;
-                json_set(arguments, "prompt", json_new_text(buffer_bytes(&prompt)));
-        }
         if ((r = set_duration(cli, "in", arguments, "in_ms", error)) < 0 ||
             (r = set_duration(cli, "every", arguments, "every_ms", error)) < 0 ||
-            (r = constraints_from_options(cli, TOOL_CREATE_SCHEDULE, arguments, error)) < 0)
-                return r;
-        if (json_object_object_length(json_get(arguments, "constraints")) == 0)
-                json_object_object_del(arguments, "constraints");
-
-        if ((r = call_source_tool(cli, TOOL_CREATE_SCHEDULE, arguments, &result, error)) < 0)
+            (r = trigger_arguments(cli, TOOL_CREATE_SCHEDULE, arguments, error)) < 0 ||
+            (r = call_source_tool(cli, TOOL_CREATE_SCHEDULE, arguments, &result, error)) < 0)
                 return r;
 
         _cleanup_free_ char *next = local_time(json_get_string(result, "next"));
@@ -74,12 +59,7 @@ const Verb verb_schedule_add = {
         2,
         OPTIONS({ "in", "DURATION", "Once, after this long" }, { "every", "DURATION", "At this interval" },
                 { "calendar", "WHEN", "As OnCalendar= of a systemd timer" },
-                { "text", "TEXT", "Without a prompt: what the event is to say" },
-                { "repo", "URL", "Work in a clone of this" },
-                { "ref", "REF", "Start from this branch, tag or commit" },
-                { "mutates-workspace", NULL, "Bring its edits back, for diff and fetch" }, PLACEMENT_OPTIONS,
-                { "request-id", "ID", "With the same id, repeating the command changes nothing" },
-                { "constraints", "JSON", "Any constraint of spawn_agent" }, HUB_ID_OPTION),
+                { "text", "TEXT", "Without a prompt: what the event is to say" }, TRIGGER_OPTIONS),
         .details = "Runs that were missed while the hub slept become one.\n\n"
                    "  nfltrctl schedule add lint --calendar '02:30 Europe/Berlin' --repo URL 'Fix lint.'\n"
                    "  nfltrctl schedule add tea --in 4min --text 'The tea is ready.'\n",
@@ -119,24 +99,9 @@ static int run_schedule_list(const Cli *cli, Error *error) {
                 { "WHAT", .width_min = 12, .dispensability = 3 },
                 {},
         };
-        _cleanup_(table_done) Table table = table_new(columns);
-        _cleanup_json_ Json *result = NULL;
 
-        int r = fetch_list(cli, TOOL_LIST_SCHEDULES, "schedules", &result, error);
-        if (r < 0)
-                return r;
-
-        Json *schedules = json_get(result, "schedules");
-        for (size_t i = 0; i < json_length(schedules); i++)
-                add_row(&table, json_at(schedules, i));
-
-        if (cli->json)
-                print_json(result);
-        else if (json_length(schedules) == 0)
-                print_note("No schedules in this hub id. `nfltrctl schedule add` makes one.");
-        else
-                table_draw(&table, terminal_width(stdout), pen_stdout);
-        return 0;
+        return print_list(cli, TOOL_LIST_SCHEDULES, "schedules", columns, add_row,
+                          "No schedules in this hub id. `nfltrctl schedule add` makes one.", error);
 }
 
 const Verb verb_schedule_list = { "schedule list",       "", "List the schedules of one hub id",

@@ -1,0 +1,6 @@
+#pragma once
+
+#include "base/bytes.h"
+
+/* Appends @text for a model to read, between two marker lines that it cannot imitate. */
+void text_append_untrusted(Buffer *out, Bytes text);
