@@ -1,10 +1,13 @@
 """`nfltrctl backup` of running daemons, and `restore`."""
 
+import os
 import shutil
+import signal
 import sqlite3
 import stat
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -129,6 +132,8 @@ def test_a_restore_loses_nothing_that_was_there(fleet, hub, file):
     assert "is not from `nfltrctl backup`" in hub.ctl("restore", "--force", foreign, status=USAGE).stderr
     assert list(state.parent.iterdir()) == [state]
 
+    hub.configure("hub", LostAfterSec="7min")
+    before["hub.conf"] = b"LostAfterSec=7min\n"
     hub.ctl("restore", "--force", file)
     (aside,) = state.parent.glob("hub.replaced-*")
     assert {path.name: path.read_bytes() for path in aside.iterdir()} == before
@@ -140,3 +145,47 @@ def test_a_failed_backup_keeps_the_last_one(fleet, hub, node, file):
     assert "No hub or relay is set up here" in node.ctl("backup", file, status=REFUSED).stderr
     assert "Cannot write in" in hub.ctl("backup", file / "below", status=None).stderr
     assert file.read_bytes() == last
+
+
+def test_a_backup_is_private_when_redirected_and_replaces_only_a_regular_file(fleet, hub, file):
+    with file.open("w") as output:
+        file.chmod(0o644)
+        hub.ctl("backup", "-", stdout=output)
+    assert stat.S_IMODE(file.stat().st_mode) == 0o600 and tarfile.is_tarfile(file)
+
+    link, pipe = fleet.directory / "stdout", fleet.directory / "pipe"
+    link.symlink_to("/proc/self/fd/1")
+    os.mkfifo(pipe)
+    for path in link, pipe:
+        assert "give - for standard output" in hub.ctl("backup", path, status=USAGE).stderr
+    assert link.is_symlink() and pipe.is_fifo()
+
+
+def test_an_interrupted_backup_or_restore_leaves_no_keys_behind(fleet, hub, file):
+    new = fleet.machine("new", Hub)
+    hub["hub"].process.send_signal(signal.SIGSTOP)
+
+    for machine, command, directory in [
+        (hub, ["backup", file], file.parent),
+        (new, ["restore", "-"], new.directory / "state"),
+    ]:
+        with machine.popen(*command, start_new_session=True) as process:
+            children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
+            wait_until(lambda: list(directory.glob(".nfltr*")) and children.read_text())
+            os.killpg(process.pid, signal.SIGINT)
+        wait_until(lambda: not list(directory.glob(".nfltr*")))
+    assert not file.exists()
+
+
+def test_a_restored_hub_takes_the_shells_proxy_and_readable_configuration(fleet, hub, file):
+    drop_in = hub.directory / "config/hub.conf.d/mine.conf"
+    drop_in.parent.mkdir()
+    drop_in.touch(0o600)
+    hub.ctl("backup", file)
+
+    new = fleet.machine("new", Hub)
+    new.ctl("restore", file, env={"HTTPS_PROXY": "http://proxy.test:3128"}, umask=0o077)
+    config = new.directory / "config"
+    assert "Proxy=http://proxy.test:3128" in (config / "network.conf").read_text()
+    paths = "hub.conf.d", "hub.conf.d/mine.conf", "network.conf"
+    assert [stat.S_IMODE((config / path).stat().st_mode) for path in paths] == [0o755, 0o644, 0o600]

@@ -1,5 +1,5 @@
 #include <glob.h>
-#include <sys/stat.h>
+#include <signal.h>
 #include <sys/wait.h>
 
 #include "base/fs.h"
@@ -8,6 +8,28 @@
 
 const Service *const archived_services[] = { &relay_service, &hub_service, NULL };
 
+/* The stage holds keys, so it has to go even if this command is interrupted or killed. */
+static int start_sweeper(Stage *stage) {
+        sigset_t all, before;
+        int ends[2];
+
+        if (pipe2(ends, O_CLOEXEC) < 0)
+                return -errno;
+
+        sigfillset(&all);
+        sigprocmask(SIG_BLOCK, &all, &before);
+        stage->sweeper = errno_result(fork());
+        if (stage->sweeper == 0) {
+                safe_close(ends[1]);
+                _exit(read(ends[0], &(char){ 0 }, 1) < 0 || remove_tree(stage->path) < 0);
+        }
+        sigprocmask(SIG_SETMASK, &before, NULL);
+
+        safe_close(ends[0]);
+        stage->lifeline = stage->sweeper < 0 ? safe_close(ends[1]) : ends[1];
+        return stage->sweeper;
+}
+
 int stage_open(Stage *stage, const char *parent, Error *error) {
         _cleanup_free_ char *path = xasprintf("%s/.nfltr-backup-XXXXXX", parent);
 
@@ -15,12 +37,20 @@ int stage_open(Stage *stage, const char *parent, Error *error) {
                 return error_set_errno(error, errno, "Cannot write in %s: %m", parent);
 
         stage->path = TAKE_PTR(path);
+
+        int r = start_sweeper(stage);
+        if (r < 0) {
+                (void) rmdir(stage->path);
+                return error_set_errno(error, r, "Cannot start a process: %m");
+        }
         return layout_init(&stage->layout, SCOPE_DIRECTORY, stage->path, error);
 }
 
 void stage_done(Stage *stage) {
-        if (stage->path)
-                (void) remove_tree(stage->path);
+        if (stage->sweeper > 0) {
+                safe_close(stage->lifeline);
+                (void) TEMP_FAILURE_RETRY(waitpid(stage->sweeper, NULL, 0));
+        }
         free(stage->path);
         layout_done(&stage->layout);
 }
@@ -78,11 +108,11 @@ bool archive_wants(const Cli *cli, const Service *service) {
 static int copy_file(const char *from, const char *to, Error *error) {
         _cleanup_free_ char *directory = xstrndup(to, strrchr(to, '/') - to);
         _cleanup_buffer_ Buffer text = {};
-        struct stat st;
 
-        int r = stat(from, &st) < 0 ? -errno : read_file(from, MIB, &text);
+        /* Whatever its mode was, a system unit's user must be able to read it. It holds no secret. */
+        int r = read_file(from, MIB, &text);
         if (r >= 0 && (r = make_directory(directory, 0755)) >= 0)
-                r = write_file(to, buffer_bytes(&text), st.st_mode & 0644);
+                r = write_file(to, buffer_bytes(&text), 0644);
         return r < 0 ? error_set_errno(error, r, "Cannot copy %s to %s: %m", from, to) : 0;
 }
 

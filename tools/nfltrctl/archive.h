@@ -15,6 +15,9 @@ extern const Service *const archived_services[];
 typedef struct Stage {
         char *path;
         Layout layout;
+        /* The process that deletes it once this descriptor is closed. */
+        pid_t sweeper;
+        int lifeline;
 } Stage;
 
 /* Makes it in @parent. */

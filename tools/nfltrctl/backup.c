@@ -1,5 +1,6 @@
 #include <libgen.h>
 #include <sys/sendfile.h>
+#include <sys/stat.h>
 
 #include "base/fs.h"
 #include "nfltrctl/archive.h"
@@ -66,6 +67,15 @@ static int pack_to_file(const Stage *stage, const char *path, const char *direct
         return r;
 }
 
+static int pack_to_output(const Stage *stage, Error *error) {
+        struct stat st;
+
+        /* A shell creates the file of a redirection for everyone to read. */
+        if (fstat(STDOUT_FILENO, &st) >= 0 && S_ISREG(st.st_mode) && fchmod(STDOUT_FILENO, 0600) < 0)
+                print_note("Cannot keep other users from reading the output: %m.");
+        return stage_pack(stage, STDOUT_FILENO, error);
+}
+
 static int choose_layout(const Cli *cli, Layout *ret, Error *error) {
         int r = cli_layout(cli, archive_wants(cli, &hub_service) ? "hub" : "relay", ret, error);
 
@@ -84,12 +94,16 @@ static int run_backup(const Cli *cli, Error *error) {
         Json *saved = json_set(result, "daemons", json_new_array());
         _cleanup_(layout_done) Layout layout = {};
         _cleanup_(stage_done) Stage stage = {};
+        struct stat st;
         int r;
 
         if (is_piped && (isatty(STDOUT_FILENO) || cli->json))
                 return error_set(
                         error, ERROR_INVALID_ARGUMENT,
                         "With -, standard output is the backup. Redirect it, and leave --json out.");
+        if (!is_piped && lstat(path, &st) >= 0 && !S_ISREG(st.st_mode))
+                return error_set(error, ERROR_INVALID_ARGUMENT,
+                                 "%s is not a regular file. Name one, or give - for standard output.", path);
         if ((r = archive_check_options(cli, error)) < 0 || (r = choose_layout(cli, &layout, error)) < 0 ||
             (r = stage_open(&stage, directory, error)) < 0)
                 return r;
@@ -107,8 +121,8 @@ static int run_backup(const Cli *cli, Error *error) {
                                  "No %s is set up here. Run this on its machine, as its user.",
                                  cli_option(cli, "only") ?: "hub or relay");
 
-        if ((r = is_piped ? stage_pack(&stage, STDOUT_FILENO, error) :
-                            pack_to_file(&stage, path, directory, error)) < 0)
+        if ((r = is_piped ? pack_to_output(&stage, error) : pack_to_file(&stage, path, directory, error)) <
+            0)
                 return r;
 
         if (cli->json)

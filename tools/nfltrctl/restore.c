@@ -1,8 +1,10 @@
 #include <sys/file.h>
+#include <sys/stat.h>
 
 #include "base/fs.h"
 #include "nfltrctl/archive.h"
 #include "nfltrctl/join.h"
+#include "nfltrctl/network-setup.h"
 #include "nfltrctl/packages.h"
 #include "nfltrctl/units.h"
 #include "nfltrctl/verbs.h"
@@ -43,8 +45,12 @@ static int replace_state(const Stage *stage, const Layout *layout, const char *d
         if (syncfs(fd) < 0)
                 return error_set_errno(error, errno, "Cannot sync %s: %m", layout->state);
 
-        if (rename(to, aside) >= 0)
-                print_note("The %s's old state is in %s. Delete it once all is well.", daemon, aside);
+        if (rename(to, aside) >= 0) {
+                print_note("The %s's old state and configuration are in %s. Delete that once all is well.",
+                           daemon, aside);
+                if (copy_config(layout, &(Layout){ .config = aside }, daemon, error) < 0)
+                        print_note("%s", error->message);
+        }
         if (rename(from, to) < 0 || fsync(fd) < 0)
                 return error_set_errno(error, errno, "Cannot create %s: %m", to);
         return 0;
@@ -98,6 +104,8 @@ static int run_restore(const Cli *cli, Error *error) {
         _cleanup_(stage_done) Stage stage = {};
         int r;
 
+        /* The daemons' users must get into the directories of drop-ins. */
+        umask(0022);
         if (cli_option(cli, "dir"))
                 (void) make_directory(cli_option(cli, "dir"), 0755);
         if ((r = archive_check_options(cli, error)) < 0 || (r = cli_layout(cli, NULL, &layout, error)) < 0 ||
@@ -109,6 +117,8 @@ static int run_restore(const Cli *cli, Error *error) {
                 if (is_chosen(cli, &stage, *s) && ((r = packages_require((*s)->daemon, error)) < 0 ||
                                                    (r = check_target(cli, &layout, *s, error)) < 0))
                         return r;
+        if (is_chosen(cli, &stage, &hub_service) && (r = network_adopt(&layout, error)) < 0)
+                return r;
 
         for (const Service *const *s = archived_services; *s; s++) {
                 if (!is_chosen(cli, &stage, *s))

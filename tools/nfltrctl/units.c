@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/fs.h"
 #include "nfltrctl/cli.h"
+#include "nfltrctl/drop-in.h"
 #include "nfltrctl/units.h"
 
 #define USER_MANAGER_TIMEOUT (10 * USEC_PER_SEC)
@@ -106,18 +107,12 @@ char *units_relay_listener(const Layout *layout) {
 
 int units_set_relay_listener(const Layout *layout, const char *address, Error *error) {
         _cleanup_free_ char *directory = relay_socket_drop_ins(layout);
-        _cleanup_free_ char *path = xasprintf("%s/50-nfltrctl.conf", directory);
         _cleanup_free_ char *text = xasprintf("[Socket]\nListenStream=\nListenStream=%s\n", address);
-        _cleanup_buffer_ Buffer old = {};
 
-        if (layout->scope == SCOPE_DIRECTORY ||
-            (read_file(path, MIB, &old) >= 0 && streq(buffer_string(&old), text)))
-                return 0;
-
-        int r = make_directory(directory, 0755);
-        if (r >= 0)
-                r = write_file(path, bytes_from_string(text), 0644);
-        if (r < 0)
-                return error_set_errno(error, r, "Cannot write %s: %m", path);
+        int r = layout->scope == SCOPE_DIRECTORY ?
+                        0 :
+                        drop_in_update(directory, "50-nfltrctl.conf", text, error);
+        if (r <= 0)
+                return r;
         return units_control(layout, "daemon-reload", error) < 0 ? -EIO : 1;
 }
