@@ -99,6 +99,10 @@ static int open_host_files(Launch *l, Error *error) {
         l->journal_fd = s->use_journal ? open("/run/systemd/journal/stdout", O_PATH | O_CLOEXEC) : -1;
         l->claude = claude_find(s->config);
 
+        /* A probe's verdict lasts, whereas network.conf can be mended between two turns. */
+        if (l->request->operation == LAUNCHER__OPERATION__OPERATION_PROBE)
+                return 0;
+
         int r = network_config_load(&l->network, error);
         return r < 0 ? r : network_read_ca_bundle(&l->network, &l->ca_bundle, error);
 }

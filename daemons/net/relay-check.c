@@ -1,5 +1,6 @@
 #include <openssl/x509v3.h>
 
+#include "base/network.h"
 #include "base/parse.h"
 #include "net/relay-check.h"
 #include "net/request.h"
@@ -131,8 +132,22 @@ static void on_close(const Error *error, void *userdata) {
         ((RelayCheck *) userdata)->connection = NULL;
 }
 
+static bool has_bad_settings(Json *findings) {
+        _cleanup_network_ NetworkConfig config = {};
+        _cleanup_buffer_ Buffer bundle = {};
+        Error error;
+
+        if (network_config_load(&config, &error) >= 0 &&
+            network_read_ca_bundle(&config, &bundle, &error) >= 0)
+                return false;
+        findings_add(findings, "relay", HEALTH_FAILED, "Correct network.conf. That needs no restart.", "%s",
+                     error.message);
+        return true;
+}
+
 int relay_check_method(sd_bus_message *call, void *userdata, sd_bus_error *bus_error) {
         static const ConnectionHandler handler = { .on_close = on_close };
+        _cleanup_json_ Json *findings = json_new_array();
         Member *m = userdata;
         Error error;
 
@@ -140,6 +155,8 @@ int relay_check_method(sd_bus_message *call, void *userdata, sd_bus_error *bus_e
                 return bus_reply_error(call, &error);
         if (m->n_relay_checks >= CHECKS_MAX)
                 return bus_refuse(call, ERROR_LIMIT_EXCEEDED, "Too many checks are under way. Try again.");
+        if (has_bad_settings(findings))
+                return bus_reply_json(call, findings);
 
         RelayCheck *c = new0(RelayCheck, 1);
 

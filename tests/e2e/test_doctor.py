@@ -70,6 +70,19 @@ def test_a_daemon_that_is_down_and_a_relay_that_is_out_of_reach(fleet):
     assert "Remedy: Run" in fleet.hub.ctl("doctor", status=1).stdout
 
 
+@pytest.mark.parametrize(
+    "setting", [{"Proxy": "socks5://me:hush@a"}, {"CertificateAuthorities": "/gone.pem"}]
+)
+def test_a_mistake_in_network_conf_lasts_only_until_it_is_mended(hub, node, setting):
+    node.configure("network", **setting)
+    said = complaint(node, "relay")
+    assert "Correct network.conf" in said and "hush" not in said
+    assert "network.conf" in hub.ctl("spawn", "--wait", "true", status=3).stderr
+
+    node.configure("network")
+    assert hub.run("echo mended")["text"] == "mended\n"
+
+
 def test_a_relay_whose_address_is_wrong(bare_fleet):
     bare_fleet.start_relay(Address="127.0.0.1:1")
     assert "Address= in relay.conf" in complaint(bare_fleet.relay, "relay")
