@@ -43,8 +43,8 @@ static void on_invited(const void *response, const Error *error, void *userdata)
                 DB_WRITE(m->db, "INSERT INTO shared_invitations VALUES (?, ?, ?, ?, ?, ?, 0)", name, role,
                          ticket, DB_BLOB(KEY_BYTES(secret)), expires, DB_INT(errand->n_uses));
                 audit(m->gate, RECORD(INVITED, .uid = uid),
-                      "Uid %s invited up to %u machines, each as a %s.", uid, errand->n_uses,
-                      role_name(token->role));
+                      "Uid %s invited up to %u machine%s, each as a %s.", uid, errand->n_uses,
+                      errand->n_uses == 1 ? "" : "s", role_name(token->role));
         } else {
                 DB_WRITE(m->db, "REPLACE INTO invitations VALUES (?, ?, ?, ?, ?, NULL)", name, role, ticket,
                          DB_BLOB(KEY_BYTES(secret)), expires);

@@ -75,6 +75,7 @@ def test_only_nodes_that_have_been_gone_long_enough_are_forgotten(fleet, hub, no
     hub.await_node("alive")
 
     assert "unreachable since 3d" in hub.ctl("nodes").stdout
+    assert "needs a unit" in hub.ctl("forget", "--gone-for", "7", status=2).stderr
     assert hub.json("forget", "--gone-for", "2d")["forgotten"] == ["old"]
     assert hub.json("forget", "--gone-for", "0")["forgotten"] == ["node"]
     assert set(hub.nodes()) == {"alive"}

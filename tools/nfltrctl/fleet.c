@@ -170,6 +170,9 @@ static int run_forget(const Cli *cli, Error *error) {
         if (isempty(*cli->operands) == !cli_option(cli, "gone-for"))
                 return error_set(error, ERROR_INVALID_ARGUMENT,
                                  "Give either a node's name or --gone-for TIME.");
+        /* Days that pass for seconds would revoke machines that are only asleep. */
+        if (parse_unsigned(strempty(cli_option(cli, "gone-for")), 1, UINT64_MAX, &(uint64_t){ 0 }) >= 0)
+                return error_set(error, ERROR_INVALID_ARGUMENT, "--gone-for needs a unit, as in 12h or 7d.");
         if ((r = duration_option(cli, "gone-for", &duration, error)) < 0 ||
             (r = client_open(&hub, cli, &hub_service, error)) < 0 ||
             (r = client_call(&hub, (Method){ "ForgetNodes" }, &reply, error, "st", strempty(*cli->operands),
