@@ -191,8 +191,10 @@ static int add_objects(sd_bus *bus, void *userdata) {
 
 /* A method of the main object manages the fleet unless it is listed here. */
 static const char *action(sd_bus_message *call) {
-        static const char *const operating[] = { "AppendBundle", "AttachSession", "FindSession",
-                                                 "ListBundles",  "ListHubs",      NULL };
+        static const char *const operating[] = {
+                "AppendBundle", "AttachSession", "CheckRelay", "FindAgent", "FindSession",
+                "ListBundles",  "ListHubs",      "Metrics",    "Overview",  NULL
+        };
         bool manages = streq(strempty(sd_bus_message_get_path(call)), HUB_PATH) &&
                        !strv_contains((char **) operating, strempty(sd_bus_message_get_member(call)));
 

@@ -30,6 +30,7 @@ def test_an_unauthorised_user_can_neither_spawn_nor_read_results(host, root):
         "xyz.nfltr.hub.operate",
         ["nfltrctl", "spawn", "true"],
         ["nfltrctl", "list"],
+        ["nfltrctl", "top"],
         *(["nfltrctl", verb, agent] for verb in ("wait", "show", "logs", "stop")),
         ["busctl", *SPAWN],
         ["busctl", "call", HUB, CLI_HUB_PATH, f"{HUB}.Hub", "WaitForAgents", "s", "{}"],
@@ -49,6 +50,11 @@ def test_a_member_of_the_group_may_operate_but_not_manage(host, root):
     assert alice.answer("echo by nfltrctl") == "by nfltrctl\n"
     (reply,) = json.loads(alice.run(["busctl", "--json=short", *SPAWN]).stdout)["data"]
     assert alice.completion(json.loads(reply)["agent_id"])["text"] == "by busctl\n"
+
+    agent = alice.json("top")["agents"][0]["agent_id"]
+    alice.run(["nfltrctl", "stop", agent[:-1]])
+    assert agent in alice.run(["nfltrctl", "--complete", "show", ""]).stdout
+    alice.run(["busctl", "call", HUB, "/xyz/nfltr/Hub1", f"{HUB}.Manager", "Metrics"])
 
     invite, revoke = ["nfltrctl", "invite", "other"], ["nfltrctl", "revoke", "host"]
     assert_refused(alice, "xyz.nfltr.hub.manage", invite, revoke, ["busctl", *INVITE])
