@@ -72,6 +72,7 @@ def test_apt_installs_upgrades_under_running_agents_removes_and_purges(network, 
     host = subscriber(network, publish(built_packages(suite)))
     host.run(f"{APT} update && {APT} install nfltr", timeout=180)
     assert host.run("pgrep nfltr", check=False).stdout == ""
+    assert host.succeeds("test -f /usr/share/doc/nfltr/getting-started.md")
     assert host.succeeds(["pgrep", "-x", "dbus-broker" if suite else "dbus-daemon"])
 
     host.add_user("alice")
@@ -97,7 +98,9 @@ def test_apt_installs_upgrades_under_running_agents_removes_and_purges(network, 
     assert agents[0] in root.set_up().run("nfltrctl --json list").stdout
     assert root.answer("echo back") == "back\n"
 
-    host.write("/etc/nfltr/network.conf", "")
+    for name in "network.conf", "certificate-authorities.pem":
+        host.write(f"/etc/nfltr/{name}", "")
+    root.run("nfltrctl backup /root/backup && nfltrctl restore --force /root/backup")
     host.run(f"{APT} purge {' '.join(PACKAGES)}", timeout=180)
     assert host.run("pgrep -l nfltr", check=False).stdout == ""
     assert host.run(f"{LEFTOVERS} -not -path '/etc/apt/*'").stdout == ""
