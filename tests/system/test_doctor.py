@@ -10,6 +10,8 @@ def test_doctors_remedies_mend_units_and_lingering(host, operator):
         return [each for each in operator.json("doctor", status=None)["findings"] if each["status"] != "ok"]
 
     wait_until(lambda: not failures())
+    # As after su.
+    operator.run("env -u XDG_RUNTIME_DIR -u DBUS_SESSION_BUS_ADDRESS nfltrctl doctor")
     operator.systemctl("stop", "nfltr-node")
     operator.systemctl("disable", "nfltr-hub")
     expected = ["nfltr-hub.service will not start at boot.", "nfltr-node.service is not running."]

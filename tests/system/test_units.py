@@ -58,3 +58,13 @@ def test_stopping_a_scope_cancels_its_turn_alone(operator):
     assert (completion["state"], completion["reason"]) == ("cancelled", "stopped")
     operator.release(other)
     assert_ran_once(operator, other)
+
+
+def test_metrics_report_a_stopped_hub_and_do_not_start_it(operator):
+    operator.systemctl("stop", "nfltr-hub")
+    # As under cron.
+    lines = operator.run(
+        "env -u XDG_RUNTIME_DIR -u DBUS_SESSION_BUS_ADDRESS nfltrctl metrics"
+    ).stdout.splitlines()
+    assert {"nfltr_hub_up 0", "nfltr_node_up 1", "nfltr_relay_up 1"} <= set(lines)
+    assert operator.systemctl("is-active", "nfltr-hub", status=3) == "inactive"

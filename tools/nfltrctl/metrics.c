@@ -1,5 +1,6 @@
 #include "base/metrics.h"
 #include "nfltrctl/client.h"
+#include "nfltrctl/units.h"
 #include "nfltrctl/verbs.h"
 
 #define METRICS_TIMEOUT (5 * USEC_PER_SEC)
@@ -8,7 +9,7 @@
 static int collect(const Cli *cli, const Service *service, Buffer *out, Error *error) {
         _cleanup_(metrics_done) Metrics own = { service->daemon };
         _cleanup_client_ Client client = {};
-        _cleanup_free_ char *text = NULL;
+        _cleanup_free_ char *text = NULL, *unit = xasprintf("nfltr-%s.service", service->daemon);
         int is_set_up;
 
         if ((is_set_up = client_open(&client, cli, service, error)) < 0 ||
@@ -18,13 +19,16 @@ static int collect(const Cli *cli, const Service *service, Buffer *out, Error *e
         client.patience = 0;
         client.call_timeout = METRICS_TIMEOUT;
 
-        int r = client_call_string(&client, (Method){ "Metrics" }, &text, error, "");
+        /* A question would start a stopped daemon through its socket. */
+        bool is_stopped = is_set_up && !client.remote && !units_is_active(&client.layout, unit);
+
+        int r = is_stopped ? 0 : client_call_string(&client, (Method){ "Metrics" }, &text, error, "");
         if (r < 0 && !is_set_up)
                 return 0;
         if (r < 0 && error->code != ERROR_DAEMON_UNREACHABLE)
                 return r;
 
-        metrics_add(&own, "up", r >= 0, "Whether the daemon answers.");
+        metrics_add(&own, "up", text != NULL, "Whether the daemon answers.");
         buffer_printf(out, "%s%s", buffer_string(&own.text), strempty(text));
         return 0;
 }

@@ -19,7 +19,17 @@ static bool succeeds(const char *command_line) {
                TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) == pid && status == 0;
 }
 
+/* After su, and under cron, no session has set the variable by which systemctl finds the user's manager. */
+static const char *ensure_runtime_directory(void) {
+        _cleanup_free_ char *runtime = xasprintf("/run/user/%u", getuid());
+
+        (void) setenv("XDG_RUNTIME_DIR", runtime, isempty(getenv("XDG_RUNTIME_DIR")));
+        return getenv("XDG_RUNTIME_DIR");
+}
+
 static char *systemctl(const Layout *layout, const char *arguments) {
+        if (layout->scope == SCOPE_USER)
+                (void) ensure_runtime_directory();
         return xasprintf("systemctl%s --quiet %s", layout->scope == SCOPE_USER ? " --user" : "", arguments);
 }
 
@@ -33,12 +43,9 @@ void units_linger(const Layout *layout) {
 }
 
 static int prepare_user_manager(const Layout *layout, Error *error) {
-        _cleanup_free_ char *runtime = xasprintf("/run/user/%u", getuid());
+        _cleanup_free_ char *socket = xasprintf("%s/systemd/private", ensure_runtime_directory());
 
-        /* After su there is no session, and only lingering starts the manager. */
-        (void) setenv("XDG_RUNTIME_DIR", runtime, isempty(getenv("XDG_RUNTIME_DIR")));
-
-        _cleanup_free_ char *socket = xasprintf("%s/systemd/private", getenv("XDG_RUNTIME_DIR"));
+        /* Without a session, only lingering starts the manager. */
         if (access(socket, F_OK) < 0)
                 units_linger(layout);
 
