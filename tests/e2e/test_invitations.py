@@ -7,6 +7,7 @@ import socket
 from support import wire
 from support.channel import Channel, self_signed
 from support.fleet import wait_until
+from support.terminal import Terminal
 from support.wire import hkdf, identity_of, parse_token, refusal, sha256, ticket_of
 
 client = wire.client
@@ -176,3 +177,12 @@ def test_a_guest_of_the_relay_gets_only_what_the_owner_grants(fleet, node, clien
 
     assert b"node" in enrol("ci-1").certificate
     assert used(fleet.hub) == [(1, 2)]
+
+
+def test_the_command_that_invite_names_asks_for_the_token_and_does_not_show_it(fleet):
+    invited = fleet.hub.ctl("invite", "typed")
+    with Terminal(fleet.start_node("typed")) as terminal:
+        terminal.type(invited.stderr.partition("sudo ")[2])
+        terminal.await_text("Paste the token")
+        terminal.type(invited.stdout)
+        assert "nfltr1_" not in terminal.await_text("Joined as the node typed.")

@@ -1,6 +1,8 @@
 """-H HOST through a real sshd, units behind a proxy, and hosts without IPv4."""
 
 import json
+import re
+from pathlib import Path
 
 import pytest
 
@@ -85,17 +87,20 @@ def test_ssh_grants_only_what_the_user_has_there(host, root, carol):
 
 def test_units_follow_the_proxy_of_the_shell_that_set_them_up(host):
     root = Account(host)
-    root.run(
-        "HTTPS_PROXY=me:hush@127.0.0.1:1 nfltrctl setup --harness shell --allow-all-tools --allow-repo '*'"
+    manual = (Path(__file__).resolve().parents[2] / "docs/network.md").read_text()
+    sudo = re.search(r"^(sudo .*)nfltrctl node join", manual, re.M)[1]
+    host.add_user("carol", sudo=True)
+    host.run(
+        f"{sudo} nfltrctl setup --harness shell --allow-all-tools --allow-repo '*'",
+        user="carol",
+        env={"HTTPS_PROXY": "me:hush@127.0.0.1:1"},
     )
     assert root.answer("echo $https_proxy").strip() == "http://me:hush@127.0.0.1:1"
     failure = root.json("spawn", "--wait", "--repo", "https://git.test/a/b", "true", status=None)
     assert "127.0.0.1 port 1" in json.dumps(failure)
 
     assert not host.succeeds("cat /etc/nfltr/network.conf", user="bob")
-    assert "hush" not in root.systemctl("show", "nfltr-*") + host.journal("--unit=nfltr-*") + json.dumps(
-        failure
-    )
+    assert "hush" not in root.systemctl("show", "nfltr-*") + host.journal() + json.dumps(failure)
 
 
 def test_fleet_forms_on_hosts_that_have_only_ipv6(network):

@@ -36,7 +36,7 @@ static int run_invite(const Cli *cli, Error *error) {
                             *several = xasprintf("up to %u machines", (unsigned) n_uses);
 
         print_result(cli, "token", token, true);
-        print_note("On %s, run within %s: %s join TOKEN",
+        print_note("On %s, within %s, paste that into: %s join -",
                    n_uses > 1    ? several :
                    isempty(name) ? "one machine" :
                                    name,
@@ -215,7 +215,7 @@ static int run_hub_move(const Cli *cli, Error *error) {
         _cleanup_client_ Client hub = {};
         int r;
 
-        if ((r = cli_read_operand(*cli->operands, SECRET_SIZE_MAX, "token", &owner_token, error)) < 0 ||
+        if ((r = read_secret(*cli->operands, "token", TOKEN_QUESTION, &owner_token, error)) < 0 ||
             (r = client_open(&hub, cli, &hub_service, error)) < 0 ||
             (r = client_call_string(&hub, (Method){ "Move" }, &token, error, "s",
                                     buffer_string(&owner_token))) < 0 ||
@@ -226,8 +226,8 @@ static int run_hub_move(const Cli *cli, Error *error) {
         print_note(
                 "Moved to %s. The machines that were connected follow by themselves; see `nfltrctl nodes`.",
                 strempty(json_get_string(properties, "relay")));
-        print_note("On any other, run within 30 days: sudo nfltrctl node join TOKEN, or nfltrctl hub join "
-                   "TOKEN");
+        print_note("On any other, within 30 days, paste that into `sudo nfltrctl node join -` or `nfltrctl "
+                   "hub join -`.");
         return 0;
 }
 

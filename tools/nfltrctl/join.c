@@ -14,6 +14,23 @@
 #define FIRST_ATTEMPT_TIMEOUT (3 * USEC_PER_SEC)
 #define JOIN_PATIENCE (60 * USEC_PER_SEC)
 
+int read_secret(const char *operand, const char *what, const char *question, Buffer *out, Error *error) {
+        _cleanup_free_ char *line = NULL;
+        struct termios normal, silent;
+
+        if (!streq(operand, "-") || tcgetattr(STDIN_FILENO, &normal) < 0)
+                return cli_read_operand(operand, SECRET_SIZE_MAX, what, out, error);
+
+        silent = normal;
+        silent.c_lflag = (silent.c_lflag & ~ECHO) | ECHONL;
+        (void) tcsetattr(STDIN_FILENO, TCSAFLUSH, &silent);
+        fputs(question, stderr);
+        if (getline(&line, &(size_t){ 0 }, stdin) > 0)
+                buffer_append(out, bytes_from_string(line));
+        (void) tcsetattr(STDIN_FILENO, TCSAFLUSH, &normal);
+        return 0;
+}
+
 void print_result(const Cli *cli, const char *key, const char *value, bool is_token) {
         _cleanup_json_ Json *result = json_new_object();
 
@@ -154,7 +171,8 @@ static int run_relay_init(const Cli *cli, Error *error) {
                 return r;
 
         print_result(cli, "token", token, true);
-        print_note("On the machine that is to own the fleet, run within a day: nfltrctl hub join TOKEN");
+        print_note("On the machine that is to own the fleet, within a day, paste that into: nfltrctl hub "
+                   "join -");
         return 0;
 }
 
@@ -245,7 +263,7 @@ static int join(const Cli *cli, const Service *service, Error *error) {
         int r;
 
         if ((r = packages_require(service->daemon, error)) < 0 ||
-            (r = cli_read_operand(*cli->operands, SECRET_SIZE_MAX, "token", &token, error)) < 0 ||
+            (r = read_secret(*cli->operands, "token", TOKEN_QUESTION, &token, error)) < 0 ||
             (r = cli_layout(cli, NULL, &layout, error)) < 0 || (r = units_prepare(&layout, error)) < 0 ||
             (r = network_adopt(&layout, error)) < 0 ||
             (r = config_file_open(&config, &layout, service->daemon, error)) < 0 ||
@@ -297,7 +315,7 @@ const Verb verb_hub_join = {
         1,
         1,
         OPTIONS({ "name", "NAME", "Its name, unless the invitation gives one (default: HOSTNAME-hub)" }),
-        .details = "- reads the token from standard input, which keeps it out of the process list.\n"
+        .details = "- asks for the token, or reads standard input. That keeps it out of ps and sudo's log.\n"
                    "As root it enables a system unit, and otherwise a user unit.\n",
 };
 
@@ -314,29 +332,12 @@ const Verb verb_node_join = {
         1,
         OPTIONS({ "no-wait", NULL, "Return after the first attempt, and leave the rest to the node" }),
         .takes_node_options = true,
-        .details = "- reads the token from standard input, which keeps it out of the process list.\n"
+        .details = "- asks for the token, or reads standard input. That keeps it out of ps and sudo's log.\n"
                    "As root it enables system units, and otherwise user units. The options go into "
                    "node.conf.\n"
                    "While the owner or the relay is away, the node keeps trying, also after a reboot. This\n"
                    "command waits a minute for that, then exits with 4. Repeating it changes nothing.\n",
 };
-
-static int read_credential(Buffer *out, Error *error) {
-        _cleanup_free_ char *line = NULL;
-        struct termios normal, silent;
-
-        if (tcgetattr(STDIN_FILENO, &normal) < 0)
-                return cli_read_operand("-", SECRET_SIZE_MAX, "credential", out, error);
-
-        silent = normal;
-        silent.c_lflag = (silent.c_lflag & ~ECHO) | ECHONL;
-        (void) tcsetattr(STDIN_FILENO, TCSAFLUSH, &silent);
-        fputs("An Anthropic API key, or the token from `claude setup-token`: ", stderr);
-        if (getline(&line, &(size_t){ 0 }, stdin) > 0)
-                buffer_append(out, bytes_from_string(line));
-        (void) tcsetattr(STDIN_FILENO, TCSAFLUSH, &normal);
-        return 0;
-}
 
 static int run_node_login(const Cli *cli, Error *error) {
         _cleanup_json_ Json *properties = NULL;
@@ -347,7 +348,9 @@ static int run_node_login(const Cli *cli, Error *error) {
         /* A node that is not there should say so before anyone pastes a secret. */
         if ((r = client_open(&node, cli, &node_service, error)) < 0 ||
             (r = client_properties(&node, NULL, &properties, error)) < 0 ||
-            (r = read_credential(&credential, error)) < 0 ||
+            (r = read_secret("-", "credential",
+                             "An Anthropic API key, or the token from `claude setup-token`: ", &credential,
+                             error)) < 0 ||
             (r = client_call(&node, (Method){ "Login" }, NULL, error, "s", buffer_string(&credential))) < 0)
                 return r;
 

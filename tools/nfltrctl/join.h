@@ -6,6 +6,10 @@
 /* The steps that the verbs for one role share with `setup` and `up`. */
 
 #define SECRET_SIZE_MAX (16 * KIB)
+#define TOKEN_QUESTION "Paste the token (it is not shown): "
+
+/* Like cli_read_operand(), but for - on a terminal it asks, and takes one line without showing it. */
+int read_secret(const char *operand, const char *what, const char *question, Buffer *out, Error *error);
 
 /* A token goes to standard output alone, so that $(…) catches it. */
 void print_result(const Cli *cli, const char *key, const char *value, bool is_token);
