@@ -30,6 +30,10 @@
     <method name="CheckRelay">
       <arg type="s" name="findings" direction="out" />
     </method>
+    <method name="GetKey">
+      <arg type="s" name="key_file" direction="out" />
+      <arg type="b" name="confirmed" direction="out" />
+    </method>
   </interface>
   <interface name="xyz.nfltr.Hub1.Manager">
     <method name="AttachSession">
@@ -85,6 +89,13 @@
       <arg type="t" name="gone_for_usec" direction="in" />
       <arg type="as" name="names" direction="out" />
       <arg type="b" name="revoked" direction="out" />
+    </method>
+    <method name="CreateKey">
+      <arg type="s" name="name" direction="in" />
+      <arg type="s" name="key_file" direction="out" />
+    </method>
+    <method name="ListKeys">
+      <arg type="a(st)" name="keys" direction="out" />
     </method>
     <method name="Move">
       <arg type="s" name="owner_token" direction="in" />

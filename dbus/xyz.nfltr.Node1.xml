@@ -30,6 +30,10 @@
     <method name="CheckRelay">
       <arg type="s" name="findings" direction="out" />
     </method>
+    <method name="GetKey">
+      <arg type="s" name="key_file" direction="out" />
+      <arg type="b" name="confirmed" direction="out" />
+    </method>
   </interface>
   <interface name="xyz.nfltr.Node1.Manager">
     <property name="ConfiguredName" type="s" access="read">

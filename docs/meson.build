@@ -7,6 +7,7 @@ install_subdir(
 
 man_pages = [
   'nfltr-agent.8',
+  'nfltr-api.8',
   'nfltr-git.8',
   'nfltr-top.8',
   'nfltr-hub.8',

@@ -4,6 +4,7 @@
 #include "base/proxy.h"
 
 static const char *config_directory;
+static bool follows_environment;
 
 static const char *parse_proxy(const char *value, void *field) {
         _cleanup_(proxy_done) Proxy proxy = {};
@@ -30,9 +31,31 @@ const char *network_directory(void) {
         return config_directory;
 }
 
+void network_follow_environment(void) {
+        follows_environment = true;
+}
+
+const char *first_set(const char *preferred, const char *other) {
+        if (!isempty(getenv(preferred)))
+                return preferred;
+        return isempty(getenv(other)) ? NULL : other;
+}
+
+static int load_environment(NetworkConfig *config, Error *error) {
+        const char *proxy = first_set("https_proxy", "HTTPS_PROXY"),
+                   *exceptions = first_set("no_proxy", "NO_PROXY");
+
+        if (proxy && parse_proxy(getenv(proxy), &config->proxy))
+                return error_set(error, ERROR_INVALID_ARGUMENT, "%s must be %s. Correct or unset it.", proxy,
+                                 PROXY_RULE);
+        if (exceptions)
+                config->no_proxy = xstrdup(getenv(exceptions));
+        return 0;
+}
+
 int network_config_load(NetworkConfig *config, Error *error) {
         if (!config_directory)
-                return 0;
+                return follows_environment ? load_environment(config, error) : 0;
         return config_load(&(Layout){ .config = (char *) config_directory }, "network", settings, config,
                            error);
 }

@@ -41,7 +41,7 @@ static bool is_proved(const Visitor *v, const Channel__Enrol *enrol, Key secret)
         return PROTO_COPY(proof.bytes, enrol->proof) && key_equal(&proof, &expected);
 }
 
-static bool name_is_taken(Manager *m, const char *name) {
+bool name_is_taken(Manager *m, const char *name) {
         DB_FOREACH(row, m->db, "SELECT 1 FROM invitations WHERE name = ? AND expires >= ?", DB_TEXT(name),
                    DB_INT(clock_now(CLOCK_REALTIME)))
                 return true;

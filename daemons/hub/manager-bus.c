@@ -170,6 +170,9 @@ static const sd_bus_vtable vtable[] = {
                    owner_method_withdraw_invitation),
         BUS_METHOD("ForgetNodes", SD_BUS_ARGS("s", name, "t", gone_for_usec),
                    SD_BUS_RESULT("as", names, "b", revoked), method_forget_nodes),
+        BUS_METHOD("CreateKey", SD_BUS_ARGS("s", name), SD_BUS_RESULT("s", key_file),
+                   owner_method_create_key),
+        BUS_METHOD("ListKeys", SD_BUS_NO_ARGS, SD_BUS_RESULT("a(st)", keys), owner_method_list_keys),
         BUS_METHOD("Move", SD_BUS_ARGS("s", owner_token), SD_BUS_RESULT("s", token), owner_method_move),
         BUS_METHOD("Revoke", SD_BUS_ARGS("s", name), SD_BUS_RESULT("b", relay_confirmed),
                    owner_method_revoke),
@@ -191,10 +194,9 @@ static int add_objects(sd_bus *bus, void *userdata) {
 
 /* A method of the main object manages the fleet unless it is listed here. */
 static const char *action(sd_bus_message *call) {
-        static const char *const operating[] = {
-                "AppendBundle", "AttachSession", "CheckRelay", "FindAgent", "FindSession",
-                "ListBundles",  "ListHubs",      "Metrics",    "Overview",  NULL
-        };
+        static const char *const operating[] = { "AppendBundle", "AttachSession", "CheckRelay",  "FindAgent",
+                                                 "FindSession",  "GetKey",        "ListBundles", "ListHubs",
+                                                 "Metrics",      "Overview",      NULL };
         bool manages = streq(strempty(sd_bus_message_get_path(call)), HUB_PATH) &&
                        !strv_contains((char **) operating, strempty(sd_bus_message_get_member(call)));
 

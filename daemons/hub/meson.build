@@ -33,6 +33,7 @@ hub = declare_dependency(
     'requests.c',
     'schedule-tools.c',
     'schedules.c',
+    'script-keys.c',
     'silence.c',
     'store.c',
     'story.c',

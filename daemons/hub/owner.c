@@ -8,11 +8,17 @@ void errand_free(Errand *errand) {
         free(errand);
 }
 
-Request *owner_ask_relay(Manager *m, const char *path, const void *request, ResponseHandler handler,
-                         void *userdata) {
+static Request *ask_relay(Manager *m, const char *path, const void *request,
+                          const ProtobufCMessageDescriptor *response_type, ResponseHandler handler,
+                          void *userdata) {
         return request_start(uplink_connection(m->member.uplink),
                              &(CallHeaders){ path, member_identity(&m->member)->authorization }, request,
-                             &relay__empty__descriptor, handler, userdata);
+                             response_type ?: &relay__empty__descriptor, handler, userdata);
+}
+
+Request *owner_ask_relay(Manager *m, const char *path, const void *request, ResponseHandler handler,
+                         void *userdata) {
+        return ask_relay(m, path, request, NULL, handler, userdata);
 }
 
 void errand_start(const Errand *template, const char *path, const void *request, ResponseHandler handler) {
@@ -20,7 +26,7 @@ void errand_start(const Errand *template, const char *path, const void *request,
 
         *errand = *template;
         sd_bus_message_ref(errand->call);
-        (void) owner_ask_relay(errand->manager, path, request, handler, errand);
+        (void) ask_relay(errand->manager, path, request, errand->response_type, handler, errand);
 }
 
 int require_owner(const Manager *m, Error *error) {
@@ -43,7 +49,7 @@ int check_request(const Manager *m, const char *typed, char name[static NAME_SIZ
         if (require_owner(m, error) < 0)
                 return -EINVAL;
         if (name_normalize(typed, name) < 0)
-                return error_set(error, ERROR_INVALID_ARGUMENT, "A machine's name is " NAME_RULE ".");
+                return error_set(error, ERROR_INVALID_ARGUMENT, "A name is " NAME_RULE ".");
         if (streq(name, member_identity(&m->member)->self.name))
                 return error_set(error, ERROR_INVALID_ARGUMENT,
                                  "%s is this hub itself. Name another machine.", name);
@@ -76,13 +82,13 @@ static void on_revoked_at_relay(const void *response, const Error *error, void *
         if (is_done)
                 DB_WRITE(m->db, "DELETE FROM relay_revocations WHERE name = ?", DB_TEXT(errand->token.name));
 
-        if (error && is_done && errand->call && !errand->was_known)
+        if (error && errand->call && !errand->was_known)
                 (void) bus_reply_error(errand->call, error);
         else
                 (void) reply_revoked(m, errand->call, is_done);
 }
 
-static void revoke_at_relay(Manager *m, sd_bus_message *call, const char *name, bool was_known) {
+void revoke_at_relay(Manager *m, sd_bus_message *call, const char *name, bool was_known) {
         Relay__RevokeRequest request = RELAY__REVOKE_REQUEST__INIT;
         Errand errand = { m, call, .was_known = was_known };
 
@@ -94,6 +100,7 @@ static void revoke_at_relay(Manager *m, sd_bus_message *call, const char *name, 
 void owner_retry_revocations(Manager *m) {
         DB_FOREACH(row, m->db, "SELECT name FROM relay_revocations")
                 revoke_at_relay(m, NULL, row_text(&row, 0), true);
+        script_keys_review(m);
 }
 
 int owner_revoke(Manager *m, const char *name, const char *uid, sd_bus_message *call, Error *error) {
@@ -105,6 +112,7 @@ int owner_revoke(Manager *m, const char *name, const char *uid, sd_bus_message *
                 return -EIO;
 
         was_known |= DB_WRITE(m->db, "DELETE FROM invitations WHERE name = ?", DB_TEXT(name)) > 0;
+        was_known |= script_keys_revoke(m, name);
         if (was_known) {
                 DB_WRITE(m->db, "REPLACE INTO relay_revocations VALUES (?)", DB_TEXT(name));
                 audit(m->gate, RECORD(REVOKED, .machine = name, .uid = uid), "Uid %s revoked %s.", uid,
@@ -116,7 +124,10 @@ int owner_revoke(Manager *m, const char *name, const char *uid, sd_bus_message *
         else if (was_known)
                 (void) reply_revoked(m, call, false);
         else
-                return error_set(error, ERROR_NOT_FOUND, "No machine or invitation is named %s.", name);
+                return error_set(error, ERROR_NOT_FOUND,
+                                 "This hub knows no machine, invitation or script named %s, and cannot ask "
+                                 "its relay now.",
+                                 name);
         return 0;
 }
 
@@ -150,9 +161,10 @@ int owner_method_move(sd_bus_message *call, void *userdata, sd_bus_error *bus_er
 int owner_on_leaving_relay(void *userdata, Error *error) {
         Manager *m = userdata;
 
-        /* Their tokens name the old relay. */
+        /* Their tokens and files name the old relay. */
         DB_WRITE(m->db, "DELETE FROM invitations WHERE key IS NULL");
         DB_WRITE(m->db, "DELETE FROM shared_invitations");
+        DB_WRITE(m->db, "DELETE FROM script_keys");
         engine_relay_replaced(manager_engine(m), m->has_met_relay);
 
         const Error *failure = gate_flush(m->gate);

@@ -7,6 +7,8 @@ int owner_method_invite(sd_bus_message *call, void *userdata, sd_bus_error *bus_
 int owner_method_create_invitation(sd_bus_message *call, void *userdata, sd_bus_error *bus_error);
 int owner_method_list_invitations(sd_bus_message *call, void *userdata, sd_bus_error *bus_error);
 int owner_method_withdraw_invitation(sd_bus_message *call, void *userdata, sd_bus_error *bus_error);
+int owner_method_create_key(sd_bus_message *call, void *userdata, sd_bus_error *bus_error);
+int owner_method_list_keys(sd_bus_message *call, void *userdata, sd_bus_error *bus_error);
 int owner_method_move(sd_bus_message *call, void *userdata, sd_bus_error *bus_error);
 int owner_method_revoke(sd_bus_message *call, void *userdata, sd_bus_error *bus_error);
 

@@ -110,6 +110,11 @@ static const char *const migrations[] = {
         "  cursor INTEGER NOT NULL, runs INTEGER NOT NULL, unmatched INTEGER NOT NULL, dropped INTEGER NOT NULL,"
         "  last_agent_id TEXT NOT NULL, hub_id TEXT NOT NULL, name TEXT NOT NULL, definition TEXT NOT NULL"
         ") STRICT",
+
+        /* See script-keys.c. */
+        "CREATE TABLE script_keys ("
+        "  key_hash BLOB PRIMARY KEY, name TEXT NOT NULL, created INTEGER NOT NULL, is_revoked INTEGER NOT NULL"
+        ") STRICT",
         NULL,
 };
 /* clang-format on */

@@ -1,10 +1,8 @@
 #include "net/certificate.h"
 
 static const char *const role_names[] = {
-        [ROLE_NONE] = "",
-        [ROLE_OWNER] = "owner",
-        [ROLE_HUB] = "hub",
-        [ROLE_NODE] = "node",
+        [ROLE_NONE] = "",     [ROLE_OWNER] = "owner",   [ROLE_HUB] = "hub",
+        [ROLE_NODE] = "node", [ROLE_SCRIPT] = "script",
 };
 
 const char *role_name(Role role) {
@@ -12,7 +10,7 @@ const char *role_name(Role role) {
 }
 
 Role role_from_name(const char *name) {
-        for (Role role = ROLE_OWNER; role <= ROLE_NODE; role++)
+        for (Role role = ROLE_OWNER; role <= ROLE_SCRIPT; role++)
                 if (strcaseeq(role_names[role], name))
                         return role;
         return ROLE_NONE;

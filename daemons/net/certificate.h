@@ -11,14 +11,19 @@ typedef enum Role {
         ROLE_OWNER = TRUST__ROLE__ROLE_OWNER,
         ROLE_HUB = TRUST__ROLE__ROLE_HUB,
         ROLE_NODE = TRUST__ROLE__ROLE_NODE,
+        ROLE_SCRIPT = TRUST__ROLE__ROLE_SCRIPT,
 } Role;
 
-/* "" for anything but the three roles. */
+/* "" for anything but a role. */
 const char *role_name(Role role);
 Role role_from_name(const char *name);
 
 static inline bool role_is_hub(Role role) {
         return role == ROLE_OWNER || role == ROLE_HUB;
+}
+
+static inline bool role_is_machine(Role role) {
+        return role_is_hub(role) || role == ROLE_NODE;
 }
 
 /* Who holds a key. Without a role, the fleet key does not vouch for it and the name is empty. */

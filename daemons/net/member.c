@@ -150,6 +150,7 @@ void member_announce(Member *m) {
         _cleanup_free_ char *description = member_describe(m);
         bool was_connected = EXCHANGE(m->is_connected, m->uplink && uplink_connection(m->uplink));
 
+        m->has_deputy &= m->is_connected;
         m->n_sessions_lost += was_connected && !m->is_connected;
         if (streq(description, strempty(m->announced)))
                 return;
@@ -196,6 +197,7 @@ static const sd_bus_vtable vtable[] = {
                    joiner_method_join),
         BUS_METHOD("StartJoin", SD_BUS_ARGS("s", token, "s", name), SD_BUS_NO_RESULT, joiner_method_start),
         BUS_METHOD("CheckRelay", SD_BUS_NO_ARGS, SD_BUS_RESULT("s", findings), relay_check_method),
+        BUS_METHOD("GetKey", SD_BUS_NO_ARGS, SD_BUS_RESULT("s", key_file, "b", confirmed), deputy_method),
         SD_BUS_VTABLE_END,
 };
 

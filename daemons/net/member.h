@@ -33,6 +33,8 @@ struct Member {
         char *announced;
         bool is_connected;
         uint64_t n_sessions_lost;
+        /* The relay has taken the deputy's key in this session. */
+        bool has_deputy;
 
         Joiner joiner;
 
@@ -56,6 +58,9 @@ void member_announce(Member *member);
 char *member_describe(const Member *member);
 void member_add_metrics(const Member *member, Metrics *out);
 int member_require_joined(const Member *member, Error *error);
+
+/* The bus method GetKey. */
+int deputy_method(sd_bus_message *call, void *userdata, sd_bus_error *bus_error);
 
 /* Owner only: revokes @key for good, and tells every connected peer. */
 int member_revoke(Member *member, const Key *key, Error *error);

@@ -300,6 +300,8 @@ static int check_access(const Exchange *x, Error *error) {
                 return error_set(error, unknown_key.code, "%s", unknown_key.message);
         if (access == OWNER && x->caller->role != ROLE_OWNER)
                 return error_set(error, ERROR_PERMISSION_DENIED, "Only the fleet's owner may do this.");
+        if (access == ANY_MACHINE && x->caller->role == ROLE_SCRIPT)
+                return refuse_script(error);
         return 0;
 }
 

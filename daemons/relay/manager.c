@@ -74,10 +74,12 @@ void manager_changed(Manager *m) {
 }
 
 static void add_machine(const char *account, const char *name, Role role, const Key *key_hash,
-                        const char *stamp, void *userdata) {
+                        const char *stamp, const Key *deputy_hash, void *userdata) {
         Machine *machine = router_add_machine(userdata, account, name, role, key_hash);
 
         STRING_COPY(machine->stamp, stamp);
+        if (deputy_hash)
+                router_set_deputy(userdata, machine, deputy_hash);
 }
 
 static void manager_done(Manager *m) {

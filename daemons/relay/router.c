@@ -3,6 +3,7 @@
 #include "net/grpc.h"
 
 const Error relay_draining = { ERROR_RELAY_DRAINING, "The relay is stopping." };
+static const Error key_replaced = { ERROR_UNAUTHENTICATED, "This key has been replaced." };
 static const Error peer_gone = { ERROR_AGENT_OFFLINE, "The other machine has left the relay." };
 
 void router_init(Router *router, const RouterActions *actions) {
@@ -70,6 +71,11 @@ void router_close_session(Router *router, Machine *machine, const Error *why) {
                 announce_node(router, machine);
 }
 
+int refuse_script(Error *error) {
+        return error_set(error, ERROR_PERMISSION_DENIED,
+                         "A script's key is only for mailboxes, blobs and reading presence.");
+}
+
 int router_open_session(Router *router, Machine *machine, const Relay__Hello *hello, void *stream,
                         Error *error) {
         static const Error reconnected = { ERROR_STREAM_ERROR, "This process has connected again." };
@@ -80,6 +86,8 @@ int router_open_session(Router *router, Machine *machine, const Relay__Hello *he
 
         if (machine->role == ROLE_NONE)
                 return error_set(error, ERROR_PERMISSION_DENIED, "A guest may only dial the owner.");
+        if (machine->role == ROLE_SCRIPT)
+                return refuse_script(error);
         if (hello->version != RELAY_PROTOCOL_VERSION)
                 return error_set(error, ERROR_VERSION_REFUSED, "The relay speaks version %d, not %u.",
                                  RELAY_PROTOCOL_VERSION, hello->version);
@@ -122,6 +130,8 @@ int router_dial(Router *router, Machine *from, const char *target, void *stream,
         size_t n_routes = 0;
         Route *route;
 
+        if (from->role == ROLE_SCRIPT)
+                return refuse_script(error);
         /* One answer for all three, so that a refusal reveals nothing. */
         if (!to || !to->session || !may_reach(from, to))
                 return error_set(error, ERROR_AGENT_OFFLINE, "No machine of that name is connected.");
@@ -148,6 +158,9 @@ int router_dial(Router *router, Machine *from, const char *target, void *stream,
 
 int router_accept(Machine *machine, uint64_t id, void *stream, Route **ret, Error *error) {
         Route *route;
+
+        if (machine->role == ROLE_SCRIPT)
+                return refuse_script(error);
 
         TAILQ_FOREACH(route, &machine->incoming, to_link)
                 if (route->id == id && !route->callee) {
@@ -182,45 +195,64 @@ static Account *ensure_account(Router *router, const char *name) {
         return account;
 }
 
+static void count(Router *router, const Machine *machine, int change) {
+        if (machine->role == ROLE_SCRIPT)
+                machine->account->n_scripts += change;
+        else {
+                machine->account->n_machines += change;
+                router->n_machines += change;
+        }
+}
+
 static void machine_free(Router *router, Machine *machine, const Error *why) {
         Account *account = machine->account;
 
+        if (machine->deputy)
+                machine_free(router, machine->deputy, why);
         if (!LIST_EMPTY(&machine->exchanges))
                 router->actions->forget(machine, why);
         router_close_session(router, machine, why);
-        if (machine->role == ROLE_NONE) {
+
+        if (machine->principal)
+                machine->principal->deputy = NULL;
+        else if (machine->role == ROLE_NONE) {
                 TAILQ_REMOVE(&account->guests, machine, link);
                 account->n_guests--;
         } else {
                 TAILQ_REMOVE(&account->machines, machine, link);
                 index_remove(&account->machines_by_name, machine->name);
-                account->n_machines--;
-                router->n_machines--;
+                count(router, machine, -1);
         }
         index_remove(&router->machines_by_key, machine->key_hash);
         share_unref(machine->share);
         free(machine);
 }
 
+static Machine *machine_new(Router *router, Account *account, const char *name, Role role,
+                            const Key *key_hash) {
+        Machine *machine = new0(Machine, 1);
+
+        *machine = (Machine){ .account = account, .role = role, .share = share_new(account->share) };
+        STRING_COPY(machine->name, name);
+        hex_encode(KEY_BYTES(*key_hash), machine->key_hash);
+        TAILQ_INIT(&machine->outgoing);
+        TAILQ_INIT(&machine->incoming);
+        index_add(&router->machines_by_key, machine->key_hash);
+        return machine;
+}
+
 Machine *router_add_machine(Router *router, const char *account, const char *name, Role role,
                             const Key *key_hash) {
         Machine *machine = router_authenticate(router, key_hash);
 
-        /* Nobody keeps a machine out by becoming a guest with its key first. */
-        if (machine && machine->role == ROLE_NONE && role != ROLE_NONE)
-                machine_free(router, machine, NULL);
+        /* Nobody keeps a machine out by giving its key to a guest or a deputy first. */
+        if (machine && !machine_is_enrolled(machine) && role != ROLE_NONE)
+                machine_free(router, machine, &key_replaced);
         else if (machine)
                 return machine;
 
-        machine = new0(Machine, 1);
-        *machine = (Machine){ .account = ensure_account(router, account), .role = role };
-        machine->share = share_new(machine->account->share);
-        hex_encode(KEY_BYTES(*key_hash), machine->key_hash);
-        TAILQ_INIT(&machine->outgoing);
-        TAILQ_INIT(&machine->incoming);
-
-        index_add(&router->machines_by_key, machine->key_hash);
-
+        machine = machine_new(router, ensure_account(router, account), role == ROLE_NONE ? "" : name, role,
+                              key_hash);
         if (role == ROLE_NONE) {
                 if (machine->account->n_guests >= GUESTS_PER_ACCOUNT_MAX)
                         machine_free(router, TAILQ_FIRST(&machine->account->guests), NULL);
@@ -229,12 +261,20 @@ Machine *router_add_machine(Router *router, const char *account, const char *nam
                 return machine;
         }
 
-        STRING_COPY(machine->name, name);
         TAILQ_INSERT_TAIL(&machine->account->machines, machine, link);
         index_add(&machine->account->machines_by_name, machine->name);
-        machine->account->n_machines++;
-        router->n_machines++;
+        count(router, machine, 1);
         return machine;
+}
+
+void router_set_deputy(Router *router, Machine *machine, const Key *key_hash) {
+        if (router_authenticate(router, key_hash))
+                return;
+        if (machine->deputy)
+                machine_free(router, machine->deputy, &key_replaced);
+
+        machine->deputy = machine_new(router, machine->account, machine->name, ROLE_SCRIPT, key_hash);
+        machine->deputy->principal = machine;
 }
 
 void router_remove_machine(Router *router, const char *account_name, const char *name) {
@@ -242,8 +282,11 @@ void router_remove_machine(Router *router, const char *account_name, const char 
         Machine *machine = account ? INDEX_FIND(&account->machines_by_name, name, Machine, name) : NULL;
 
         if (machine)
-                machine_free(router, machine,
-                             &(Error){ ERROR_UNAUTHENTICATED, "The owner has revoked this machine." });
+                machine_free(
+                        router, machine,
+                        machine->role == ROLE_SCRIPT ?
+                                &(Error){ ERROR_UNAUTHENTICATED, "The owner has revoked this key." } :
+                                &(Error){ ERROR_UNAUTHENTICATED, "The owner has revoked this machine." });
 }
 
 void router_remove_guests(Router *router, const char *account) {

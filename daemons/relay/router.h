@@ -31,6 +31,8 @@ struct Machine {
         Account *account;
         char name[NAME_SIZE], key_hash[KEY_HEX_SIZE];
         Role role;
+        /* A script of the same name, which ends with this machine and is in no list; and the way back. */
+        Machine *deputy, *principal;
         Share *share;
         char stamp[RANDOM_ID_SIZE];
         size_t n_unsynced_stamps;
@@ -47,7 +49,8 @@ struct Machine {
 struct Account {
         char name[NAME_SIZE];
         Share *share;
-        size_t n_machines, n_guests;
+        /* Scripts are in the list and the index of machines, but counted apart. */
+        size_t n_machines, n_scripts, n_guests;
         Index machines_by_name;
         /* A guest has neither name nor role, and is not stored. It can only dial the owner. */
         TAILQ_HEAD(, Machine) machines, present_hubs, guests;
@@ -76,12 +79,21 @@ void router_done(Router *router);
 /* If the key is known, only returns its machine. ROLE_NONE makes a guest, which may oust the oldest. */
 Machine *router_add_machine(Router *router, const char *account, const char *name, Role role,
                             const Key *key_hash);
+/* Does nothing if the key is known. */
+void router_set_deputy(Router *router, Machine *machine, const Key *key_hash);
 /* Ends its streams. Does nothing if there is no such machine. */
 void router_remove_machine(Router *router, const char *account, const char *name);
 void router_remove_guests(Router *router, const char *account);
 /* The empty Account stays, since connections point to it. */
 void router_empty_account(Router *router, const char *account);
 Machine *router_authenticate(const Router *router, const Key *key_hash);
+
+int refuse_script(Error *error);
+
+/* Neither a guest nor a deputy. */
+static inline bool machine_is_enrolled(const Machine *machine) {
+        return machine->role != ROLE_NONE && !machine->principal;
+}
 
 int router_open_session(Router *router, Machine *machine, const Relay__Hello *hello, void *stream,
                         Error *error);

@@ -1,5 +1,6 @@
 #include "relay/service.h"
 #include "base/log.h"
+#include "base/text.h"
 #include "net/token.h"
 
 static int submit(Exchange *x, StoreJob *job, Error *error) {
@@ -12,7 +13,7 @@ static void add_machine(const Exchange *x, const StoreJob *job) {
         const Machine *known = router_authenticate(&m->router, &job->key_hash);
 
         /* A joiner repeats itself for as long as the owner is away. */
-        if (known && known->role != ROLE_NONE)
+        if (known && machine_is_enrolled(known))
                 return;
 
         if (job->role != ROLE_NONE) {
@@ -115,10 +116,10 @@ static int serve_admit(Exchange *x, const void *message, Error *error) {
 
         if (name_normalize(request->name, job.name) < 0 ||
             !PROTO_COPY(job.key_hash.bytes, request->key_hash) ||
-            (job.role != ROLE_NODE && job.role != ROLE_HUB))
+            (job.role != ROLE_NODE && job.role != ROLE_HUB && job.role != ROLE_SCRIPT))
                 return error_set(
                         error, ERROR_INVALID_ARGUMENT,
-                        "A machine needs a name, a key hash of 32 bytes, and the role node or hub.");
+                        "A machine needs a name, a key hash of 32 bytes, and the role node, hub or script.");
 
         STRING_COPY(job.account, x->account->name);
         return submit(x, &job, error);
@@ -167,6 +168,57 @@ static int serve_list(Exchange *x, const void *message, Error *error) {
         return 0;
 }
 
+static int serve_list_scripts(Exchange *x, const void *message, Error *error) {
+        _cleanup_free_ struct {
+                Relay__Script script;
+                Key hash;
+        } *entries = new0(typeof(*entries), x->account->n_scripts);
+        _cleanup_free_ Relay__Script **pointers = new0(Relay__Script *, x->account->n_scripts);
+        Relay__Scripts list = RELAY__SCRIPTS__INIT;
+        Machine *machine;
+
+        list.scripts = pointers;
+        TAILQ_FOREACH(machine, &x->account->machines, link) {
+                if (machine->role != ROLE_SCRIPT)
+                        continue;
+
+                Key *hash = &entries[list.n_scripts].hash;
+                Relay__Script *script = pointers[list.n_scripts] = &entries[list.n_scripts].script;
+
+                (void) hex_decode(machine->key_hash, hash->bytes, KEY_SIZE);
+                relay__script__init(script);
+                script->name = machine->name;
+                script->key_hash = proto_field(KEY_BYTES(*hash));
+                list.n_scripts++;
+        }
+
+        exchange_answer(x, &list);
+        return 0;
+}
+
+static void on_deputized(const StoreJob *job, const Error *error) {
+        Exchange *x = job->userdata;
+
+        if (!error && x->caller)
+                router_set_deputy(&x->manager->router, x->caller, &job->deputy_hash);
+        on_invited(job, error);
+}
+
+static int serve_deputize(Exchange *x, const void *message, Error *error) {
+        StoreJob job = { STORE_DEPUTIZE, .on_done = on_deputized };
+
+        if (!PROTO_COPY(job.deputy_hash.bytes, ((const Relay__DeputizeRequest *) message)->key_hash))
+                return error_set(error, ERROR_INVALID_ARGUMENT, "A key hash has 32 bytes.");
+
+        const Machine *known = router_authenticate(&x->manager->router, &job.deputy_hash);
+        if (known && known != x->caller->deputy)
+                return error_set(error, ERROR_ALREADY_EXISTS, "The key is in use.");
+
+        STRING_COPY(job.account, x->account->name);
+        (void) hex_decode(x->caller->key_hash, job.key_hash.bytes, KEY_SIZE);
+        return submit(x, &job, error);
+}
+
 static int serve_time(Exchange *x, const void *message, Error *error) {
         Relay__Time time = RELAY__TIME__INIT;
 
@@ -184,6 +236,9 @@ const ApiMethod relay_methods[] = {
         { RELAY_METHOD("Invite"), NULL, &relay__invite_request__descriptor, OWNER, serve_invite },
         { RELAY_METHOD("Share"), NULL, &relay__share_request__descriptor, OWNER, serve_share },
         { RELAY_METHOD("Admit"), NULL, &relay__admit_request__descriptor, OWNER, serve_admit },
+        { RELAY_METHOD("ListScripts"), NULL, &relay__empty__descriptor, OWNER, serve_list_scripts },
+        { RELAY_METHOD("Deputize"), NULL, &relay__deputize_request__descriptor, ANY_MACHINE,
+          serve_deputize },
         { RELAY_METHOD("Revoke"), NULL, &relay__revoke_request__descriptor, OWNER, serve_revoke },
         { "/nfltr.presence.v1.Presence/List", "GET /v1/presence", &presence__list_request__descriptor,
           ANY_KEY, serve_list },

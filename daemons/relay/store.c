@@ -12,6 +12,8 @@
 #define PENDING_OF_STRANGERS_MAX 16384
 #define TURN_LENGTH (5 * USEC_PER_MSEC)
 #define MACHINES_PER_ACCOUNT_MAX 20000
+/* Their list fits in one small answer. */
+#define SCRIPTS_PER_ACCOUNT_MAX 500
 
 static const char *const migrations[] = {
         "CREATE TABLE machines ("
@@ -24,6 +26,7 @@ static const char *const migrations[] = {
         "ALTER TABLE machines ADD COLUMN stamp TEXT NOT NULL DEFAULT ''",
         "CREATE TABLE shared_tickets ("
         "  ticket_hash BLOB PRIMARY KEY, account TEXT NOT NULL, expires INTEGER NOT NULL) STRICT",
+        "ALTER TABLE machines ADD COLUMN deputy_hash BLOB NOT NULL DEFAULT x''",
         NULL,
 };
 
@@ -83,6 +86,16 @@ static int make_room(Database *db, const StoreJob *job, Error *error) {
                                          "An account has at most %d machines. Revoke some.",
                                          MACHINES_PER_ACCOUNT_MAX);
         }
+
+        if (job->role != ROLE_SCRIPT)
+                return 0;
+
+        DB_FOREACH(row, db, "SELECT count(*) FROM machines WHERE account = ? AND role = 'script'",
+                   DB_TEXT(job->account))
+                if (row_int(&row, 0) >= SCRIPTS_PER_ACCOUNT_MAX)
+                        return error_set(error, ERROR_LIMIT_EXCEEDED,
+                                         "An account has at most %d scripts' keys. Revoke some.",
+                                         SCRIPTS_PER_ACCOUNT_MAX);
         return 0;
 }
 
@@ -143,13 +156,14 @@ static int admit(Database *db, StoreJob *job, Error *error) {
 
         if (n_written == 0)
                 n_written = DB_WRITE(db,
-                                     "UPDATE OR IGNORE machines SET key_hash = ?4 WHERE account = ?1 AND "
+                                     "UPDATE OR IGNORE machines SET key_hash = ?4, deputy_hash = "
+                                     "iif(key_hash = ?4, deputy_hash, x'') WHERE account = ?1 AND "
                                      "name = ?2 AND role = ?3 AND (key_hash = ?4 OR ?5)",
                                      account, name, role, key, DB_INT(job->may_replace));
         else if (make_room(db, job, error) < 0)
                 return -EINVAL;
         else
-                n_written = DB_WRITE(db, "INSERT OR IGNORE INTO machines VALUES (?, ?, ?, ?, ?, '')",
+                n_written = DB_WRITE(db, "INSERT OR IGNORE INTO machines VALUES (?, ?, ?, ?, ?, '', x'')",
                                      account, name, role, key, DB_BLOB(KEY_BYTES(no_ticket)));
 
         return n_written > 0 ? 0 : error_set(error, ERROR_ALREADY_EXISTS, "The name or the key is in use.");
@@ -200,8 +214,9 @@ static int redeem(Database *db, StoreJob *job, Error *error) {
         if (job->role == ROLE_OWNER && isempty(job->name))
                 return error_set(error, ERROR_INVALID_ARGUMENT, "An owner needs a name of " NAME_RULE ".");
         if (job->role == ROLE_NONE ||
-            DB_WRITE(db, "INSERT OR IGNORE INTO machines VALUES (?, ?, ?, ?, ?, '')", DB_TEXT(job->account),
-                     DB_TEXT(job->name), DB_TEXT(role_name(job->role)), key, ticket) == 0)
+            DB_WRITE(db, "INSERT OR IGNORE INTO machines VALUES (?, ?, ?, ?, ?, '', x'')",
+                     DB_TEXT(job->account), DB_TEXT(job->name), DB_TEXT(role_name(job->role)), key,
+                     ticket) == 0)
                 return error_set(error, ERROR_TOKEN_REFUSED,
                                  "The token is spent, expired or not from this relay. Get a new one.");
 
@@ -215,12 +230,19 @@ static int revoke_machine(Database *db, StoreJob *job, Error *error) {
 
         n += DB_WRITE(db, "DELETE FROM invitations WHERE account = ? AND name = ?", account, name);
         return n > 0 ? 0 :
-                       error_set(error, ERROR_NOT_FOUND, "No machine or invitation is named %s.", job->name);
+                       error_set(error, ERROR_NOT_FOUND, "No machine, invitation or script is named %s.",
+                                 job->name);
 }
 
 static int keep_stamp(Database *db, StoreJob *job, Error *error) {
         DB_WRITE(db, "UPDATE machines SET stamp = ? WHERE key_hash = ?", DB_TEXT(job->stamp),
                  DB_BLOB(KEY_BYTES(job->key_hash)));
+        return 0;
+}
+
+static int deputize(Database *db, StoreJob *job, Error *error) {
+        DB_WRITE(db, "UPDATE machines SET deputy_hash = ?1 WHERE key_hash = ?2 AND deputy_hash != ?1",
+                 DB_BLOB(KEY_BYTES(job->deputy_hash)), DB_BLOB(KEY_BYTES(job->key_hash)));
         return 0;
 }
 
@@ -260,6 +282,7 @@ static void *store_thread(void *userdata) {
                 [STORE_REVOKE] = revoke_machine, [STORE_SHARE] = share_ticket,
                 [STORE_ADMIT] = admit,           [STORE_REMOVE_ACCOUNT] = remove_account,
                 [STORE_STAMP] = keep_stamp,      [STORE_BACKUP] = back_up,
+                [STORE_DEPUTIZE] = deputize,
         };
         Store *s = userdata;
 
@@ -354,11 +377,13 @@ int store_open(sd_event *event, const char *directory, MachineVisitor visit, voi
         database_on_failure(s->db, daemon_die);
         DB_FOREACH(row, s->db,
                    "SELECT 1 FROM machines WHERE length(key_hash) != 32 OR role NOT IN ('owner', 'hub', "
-                   "'node')")
+                   "'node', 'script')")
                 database_set_damaged(s->db, "a machine has no key or role");
-        DB_FOREACH(row, s->db, "SELECT account, name, role, key_hash, stamp FROM machines")
+        DB_FOREACH(row, s->db, "SELECT account, name, role, key_hash, stamp, deputy_hash FROM machines")
                 visit(row_text(&row, 0), row_text(&row, 1), role_from_name(row_text(&row, 2)),
-                      (const Key *) row_bytes(&row, 3).data, row_text(&row, 4), userdata);
+                      (const Key *) row_bytes(&row, 3).data, row_text(&row, 4),
+                      row_bytes(&row, 5).size == KEY_SIZE ? (const Key *) row_bytes(&row, 5).data : NULL,
+                      userdata);
         r = database_commit(s->db, error);
         if (r < 0)
                 return r;

@@ -24,6 +24,8 @@ typedef enum StoreOperation {
         STORE_REVOKE,
         /* Takes account, key_hash and stamp. */
         STORE_STAMP,
+        /* Takes account, key_hash and deputy_hash. */
+        STORE_DEPUTIZE,
         /* Takes backup, and fills it. */
         STORE_BACKUP,
 } StoreOperation;
@@ -33,7 +35,7 @@ struct StoreJob {
         StoreOperation operation;
         char account[NAME_SIZE], name[NAME_SIZE];
         Role role;
-        Key ticket_hash, key_hash;
+        Key ticket_hash, key_hash, deputy_hash;
         usec_t ttl;
         bool may_replace;
         struct Backup *backup;
@@ -47,9 +49,9 @@ struct StoreJob {
 };
 
 typedef void (*MachineVisitor)(const char *account, const char *name, Role role, const Key *key_hash,
-                               const char *stamp, void *userdata);
+                               const char *stamp, const Key *deputy_hash, void *userdata);
 
-/* Calls @visit for every machine before it returns. */
+/* Calls @visit for every machine before it returns. A machine without a deputy has NULL. */
 int store_open(sd_event *event, const char *directory, MachineVisitor visit, void *userdata, Store **ret,
                Error *error);
 /* Finishes the jobs that are pending. */

@@ -23,6 +23,7 @@ static void unreachable(void) {
 ABSENT(cipher_binding);
 ABSENT(call_finish_with_text);
 ABSENT(call_respond);
+ABSENT(deputy_method);
 ABSENT(health_serve_call);
 ABSENT(health_serve_request);
 ABSENT(helper_remove);

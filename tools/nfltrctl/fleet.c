@@ -150,8 +150,8 @@ static int run_revoke(const Cli *cli, Error *error) {
 
 const Verb verb_revoke = {
         "revoke",
-        "MACHINE",
-        "Shut a machine out of the fleet for good",
+        "NAME",
+        "Shut a machine or a script out of the fleet for good",
         run_revoke,
         1,
         1,
@@ -240,7 +240,8 @@ const Verb verb_hub_move = {
         1,
         .details = "Run it on the owner, with the token that `relay init` prints on the new relay. Keys, "
                    "agents\n"
-                   "and results stay; open invitations end. The old relay need not be there.\n",
+                   "and results stay; open invitations and scripts' keys end. The old relay need not\n"
+                   "be there.\n",
 };
 
 static int run_relay_accounts(const Cli *cli, Error *error) {

@@ -39,6 +39,7 @@ ctl = declare_dependency(
     'orch.c',
     'packages.c',
     'restore.c',
+    'relay-verbs.c',
     'remote.c',
     'schedule.c',
     'self.c',
@@ -73,4 +74,14 @@ programs += {
   'name': 'nfltr-top',
   'main': files('top-screen.c'),
   'dependency': [ctl, ncurses],
+}
+# Likewise for TLS and HTTP/2. See relay-access.h.
+programs += {
+  'name': 'nfltr-api',
+  'main': files(
+    'api-presence.c',
+    'relay-access.c',
+    'relay-main.c',
+  ),
+  'dependency': [ctl, net],
 }

@@ -5,12 +5,6 @@
 #include "nfltrctl/cli.h"
 #include "nfltrctl/config-edit.h"
 
-static const char *first_set(const char *preferred, const char *other) {
-        if (!isempty(getenv(preferred)))
-                return preferred;
-        return isempty(getenv(other)) ? NULL : other;
-}
-
 static int adopt_proxy(ConfigFile *file, const char *variable, Error *error) {
         const char *exceptions = first_set("no_proxy", "NO_PROXY");
         _cleanup_strv_ char **entries =

@@ -1,4 +1,5 @@
 #include "nfltrctl/self.h"
+#include "base/fs.h"
 
 char **self_command(const Cli *cli, const Verb *verb, Error *error) {
         char *program = realpath("/proc/self/exe", NULL), **words = NULL;
@@ -24,6 +25,28 @@ char **self_command(const Cli *cli, const Verb *verb, Error *error) {
                 if (cli_option(cli, o->name))
                         strv_take(&words, xasprintf("--%s=%s", o->name, cli_option(cli, o->name)));
         return words;
+}
+
+int hand_over(const Cli *cli, const char *name, Error *error) {
+        _cleanup_strv_ char **verb = strv_split(cli->verb->name, " "), **argv = NULL;
+        OptionTable table;
+
+        strv_take(&argv, program_path(name));
+        STRV_FOREACH(word, verb)
+                strv_add(&argv, *word);
+
+        collect_options(cli->verb, &table);
+        STRV_FOREACH(pair, cli->options)
+                for (const Option *o = table.entries; o < table.entries + table.n; o++)
+                        if (strv_lookup((char *[]){ *pair, NULL }, o->name))
+                                strv_take(&argv, xasprintf("--%s", o->argument ? *pair : o->name));
+
+        strv_add(&argv, "--");
+        STRV_FOREACH(operand, cli->operands)
+                strv_add(&argv, *operand);
+
+        execv(argv[0], argv);
+        return error_set_errno(error, errno, "Cannot run %s: %m. Reinstall nfltr.", argv[0]);
 }
 
 char *shell_line(char *const *words) {

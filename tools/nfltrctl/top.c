@@ -4,6 +4,7 @@
 
 #include "base/fs.h"
 #include "nfltrctl/fleet-tables.h"
+#include "nfltrctl/self.h"
 #include "nfltrctl/top.h"
 #include "nfltrctl/verbs.h"
 
@@ -42,22 +43,6 @@ const char *overview_problem(Json *o) {
         return json_length(errors) > 0 ? json_object_get_string(json_at(errors, 0)) : NULL;
 }
 
-static int hand_over(const Cli *cli, Error *error) {
-        _cleanup_free_ char *program = program_path("nfltr-top");
-        _cleanup_strv_ char **argv = NULL;
-        OptionTable table;
-
-        collect_options(cli->verb, &table);
-        strv_add(&argv, program);
-        for (const Option *o = table.entries; o < table.entries + table.n; o++)
-                if (cli_option(cli, o->name))
-                        strv_take(&argv, xasprintf(o->argument ? "--%s=%s" : "--%s", o->name,
-                                                   cli_option(cli, o->name)));
-
-        execv(program, argv);
-        return error_set_errno(error, errno, "Cannot run %s: %m. Reinstall nfltr, or use --once.", program);
-}
-
 static void print_frame(Json *o) {
         size_t width = terminal_width(stdout), n_shown = json_length(json_get(o, "agents"));
 
@@ -78,7 +63,7 @@ static int run_top(const Cli *cli, Error *error) {
         int r;
 
         if (!cli->json && !cli_option(cli, "once") && terminal_is_capable(stdout) && isatty(STDIN_FILENO))
-                return hand_over(cli, error);
+                return hand_over(cli, "nfltr-top", error);
         if ((r = client_open(&hub, cli, &hub_service, error)) < 0 ||
             (r = overview_fetch(&hub, WHOLE_LIST, WHOLE_LIST, &overview, error)) < 0)
                 return r;

@@ -1,0 +1,139 @@
+"""A script's key reaches the relay's mailboxes, presence and blobs, and nothing else."""
+
+import re
+import subprocess
+
+import pytest
+
+from support import wire
+from support.fleet import wait_until
+from support.plain import VERSIONS, Curl
+from support.wire import identity_of, refusal, sha256
+
+client = wire.client
+
+
+def add_key(fleet, name="ci"):
+    path = fleet.directory / f"{name}.key"
+    assert fleet.hub.ctl("key", "add", name, "-o", path).stdout == ""
+    return path
+
+
+def secret_of(text):
+    return bytes.fromhex(re.search(r"Bearer (\w+)", text)[1])
+
+
+def present(machine, *options, **keywords):
+    return {peer["name"] for peer in machine.json("presence", *options, **keywords)["peers"]}
+
+
+def key_names(hub):
+    return [key["name"] for key in hub.json("key", "list")["keys"]]
+
+
+def test_one_file_serves_curl_and_nfltrctl_anywhere(fleet):
+    path, elsewhere = add_key(fleet), fleet.machine("elsewhere")
+    assert path.stat().st_mode & 0o777 == 0o600
+
+    for version in VERSIONS:
+        identity = Curl.with_key_file(path, version)("/v1/identity").json()
+        assert (identity["account"], identity["name"], identity["role"]) == ("default", "ci", "ROLE_SCRIPT")
+    assert (
+        present(elsewhere, "--key-file", path)
+        == present(elsewhere, env={"NFLTR_KEY_FILE": path})
+        == {"owner"}
+    )
+    assert "--key-file" in elsewhere.ctl("presence", status=3).stderr
+
+    secret = secret_of(path.read_text())
+    for file in [*fleet.hub.directory.rglob("*"), *fleet.relay.directory.rglob("*")]:
+        assert not file.is_file() or not any(
+            each in file.read_bytes() for each in (secret, secret.hex().encode())
+        )
+
+
+def test_key_is_printed_once_listed_and_never_takes_a_name_or_a_file(fleet, node):
+    assert secret_of(fleet.hub.ctl("key", "add", "Nightly").stdout)
+    path = add_key(fleet)
+    fleet.hub.ctl("invite", "invited")
+    assert key_names(fleet.hub) == ["nightly", "ci"]
+    assert re.search(r"^ci +\d", fleet.hub.ctl("key", "list").stdout, re.M)
+
+    for name in "ci", "node", "invited":
+        refused = fleet.hub.json("key", "add", name, "-o", fleet.directory / "unused", status=3)
+        assert refused["error"]["code"] == "ALREADY_EXISTS" and not (fleet.directory / "unused").exists()
+    assert "Name a new file" in fleet.hub.ctl("key", "add", "other", "-o", path, status=2).stderr
+    fleet.hub.ctl("invite", "ci", status=3)
+    fleet.hub.ctl("invite", "--role", "script", "other", status=2)
+    assert (
+        fleet.add_hub("second").json("key", "add", "other", status=3)["error"]["code"] == "PERMISSION_DENIED"
+    )
+    assert key_names(fleet.hub) == ["nightly", "ci"]
+    assert fleet.relay.json("relay", "accounts")["accounts"][0]["machines"] == 3
+
+
+def test_key_file_works_as_people_save_it_and_its_pin_is_checked(fleet):
+    text, path = add_key(fleet).read_text(), fleet.directory / "variant"
+    secret = secret_of(text).hex()
+    for variant in (
+        "\ufeff" + text.replace("\n", "\r\n"),
+        text.replace("\n", " \n  ").replace(" = ", "=").strip(),
+        text.replace(secret, secret.upper()).replace("Bearer", "bearer") + "retry = 3\n",
+    ):
+        path.write_text(variant)
+        assert present(fleet.hub, "--key-file", path) == {"owner"}
+
+    for variant, missing in (
+        (secret, "key"),
+        (re.sub("#.*", "", text), "address"),
+        (text.replace('="\ni', '"\ni'), "pin"),
+    ):
+        path.write_text(variant)
+        error = fleet.hub.ctl("presence", "--key-file", path, status=2).stderr
+        assert f"no valid {missing}" in error and secret not in error
+
+    path.write_text(re.sub("sha256//.{8}", "sha256//AAAAAAAA", text))
+    assert fleet.hub.json("presence", "--key-file", path, status=3)["error"]["code"] == "peer_untrusted"
+    with Curl.with_key_file(path).start("/v1/identity") as curl:
+        assert curl.wait() == 90
+
+
+def deputy_of(machine, daemon):
+    name = f"xyz.nfltr.{daemon.title()}1"
+    reply = machine.busctl(daemon, "call", name, "/" + name.replace(".", "/"), "xyz.nfltr.Member1", "GetKey")
+    return secret_of(reply.stdout)
+
+
+@pytest.mark.parametrize("kind", ["script", "deputy"])
+def test_script_can_do_nothing_that_a_machine_does(fleet, node, client, kind):
+    key = secret_of(add_key(fleet).read_text()) if kind == "script" else deputy_of(fleet.hub, "hub")
+    assert key != identity_of(fleet.hub["hub"]).relay_key
+    script, denied = client(key), ("PERMISSION_DENIED", "PERMISSION_DENIED")
+
+    for method in "Invite", "Share", "Admit", "Revoke", "ListScripts", "Deputize", "GetTime":
+        assert refusal(script.call, method)[:2] == denied
+    assert refusal(script.connect)[:2] == denied
+    for stream in script.dial("owner"), script.dial("node"), script.accept(1):
+        assert stream.ending()[:2] == denied
+    assert client(identity_of(fleet.hub["hub"]).relay_key).dial("ci").ending()[1] == "AGENT_OFFLINE"
+    assert set(script.present()) == {"owner", "node"}
+
+
+def test_joined_machine_needs_no_key_file_and_loses_its_access_with_its_name(fleet, node, client):
+    assert present(fleet.hub) == present(node) == {"owner", "node"}
+    key = deputy_of(node, "node")
+    assert (
+        refusal(client(identity_of(fleet.hub["hub"]).relay_key).call, "Deputize", key_hash=sha256(key))[1]
+        == "ALREADY_EXISTS"
+    )
+
+    node["node"].stop()
+    fleet.relay["relay"].restart()
+    assert Curl.with_key(fleet, key)("/v1/identity").json()["name"] == "node"
+    fleet.hub.ctl("revoke", "node")
+    wait_until(lambda: Curl.with_key(fleet, key)("/v1/identity").status == 401)
+
+
+def test_commands_that_stay_local_load_no_tls(build_dir):
+    needed = subprocess.check_output(["readelf", "--dynamic", build_dir / "nfltrctl"], text=True)
+    assert "libsystemd" in needed and not re.search("libssl|libcrypto|libnghttp2", needed)

@@ -1,0 +1,32 @@
+/* nfltr-api: the verbs that talk to the relay. */
+
+#include "nfltrctl/relay-access.h"
+#include "nfltrctl/verbs.h"
+
+static const struct {
+        const Verb *verb;
+        RelayVerb *run;
+} relay_verbs[] = {
+        { &verb_presence, api_presence },
+};
+
+static int run(const Cli *cli, Error *error) {
+        _cleanup_(relay_access_done) RelayAccess relay = {};
+
+        for (size_t i = 0; i < ELEMENTSOF(relay_verbs); i++)
+                if (relay_verbs[i].verb == cli->verb)
+                        return relay_access_open(&relay, cli, error) < 0 ?
+                                       -EIO :
+                                       relay_verbs[i].run(cli, &relay, error);
+        return error_set(error, ERROR_INVALID_ARGUMENT, "Run this as `nfltrctl %s`.", cli->verb->name);
+}
+
+int main(int argc, char **argv) {
+        _cleanup_(cli_done) Cli cli = {};
+        Error error = {};
+
+        int r = cli_parse(&cli, verbs, argc, argv, &error);
+        if (r > 0)
+                r = run(&cli, &error);
+        return r >= 0 && flush_output(&error) >= 0 ? r : cli_report(&cli, &error);
+}
