@@ -25,6 +25,8 @@ typedef enum ErrorFlags {
         X(SESSION_REPLACED, "SESSION_REPLACED", 0, 9, "Another process connected with this machine's identity.") \
         X(AGENT_OFFLINE, "AGENT_OFFLINE", RETRYABLE | RETRY_SAFE, 5, "The machine is not connected, or not the caller's to reach.") \
         X(RELAY_DRAINING, "RELAY_DRAINING", RETRYABLE, 14, "The relay is stopping. Hubs and nodes dial again by themselves.") \
+        X(MAILBOX_FULL, "MAILBOX_FULL", RETRYABLE | RETRY_SAFE, 8, "The mailbox, or its account, has no room until a reader acknowledges.") \
+        X(TOO_MANY_REQUESTS, "TOO_MANY_REQUESTS", RETRYABLE | RETRY_SAFE, 8, "A webhook is past its rate, or too much waits for the relay's disk.") \
         X(STREAM_ERROR, "stream_error", RETRYABLE, 14, "A connection failed or was cut.") \
         X(PEER_UNTRUSTED, "peer_untrusted", RETRY_SAFE, 16, "The other side's key is not the expected one, or is revoked.") \
         X(STORAGE_FULL, "storage_full", RETRYABLE | RETRY_SAFE, 8, "The disk is full, so nothing was recorded.") \

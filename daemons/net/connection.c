@@ -244,6 +244,10 @@ static void check_gateway(Connection *c) {
         c->is_paused = false;
 }
 
+void call_allow_body(Call *call, size_t size) {
+        call->connection->n_bodies += size / STRANGER_BODY_MAX + 1;
+}
+
 static bool sends_too_much(const Connection *c) {
         size_t n_held = 0;
         const Call *call;

@@ -83,6 +83,8 @@ void call_charge(Call *call, Share *machine);
 /* For a server, whose handler limits the call's time itself. Until it ends the call, the client counts as
  * heard. */
 void call_excuse_silence(Call *call);
+/* For a server, whose handler keeps none of it: even a stranger may send a body of @size. */
+void call_allow_body(Call *call, size_t size);
 
 /* The handler must consume this or end the call, since credit is returned as bytes arrive. */
 Buffer *call_input(Call *call);

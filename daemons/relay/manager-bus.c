@@ -3,7 +3,7 @@
 #include "base/metrics.h"
 #include "net/relay-check.h"
 #include "net/token.h"
-#include "relay/manager.h"
+#include "relay/mailbox-service.h"
 
 #define OWNER_TOKEN_TTL USEC_PER_DAY
 
@@ -67,6 +67,7 @@ static int method_metrics(sd_bus_message *call, void *userdata, sd_bus_error *bu
         metrics_add(&out, "limit_hits_total", m->n_limit_hits,
                     "Calls and connections refused or closed because there were too many.");
         metrics_add(&out, "forwarded_bytes_total", m->n_bytes_forwarded, "Bytes passed between machines.");
+        mail_add_metrics(m, &out);
         metrics_add_store(&out);
         return sd_bus_reply_method_return(call, "s", buffer_string(&out.text));
 }
@@ -117,6 +118,7 @@ static void on_account_removed(const StoreJob *job, const Error *error) {
         log_record(RECORD(REVOKED, .account = job->account, .uid = uid), "Uid %s removed the account %s.",
                    uid, job->account);
         router_empty_account(&removal->manager->router, job->account);
+        webhooks_forget(removal->manager, job->account, "");
         manager_changed(removal->manager);
         (void) sd_bus_reply_method_return(call, NULL);
 }

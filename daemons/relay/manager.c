@@ -1,12 +1,15 @@
 #include "relay/manager.h"
 #include "base/config.h"
 #include "base/parse.h"
+#include "relay/mailbox-service.h"
 #include "relay/server.h"
 #include "relay/service.h"
 #include "relay/streams.h"
 
 static const ApiMethod *const services[] = {
         relay_methods,
+        mailbox_methods,
+        webhook_methods,
         NULL,
 };
 
@@ -83,8 +86,10 @@ static void add_machine(const char *account, const char *name, Role role, const 
 }
 
 static void manager_done(Manager *m) {
+        webhooks_save(m, NULL);
         store_free(m->store);
         api_drain(m);
+        mail_service_free(m->mail);
         router_done(&m->router);
         server_stop(m);
         bus_service_free(m->bus);
@@ -109,6 +114,7 @@ int manager_run(Daemon *daemon, Error *error) {
             (r = server_start(&m, error)) < 0)
                 return r;
 
+        m.mail = mail_service_new(&m);
         daemon->on_stop = manager_drain;
         daemon->on_reload = load_config;
         daemon->userdata = &m;

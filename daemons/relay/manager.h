@@ -27,6 +27,7 @@ typedef struct Manager {
 
         Router router;
         Store *store;
+        struct MailService *mail;
         BusService *bus;
         sd_bus_message *backup_call;
         sd_event_source *status_source;

@@ -2,6 +2,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "net/token.h"
+#include "relay/mailbox-service.h"
 
 static int submit(Exchange *x, StoreJob *job, Error *error) {
         job->userdata = x;
@@ -133,6 +134,7 @@ static void on_revoked(const StoreJob *job, const Error *error) {
                         RECORD(REVOKED, .machine = job->name, .account = job->account, .asked_by = x->asker),
                         "%s/%s has been revoked by %s.", job->account, job->name, x->asker);
                 router_remove_machine(&x->manager->router, job->account, job->name);
+                webhooks_forget(x->manager, job->account, job->name);
                 manager_changed(x->manager);
         }
         exchange_end(x, &(Relay__Empty) RELAY__EMPTY__INIT, error, 0, NULL);

@@ -5,12 +5,18 @@
 #include "base/daemon.h"
 #include "base/database.h"
 #include "base/index.h"
+#include "relay/mailbox-tables.h"
 #include "relay/store.h"
 
 #define PENDING_PER_ACCOUNT_MAX 256
 /* A wrong ticket costs no sync, and a right one must get in between many wrong ones. */
 #define PENDING_OF_STRANGERS_MAX 16384
+#define PENDING_MAIL_MAX 4096
+#define PENDING_BYTES_MAX BYTES_PER_POOL_MAX
+/* A commit takes no further jobs after a turn's length, or with this much in payloads. */
+#define BATCH_BYTES_MAX (4 * MIB)
 #define TURN_LENGTH (5 * USEC_PER_MSEC)
+#define LANE_NAME_SIZE (NAME_SIZE + sizeof("/hooks"))
 #define MACHINES_PER_ACCOUNT_MAX 20000
 /* Their list fits in one small answer. */
 #define SCRIPTS_PER_ACCOUNT_MAX 500
@@ -27,6 +33,7 @@ static const char *const migrations[] = {
         "CREATE TABLE shared_tickets ("
         "  ticket_hash BLOB PRIMARY KEY, account TEXT NOT NULL, expires INTEGER NOT NULL) STRICT",
         "ALTER TABLE machines ADD COLUMN deputy_hash BLOB NOT NULL DEFAULT x''",
+        MAILBOX_SCHEMA,
         NULL,
 };
 
@@ -35,22 +42,25 @@ typedef struct Lane Lane;
 typedef struct Work {
         StoreJob job;
         Lane *lane;
+        size_t size;
         TAILQ_ENTRY(Work) link;
         Error error;
 } Work;
 
 typedef TAILQ_HEAD(WorkList, Work) WorkList;
 
-/* The jobs of one account. It exists while any is pending. */
+/* One kind of jobs of one account. It exists while any is pending. A node that floods mailboxes thus holds
+ * up neither its own revocation nor a webhook. */
 struct Lane {
-        char account[NAME_SIZE];
-        size_t n_pending;
+        char name[LANE_NAME_SIZE];
+        size_t n_pending, n_bytes;
         WorkList queue;
         TAILQ_ENTRY(Lane) link;
 };
 
 struct Store {
         Database *db;
+        MailboxTables tables;
         pthread_t thread;
         bool has_thread;
         int done_fd;
@@ -60,11 +70,12 @@ struct Store {
 
         /* Guards the lanes' queues and all that follows. */
         pthread_mutex_t lock;
-        pthread_cond_t has_work;
+        pthread_cond_t has_work, has_room;
         /* The lanes that have a queue. It is the first one's turn. */
         TAILQ_HEAD(, Lane) turns;
         usec_t turn_end;
         WorkList done;
+        MailboxTotals totals;
         bool is_stopping;
 };
 
@@ -247,19 +258,20 @@ static int deputize(Database *db, StoreJob *job, Error *error) {
 }
 
 static int back_up(Database *db, StoreJob *job, Error *error) {
-        return backup_step(job->backup, db, -1, "", error);
+        return backup_step(job->backup, db, -1, MAILBOX_LAST_WORDS, error);
 }
 
-/* Waits for a job. Returns NULL once the store is stopping and none is left. */
-static Work *take_work(Store *s) {
+/* Waits for the first job of a commit, and returns NULL once the store is stopping and none is left. A
+ * further one has to be ready, and for a mailbox. */
+static Work *take_work(Store *s, bool is_first) {
         Work *w = NULL;
 
         pthread_mutex_lock(&s->lock);
-        while (TAILQ_EMPTY(&s->turns) && !s->is_stopping)
+        while (is_first && TAILQ_EMPTY(&s->turns) && !s->is_stopping)
                 pthread_cond_wait(&s->has_work, &s->lock);
 
         Lane *lane = TAILQ_FIRST(&s->turns);
-        if (lane) {
+        if (lane && (is_first || TAILQ_FIRST(&lane->queue)->job.mail)) {
                 usec_t now = clock_now(CLOCK_MONOTONIC);
 
                 w = TAILQ_FIRST(&lane->queue);
@@ -276,7 +288,11 @@ static Work *take_work(Store *s) {
         return w;
 }
 
-static void *store_thread(void *userdata) {
+static bool is_removal(const StoreJob *job) {
+        return job->operation == STORE_REVOKE || job->operation == STORE_REMOVE_ACCOUNT;
+}
+
+static void run(Store *s, Work *w) {
         static int (*const operations[])(Database *, StoreJob *, Error *) = {
                 [STORE_INVITE] = invite,         [STORE_REDEEM] = redeem,
                 [STORE_REVOKE] = revoke_machine, [STORE_SHARE] = share_ticket,
@@ -284,24 +300,83 @@ static void *store_thread(void *userdata) {
                 [STORE_STAMP] = keep_stamp,      [STORE_BACKUP] = back_up,
                 [STORE_DEPUTIZE] = deputize,
         };
+        StoreJob *job = &w->job;
+
+        w->error.code = ERROR_NONE;
+        if (job->mail)
+                (void) mailboxes_serve(&s->tables.mailboxes, job->mail, clock_now(CLOCK_REALTIME),
+                                       &w->error);
+        else if (operations[job->operation](s->db, job, &w->error) >= 0 && is_removal(job))
+                mailboxes_forget(&s->tables.mailboxes, job->account, job->name);
+}
+
+/* A full disk has undone @batch. What makes room, or leads to that, gets a small commit of its own. */
+static void salvage(Store *s, WorkList *batch, const Error *full) {
+        Error error;
+        Work *w;
+
+        TAILQ_FOREACH(w, batch, link) {
+                const MailboxJob *mail = w->job.mail;
+
+                if (mail ? mailbox_job_needs_room(mail) : !is_removal(&w->job)) {
+                        w->error = *full;
+                        continue;
+                }
+
+                run(s, w);
+                /* A pull would lose only its delivery counts. */
+                if (mailbox_tables_commit(&s->tables, 0, clock_now(CLOCK_REALTIME), &error) < 0 &&
+                    !(mail && mail->operation == MAILBOX_PULL))
+                        w->error = error;
+        }
+        mailbox_tables_free_space(&s->tables, clock_now(CLOCK_REALTIME));
+}
+
+static bool run_batch(Store *s, WorkList *batch) {
+        usec_t end = 0;
+        size_t size = 0;
+
+        for (Work *w; (w = take_work(s, TAILQ_EMPTY(batch)));) {
+                end = end ?: clock_now(CLOCK_MONOTONIC) + TURN_LENGTH;
+                TAILQ_INSERT_TAIL(batch, w, link);
+                run(s, w);
+                if (!w->job.mail || (size += mailbox_job_size(w->job.mail)) >= BATCH_BYTES_MAX ||
+                    clock_now(CLOCK_MONOTONIC) > end)
+                        break;
+        }
+        return !TAILQ_EMPTY(batch);
+}
+
+/* Waits for the loop to take the last batch, so that what pulls have read cannot pile up. */
+static void hand_back(Store *s, WorkList *batch) {
+        pthread_mutex_lock(&s->lock);
+        while (!TAILQ_EMPTY(&s->done) && !s->is_stopping)
+                pthread_cond_wait(&s->has_room, &s->lock);
+        TAILQ_CONCAT(&s->done, batch, link);
+        s->totals = s->tables.mailboxes.totals;
+        pthread_mutex_unlock(&s->lock);
+        (void) eventfd_write(s->done_fd, 1);
+}
+
+static void *store_thread(void *userdata) {
+        WorkList batch = TAILQ_HEAD_INITIALIZER(batch);
         Store *s = userdata;
+        Error error;
 
-        for (Work *w; (w = take_work(s));) {
-                (void) operations[w->job.operation](s->db, &w->job, &w->error);
-                (void) database_commit(s->db, &w->error);
-
-                pthread_mutex_lock(&s->lock);
-                TAILQ_INSERT_TAIL(&s->done, w, link);
-                pthread_mutex_unlock(&s->lock);
-                (void) eventfd_write(s->done_fd, 1);
+        while (run_batch(s, &batch)) {
+                /* Even a pull waits for this, since it may have seen an envelope of the batch. */
+                if (mailbox_tables_commit(&s->tables, SIZE_MAX, clock_now(CLOCK_REALTIME), &error) < 0)
+                        salvage(s, &batch, &error);
+                hand_back(s, &batch);
         }
         return NULL;
 }
 
 static void finish(Store *s, Work *w) {
         s->n_pending--;
+        w->lane->n_bytes -= w->size;
         if (--w->lane->n_pending == 0) {
-                index_remove(&s->lanes, w->lane->account);
+                index_remove(&s->lanes, w->lane->name);
                 free(w->lane);
         }
 
@@ -315,6 +390,7 @@ static void finish_done(Store *s) {
         pthread_mutex_lock(&s->lock);
         TAILQ_CONCAT(&done, &s->done, link);
         pthread_mutex_unlock(&s->lock);
+        pthread_cond_signal(&s->has_room);
 
         TAILQ_FOREACH_SAFE(w, &done, link)
                 finish(s, w);
@@ -326,21 +402,43 @@ static int on_work_done(sd_event_source *source, int fd, uint32_t events, void *
         return 0;
 }
 
-int store_submit(Store *s, const StoreJob *job, Error *error) {
-        Lane *lane = INDEX_FIND(&s->lanes, job->account, Lane, account);
+static Lane *lane_for(Store *s, const StoreJob *job) {
+        char name[LANE_NAME_SIZE];
 
+        (void) stpcpy(stpcpy(name, job->account), !job->mail                         ? "" :
+                                                  mailbox_job_is_for_hook(job->mail) ? "/hooks" :
+                                                                                       "/mail");
+
+        Lane *lane = INDEX_FIND(&s->lanes, name, Lane, name);
         if (!lane) {
                 lane = new0(Lane, 1);
-                STRING_COPY(lane->account, job->account);
+                STRING_COPY(lane->name, name);
                 TAILQ_INIT(&lane->queue);
-                index_add(&s->lanes, lane->account);
+                index_add(&s->lanes, lane->name);
         }
-        if (lane->n_pending >= (isempty(lane->account) ? PENDING_OF_STRANGERS_MAX : PENDING_PER_ACCOUNT_MAX))
-                return error_set(error, ERROR_LIMIT_EXCEEDED, "The relay is busy. Try again in a moment.");
+        return lane;
+}
+
+int store_submit(Store *s, const StoreJob *job, Error *error) {
+        if (s->is_stopping)
+                return error_set(error, ERROR_RELAY_DRAINING, "The relay is stopping.");
+
+        Lane *lane = lane_for(s, job);
+        size_t size = job->mail ? mailbox_job_size(job->mail) : 0;
+
+        if (lane->n_pending >= (job->mail             ? PENDING_MAIL_MAX :
+                                isempty(job->account) ? PENDING_OF_STRANGERS_MAX :
+                                                        PENDING_PER_ACCOUNT_MAX) ||
+            lane->n_bytes + size > PENDING_BYTES_MAX)
+                return error_set(error, job->mail ? ERROR_TOO_MANY_REQUESTS : ERROR_LIMIT_EXCEEDED,
+                                 "The relay is busy. Try again in a moment.");
 
         Work *w = new0(Work, 1);
 
-        *w = (Work){ *job, lane };
+        w->job = *job;
+        w->lane = lane;
+        w->size = size;
+        lane->n_bytes += size;
         lane->n_pending++;
         s->n_pending++;
 
@@ -348,13 +446,24 @@ int store_submit(Store *s, const StoreJob *job, Error *error) {
         if (TAILQ_EMPTY(&lane->queue))
                 TAILQ_INSERT_TAIL(&s->turns, lane, link);
         TAILQ_INSERT_TAIL(&lane->queue, w, link);
-        pthread_cond_signal(&s->has_work);
         pthread_mutex_unlock(&s->lock);
+        pthread_cond_signal(&s->has_work);
         return 0;
 }
 
 bool store_is_idle(const Store *s) {
         return s->n_pending == 0;
+}
+
+void store_visit_hooks(const Store *s, HookVisitor visit, void *userdata) {
+        mailboxes_visit_hooks(&s->tables.mailboxes, visit, userdata);
+}
+
+MailboxTotals store_mailbox_totals(Store *s) {
+        pthread_mutex_lock(&s->lock);
+        MailboxTotals totals = s->totals;
+        pthread_mutex_unlock(&s->lock);
+        return totals;
 }
 
 DEFINE_CLEANUP(Store *, store_free)
@@ -366,7 +475,8 @@ int store_open(sd_event *event, const char *directory, MachineVisitor visit, voi
 
         *s = (Store){ .done_fd = -1,
                       .lock = PTHREAD_MUTEX_INITIALIZER,
-                      .has_work = PTHREAD_COND_INITIALIZER };
+                      .has_work = PTHREAD_COND_INITIALIZER,
+                      .has_room = PTHREAD_COND_INITIALIZER };
         TAILQ_INIT(&s->turns);
         TAILQ_INIT(&s->done);
 
@@ -384,6 +494,8 @@ int store_open(sd_event *event, const char *directory, MachineVisitor visit, voi
                       (const Key *) row_bytes(&row, 3).data, row_text(&row, 4),
                       row_bytes(&row, 5).size == KEY_SIZE ? (const Key *) row_bytes(&row, 5).data : NULL,
                       userdata);
+        mailbox_tables_load(&s->tables, s->db, clock_now(CLOCK_REALTIME));
+        s->totals = s->tables.mailboxes.totals;
         r = database_commit(s->db, error);
         if (r < 0)
                 return r;
@@ -405,6 +517,7 @@ Store *store_free(Store *s) {
         pthread_mutex_lock(&s->lock);
         s->is_stopping = true;
         pthread_cond_signal(&s->has_work);
+        pthread_cond_signal(&s->has_room);
         pthread_mutex_unlock(&s->lock);
         if (s->has_thread)
                 (void) pthread_join(s->thread, NULL);
@@ -412,6 +525,7 @@ Store *store_free(Store *s) {
 
         sd_event_source_disable_unref(s->source);
         safe_close(s->done_fd);
+        mailbox_tables_done(&s->tables);
         database_free(s->db);
         return mfree(s);
 }

@@ -3,9 +3,10 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "net/certificate.h"
+#include "relay/mailbox.h"
 
-/* Accounts, invitations and machines. Every change runs on the store's own thread as one transaction, so a
- * sync never delays routing. Accounts take turns there. */
+/* Accounts, invitations, machines and mailboxes. Every job runs on the store's own thread, so a sync never
+ * delays routing. Accounts take turns there. Mailbox jobs that are ready together share one commit. */
 typedef struct Store Store;
 
 typedef enum StoreOperation {
@@ -28,6 +29,9 @@ typedef enum StoreOperation {
         STORE_DEPUTIZE,
         /* Takes backup, and fills it. */
         STORE_BACKUP,
+        /* Takes account and mail. These keep their order only among an account's hooks, and among its other
+         * mailboxes. */
+        STORE_MAIL,
 } StoreOperation;
 
 typedef struct StoreJob StoreJob;
@@ -39,6 +43,7 @@ struct StoreJob {
         usec_t ttl;
         bool may_replace;
         struct Backup *backup;
+        MailboxJob *mail;
         char stamp[RANDOM_ID_SIZE];
 
         /* Called on the loop, for each account in the order of submission. The job is freed next. */
@@ -59,3 +64,6 @@ Store *store_free(Store *store);
 
 int store_submit(Store *store, const StoreJob *job, Error *error);
 bool store_is_idle(const Store *store);
+/* Only before the first job. */
+void store_visit_hooks(const Store *store, HookVisitor visit, void *userdata);
+MailboxTotals store_mailbox_totals(Store *store);
