@@ -34,8 +34,8 @@ SAFEGUARDS = [
         "the node commits before it launches",
         TWICE,
         "node/worker.c",
-        "gate_hold(((Manager *) userdata)->gate, release_launch, ticket_new(userdata, turn));",
-        "release_launch(ticket_new(userdata, turn), NULL);",
+        "gate_hold(m->gate, release_launch, ticket_new(m, turn));",
+        "release_launch(ticket_new(m, turn), NULL);",
     ),
     safeguard("a commit is synced", LOST, "base/database.c", "synchronous = FULL", "synchronous = NORMAL"),
     safeguard(
@@ -117,7 +117,13 @@ SAFEGUARDS = [
         "!streq(node->ledger_id, report->ledger_id)",
         "false",
     ),
-    safeguard("a stamp gives an old store away", TWICE, "hub/doubt.c", "suspect_turns_of(e, NULL);", ""),
+    safeguard(
+        "a stamp gives an old store away",
+        TWICE,
+        "hub/doubt.c",
+        "take_stamp(e, stamp);\n                suspect_turns_of(e, NULL);",
+        "take_stamp(e, stamp);",
+    ),
     safeguard(
         "a lost worker's brief is not sent again",
         TWICE,

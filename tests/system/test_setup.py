@@ -50,10 +50,9 @@ def test_an_ordinary_user_runs_up(host):
 @pytest.mark.parametrize("user", [None, "alice"])
 def test_a_bad_token_leaves_the_machine_as_it_was(host, user):
     account = Account(host, user)
-    # Well formed, but its relay is gone.
     bob = Account(host, "bob").set_up()
-    stale = {role: bob.run(f"nfltrctl invite --role {role} a-{role}").stdout for role in ("hub", "node")}
-    bob.systemctl("stop", "nfltr-relay*")
+    stale = {role: bob.run(f"nfltrctl invite --role {role} a-{role}").stdout for role in ("node", "hub")}
+    bob.run("nfltrctl revoke a-node")
 
     def snapshot():
         # The daemon keeps its private state, so that a join which was cut short resumes with the same key.
@@ -70,6 +69,8 @@ def test_a_bad_token_leaves_the_machine_as_it_was(host, user):
         for token in "nonsense", stale[role]:
             assert account.run(["nfltrctl", role, "join", "-"], stdin=token, status=None).returncode != 0
             assert snapshot() ^ before == set()
+        # Only a node keeps trying a relay that is gone.
+        bob.systemctl("stop", "nfltr-relay*")
     assert "Nothing is set up" in account.run("nfltrctl status", status=5).stderr
     assert account.set_up().answer("echo fine") == "fine\n"
 
