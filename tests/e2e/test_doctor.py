@@ -1,14 +1,13 @@
 """nfltrctl doctor: each test breaks something, reads the remedy, and follows it."""
 
 import shutil
-import subprocess
-from pathlib import Path
 
 import pytest
 
 from support import claude
 from support.channel import openssl
 from support.disks import SmallDisk
+from support.clock import shift_clock
 from support.fleet import SHELL_NODE, wait_until
 from support.repos import Repo
 
@@ -31,19 +30,6 @@ def await_health(machine, *arguments):
         lambda: {each["status"] for each in machine.json("doctor", *arguments, status=None)["findings"]}
         == {"ok"}
     )
-
-
-def shift_clock(daemon):
-    library = daemon.machine.directory / "clock-shift.so"
-    source = Path(__file__).parents[1] / "support" / "clock-shift.c"
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)
-    environment = daemon.machine.environment
-    before = dict(environment)
-    environment.update(
-        LD_PRELOAD=str(library), ASAN_OPTIONS=before.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0"
-    )
-    daemon.restart()
-    daemon.machine.environment = before
 
 
 def test_each_role_gets_its_own_checks(fleet, node):

@@ -1,5 +1,6 @@
 # fuzz-NAME.c: the code that it feeds, and how many inputs `meson test --suite fuzz` tries.
 fuzzers = {
+  'calendar': [hub, 3000],
   'checkout': [agent, 10000],
   'claude-stream': [agent, 25000],
   'config': [ctl, 25000],
@@ -8,6 +9,7 @@ fuzzers = {
   'git': [git_helper, 40000],
   'grpc': [net, 20000],
   'hook-settings': [ctl, 10000],
+  'hook': [rigs, 3000],
   'identity': [net, 4000],
   'join': [net, 1500],
   'launcher-files': [launcher, 10000],

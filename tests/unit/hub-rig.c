@@ -55,16 +55,18 @@ static const EngineActions actions = {
         .leave_stamp = ignore,
         .answer = on_answer,
         .fence = on_fence,
+        .hooks_changed = ignore,
         .agent_changed = ignore_agent,
         .log_grew = ignore_agent,
         .completed = ignore_completion,
 };
 
-static void load(HubRig *rig, usec_t now) {
+static void load(HubRig *rig, usec_t now, usec_t time_of_day) {
         Engine *e = &rig->engine;
         Error error;
 
         *e = (Engine){ .now = now,
+                       .time_of_day = time_of_day,
                        .lost_after = LOST_AFTER_DEFAULT,
                        .writes = &store_writes,
                        .store = rig->db,
@@ -103,7 +105,7 @@ HubRig *hub_rig_new(unsigned slots_per_node) {
         for (unsigned i = 0; i < RIG_NODES; i++)
                 rig->nodes[i] = node_rig_new(slots_per_node);
         rig->is_relay_up = true;
-        load(rig, 20000 * USEC_PER_DAY);
+        load(rig, 20000 * USEC_PER_DAY, 20000 * USEC_PER_DAY);
         return rig;
 }
 
@@ -122,7 +124,7 @@ void hub_rig_commit(HubRig *rig) {
 
 void hub_rig_restart(HubRig *rig) {
         unload(rig);
-        load(rig, rig->engine.now);
+        load(rig, rig->engine.now, rig->engine.time_of_day);
 }
 
 Node *hub_rig_node(HubRig *rig, unsigned node) {
@@ -185,6 +187,7 @@ void hub_rig_advance(HubRig *rig, usec_t time) {
 
         for (usec_t step; (step = MIN(time, HEARTBEAT_INTERVAL)) > 0; time -= step) {
                 e->now += step;
+                e->time_of_day += step;
                 for (unsigned i = 0; i < RIG_NODES; i++) {
                         node_rig_advance(rig->nodes[i], step);
                         if (rig->is_linked[i])

@@ -18,6 +18,7 @@ rigs = declare_dependency(
 # test-NAME.c, and the code that it tests.
 unit_tests = {
   'bytes': base,
+  'calendar': hub,
   'claude-stream': agent,
   'config': base,
   'engine': rigs,
@@ -30,6 +31,7 @@ unit_tests = {
   'relay-limits': relay,
   'repository': base,
   'router': relay,
+  'triggers': rigs,
   'worker-spool': agent,
 }
 
