@@ -87,6 +87,7 @@ subdir('packaging')
 if get_option('tests')
   executable('reference', 'tools/reference/commands.c', 'tools/reference/main.c', dependencies: ctl)
   subdir('tests/unit')
+  subdir('tests/bench')
   subdir('tests/fuzz')
   subdir('tests/simulation')
 endif

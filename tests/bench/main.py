@@ -7,7 +7,7 @@ import statistics
 import subprocess
 import sys
 
-from bench import counts, scale, timing
+from bench import counts, mailbox, scale, timing
 from bench.testbed import DAEMONS, FLEETS, testbed
 from support import hosts
 
@@ -24,6 +24,8 @@ ROWS = {
     "memory": "Idle memory of the four daemons (PSS), MiB",
     "wakeups": f"Idle wake-ups in {counts.IDLE_SECONDS} s: {', '.join(DAEMONS)}",
 }
+# These run from build/, with no host, and each has a table of its own. A module has measure() and table().
+RELAY_ROWS = {"mailbox": mailbox}
 
 
 def measure(row, fleets):
@@ -76,24 +78,40 @@ def build():
     hosts.build_image()
 
 
+def build_tree():
+    if not (mailbox.BUILD / "build.ninja").exists():
+        subprocess.run(["meson", "setup", mailbox.BUILD], cwd=hosts.SOURCE, stdout=sys.stderr, check=True)
+    subprocess.run(["ninja", "-C", mailbox.BUILD], stdout=sys.stderr, check=True)
+
+
 def main():
+    known = [*ROWS, *RELAY_ROWS]
     parser = argparse.ArgumentParser(prog="tools/bench", description=__doc__)
-    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"{', '.join(ROWS)} (default: all)")
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"{', '.join(known)} (default: all)")
     parser.add_argument("--fleet", action="append", choices=FLEETS, help="only this kind; repeats")
     parser.add_argument("--json", action="store_true", help="print JSON, with every round")
-    parser.add_argument("--no-build", action="store_true", help="use the package in build/packages")
+    parser.add_argument("--no-build", action="store_true", help="use what is in build/")
     options = parser.parse_args()
 
-    if unknown := [row for row in options.rows if row not in ROWS]:
-        parser.error(f"there is no row {unknown[0]}. Choose from: {', '.join(ROWS)}")
-    if os.geteuid() != 0:
+    if unknown := [row for row in options.rows if row not in known]:
+        parser.error(f"there is no row {unknown[0]}. Choose from: {', '.join(known)}")
+    host_rows, relay_rows = (
+        [row for row in options.rows or known if row in kind] for kind in (ROWS, RELAY_ROWS)
+    )
+    if host_rows and os.geteuid() != 0:
         parser.error("booting a host needs root: sudo tools/bench")
-    if not options.no_build:
+    if host_rows and not options.no_build:
         build()
+    if relay_rows and not options.no_build:
+        build_tree()
 
     fleets = [fleet for fleet in FLEETS if fleet in (options.fleet or FLEETS)]
-    results = {row: measure(row, fleets) for row in options.rows or ROWS}
-    print(json.dumps(results, indent=2) if options.json else table(results, ["ssh", *fleets]))
+    results = {row: measure(row, fleets) for row in host_rows}
+    tables = [table(results, ["ssh", *fleets])] if host_rows else []
+    for row in relay_rows:
+        results[row] = RELAY_ROWS[row].measure()
+        tables.append(RELAY_ROWS[row].table(results[row]))
+    print(json.dumps(results, indent=2) if options.json else "\n\n".join(tables))
 
 
 if __name__ == "__main__":

@@ -1,0 +1,149 @@
+"""Synced appends to a relay's mailboxes, beside Redis with `appendfsync always`. It needs no root."""
+
+import contextlib
+import json
+import os
+import socket
+import statistics
+import subprocess
+import tempfile
+from pathlib import Path
+
+from support.fleet import Fleet, wait_until
+from support.hosts import SOURCE
+
+BUILD = Path(os.environ.get("NFLTR_BUILD_DIR") or SOURCE / "build")
+ROUNDS, SECONDS = 5, 1.5
+PRODUCERS, SIZE = 64, 1024
+REDIS_APPENDS = 60000
+
+
+def cpu_seconds(process):
+    threads = Path(f"/proc/{process.pid}/task").glob("*/schedstat")
+    return sum(int(each.read_text().split()[0]) for each in threads) / 1e9
+
+
+@contextlib.contextmanager
+def relay():
+    """Yields a fleet with `key_file`, a script's key. Its state is on a disk, as /tmp may not be."""
+    before, tempfile.tempdir = tempfile.tempdir, "/var/tmp"
+    fleet = Fleet(BUILD)
+    tempfile.tempdir = before
+    try:
+        fleet.start_relay()
+        fleet.hub, fleet.key_file = fleet.add_owner(), fleet.directory / "key"
+        fleet.hub.ctl("key", "add", "load", "--output", fleet.key_file)
+        yield fleet
+    finally:
+        with contextlib.redirect_stdout(None):
+            fleet.close()
+
+
+def load_command(fleet, mode="stream", connections=PRODUCERS, seconds=SECONDS):
+    numbers = PRODUCERS, connections, SIZE, seconds
+    return [BUILD / "tests/bench/mailbox-load", fleet.key_file, mode, *map(str, numbers)]
+
+
+def append_to_relay(fleet, *options):
+    server = fleet.relay["relay"].process
+    before = cpu_seconds(server)
+    got = json.loads(
+        subprocess.run(load_command(fleet, *options), stdout=subprocess.PIPE, check=True).stdout
+    )
+    return {
+        "per_second": got["appends"] / got["seconds"],
+        "p99_ms": got["p99_us"] / 1e3,
+        "server_us": (cpu_seconds(server) - before) / got["appends"] * 1e6,
+        "client_us": got["cpu_seconds"] / got["appends"] * 1e6,
+    }
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return str(probe.getsockname()[1])
+
+
+@contextlib.contextmanager
+def redis(fleet):
+    """Yields the process, its TLS port and its plain one. It has the relay's certificate and disk."""
+    state, secure, plain = fleet.relay["relay"].state, free_port(), free_port()
+    settings = {
+        "bind": "127.0.0.1",
+        "port": plain,
+        "tls-port": secure,
+        "tls-cert-file": state / "tls.crt",
+        "tls-key-file": state / "tls.key",
+        "tls-auth-clients": "no",
+        "dir": fleet.directory,
+        "appendonly": "yes",
+        "appendfsync": "always",
+        "auto-aof-rewrite-percentage": "0",
+        "save": "",
+    }
+    command = ["redis-server", *(word for key, value in settings.items() for word in (f"--{key}", value))]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as server:
+        try:
+            wait_until(
+                lambda: b"PONG"
+                in subprocess.run(["redis-cli", "-p", plain, "ping"], capture_output=True).stdout
+            )
+            yield server, secure, plain
+        finally:
+            server.kill()
+
+
+def append_to_redis(server, port, *options):
+    command = [
+        "redis-benchmark",
+        "-p",
+        port,
+        *options,
+        "--csv",
+        "-c",
+        PRODUCERS,
+        "-r",
+        PRODUCERS,
+        "-n",
+        REDIS_APPENDS,
+    ]
+    command += ["XADD", "load:__rand_int__", "MAXLEN", "~", "200", "*", "payload", "x" * SIZE]
+    before, children = cpu_seconds(server), sum(os.times()[2:4])
+    output = subprocess.run(list(map(str, command)), stdout=subprocess.PIPE, text=True, check=True).stdout
+    got = dict(zip(*(json.loads(f"[{line}]") for line in output.splitlines())))
+    return {
+        "per_second": float(got["rps"]),
+        "p99_ms": float(got["p99_latency_ms"]),
+        "server_us": (cpu_seconds(server) - before) / REDIS_APPENDS * 1e6,
+        "client_us": (sum(os.times()[2:4]) - children) / REDIS_APPENDS * 1e6,
+    }
+
+
+def measure():
+    """Gives each contender's rounds."""
+    with relay() as fleet, redis(fleet) as (server, secure, plain):
+        contenders = {
+            "Redis, TLS": lambda: append_to_redis(server, secure, "--tls", "--insecure"),
+            "Redis, no TLS": lambda: append_to_redis(server, plain),
+            "`AppendStream`": lambda: append_to_relay(fleet),
+            "`AppendStream`, on 4 connections": lambda: append_to_relay(fleet, "stream", 4),
+            "`Append`": lambda: append_to_relay(fleet, "call"),
+            "Repeated keys, which store nothing": lambda: append_to_relay(fleet, "repeat"),
+        }
+        rounds = [{name: run() for name, run in contenders.items()} for _ in range(ROUNDS)]
+    return {name: [each[name] for each in rounds] for name in contenders}
+
+
+def table(results):
+    def median(rounds, figure):
+        return statistics.median(each[figure] for each in rounds)
+
+    peer = median(results["Redis, TLS"], "per_second")
+    lines = [
+        ["", "Appends a second", "To Redis, TLS", "p99, ms", "Server's CPU, µs", "Client's CPU, µs"],
+        ["---"] * 6,
+    ]
+    for name, rounds in results.items():
+        rates, rate = [each["per_second"] for each in rounds], median(rounds, "per_second")
+        lines.append([name, f"{rate:,.0f} ({min(rates):,.0f}–{max(rates):,.0f})", f"{rate / peer:.2f}×"])
+        lines[-1] += [f"{median(rounds, figure):.1f}" for figure in ("p99_ms", "server_us", "client_us")]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
