@@ -182,7 +182,7 @@ def test_a_guest_of_the_relay_gets_only_what_the_owner_grants(fleet, node, clien
 def test_the_command_that_invite_names_asks_for_the_token_and_does_not_show_it(fleet):
     invited = fleet.hub.ctl("invite", "typed")
     with Terminal(fleet.start_node("typed")) as terminal:
-        terminal.type(invited.stderr.partition("sudo ")[2])
+        terminal.type(invited.stderr.splitlines(keepends=True)[0].partition("sudo ")[2])
         terminal.await_text("Paste the token")
         terminal.type(invited.stdout)
         assert "nfltr1_" not in terminal.await_text("Joined as the node typed.")

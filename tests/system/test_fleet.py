@@ -62,9 +62,16 @@ def test_a_fleet_from_setup_moves_to_a_real_relay_while_an_agent_runs(network):
     laptop.add_user("alice")
     alice = Account(laptop, "alice").set_up()
     agent = alice.start()
+    assert "Other machines cannot reach" in alice.run("nfltrctl invite early").stderr
 
     alice.run("nfltrctl hub move -", stdin=relay.run("nfltrctl relay init --address relay").stdout)
-    alice.run(re.search(r"laptop\$ (systemctl .*)", MANUAL)[1])
+    for line in re.findall(r"laptop\$ ((?:systemctl|rm) .*)", MANUAL):
+        alice.run(line)
     alice.release(agent)
     assert alice.completion(agent)["text"] == "run\n"
     assert alice.json("status")["node"]["relay"] == "relay:7443"
+    assert "Other machines cannot reach" not in alice.run("nfltrctl invite late").stderr
+
+    assert alice.json("doctor")["ok"] and alice.json("backup", "file") == {"daemons": ["hub"]}
+    alice.set_up()
+    assert not laptop.succeeds("pgrep -x nfltr-relay")

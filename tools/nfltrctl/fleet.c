@@ -12,6 +12,21 @@ static int duration_option(const Cli *cli, const char *name, usec_t *value, Erro
         return 0;
 }
 
+/* That is where `setup` and `up` put it. */
+static void warn_of_loopback_relay(Client *hub) {
+        _cleanup_json_ Json *properties = NULL;
+        Error ignored;
+
+        (void) client_properties(hub, NULL, &properties, &ignored);
+
+        const char *relay = strempty(json_get_string(properties, "relay"));
+        if (startswith(relay, "127."))
+                print_note("Other machines cannot reach this fleet's relay, at %s. For them, run `nfltrctl "
+                           "relay init --address HOST` on a "
+                           "machine that they can reach and `nfltrctl hub move -` here, then invite again.",
+                           relay);
+}
+
 static int run_invite(const Cli *cli, Error *error) {
         const char *role = cli_option(cli, "role") ?: "node", *name = strempty(*cli->operands);
         _cleanup_free_ char *token = NULL;
@@ -41,6 +56,7 @@ static int run_invite(const Cli *cli, Error *error) {
                    isempty(name) ? "one machine" :
                                    name,
                    within, strcaseeq(role, "node") ? "sudo nfltrctl node" : "nfltrctl hub");
+        warn_of_loopback_relay(&hub);
         return 0;
 }
 
