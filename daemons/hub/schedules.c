@@ -14,6 +14,10 @@ static usec_t duration_of(Json *definition, const char *key) {
         return json_get_unsigned(definition, key) * USEC_PER_MSEC;
 }
 
+static usec_t delay_of(Json *definition) {
+        return duration_of(definition, "in_ms") + duration_of(definition, "every_ms");
+}
+
 /* Moves on to the first run after now. Returns how many came in between. */
 static uint64_t advance(const Engine *e, Schedule *s) {
         usec_t interval = duration_of(s->definition, "every_ms");
@@ -63,7 +67,7 @@ static void fire(Engine *e, Schedule *s, usec_t due) {
 }
 
 static void run_if_due(Engine *e, Schedule *s) {
-        usec_t due = s->next, interval = duration_of(s->definition, "every_ms");
+        usec_t due = s->next;
         bool is_due = due > 0 && due <= e->time_of_day;
 
         /* After a boot or a night's sleep the network takes a while, and a spawn would fail meanwhile. */
@@ -78,9 +82,9 @@ static void run_if_due(Engine *e, Schedule *s) {
                         s->n_missed++;
                 else
                         fire(e, s, due);
-        } else if (interval > 0)
+        } else if (!json_get(s->definition, "calendar"))
                 /* The clock may have been set back. */
-                s->next = MIN(due, e->time_of_day + interval);
+                s->next = MIN(due, e->time_of_day + delay_of(s->definition));
 
         if (s->next != due || is_restored)
                 e->writes->save_schedule(e->store, s, false);
@@ -110,7 +114,7 @@ static int first_run(const Engine *e, Json *definition, usec_t *ret, Error *erro
         if (json_get(definition, "every_ms") && json_get_unsigned(definition, "every_ms") < INTERVAL_MIN_MS)
                 return error_set(error, ERROR_INVALID_ARGUMENT, "An interval is at least a second.");
 
-        *ret = e->time_of_day + duration_of(definition, "in_ms") + duration_of(definition, "every_ms");
+        *ret = e->time_of_day + delay_of(definition);
         if (!text)
                 return 0;
         if (calendar_parse(text, &calendar, error) < 0)

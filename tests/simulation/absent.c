@@ -21,7 +21,9 @@ static void unreachable(void) {
 /* Only joining, revoking, git, health and plain HTTP use these. */
 #define ABSENT(name) void name(void) __attribute__((alias("unreachable")))
 ABSENT(cipher_binding);
+ABSENT(call_allow_body);
 ABSENT(call_finish_with_text);
+ABSENT(call_header);
 ABSENT(call_respond);
 ABSENT(deputy_method);
 ABSENT(health_serve_call);
@@ -35,3 +37,4 @@ ABSENT(owner_on_incoming);
 ABSENT(owner_on_leaving_relay);
 ABSENT(preparation_take_piece);
 ABSENT(relay_check_method);
+ABSENT(serve_append_stream);

@@ -20,6 +20,14 @@ void readers_disconnect(Host *hub);
 /* Ends one reader's connection, or has another session ask for the hub id. */
 void readers_disturb(Host *hub);
 
+/* triggers.c: a hook and schedules. A restore excuses them from their audit. */
+void triggers_plan(usec_t window);
+void triggers_read(Host *hub);
+void triggers_restart(Host *hub);
+void triggers_excuse(Host *hub);
+bool triggers_are_done(void);
+void triggers_conclude(void);
+
 /* hub.c */
 bool hub_is_idle(const Host *hub);
 /* The ids and attempts of the turns that are with a node which has not announced its absence. */

@@ -36,12 +36,11 @@ typedef struct Handle {
         File *file;
 } Handle;
 
-/* For hubs and for nodes; the relay keeps its stamps in relay.c. The buffers serve one seed after another.
- */
-static File disks[2][NODES_PER_WORLD][_FILE_MAX];
+/* For hubs, nodes and the relay. The buffers serve one seed after another. */
+static File disks[3][NODES_PER_WORLD][_FILE_MAX];
 
 static File *files_of(const Host *host) {
-        return disks[host->role == ROLE_NODE][host->number];
+        return disks[host == world.relay ? 2 : host->role == ROLE_NODE][host->number];
 }
 
 #define FOREACH_FILE(f, host) for (File *f = files_of(host); (f) < files_of(host) + _FILE_MAX; (f)++)
@@ -97,9 +96,6 @@ static void lose_cache(File *f) {
 }
 
 void disk_detach(Host *host, Death how) {
-        if (host == world.relay)
-                return;
-
         FOREACH_FILE(f, host) {
                 if (how == DEATH_POWER_LOSS)
                         lose_cache(f);
@@ -108,9 +104,6 @@ void disk_detach(Host *host, Death how) {
 }
 
 void disk_reattach(Host *host) {
-        if (host == world.relay)
-                return;
-
         FOREACH_FILE(f, host)
         f->left = EXCHANGE(f->cached, f->left);
 }

@@ -136,6 +136,7 @@ static void put_backup_back(Host *hub) {
         disk_restore(hub, COPY_BACKUP);
         audit_restore(hub);
         jobs_forget(hub);
+        triggers_excuse(hub);
 }
 
 static void restore(void *userdata) {
@@ -204,7 +205,7 @@ static const Fault faults[] = {
         { "fault: power loss", ON_ANY, cut_power },
         { "fault: node gone for good", ON_NODE, retire, EXCUSE_ANY_FAILURE | EXCUSE_LOST_RESULTS },
         { NULL, ON_ANY, light_fuse },
-        { NULL, ON_HUB | ON_NODE, fail_sync },
+        { NULL, ON_ANY, fail_sync },
         { "fault: SIGSTOP", ON_ANY, freeze },
         { "fault: suspend", ON_NODE, suspend },
         { "fault: partition", ON_ANY, partition },

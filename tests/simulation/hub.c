@@ -46,6 +46,7 @@ int manager_serve_bus(Manager *m, Error *error) {
 
 void bus_service_forget_callers(BusService *service) {
         readers_disconnect(world.current);
+        triggers_read(world.current);
 }
 
 void agent_bus_changed(void *userdata, const Agent *agent) {
@@ -55,8 +56,9 @@ void agent_bus_log_grew(void *userdata, const Agent *agent) {
 }
 
 void hub_bus_completed(void *userdata, const Completion *c) {
-        trace("completes %.6s: %s", c->turn->id, c->error);
+        trace("completes %.6s: %s", c->turn ? c->turn->id : c->event->source, c->error);
         readers_start(world.current);
+        triggers_read(world.current);
 }
 
 void owner_retry_revocations(Manager *m) {
@@ -96,6 +98,7 @@ static int start(Host *host, Error *error) {
         int r = manager_init(host->manager = new0(Manager, 1), &host->daemon, error);
 
         readers_restart(host);
+        triggers_restart(host);
         return r;
 }
 

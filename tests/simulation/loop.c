@@ -52,6 +52,12 @@ sd_event_source *sd_event_source_disable_unref(sd_event_source *s) {
         return mfree(s);
 }
 
+int sd_event_source_set_enabled(sd_event_source *s, int enabled) {
+        assert(enabled == SD_EVENT_OFF);
+        disarm(s);
+        return 0;
+}
+
 /* Whole milliseconds make events coincide, so that they share a commit. */
 static usec_t after(usec_t delay) {
         return (world.now + delay + USEC_PER_MSEC - 1) / USEC_PER_MSEC * USEC_PER_MSEC;

@@ -24,6 +24,7 @@ static void set_up(uint64_t seed, unsigned n_hubs, unsigned n_nodes) {
         world.latency = latencies[roll(ELEMENTSOF(latencies))];
         world.n_hubs = n_hubs ?: (one_in(6) ? 2 : 1);
         world.n_nodes = n_nodes ?: 1 + roll(NODES_PER_WORLD);
+        world.has_triggers = seed % 4 == 0;
         sqlite3_randomness(0, NULL);
 
         world.relay = host_add(ROLE_NONE, 0, &relay_program);
@@ -59,7 +60,7 @@ static void make_fresh_disks(void) {
         world.relay->frozen_until = world.relay->asleep_until = USEC_INFINITY / 2;
         loop_run_until(world.now);
         tear_down(DEATH_STOP);
-        for (Host *host = world.hubs; host < world.hosts + world.n_hosts; host++)
+        for (Host *host = world.hosts; host < world.hosts + world.n_hosts; host++)
                 disk_save(host, COPY_FRESH);
         world.is_tracing = is_tracing;
 }
@@ -68,7 +69,7 @@ static bool is_over(void) {
         for (Host *host = world.hubs; host < world.hosts + world.n_hosts; host++)
                 if (host->role == ROLE_HUB ? !hub_is_idle(host) : host->is_running && workers_remain(host))
                         return false;
-        return jobs_are_done();
+        return jobs_are_done() && triggers_are_done();
 }
 
 /* Returns false if a fault has struck meanwhile. */
@@ -107,6 +108,7 @@ static bool check_that_turns_end(void) {
 
         if (!run_until_over(QUEUE_BOUND))
                 return false;
+        triggers_conclude();
         require(is_over(), "A turn has not ended, or has left its worker or files behind.");
         return true;
 }
@@ -117,10 +119,11 @@ static uint64_t run(uint64_t seed, unsigned boundary, Death death) {
         set_up(seed, 0, 0);
         world.chosen_boundary = boundary;
         world.chosen_death = death;
-        for (Host *host = world.hubs; host < world.hosts + world.n_hosts; host++)
+        for (Host *host = world.hosts; host < world.hosts + world.n_hosts; host++)
                 disk_restore(host, COPY_FRESH);
 
         usec_t window = roll_span(RUN_TIME_MAX);
+        triggers_plan(window);
         faults_plan(times, jobs_plan(window, times));
         for (Host *node = world.nodes; node < world.nodes + world.n_nodes; node++)
                 if (one_in(4)) {

@@ -4,13 +4,17 @@ simulated = {
     ['budget', 'calendar', 'constraints', 'delivery', 'doubt', 'engine', 'event-store', 'events', 'feeds', 'hooks',
       'links', 'manager', 'model', 'placement', 'reconcile', 'requests', 'schedules', 'silence', 'store', 'story',
       'triggers'],
-    files('hub.c', 'jobs.c', 'readers.c'),
+    files('hub.c', 'jobs.c', 'readers.c', 'triggers.c'),
   ],
   'node': [
     ['berths', 'forward', 'hubs', 'job', 'ledger', 'manager', 'spool-reader', 'store', 'story', 'watchdog', 'worker'],
     files('agent.c', 'files.c', 'launcher.c', 'node.c'),
   ],
-  'relay': [['api', 'drain', 'route', 'router', 'server', 'strangers', 'streams'], files('relay.c')],
+  'relay': [
+    ['api', 'drain', 'mailbox', 'mailbox-service', 'mailbox-tables', 'route', 'router', 'server', 'strangers', 'streams',
+      'webhook', 'webhook-service'],
+    files('mail.c', 'relay.c'),
+  ],
 }
 
 simulated_objects = []

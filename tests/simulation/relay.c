@@ -1,17 +1,19 @@
-/* The relay's router, streams and server, with a store that holds only stamps. */
+/* The relay's router, streams and server, with a store that holds only stamps and mail. */
 
+#include "mail.h"
+#include "relay/mailbox-service.h"
 #include "relay/server.h"
 #include "relay/streams.h"
 #include "world.h"
 
-#define JOBS_MAX 64
+#define JOBS_MAX 256
 
 struct Store {
         StoreJob jobs[JOBS_MAX];
         size_t n_submitted, n_done;
 };
 
-static const ApiMethod *const services[] = { NULL };
+static const ApiMethod *const services[] = { mailbox_methods, NULL };
 static Store the_store;
 static char stamps[HOSTS_MAX][RANDOM_ID_SIZE];
 
@@ -28,7 +30,12 @@ static Key key_hash(const Host *host) {
 static void do_job(void *userdata) {
         Store *store = userdata;
         StoreJob job = store->jobs[store->n_done++ % JOBS_MAX];
+        Error error = { ERROR_RELAY_DRAINING };
 
+        if (job.mail)
+                return job.on_done(
+                        &job,
+                        world.relay->death == DEATH_NONE && mail_run(job.mail, &error) >= 0 ? NULL : &error);
         if (world.relay->full_until > world.now)
                 return job.on_done(&job, &(Error){ ERROR_STORAGE_FULL, "The relay's disk is full." });
 
@@ -72,7 +79,7 @@ Listener *listener_free(Listener *listener) {
 static int start(Host *host, Error *error) {
         Manager *m = host->manager = new0(Manager, 1);
 
-        *m = (Manager){ &host->daemon, .store = &the_store, .services = services };
+        *m = (Manager){ &host->daemon, .store = &the_store, .services = services + !world.has_triggers };
         the_store.n_submitted = the_store.n_done = 0;
         host->daemon.on_stop = manager_drain;
         host->daemon.userdata = m;
@@ -86,12 +93,21 @@ static int start(Host *host, Error *error) {
 
                 STRING_COPY(machine->stamp, stamps[i]);
         }
-        return server_start(m, error);
+        return world.has_triggers && mail_start(m, error) < 0 ? -EIO : server_start(m, error);
 }
 
 static void stop(Host *host) {
         Manager *m = host->manager;
 
+        while (!store_is_idle(m->store))
+                if (the_store.jobs[the_store.n_done % JOBS_MAX].mail)
+                        do_job(&the_store);
+                else
+                        the_store.n_done++;
+
+        api_drain(m);
+        if (world.has_triggers)
+                mail_stop(m);
         router_done(&m->router);
         server_stop(m);
         sd_event_source_disable_unref(m->drain_timer);

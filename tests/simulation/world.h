@@ -67,6 +67,8 @@ typedef struct World {
         /* Counts the moments just before and after each sync. At chosen_boundary, the host dies. */
         unsigned n_boundaries, chosen_boundary;
         Death chosen_death;
+        /* The relay has mailboxes, and the first hub has schedules and a hook. */
+        bool has_triggers;
         bool is_tracing;
 } World;
 
