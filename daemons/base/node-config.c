@@ -5,9 +5,7 @@
 #include "base/repository.h"
 #include "base/text.h"
 
-#define LABELS_MAX 64
 #define HARNESSES_MAX 32
-#define LABEL_VALUE_SIZE_MAX 256
 #define DESCRIPTION_SIZE_MAX 1000
 
 /* As in systemd, a list grows with each line, and an empty value resets it. */

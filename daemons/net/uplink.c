@@ -154,11 +154,50 @@ static void on_session_close(const Error *error, void *userdata) {
         go_down(u, error ?: &(Error){ ERROR_STREAM_ERROR, "The relay ended the session." });
 }
 
+typedef struct LabelList {
+        Relay__OperatorLabels message;
+        Presence__Label labels[LABELS_MAX], *pointers[LABELS_MAX];
+        char keys[LABELS_MAX][NAME_SIZE];
+} LabelList;
+
+static void list_labels(const Uplink *u, LabelList *list) {
+        relay__operator_labels__init(&list->message);
+        list->message.labels = list->pointers;
+
+        STRV_FOREACH(pair, u->handler->get_labels ? u->handler->get_labels(u->userdata) : NULL) {
+                size_t i = list->message.n_labels++, key_size = strcspn(*pair, "=");
+
+                assert(i < LABELS_MAX && key_size < NAME_SIZE);
+
+                string_copy(list->keys[i], key_size + 1, *pair);
+                presence__label__init(list->pointers[i] = &list->labels[i]);
+                list->labels[i].key = list->keys[i];
+                list->labels[i].value = *pair + key_size + 1;
+        }
+}
+
+void uplink_update_labels(Uplink *u) {
+        Relay__SessionRequest request = RELAY__SESSION_REQUEST__INIT;
+        LabelList list;
+
+        if (!u || !u->session)
+                return;
+
+        list_labels(u, &list);
+        request.kind_case = RELAY__SESSION_REQUEST__KIND_LABELS;
+        request.labels = &list.message;
+        call_send(u->session, &request);
+}
+
 static void dial(Uplink *u) {
         static const CallHandler handler = { .on_input = on_input, .on_close = on_session_close };
         Relay__SessionRequest request = RELAY__SESSION_REQUEST__INIT;
         Relay__Hello hello = RELAY__HELLO__INIT;
+        LabelList list;
 
+        list_labels(u, &list);
+        hello.labels = list.message.labels;
+        hello.n_labels = list.message.n_labels;
         hello.version = RELAY_PROTOCOL_VERSION;
         hello.instance_id = u->instance_id;
         request.kind_case = RELAY__SESSION_REQUEST__KIND_HELLO;

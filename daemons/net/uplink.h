@@ -16,6 +16,8 @@ typedef struct UplinkHandler {
         void (*on_presence)(const char *name, bool is_present, void *userdata);
         /* Optional. The relay has synced a stamp that was left in this session. */
         void (*on_stamped)(const char *stamp, void *userdata);
+        /* Optional. The operator's labels, each KEY=VALUE. */
+        char *const *(*get_labels)(void *userdata);
 } UplinkHandler;
 
 Uplink *uplink_new(sd_event *event, const Identity *identity, const UplinkHandler *handler, void *userdata);
@@ -29,6 +31,9 @@ const char *uplink_problem(const Uplink *uplink);
 void uplink_probe(Uplink *uplink);
 /* Drops the connection and dials again at once, unless a fatal error has stopped the uplink. */
 void uplink_redial(Uplink *uplink);
+
+/* get_labels() may have others now. */
+void uplink_update_labels(Uplink *uplink);
 
 /* What the latest welcome carried, or the empty string. */
 const char *uplink_stamp(const Uplink *uplink);

@@ -112,6 +112,7 @@ static int reload(void *userdata, Error *error) {
                         &(LauncherRequest){ LAUNCHER__OPERATION__OPERATION_PROBE, .reload = true,
                                             .on_reply = on_probed, .userdata = m });
         hubs_review(m);
+        uplink_update_labels(m->member.uplink);
         update_offer(m);
         return 0;
 }
@@ -236,10 +237,14 @@ static void on_relay_change(bool is_up, void *userdata) {
         (void) manager_ledger(m);
 }
 
+static char *const *get_labels(void *userdata) {
+        return ((const Manager *) userdata)->abilities.config.labels;
+}
+
 static const MemberHandler member_handler = {
         .path = NODE_PATH,
         .is_node = true,
-        .uplink = { on_relay_change, hubs_on_incoming },
+        .uplink = { on_relay_change, hubs_on_incoming, .get_labels = get_labels },
         .on_revocations = on_revocations,
 };
 

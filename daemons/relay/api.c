@@ -1,5 +1,6 @@
 #include "relay/api.h"
 #include "base/log.h"
+#include "base/parse.h"
 #include "net/proto-json.h"
 #include "relay/route.h"
 #include "relay/server.h"
@@ -114,8 +115,10 @@ static void finish_call(Exchange *x, const void *response, const Error *error, u
 }
 
 static ExchangeHandler stop_waiting(Exchange *x) {
-        if (x->on_over)
+        if (x->on_over) {
                 LIST_REMOVE(x, waiting_link);
+                x->manager->n_waiting--;
+        }
         if (x->timer)
                 (void) sd_event_source_set_enabled(x->timer, SD_EVENT_OFF);
         return TAKE_PTR(x->on_over);
@@ -195,6 +198,7 @@ void exchange_wait(Exchange *x, usec_t timeout, ExchangeHandler on_over) {
 
         x->on_over = on_over;
         LIST_INSERT_HEAD(&m->waiting, x, waiting_link);
+        m->n_waiting++;
         if (!x->call || m->drain_deadline > 0)
                 timeout = 0;
         else if (timeout != USEC_INFINITY)
@@ -305,13 +309,21 @@ static int check_access(const Exchange *x, Error *error) {
         return 0;
 }
 
+static int check_announced_size(const ApiMethod *method, const CallHeaders *headers, Error *error) {
+        const char *length = call_header(headers, "content-length");
+
+        return length && parse_unsigned(length, 0, size_max(method), &(uint64_t){ 0 }) < 0 ?
+                       refuse_size(method, error) :
+                       0;
+}
+
 static int begin(Exchange *x, const CallHeaders *headers, Error *error) {
         const ApiMethod *method = x->method;
 
         if (check_access(x, error) < 0)
                 return -EPERM;
         if (!method->is_raw)
-                return 0;
+                return x->is_plain ? check_announced_size(method, headers, error) : 0;
         if (x->is_plain && method->request_type &&
             route_read_request(method->route, x->path, method->request_type, (Bytes){}, NULL, &x->request,
                                error) < 0)

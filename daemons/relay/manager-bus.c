@@ -62,6 +62,7 @@ static int method_metrics(sd_bus_message *call, void *userdata, sd_bus_error *bu
         metrics_add(&out, "sessions", m->router.n_sessions, "Those that are connected.");
         metrics_add(&out, "connections", m->n_clients, "Open connections.");
         metrics_add(&out, "strangers", m->strangers.n, "Those that have shown no valid key.");
+        metrics_add(&out, "waiting_calls", m->n_waiting, "Long polls and transfers that are open.");
         metrics_add(&out, "connections_accepted_total", m->last_serial, "Connections accepted.");
         metrics_add(&out, "unknown_keys_total", m->n_unknown_keys, "Calls with a wrong or revoked key.");
         metrics_add(&out, "limit_hits_total", m->n_limit_hits,

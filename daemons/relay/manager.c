@@ -2,15 +2,13 @@
 #include "base/config.h"
 #include "base/parse.h"
 #include "relay/mailbox-service.h"
+#include "relay/presence-service.h"
 #include "relay/server.h"
 #include "relay/service.h"
 #include "relay/streams.h"
 
 static const ApiMethod *const services[] = {
-        relay_methods,
-        mailbox_methods,
-        webhook_methods,
-        NULL,
+        relay_methods, presence_methods, mailbox_methods, webhook_methods, NULL,
 };
 
 static const char *parse_public_address(const char *value, void *field) {

@@ -35,6 +35,7 @@ typedef struct Manager {
         /* Tables of methods, then NULL. */
         const ApiMethod *const *services;
         LIST_HEAD(, Exchange) waiting;
+        size_t n_waiting;
 
         Listener *listener;
         TAILQ_HEAD(, Client) clients;

@@ -73,14 +73,24 @@ static int put_segments(Buffer *wire, const ProtobufCMessageDescriptor *type, co
         return 0;
 }
 
+static int put_json(Buffer *wire, const ProtobufCMessageDescriptor *type, Bytes text, Error *error) {
+        _cleanup_json_ Json *json = NULL;
+
+        /* json-c would cut a key there without a word. */
+        for (size_t i = 0; i + 6 <= text.size; i++)
+                if (text.data[i] == '\\' && memcmp(text.data + ++i, "u0000", 5) == 0)
+                        return error_set(error, ERROR_INVALID_ARGUMENT,
+                                         "A JSON string cannot hold a NUL here.");
+
+        return json_parse(text, &json, error) < 0 ? -EINVAL : wire_put_json(wire, type, json, error);
+}
+
 int route_read_request(const char *route, const char *path, const ProtobufCMessageDescriptor *type,
                        Bytes body, const char *body_field, void **ret, Error *error) {
         const char *query = strchr(path, '?');
         _cleanup_buffer_ Buffer wire = {};
-        _cleanup_json_ Json *json = NULL;
 
-        if (!body_field && text_trim(body).size > 0 &&
-            (json_parse(body, &json, error) < 0 || wire_put_json(&wire, type, json, error) < 0))
+        if (!body_field && text_trim(body).size > 0 && put_json(&wire, type, body, error) < 0)
                 return -EINVAL;
         if ((query && put_query(&wire, type, query + 1, error) < 0) ||
             put_segments(&wire, type, route, path, error) < 0)

@@ -21,7 +21,7 @@ void router_close_route(Router *router, Route *route, const Error *why) {
         free(route);
 }
 
-Presence__Peer machine_presence(const Machine *machine) {
+static Presence__Peer machine_presence(const Machine *machine) {
         Presence__Peer peer = PRESENCE__PEER__INIT;
 
         peer.name = (char *) machine->name;
@@ -65,6 +65,7 @@ void router_close_session(Router *router, Machine *machine, const Error *why) {
 
         router->actions->end(TAKE_PTR(machine->session), why);
         router->n_sessions--;
+        feed_publish(&machine->account->feed, &machine->listing, NULL);
         if (role_is_hub(machine->role))
                 TAILQ_REMOVE(&machine->account->present_hubs, machine, hub_link);
         else
@@ -93,6 +94,8 @@ int router_open_session(Router *router, Machine *machine, const Relay__Hello *he
                                  RELAY_PROTOCOL_VERSION, hello->version);
         if (!name_is_valid(hello->instance_id))
                 return error_set(error, ERROR_INVALID_ARGUMENT, "An instance id is " NAME_RULE ".");
+        if (labels_verify(LABELS_OF(hello, labels), error) < 0)
+                return -EINVAL;
 
         if (machine->session)
                 router_close_session(router, machine,
@@ -103,6 +106,10 @@ int router_open_session(Router *router, Machine *machine, const Relay__Hello *he
         machine->session_id = ++router->last_session_id;
         STRING_COPY(machine->instance_id, hello->instance_id);
         router->n_sessions++;
+
+        Presence__Peer peer = machine_presence(machine);
+        feed_publish(&machine->account->feed, &machine->listing,
+                     listing_new(&peer, LABELS_OF(hello, labels)));
 
         Relay__Machine welcome = machine_describe(machine);
         router->actions->notify(stream, SESSION_EVENT(WELCOME, welcome, &welcome));
@@ -116,6 +123,15 @@ int router_open_session(Router *router, Machine *machine, const Relay__Hello *he
         TAILQ_FOREACH(other, &machine->account->machines, link)
                 if (other->session && other->role == ROLE_NODE)
                         tell_presence(router, machine, other);
+        return 0;
+}
+
+int machine_set_operator_labels(Machine *machine, Labels labels, Error *error) {
+        if (labels_verify(labels, error) < 0)
+                return -EINVAL;
+
+        feed_publish(&machine->account->feed, &machine->listing,
+                     listing_new(machine->listing->peer, labels));
         return 0;
 }
 
@@ -261,6 +277,7 @@ Machine *router_add_machine(Router *router, const char *account, const char *nam
                 return machine;
         }
 
+        machine->position = ++machine->account->last_position;
         TAILQ_INSERT_TAIL(&machine->account->machines, machine, link);
         index_add(&machine->account->machines_by_name, machine->name);
         count(router, machine, 1);
@@ -300,6 +317,10 @@ void router_empty_account(Router *router, const char *account) {
                 machine_free(
                         router, machine,
                         &(Error){ ERROR_UNAUTHENTICATED, "The relay's operator has removed this account." });
+
+        /* The name may go to another fleet. */
+        feed_reset(&ensure_account(router, account)->feed);
+        ensure_account(router, account)->last_position = 0;
 }
 
 void router_close_routes(Router *router) {
@@ -340,6 +361,7 @@ void router_done(Router *router) {
                 TAILQ_FOREACH_SAFE(machine, &account->machines, link)
                         machine_free(router, machine, &relay_draining);
                 index_remove(&router->accounts_by_name, account->name);
+                feed_reset(&account->feed);
                 share_unref(account->share);
                 free(account);
         }

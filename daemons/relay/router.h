@@ -5,6 +5,7 @@
 #include "net/certificate.h"
 #include "net/share.h"
 #include "relay.pb-c.h"
+#include "relay/feed.h"
 
 /* The relay's rules: who is who, who is present, and who may reach whom. No I/O. A stream is whatever the
  * adapter passes in; the router only hands it back. */
@@ -40,6 +41,10 @@ struct Machine {
         void *session;
         uint64_t session_id;
         char instance_id[NAME_SIZE];
+        /* It has one while it has a session. */
+        Listing *listing;
+        /* Grows along the account's list, from 1. */
+        uint64_t position;
         TAILQ_HEAD(, Route) outgoing, incoming;
         /* The adapter's. */
         LIST_HEAD(, Exchange) exchanges;
@@ -52,6 +57,8 @@ struct Account {
         /* Scripts are in the list and the index of machines, but counted apart. */
         size_t n_machines, n_scripts, n_guests;
         Index machines_by_name;
+        uint64_t last_position;
+        Feed feed;
         /* A guest has neither name nor role, and is not stored. It can only dial the owner. */
         TAILQ_HEAD(, Machine) machines, present_hubs, guests;
         TAILQ_ENTRY(Account) link;
@@ -100,7 +107,8 @@ int router_open_session(Router *router, Machine *machine, const Relay__Hello *he
 /* Ends the session and the machine's routes. */
 void router_close_session(Router *router, Machine *machine, const Error *why);
 Relay__Machine machine_describe(Machine *machine);
-Presence__Peer machine_presence(const Machine *machine);
+/* For a machine that has a session. */
+int machine_set_operator_labels(Machine *machine, Labels labels, Error *error);
 
 int router_dial(Router *router, Machine *from, const char *target, void *stream, Route **ret, Error *error);
 int router_accept(Machine *machine, uint64_t id, void *stream, Route **ret, Error *error);

@@ -13,6 +13,8 @@
 /* From connecting to the first call with a valid key. */
 #define STRANGER_TIMEOUT (10 * USEC_PER_SEC)
 #define SILENCE_TIMEOUT (45 * USEC_PER_SEC)
+/* For the answer to an exchange that has waited for longer than that. */
+#define ANSWER_TIMEOUT (10 * USEC_PER_SEC)
 
 const Error unknown_key = { ERROR_UNAUTHENTICATED,
                             "The relay does not know this key. It may have been revoked." };
@@ -31,8 +33,9 @@ static void client_free(Client *c) {
 
 static int on_timer(sd_event_source *source, usec_t now, void *userdata) {
         Client *c = userdata;
-        usec_t last_active = MAX(connection_last_heard(c->connection), c->busy_until);
-        usec_t left = usec_until(last_active + SILENCE_TIMEOUT, steady_now());
+        usec_t deadline =
+                MAX(connection_last_heard(c->connection) + SILENCE_TIMEOUT, c->busy_until + ANSWER_TIMEOUT);
+        usec_t left = usec_until(deadline, steady_now());
 
         if (c->share && left > 0 &&
             (c->is_vouched_for || router_authenticate(&c->manager->router, &c->key_hash)))

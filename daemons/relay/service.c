@@ -151,25 +151,6 @@ static int serve_revoke(Exchange *x, const void *message, Error *error) {
         return submit(x, &job, error);
 }
 
-static int serve_list(Exchange *x, const void *message, Error *error) {
-        size_t n_max = x->account->n_machines;
-        _cleanup_free_ Presence__Peer *peers = new0(Presence__Peer, n_max);
-        _cleanup_free_ Presence__Peer **pointers = new0(Presence__Peer *, n_max);
-        Presence__ListResponse list = PRESENCE__LIST_RESPONSE__INIT;
-        const Machine *machine;
-
-        list.peers = pointers;
-        TAILQ_FOREACH(machine, &x->account->machines, link)
-                if (machine->session) {
-                        peers[list.n_peers] = machine_presence(machine);
-                        pointers[list.n_peers] = &peers[list.n_peers];
-                        list.n_peers++;
-                }
-
-        exchange_answer(x, &list);
-        return 0;
-}
-
 static int serve_list_scripts(Exchange *x, const void *message, Error *error) {
         _cleanup_free_ struct {
                 Relay__Script script;
@@ -242,7 +223,5 @@ const ApiMethod relay_methods[] = {
         { RELAY_METHOD("Deputize"), NULL, &relay__deputize_request__descriptor, ANY_MACHINE,
           serve_deputize },
         { RELAY_METHOD("Revoke"), NULL, &relay__revoke_request__descriptor, OWNER, serve_revoke },
-        { "/nfltr.presence.v1.Presence/List", "GET /v1/presence", &presence__list_request__descriptor,
-          ANY_KEY, serve_list },
         {},
 };

@@ -128,6 +128,9 @@ static int session_request(Stream *s, const Relay__SessionRequest *request, Erro
         if (s->machine) {
                 if (request->kind_case == RELAY__SESSION_REQUEST__KIND_STAMP)
                         return take_stamp(s, request->stamp, error);
+                if (request->kind_case == RELAY__SESSION_REQUEST__KIND_LABELS)
+                        return machine_set_operator_labels(s->machine, LABELS_OF(request->labels, labels),
+                                                           error);
                 if (request->kind_case == RELAY__SESSION_REQUEST__KIND_HEARTBEAT)
                         give_sign_of_life(
                                 s, SESSION_EVENT(HEARTBEAT, heartbeat, &(Relay__Empty) RELAY__EMPTY__INIT));
@@ -157,18 +160,19 @@ static int session_request(Stream *s, const Relay__SessionRequest *request, Erro
 }
 
 static void on_session_input(Call *call, void *userdata) {
+        static const Error too_large = { ERROR_LIMIT_EXCEEDED, "A session's message has at most 32 KiB." };
         Stream *s = userdata;
         Error error;
 
         for (;;) {
                 _cleanup_proto_ Relay__SessionRequest *request = NULL;
 
-                int r = frame_take(call_input(call), REQUEST_SIZE_MAX, &relay__session_request__descriptor,
-                                   &request);
+                int r = frame_take(call_input(call), LABELS_MESSAGE_SIZE_MAX,
+                                   &relay__session_request__descriptor, &request);
                 if (r == 0)
                         break;
                 if (r < 0)
-                        return session_close(s, bad_message(r));
+                        return session_close(s, r == -EMSGSIZE ? &too_large : bad_message(r));
                 if (session_request(s, request, &error) < 0)
                         return session_close(s, &error);
         }

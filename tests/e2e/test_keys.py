@@ -137,3 +137,73 @@ def test_joined_machine_needs_no_key_file_and_loses_its_access_with_its_name(fle
 def test_commands_that_stay_local_load_no_tls(build_dir):
     needed = subprocess.check_output(["readelf", "--dynamic", build_dir / "nfltrctl"], text=True)
     assert "libsystemd" in needed and not re.search("libssl|libcrypto|libnghttp2", needed)
+
+
+def status_with(path):
+    return Curl.with_key_file(path)("/v1/identity").status
+
+
+def test_revoking_ends_a_key_and_its_long_poll_and_frees_the_name(fleet):
+    path = add_key(fleet)
+    curl = Curl.with_key_file(path)
+    poll = curl.start(f"/v1/presence/events?wait_ms=25000&cursor={curl('/v1/presence').json()['cursor']}")
+    wait_until(lambda: "relay_waiting_calls 1\n" in fleet.relay.ctl("metrics").stdout)
+
+    assert fleet.hub.json("revoke", "CI") == {"relay_confirmed": True}
+    assert curl.finish(poll).refusal() == (401, "UNAUTHENTICATED")
+    assert (status_with(path), key_names(fleet.hub)) == (401, [])
+
+    revoked = path.rename(path.with_suffix(".old"))
+    add_key(fleet)
+    fleet.relay["relay"].kill()
+    fleet.relay["relay"].start()
+    fleet.hub["hub"].restart()
+    assert wait_until(lambda: fleet.hub.json("key", "list", status=None).get("keys"))[0]["name"] == "ci"
+    assert (status_with(revoked), status_with(path)) == (401, 200)
+
+
+def test_key_survives_a_restore_of_the_relay_and_so_does_a_revocation(fleet):
+    kept, before, during = (add_key(fleet, name) for name in ("kept", "before", "during"))
+    fleet.relay.ctl("backup", fleet.directory / "relay.tar.gz")
+    fleet.hub.ctl("revoke", "before")
+
+    fleet.relay["relay"].stop()
+    wait_until(lambda: "Not connected" in fleet.hub["hub"].log())
+    assert fleet.hub.json("revoke", "during") == {"relay_confirmed": False}
+    fleet.relay.ctl("restore", "--force", fleet.directory / "relay.tar.gz")
+    fleet.relay["relay"].start()
+
+    wait_until(lambda: [status_with(each) for each in (kept, before, during)] == [200, 401, 401])
+    assert key_names(fleet.hub) == ["kept"]
+
+
+def test_restored_owner_lists_and_revokes_a_key_that_it_has_forgotten(fleet):
+    fleet.hub.ctl("backup", fleet.directory / "hub.tar.gz")
+    path = add_key(fleet)
+    fleet.hub["hub"].stop()
+    fleet.hub.ctl("restore", "--force", fleet.directory / "hub.tar.gz")
+    fleet.hub["hub"].start()
+
+    listed = wait_until(lambda: fleet.hub.json("key", "list", status=None).get("keys"))
+    assert listed == [{"name": "ci", "created_unix_ms": 0}]
+    fleet.hub.ctl("revoke", "ci")
+    assert status_with(path) == 401
+
+
+def test_after_a_move_scripts_need_new_keys_and_machines_nothing(fleet):
+    assert present(fleet.hub) == {"owner"}
+    add_key(fleet).unlink()
+    fleet.start_relay(name="new-relay")
+    fleet.hub.ctl("hub", "move", fleet.relay.ctl("relay", "init").stdout)
+
+    assert key_names(fleet.hub) == [] and present(fleet.hub) == {"owner"}
+    assert Curl.with_key_file(add_key(fleet)).url.endswith(f":{fleet.port}")
+    assert status_with(fleet.directory / "ci.key") == 200
+
+
+def test_an_account_has_500_scripts_and_their_list_fits(fleet, client):
+    owner = client(identity_of(fleet.hub["hub"]).relay_key)
+    for n in range(500):
+        owner.call("Admit", name=f"{n:063}", role="ROLE_SCRIPT", key_hash=sha256(b"%d" % n))
+    assert fleet.hub.json("key", "add", "more", status=3)["error"]["code"] == "LIMIT_EXCEEDED"
+    assert len(key_names(fleet.hub)) == 500

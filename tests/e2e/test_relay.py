@@ -309,7 +309,7 @@ def test_bad_sessions_get_typed_errors(owner):
         ([hello, hello], INVALID),
         ([{"hello": {"version": 1}}], INVALID),
         ([{"hello": {"version": 2, "instance_id": "a"}}], ("FAILED_PRECONDITION", "VERSION_REFUSED")),
-        ([{"hello": {"version": 1, "instance_id": "a" * 2000}}], TOO_MUCH),
+        ([{"hello": {"version": 1, "instance_id": "a" * 33000}}], TOO_MUCH),
     ):
         session = owner.stream("Connect")
         for request in requests:

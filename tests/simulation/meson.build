@@ -11,8 +11,8 @@ simulated = {
     files('agent.c', 'files.c', 'launcher.c', 'node.c'),
   ],
   'relay': [
-    ['api', 'drain', 'mailbox', 'mailbox-service', 'mailbox-tables', 'route', 'router', 'server', 'strangers', 'streams',
-      'webhook', 'webhook-service'],
+    ['api', 'drain', 'feed', 'listing', 'mailbox', 'mailbox-service', 'mailbox-tables', 'route', 'router', 'server',
+      'strangers', 'streams', 'webhook', 'webhook-service'],
     files('mail.c', 'relay.c'),
   ],
 }

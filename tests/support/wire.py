@@ -92,6 +92,10 @@ def refusal(function, *arguments, **options):
     return error.code().name, dict(error.trailing_metadata()).get("nfltr-error"), error.details()
 
 
+def label_list(labels):
+    return [{"key": key, "value": value} for key, value in labels.items()]
+
+
 def message_class(descriptor):
     return getattr(presence_pb if "presence" in descriptor.full_name else relay_pb, descriptor.name)
 
@@ -176,10 +180,10 @@ class Client:
     def stream(self, name, *headers):
         return Stream(self, name, headers)
 
-    def connect(self, instance_id="first"):
+    def connect(self, instance_id="first", **labels):
         """Returns the session, which has been welcomed."""
         self.session = self.stream("Connect")
-        self.session.send(hello={"version": 1, "instance_id": instance_id})
+        self.session.send(hello={"version": 1, "instance_id": instance_id, "labels": label_list(labels)})
         self.welcome = self.session.expect("welcome")
         return self.session
 

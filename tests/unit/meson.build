@@ -22,6 +22,7 @@ unit_tests = {
   'claude-stream': agent,
   'config': base,
   'engine': rigs,
+  'feed': relay,
   'gate': base,
   'json': base,
   'launcher-rules': launcher,
