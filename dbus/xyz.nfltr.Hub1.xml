@@ -217,6 +217,18 @@
       <arg type="s" name="arguments" direction="in" />
       <arg type="s" name="result" direction="out" />
     </method>
+    <method name="StartMonitor">
+      <arg type="s" name="arguments" direction="in" />
+      <arg type="s" name="result" direction="out" />
+    </method>
+    <method name="StopMonitor">
+      <arg type="s" name="arguments" direction="in" />
+      <arg type="s" name="result" direction="out" />
+    </method>
+    <method name="ListMonitors">
+      <arg type="s" name="arguments" direction="in" />
+      <arg type="s" name="result" direction="out" />
+    </method>
     <method name="CreateSchedule">
       <arg type="s" name="arguments" direction="in" />
       <arg type="s" name="result" direction="out" />

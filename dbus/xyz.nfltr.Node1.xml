@@ -42,6 +42,9 @@
   </property>
     <property name="RunningAgents" type="u" access="read">
   </property>
+    <property name="Monitors" type="u" access="read">
+      <annotation name="org.freedesktop.DBus.Property.EmitsChangedSignal" value="false" />
+    </property>
     <property name="Harnesses" type="a{ss}" access="read">
   </property>
     <property name="Sandboxed" type="b" access="read">

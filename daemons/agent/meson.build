@@ -12,6 +12,8 @@ agent = declare_dependency(
     'disk.c',
     'edits.c',
     'input.c',
+    'lines.c',
+    'monitor.c',
     'oom.c',
     'plumbing.c',
     'process.c',

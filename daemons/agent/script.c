@@ -56,7 +56,7 @@ static int script_save(Bytes script, char **ret_path, Error *error) {
         return 0;
 }
 
-static int shell_start(Turn *turn, Error *error) {
+int script_start(Turn *turn, char **ret_path, Error *error) {
         _cleanup_buffer_ Buffer script = {};
         _cleanup_free_ char *path = NULL;
 
@@ -75,8 +75,16 @@ static int shell_start(Turn *turn, Error *error) {
                 return r;
         }
 
-        turn->harness_data = TAKE_PTR(path);
+        *ret_path = TAKE_PTR(path);
         return 0;
+}
+
+static int shell_start(Turn *turn, Error *error) {
+        char *path = NULL;
+        int r = script_start(turn, &path, error);
+
+        turn->harness_data = path;
+        return r;
 }
 
 static int command_start(Turn *turn, Error *error) {
@@ -113,11 +121,14 @@ static void decide_by_status(Turn *turn, const char *subject) {
                 turn_fail_with_exit(turn, ERROR_HARNESS_FAILED, subject, "");
 }
 
-static void shell_finish(Turn *turn) {
-        _cleanup_free_ char *path = TAKE_PTR(turn->harness_data);
-
+void script_finish(Turn *turn, char *path, const char *subject) {
         (void) unlink(path);
-        decide_by_status(turn, "The script");
+        free(path);
+        decide_by_status(turn, subject);
+}
+
+static void shell_finish(Turn *turn) {
+        script_finish(turn, TAKE_PTR(turn->harness_data), "The script");
 }
 
 static void command_finish(Turn *turn) {

@@ -1,3 +1,5 @@
+#include <endian.h>
+
 #include "agent/spool.h"
 #include "base/fs.h"
 #include "base/proto.h"
@@ -9,6 +11,8 @@
 #define OPTIONAL_SIZE_MAX (SPOOL_SIZE_MAX - ANSWER_SIZE_MAX - 2 * EDITS_SIZE_MAX - 2 * MIB)
 
 #define OUTCOME_RESERVE (4 * KIB)
+/* The block that holds a monitor's header is no larger, and is never cut out. */
+#define FIRST_BLOCK_SIZE_MAX MIB
 
 static Worker__Usage usage_message(Usage usage) {
         Worker__Usage message = WORKER__USAGE__INIT;
@@ -21,7 +25,7 @@ static Worker__Usage usage_message(Usage usage) {
 
 /* Room for an outcome is taken ahead of the events, so that a full disk can be reported. */
 static int reserve(Spool *spool, size_t size) {
-        size_t end = spool->size + size + OUTCOME_RESERVE;
+        uint64_t end = spool->size + size + OUTCOME_RESERVE;
 
         if (end <= spool->reserved)
                 return 0;
@@ -166,6 +170,39 @@ void spool_progress(Spool *spool, const char *activity, Usage usage) {
         event.kind_case = WORKER__EVENT__KIND_PROGRESS;
         event.progress = &progress;
         spool_add(spool, &event);
+}
+
+void spool_note_dropped(Spool *spool, uint64_t n_lines) {
+        uint64_t header = htole64(n_lines);
+
+        /* With O_APPEND, pwrite() appends too. */
+        if (fcntl(spool->fd, F_SETFL, 0) < 0 || pwrite(spool->fd, &header, sizeof(header), 0) < 0)
+                spool->write_error = -errno;
+        (void) fcntl(spool->fd, F_SETFL, O_APPEND);
+        spool->size = MAX(spool->size, (uint64_t) MONITOR_HEADER_SIZE);
+}
+
+void spool_lines(Spool *spool, Bytes text, uint64_t last) {
+        Worker__Event event = WORKER__EVENT__INIT;
+        Worker__Lines lines = WORKER__LINES__INIT;
+
+        lines.text = proto_field(text);
+        lines.last = last;
+        lines.time_usec = clock_now(CLOCK_REALTIME);
+        event.kind_case = WORKER__EVENT__KIND_LINES;
+        event.lines = &lines;
+        spool_add(spool, &event);
+}
+
+uint64_t spool_backlog(const Spool *spool) {
+        off_t start = lseek(spool->fd, FIRST_BLOCK_SIZE_MAX, SEEK_DATA);
+
+        return start < 0 ? 0 : spool->size - MIN((uint64_t) start, spool->size);
+}
+
+void spool_sync(Spool *spool) {
+        if (fdatasync(spool->fd) < 0)
+                spool->write_error = -errno;
 }
 
 int spool_check(const Spool *spool, Error *error) {

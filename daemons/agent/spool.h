@@ -25,8 +25,8 @@ typedef struct Remains {
  * remembered rather than returned: see spool_check(). */
 typedef struct Spool {
         int fd;
-        uint64_t n_events;
-        size_t size, reserved, log_size, answer_size;
+        uint64_t n_events, size, reserved;
+        size_t log_size, answer_size;
         bool log_closed, answer_cut;
         int write_error;
 
@@ -45,6 +45,13 @@ void spool_steered(Spool *spool, const char *id);
 void spool_recover(Spool *spool);
 /* Is due at flush_at. */
 void spool_flush(Spool *spool);
+
+/* For a monitor. Its spool starts with the count of dropped lines, so that comes before any event. */
+void spool_note_dropped(Spool *spool, uint64_t n_lines);
+void spool_lines(Spool *spool, Bytes text, uint64_t last);
+/* What the node has yet to cut out of the file. */
+uint64_t spool_backlog(const Spool *spool);
+void spool_sync(Spool *spool);
 
 /* Fails if a write did, or if some of the answer was left out. */
 int spool_check(const Spool *spool, Error *error);

@@ -73,7 +73,10 @@ static void keep_tail(Buffer *b, size_t size_max) {
 }
 
 void turn_on_error_output(Turn *turn, Bytes data) {
-        spool_output(&turn->spool, data, OUTPUT_LOG);
+        if (turn->harness && turn->harness->on_errors)
+                turn->harness->on_errors(turn, data, clock_now(CLOCK_BOOTTIME));
+        else
+                spool_output(&turn->spool, data, OUTPUT_LOG);
 
         /* More than is quoted, so that the quotation can tell that it was cut. */
         buffer_append(&turn->error_tail, data);

@@ -12,6 +12,8 @@ typedef struct Harness {
         /* Starts the process. The prompt is gone afterwards. */
         int (*start)(Turn *turn, Error *error);
         void (*on_output)(Turn *turn, Bytes data, usec_t now);
+        /* Optional. Takes standard error instead of the log. */
+        void (*on_errors)(Turn *turn, Bytes data, usec_t now);
         /* Optional. Does what is due, and returns when to be called again. */
         usec_t (*on_time)(Turn *turn, usec_t now);
         /* Optional. Hands the live session a message, whose id is new. */
@@ -22,7 +24,11 @@ typedef struct Harness {
         void (*finish)(Turn *turn);
 } Harness;
 
-extern const Harness claude_harness, shell_harness, command_harness;
+extern const Harness claude_harness, shell_harness, command_harness, monitor_harness;
+
+/* Runs the prompt from a file. script_finish() deletes that, frees its path, and decides the turn. */
+int script_start(Turn *turn, char **ret_path, Error *error);
+void script_finish(Turn *turn, char *path, const char *subject);
 
 /* Takes every credential for the model out of @environment, which tools inherit and can read in /proc. */
 void claude_hide_credentials(char **environment);
@@ -36,6 +42,7 @@ struct Turn {
         int command_fd;
         Spool spool;
         Process process;
+        bool is_output_paused;
         Buffer error_tail;
         Usage usage;
         Remains remains;

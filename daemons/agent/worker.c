@@ -189,8 +189,8 @@ static int worker_wait(Worker *w) {
         };
         Process *process = &w->turn.process;
         struct pollfd fds[] = {
-                [OUTPUT] = { process->output_fd, POLLIN },
-                [ERRORS] = { process->error_fd, POLLIN },
+                [OUTPUT] = { w->turn.is_output_paused ? -1 : process->output_fd, POLLIN },
+                [ERRORS] = { w->turn.is_output_paused ? -1 : process->error_fd, POLLIN },
                 [INPUT] = { process->input.size > 0 ? process->input_fd : -1, POLLOUT },
                 [COMMANDS] = { w->turn.command_fd, POLLIN },
                 [SIGNALS] = { w->signal_fd, POLLIN },
@@ -275,6 +275,8 @@ static const Harness *harness_for(const Worker__Job *job) {
                 return &shell_harness;
         case WORKER__HARNESS__HARNESS_COMMAND:
                 return &command_harness;
+        case WORKER__HARNESS__HARNESS_MONITOR:
+                return &monitor_harness;
         default:
                 return NULL;
         }
@@ -351,6 +353,8 @@ int worker_run(Worker__Job *job, int spool_fd, int command_fd) {
         };
         Error error;
 
+        if (job->harness == WORKER__HARNESS__HARNESS_MONITOR)
+                spool_note_dropped(&w.turn.spool, 0);
         if (job->recovery)
                 take_over_outcome(&w.turn, job->recovery);
 

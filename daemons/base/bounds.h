@@ -22,6 +22,19 @@
 #define EVENT_SIZE_MAX (OUTPUT_SIZE_MAX + 4 * KIB)
 #define SPOOL_SIZE_MAX (256 * MIB)
 
+/* Of a monitor: a line before it is cut and with the note that says so, the lines in one event, and what
+ * waits in its spool. That starts with the count of dropped lines. */
+#define MONITOR_LINE_MAX (4 * KIB)
+#define CUT_LINE_SIZE_MAX (MONITOR_LINE_MAX + 64)
+#define LINES_PER_EVENT_MAX 64
+#define MONITOR_BACKLOG_MAX (16 * MIB)
+#define MONITOR_HEADER_SIZE sizeof(uint64_t)
+#define MONITORS_PER_NODE_MAX 64
+
+/* Of one look into a workspace. */
+#define LOOK_SIZE_MAX (512 * KIB)
+#define LOOK_ENTRIES_MAX 256
+
 #define ACTIVITY_SIZE_MAX 200
 #define ERROR_SIZE_MAX 2000
 #define CREDENTIAL_SIZE_MAX 4096

@@ -26,3 +26,10 @@ bool credential_is_providers(char *const *environment) {
                !isempty(strv_lookup(environment, "CLAUDE_CODE_USE_VERTEX")) ||
                !isempty(strv_lookup(environment, "CLAUDE_CODE_USE_FOUNDRY"));
 }
+
+bool credential_may_be_in(const char *entry, char *const *environment) {
+        return startswith(entry, "ANTHROPIC_") || startswith(entry, "CLAUDE_") ||
+               startswith(entry, "AWS_BEARER_TOKEN_BEDROCK=") ||
+               (credential_is_providers(environment) &&
+                (startswith(entry, "AWS_") || startswith(entry, "GOOGLE_") || startswith(entry, "AZURE_")));
+}

@@ -14,3 +14,5 @@ extern const CredentialSource credential_sources[];
 const char *credential_choose(const char *login, char *const *environment, bool *ret_is_bearer);
 /* Whether @environment has Claude Code use a cloud provider's credentials instead. */
 bool credential_is_providers(char *const *environment);
+/* Whether @entry, one KEY=VALUE of @environment, may be part of the way to the model. */
+bool credential_may_be_in(const char *entry, char *const *environment);

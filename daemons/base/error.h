@@ -60,6 +60,8 @@ typedef enum ErrorFlags {
         X(WORKSPACE_FAILED, "workspace_failed", RETRY_SAFE, 9, "The repository could not be fetched or checked out.") \
         X(SETUP_FAILED, "setup_failed", RETRY_SAFE, 9, "The repository's set-up command failed, before any token was spent.") \
         X(ARTIFACTS_FAILED, "workspace_artifacts_failed", 0, 13, "The agent's edits could not be collected, pushed or fetched.") \
+        X(MONITORS_NOT_ALLOWED, "monitors_not_allowed", RETRY_SAFE, 7, "The node lacks --allow-monitors.") \
+        X(INSPECTION_NOT_ALLOWED, "inspection_not_allowed", RETRY_SAFE, 7, "The node lacks --allow-inspection.") \
         X(SPOOL_CORRUPT, "spool_corrupt", 0, 15, "The worker's events are damaged.")
 /* clang-format on */
 

@@ -12,6 +12,7 @@
 #define LATER_SPAWN \
         { "prompt", FIELD_STRING, "The whole brief for each agent.", .max = 64 * KIB }, \
         { "constraints", FIELD_OBJECT, "For each agent. A repository must be a URL.", .members = constraints }
+#define MONITOR_NAME { "name", FIELD_STRING, "The monitor's name.", .is_required = true, .max = 200 }
 #define AFTER { "after", FIELD_STRING, "From next_after, for the next page." }
 #define NEXT_AFTER { "next_after", FIELD_STRING, "Null on the last page." }
 #define FLEET { "fleet", FIELD_OBJECT, "Capacity at this moment.", .members = fleet }
@@ -73,14 +74,14 @@ static const Field event[] = {
         { "seq", FIELD_INTEGER, "From the same count as a completion's, and acknowledged in the same way." },
         { "kind", FIELD_STRING, "schedule, hook or monitor." },
         { "source", FIELD_STRING, "The name of that." },
-        { "type", FIELD_STRING, "What sort of event it is, if its source says so." },
+        { "type", FIELD_STRING, "What sort of event it is, if its source says so. A monitor's are line and end." },
         { "number", FIELD_INTEGER, "Counts the source's events from 1." },
         { "dropped_before", FIELD_INTEGER, "How many of them were left out just before this one." },
         { "time", FIELD_STRING, "When it was due, or happened, in RFC 3339." },
         { "text", FIELD_STRING, "What it says." },
         { "total_bytes", FIELD_INTEGER, "The size of the whole text." },
         { "next_offset", FIELD_INTEGER, "Set if the text was cut; get_event has the rest." },
-        { "reason", FIELD_STRING, "An error code, if the source's spawn was refused." },
+        { "reason", FIELD_STRING, "An error code, if the source's spawn was refused, or a monitor did not end with status 0." },
         { "error", FIELD_STRING, "The cause in words." },
         { "redelivered", FIELD_BOOLEAN, "This seq was handed out before, but not acknowledged." },
         {},
@@ -123,6 +124,27 @@ static const Field hook[] = {
         {},
 };
 
+static const Field monitor[] = {
+        { "name", FIELD_STRING, "Its name in this hub id, and the source of its events." },
+        { "status", FIELD_STRING, "starting, running, unreachable (its node is silent), stopping or ended." },
+        { "reason", FIELD_STRING, "An error code, if it did not end with status 0." },
+        { "machine", FIELD_STRING, "Its node." },
+        { "worker", FIELD_STRING, "Its scope unit there." },
+        { "command", FIELD_STRING, "The start of its command." },
+        { "created", FIELD_STRING, "RFC 3339." },
+        { "lines", FIELD_INTEGER, "How many of its lines have reached the inbox." },
+        { "unread", FIELD_INTEGER, "How many of its events wait there. More may wait on its node." },
+        { "dropped", FIELD_INTEGER, "How many lines there was no room for." },
+        {},
+};
+
+static const Field monitor_constraints[] = {
+        { "machine", FIELD_STRING, "Run on this machine, as list_nodes names it." },
+        { "labels", FIELD_MAP, "Run on a node with all of these labels." },
+        { "timeout_ms", FIELD_INTEGER, "End it after this long. Default: never.", .max = YEAR_IN_MS },
+        {},
+};
+
 static const Field agent[] = {
         { "agent_id", FIELD_STRING, "The agent." },
         { "hub_id", FIELD_STRING, "Where its completions go." },
@@ -153,6 +175,8 @@ static const Field node[] = {
         { "checkout", FIELD_STRING, "The repository of the operator's own checkout." },
         { "requires_pin", FIELD_BOOLEAN, "It takes only work that names it." },
         { "allow_all_tools", FIELD_BOOLEAN, "Whether agents may run any command." },
+        { "allow_monitors", FIELD_BOOLEAN, "Whether start_monitor may use it." },
+        { "allow_inspection", FIELD_BOOLEAN, "Whether list_files and read_file work for its agents." },
         { "sandboxed", FIELD_BOOLEAN, "False with --sandbox=none." },
         { "max_agents", FIELD_INTEGER, "Its slots." },
         { "running_agents", FIELD_INTEGER, "Those in use." },
@@ -329,6 +353,28 @@ const Tool hub_tools[_TOOL_MAX] = {
                 "use list_nodes.",
                 FIELDS(AFTER),
                 FIELDS({ "workers", FIELD_OBJECT, "Oldest first.", .is_array = true, .members = worker }, NEXT_AFTER),
+                .is_read_only = true,
+        },
+        [TOOL_START_MONITOR] = {
+                "start_monitor", "StartMonitor",
+                "Run a shell command with no model, in a sandbox on a node that allows monitors. Each line that it prints "
+                "comes through wait_for_agents as an event, and so does its end. It runs until it exits or is stopped, "
+                "even with no session open. Print only lines worth waking for, unbuffered: grep --line-buffered.",
+                FIELDS(MONITOR_NAME, { "command", FIELD_STRING, "A script for /bin/sh.", .is_required = true, .max = 64 * KIB },
+                       { "constraints", FIELD_OBJECT, "Where it runs.", .members = monitor_constraints }, REQUEST_ID),
+                monitor,
+        },
+        [TOOL_STOP_MONITOR] = {
+                "stop_monitor", "StopMonitor",
+                "Stop a monitor. Its last lines and its end then come through wait_for_agents.",
+                FIELDS(MONITOR_NAME),
+                monitor,
+        },
+        [TOOL_LIST_MONITORS] = {
+                "list_monitors", "ListMonitors",
+                "List this hub id's monitors, with how many lines each has delivered and dropped.",
+                FIELDS(AFTER),
+                FIELDS({ "monitors", FIELD_OBJECT, "Oldest first.", .is_array = true, .members = monitor }, NEXT_AFTER),
                 .is_read_only = true,
         },
         [TOOL_CREATE_SCHEDULE] = {

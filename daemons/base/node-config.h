@@ -21,7 +21,7 @@ typedef struct NodeConfig {
         char **harnesses; /* "claude-code", "shell" or NAME=COMMAND */
         char *claude_path;
         char **agent_environment; /* KEY=VALUE */
-        bool allow_all_tools;
+        bool allow_all_tools, allows_monitors, allows_inspection;
         bool no_sandbox;
 
         char **serve_hubs; /* patterns */

@@ -51,6 +51,11 @@ int create_hook(const ToolCall *t, Error *error);
 int revoke_hook(const ToolCall *t, Error *error);
 int list_hooks(const ToolCall *t, Error *error);
 
+/* monitor-tools.c */
+int start_monitor(const ToolCall *t, Error *error);
+int stop_monitor(const ToolCall *t, Error *error);
+int list_monitors(const ToolCall *t, Error *error);
+
 /* schedule-tools.c */
 int create_schedule(const ToolCall *t, Error *error);
 int remove_schedule(const ToolCall *t, Error *error);

@@ -120,7 +120,8 @@ static bool workspace_fits(const Constraints *c, const Channel__Offer *offer, Bu
         return MISFIT(why, "its --allow-repo does not cover %s", c->repository);
 }
 
-bool constraints_fit(const Constraints *c, const char *machine, const Channel__Offer *offer, Buffer *why) {
+bool constraints_fit_machine(const Constraints *c, const char *machine, const Channel__Offer *offer,
+                             Buffer *why) {
         if (!isempty(c->machine) && !c->is_pin_soft && !streq(c->machine, machine))
                 return MISFIT(why, "it is not %s", c->machine);
         if (offer->refuses_hub)
@@ -134,6 +135,12 @@ bool constraints_fit(const Constraints *c, const char *machine, const Channel__O
                                 return MISFIT(why, "it lacks the label %s=%s", key,
                                               json_object_get_string(value));
         }
+        return true;
+}
+
+bool constraints_fit(const Constraints *c, const char *machine, const Channel__Offer *offer, Buffer *why) {
+        if (!constraints_fit_machine(c, machine, offer, why))
+                return false;
 
         const Channel__Flavor *flavor = find_flavor(c, offer);
         if (!flavor)

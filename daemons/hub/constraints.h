@@ -39,3 +39,6 @@ void constraints_done(Constraints *c);
 const char *constraints_flavor(const Constraints *c, const Channel__Offer *offer);
 /* If the node does not fit and @why is not NULL, appends the reason to it. */
 bool constraints_fit(const Constraints *c, const char *machine, const Channel__Offer *offer, Buffer *why);
+/* The same, leaving out the harness and the workspace. */
+bool constraints_fit_machine(const Constraints *c, const char *machine, const Channel__Offer *offer,
+                             Buffer *why);

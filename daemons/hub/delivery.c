@@ -5,6 +5,7 @@
 #include "base/hub-tools.h"
 #include "base/text.h"
 #include "hub/engine-private.h"
+#include "hub/monitors.h"
 
 #define SESSIONS_PER_PROJECT_MAX 100
 
@@ -29,14 +30,16 @@ static bool agent_is_settled(const Agent *agent) {
         return true;
 }
 
-static void archive(Engine *e, Agent *agent) {
-        Node *node = agent_home(agent);
-
+void archive_on_node(Engine *e, Node *node, const char *agent_id) {
         if (node && node->offer) {
-                strv_add(&node->archived, agent->id);
-                e->writes->save_archived(e->store, node, agent->id, true);
-                send_archive(e, node, agent->id);
+                strv_add(&node->archived, agent_id);
+                e->writes->save_archived(e->store, node, agent_id, true);
+                send_archive(e, node, agent_id);
         }
+}
+
+static void archive(Engine *e, Agent *agent) {
+        archive_on_node(e, agent_home(agent), agent->id);
         e->writes->delete_agent(e->store, agent, e->now);
         model_remove_agent(&e->model, agent);
 }
@@ -99,16 +102,22 @@ static int compare_seqs(const void *a, const void *b) {
         return (x > y) - (x < y);
 }
 
+static void search_inbox(Search *s, bool is_for_monitors) {
+        for (Completion *c = TAILQ_FIRST(&s->waiter->hub->inbox); c && !s->batch.has_more;
+             c = TAILQ_NEXT(c, inbox_link))
+                if ((c->event && c->event->kind == SOURCE_MONITOR) == is_for_monitors)
+                        consider(s, c);
+}
+
 static void search(const Engine *e, Search *s) {
         const Waiter *w = s->waiter;
 
         if (!w->agent_ids) {
                 s->is_worth_waiting =
                         w->hub->n_open_turns > 0 || (!w->is_until_idle && hub_count_sources(w->hub) > 0);
-                for (Completion *c = TAILQ_FIRST(&w->hub->inbox); c && !s->batch.has_more;
-                     c = TAILQ_NEXT(c, inbox_link))
-                        consider(s, c);
-                return;
+                /* Nothing waits behind a flood of lines. */
+                search_inbox(s, false);
+                search_inbox(s, true);
         }
 
         STRV_FOREACH(id, w->agent_ids) {
@@ -159,7 +168,7 @@ void serve_waiters(Engine *e, Hub *hub) {
                         try_answer(e, w);
 }
 
-void post_event(Engine *e, const HubEvent *event, Bytes text, const Error *failure) {
+void file_event(Engine *e, const HubEvent *event, Bytes text, const Error *failure) {
         _cleanup_buffer_ Buffer utf8 = {};
         Hub *hub = event->hub;
 
@@ -174,8 +183,12 @@ void post_event(Engine *e, const HubEvent *event, Bytes text, const Error *failu
 
         e->writes->save_hub(e->store, hub);
         e->writes->add_event(e->store, c, buffer_bytes(&utf8));
-        serve_waiters(e, hub);
         e->actions->completed(e->userdata, c);
+}
+
+void post_event(Engine *e, const HubEvent *event, Bytes text, const Error *failure) {
+        file_event(e, event, text, failure);
+        serve_waiters(e, event->hub);
 }
 
 /* The newest stay, since a reader may yet page through them or give them back. */
@@ -217,6 +230,8 @@ void engine_acknowledge(Engine *e, Hub *hub, uint64_t seq) {
         completion_set_lessee(c, NULL);
         completion_set_consumed(c, true);
         e->writes->save_completion(e->store, c);
+        if (c->event && c->event->kind == SOURCE_MONITOR)
+                refill_from_monitor(e, c->event);
         if (c->turn)
                 review_settled(e, c->turn->agent);
         else

@@ -22,6 +22,8 @@ void turn_complete(Engine *e, const Completion *outcome);
 void turn_conclude(Engine *e, Turn *turn, Worker__State state, ErrorCode reason, const char *message);
 /* Tells the turn's node, if it is connected, what the hub wants of it now. It is safe to repeat. */
 void turn_drive(Engine *e, Turn *turn);
+void send_stop_to(Engine *e, const Node *node, Channel__TurnReference *reference, uint64_t after_event,
+                  ErrorCode reason, const char *message);
 
 /* requests.c */
 /* Offers the worker the messages that it has not consumed. It is safe to repeat. */
@@ -69,6 +71,10 @@ void chase_stamp(Engine *e);
 void serve_waiters(Engine *e, Hub *hub);
 /* @text may be any bytes. @failure may be NULL. */
 void post_event(Engine *e, const HubEvent *event, Bytes text, const Error *failure);
+/* The same, for several in a row. serve_waiters() must follow. */
+void file_event(Engine *e, const HubEvent *event, Bytes text, const Error *failure);
+/* Has the node delete the workspace, now or when it is back. */
+void archive_on_node(Engine *e, Node *node, const char *agent_id);
 /* Archives the hub's oldest agents if this one makes too many settled ones. */
 void review_settled(Engine *e, Agent *agent);
 

@@ -63,17 +63,22 @@ void turn_conclude(Engine *e, Turn *turn, Worker__State state, ErrorCode reason,
         turn_complete(e, &(Completion){ turn, .state = state, .reason = reason, .error = (char *) message });
 }
 
-static void send_stop(Engine *e, Turn *turn, Channel__TurnReference *reference, ErrorCode reason,
-                      const char *message) {
+void send_stop_to(Engine *e, const Node *node, Channel__TurnReference *reference, uint64_t after_event,
+                  ErrorCode reason, const char *message) {
         Channel__Stop stop = CHANNEL__STOP__INIT;
         Worker__Stop why = WORKER__STOP__INIT;
 
         why.reason = (char *) error_name(reason);
         why.error = (char *) message;
         stop.turn = reference;
-        stop.after_event = turn->last_event;
+        stop.after_event = after_event;
         stop.why = &why;
-        e->actions->send(e->userdata, turn->node, MESSAGE(STOP, stop, &stop));
+        e->actions->send(e->userdata, node, MESSAGE(STOP, stop, &stop));
+}
+
+static void send_stop(Engine *e, Turn *turn, Channel__TurnReference *reference, ErrorCode reason,
+                      const char *message) {
+        send_stop_to(e, turn->node, reference, turn->last_event, reason, message);
 }
 
 static Channel__Workspace describe_workspace(const Constraints *c, char **tips) {

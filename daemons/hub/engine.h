@@ -39,6 +39,8 @@ typedef struct EngineStore {
         void (*delete_schedule)(void *store, const Schedule *schedule);
         void (*save_hook)(void *store, const Hook *hook, bool is_new);
         void (*delete_hook)(void *store, const Hook *hook);
+        void (*save_monitor)(void *store, const Monitor *monitor, bool is_new);
+        void (*delete_monitor)(void *store, const Monitor *monitor);
         void (*save_prompt)(void *store, const Turn *turn, Bytes prompt);
         void (*save_input)(void *store, const Turn *turn, const Worker__Input *input);
         /* Appends, before the turn's sizes count it. */

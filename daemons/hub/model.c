@@ -1,4 +1,4 @@
-#include "hub/model.h"
+#include "hub/monitors.h"
 
 void model_init(Model *model) {
         *model = (Model){};
@@ -38,6 +38,7 @@ Hub *model_ensure_hub(Model *model, const char *id) {
         TAILQ_INIT(&hub->inbox);
         TAILQ_INIT(&hub->open_turns);
         TAILQ_INIT(&hub->waiters);
+        TAILQ_INIT(&hub->monitors);
         TAILQ_INIT(&hub->schedules);
         TAILQ_INSERT_TAIL(&model->hubs, hub, link);
         index_add(&model->hubs_by_id, hub->id);
@@ -245,10 +246,32 @@ Hook *model_hook(const Model *model, const char *id) {
         return hook;
 }
 
+Monitor *model_add_monitor(Model *model, const Monitor *template) {
+        Monitor *m = new0(Monitor, 1);
+
+        *m = *template;
+        json_object_get(m->definition);
+        TAILQ_INSERT_TAIL(&m->hub->monitors, m, link);
+        index_add(&model->monitors_by_turn, m->turn_id);
+        m->hub->n_monitors++;
+        return m;
+}
+
+void model_remove_monitor(Model *model, Monitor *m) {
+        TAILQ_REMOVE(&m->hub->monitors, m, link);
+        index_remove(&model->monitors_by_turn, m->turn_id);
+        m->hub->n_monitors--;
+        json_object_put(m->definition);
+        free(m);
+}
+
 size_t hub_count_sources(const Hub *hub) {
+        const Monitor *m;
         const Schedule *s;
         size_t n = hub->n_hooks;
 
+        TAILQ_FOREACH(m, &hub->monitors, link)
+                n += m->state != MONITOR_ENDED;
         TAILQ_FOREACH(s, &hub->schedules, link)
                 n += s->next > 0;
         return n;
@@ -295,6 +318,8 @@ void model_done(Model *model) {
         TAILQ_FOREACH_SAFE(hub, &model->hubs, link) {
                 TAILQ_FOREACH_SAFE(agent, &hub->agents, link)
                         model_remove_agent(model, agent);
+                TAILQ_FOREACH_SAFE(monitor, &hub->monitors, link)
+                        model_remove_monitor(model, monitor);
                 TAILQ_FOREACH_SAFE(event, &hub->completions, link)
                         model_remove_completion(event);
                 TAILQ_FOREACH_SAFE(schedule, &hub->schedules, link)

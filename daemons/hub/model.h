@@ -12,6 +12,7 @@ typedef struct Client Client;
 typedef struct Completion Completion;
 typedef struct Engine Engine;
 typedef struct Hub Hub;
+typedef struct Monitor Monitor;
 typedef struct Node Node;
 typedef struct Turn Turn;
 typedef struct Waiter Waiter;
@@ -188,6 +189,8 @@ struct Hub {
         TAILQ_HEAD(CompletionList, Completion) completions, inbox;
         TAILQ_HEAD(, Turn) open_turns;
         TAILQ_HEAD(, Waiter) waiters;
+        TAILQ_HEAD(, Monitor) monitors;
+        size_t n_monitors;
         TAILQ_HEAD(, Schedule) schedules;
         size_t n_settled, n_open_turns, n_inbox, n_consumed_events, n_schedules, n_hooks;
         TAILQ_ENTRY(Hub) link;
@@ -248,7 +251,7 @@ typedef struct Model {
         size_t n_hooks;
         TAILQ_HEAD(, Node) nodes;
         TAILQ_HEAD(, Turn) queue;
-        Index hubs_by_id, agents_by_id, turns_by_id, nodes_by_name;
+        Index hubs_by_id, agents_by_id, turns_by_id, nodes_by_name, monitors_by_turn;
         size_t n_hubs, n_open_turns;
 } Model;
 

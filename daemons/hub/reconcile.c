@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "hub/engine-private.h"
+#include "hub/monitors.h"
 
 #define OFFER_SIZE_MAX (96 * KIB)
 
@@ -91,6 +92,7 @@ void engine_node_revoked(Engine *e, Node *node) {
         /* Each may archive others of this list. */
         for (Turn *turn; (turn = TAILQ_FIRST(&node->turns));)
                 lose_turn(e, turn, true, "was revoked");
+        review_monitors_of(e, node);
         review_doubt(e);
         review_queue(e);
 }
@@ -175,7 +177,7 @@ static void reconcile_turns(Engine *e, Node *node, const Channel__Report *report
         for (size_t i = 0; i < report->n_open_turns; i++) {
                 const Channel__TurnReference *reference = report->open_turns[i];
 
-                if (strv_contains(node->archived, reference->agent_id))
+                if (reference->is_monitor || strv_contains(node->archived, reference->agent_id))
                         continue;
 
                 turn = model_turn(&e->model, reference->turn_id);
@@ -209,6 +211,7 @@ static void on_report(Engine *e, Node *node, const Channel__Report *report) {
         STRV_FOREACH(agent_id, node->archived)
                 send_archive(e, node, *agent_id);
         reconcile_turns(e, node, report);
+        reconcile_monitors(e, node, report);
         node->has_reported = true;
 
         review_doubt(e);
@@ -290,6 +293,9 @@ void engine_node_message(Engine *e, Node *node, const Message *m) {
                         on_report(e, node, m->report);
                 return;
         }
+
+        if (take_monitor_message(e, node, m))
+                return;
 
         switch (m->kind_case) {
         case CHANNEL__MESSAGE__KIND_EVENTS:

@@ -1,6 +1,7 @@
 /* When a node that says nothing is lost. */
 
 #include "hub/engine-private.h"
+#include "hub/monitors.h"
 #include "net/uplink.h"
 
 /* A longer gap means that this machine slept, or was cut off. */
@@ -37,6 +38,7 @@ void check_silence(Engine *e, bool has_relay_answered) {
                 drop_node(e, node);
                 e->writes->save_node(e->store, node);
                 suspect_turns_of(e, node);
+                review_monitors_of(e, node);
                 TAILQ_FOREACH_SAFE(turn, &node->turns, node_link)
                         if (turn->state != TURN_ENDED)
                                 lose_turn(e, turn, false,

@@ -1,4 +1,5 @@
 #include "hub/event-store.h"
+#include "hub/monitor-store.h"
 
 /* A request id is kept this long, and as long as its agent. The newest stay whatever the clock says. */
 #define REQUEST_RETENTION (7 * USEC_PER_DAY)
@@ -114,6 +115,14 @@ static const char *const migrations[] = {
         /* See script-keys.c. */
         "CREATE TABLE script_keys ("
         "  key_hash BLOB PRIMARY KEY, name TEXT NOT NULL, created INTEGER NOT NULL, is_revoked INTEGER NOT NULL"
+        ") STRICT",
+
+        /* See monitor-store.c. */
+        "CREATE TABLE monitors ("
+        "  turn_id TEXT PRIMARY KEY, hub_id TEXT NOT NULL, name TEXT NOT NULL, agent_id TEXT NOT NULL,"
+        "  definition TEXT NOT NULL, node TEXT NOT NULL, ledger_id TEXT NOT NULL, created INTEGER NOT NULL,"
+        "  state INTEGER NOT NULL, last_event INTEGER NOT NULL, last_line INTEGER NOT NULL,"
+        "  last_posted INTEGER NOT NULL, dropped INTEGER NOT NULL, reason TEXT NOT NULL"
         ") STRICT",
         NULL,
 };
@@ -356,6 +365,8 @@ const EngineStore store_writes = {
         .delete_schedule = delete_schedule,
         .save_hook = save_hook,
         .delete_hook = delete_hook,
+        .save_monitor = save_monitor,
+        .delete_monitor = delete_monitor,
         .save_prompt = save_prompt,
         .save_input = save_input,
         .save_part = save_part,
@@ -507,6 +518,8 @@ int store_load(Database *db, Model *model, Error *error) {
                 is_sound &= load_schedule(&row, model);
         DB_FOREACH(row, db, "SELECT * FROM hooks ORDER BY rowid")
                 is_sound &= load_hook(&row, model);
+        DB_FOREACH(row, db, "SELECT * FROM monitors ORDER BY rowid")
+                is_sound &= load_monitor(&row, model);
         DB_FOREACH(row, db, "SELECT id, turn_id FROM messages ORDER BY rowid")
                 is_sound &= load_message_id(&row, model);
         DB_FOREACH(row, db, "SELECT 1 FROM agents WHERE id NOT IN (SELECT agent_id FROM turns)")

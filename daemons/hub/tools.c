@@ -339,6 +339,8 @@ int tools_call(ToolId tool, const ToolCall *t, Error *error) {
                 [TOOL_CREATE_SCHEDULE] = create_schedule, [TOOL_DELETE_SCHEDULE] = remove_schedule,
                 [TOOL_LIST_SCHEDULES] = list_schedules,   [TOOL_CREATE_HOOK] = create_hook,
                 [TOOL_REVOKE_HOOK] = revoke_hook,         [TOOL_LIST_HOOKS] = list_hooks,
+                [TOOL_START_MONITOR] = start_monitor,     [TOOL_STOP_MONITOR] = stop_monitor,
+                [TOOL_LIST_MONITORS] = list_monitors,
         };
 
         return handlers[tool](t, error);

@@ -137,6 +137,8 @@ Json *view_node(const Node *node) {
         json_set_string(view, "checkout", offer->checkout);
         json_set_bool(view, "requires_pin", offer->requires_pin);
         json_set_bool(view, "allow_all_tools", offer->allow_all_tools);
+        json_set_bool(view, "allow_monitors", offer->allows_monitors);
+        json_set_bool(view, "allow_inspection", offer->allows_inspection);
         json_set_bool(view, "sandboxed", offer->sandboxed);
         json_set_unsigned(view, "max_agents", offer->max_agents);
         json_set_unsigned(view, "running_agents", node->n_turns + offer->foreign_agents);

@@ -5,6 +5,11 @@
 #include "node/story.h"
 #include "node/worker-private.h"
 
+/* How much of a monitor's spool is freed at a time, at the cost of a sync. */
+#ifndef SPOOL_CUT_SIZE
+#define SPOOL_CUT_SIZE (256 * KIB)
+#endif
+
 static int read_batch(const Worker *w, SpoolReader *reader, uint64_t after_event, SpoolBatch *ret) {
         return spool_read(reader, files_read(&w->files, reader->offset), after_event, ret);
 }
@@ -21,6 +26,7 @@ static void send_events(Worker *w, Worker__Event **list, size_t n) {
         events.turn_id = w->turn->entry.turn_id;
         events.events = list;
         events.n_events = n;
+        events.dropped_lines = w->n_dropped;
         channel_send(watcher(w), MESSAGE(EVENTS, events, &events));
 
         w->has_said_accepted = true;
@@ -155,6 +161,16 @@ static void send_outcome(Worker *w) {
         end_turn(w, outcome.reason);
 }
 
+/* Returns true if the monitor has dropped lines that its hub has not heard of. */
+static bool review_monitor(Worker *w) {
+        const SpoolReader *r = &w->reader;
+        uint64_t n_dropped = files_count_dropped(&w->files);
+
+        if (w->next_start.offset == 0 && !r->has_outcome && r->offset >= r->start + SPOOL_CUT_SIZE)
+                w->next_start = (SpoolMark){ r->offset, r->n_events, r->line };
+        return EXCHANGE(w->n_dropped, n_dropped) != n_dropped;
+}
+
 /* Sends one batch. Returns true if there may be more. */
 static bool forward_once(Worker *w) {
         _cleanup_(spool_batch_done) SpoolBatch batch = {};
@@ -164,7 +180,9 @@ static bool forward_once(Worker *w) {
             !watcher(w) || channel_is_congested(watcher(w)))
                 return false;
 
-        int n = read_batch(w, &w->reader, w->after_event, &batch);
+        int n = w->reader.is_held_up ? 0 : read_batch(w, &w->reader, w->after_event, &batch);
+        bool has_news = w->turn->entry.is_monitor && review_monitor(w);
+
         if (n > 0 && w->reader.has_outcome)
                 w->outcome = batch.events[--batch.n];
 
@@ -175,11 +193,12 @@ static bool forward_once(Worker *w) {
                 worker_kill(w->manager, w->turn);
         }
 
-        if (batch.n > 0 || (!w->has_said_accepted && w->phase == PHASE_LAUNCHED && w->files.fifo >= 0))
+        if (batch.n > 0 || has_news ||
+            (!w->has_said_accepted && w->phase == PHASE_LAUNCHED && w->files.fifo >= 0))
                 send_events(w, batch.events, batch.n);
         if (w->outcome)
                 send_outcome(w);
-        else if (n <= 0 && worker_is_gone(w))
+        else if (n <= 0 && worker_is_gone(w) && !w->reader.is_held_up)
                 send_verdict(w);
         return n > 0;
 }
@@ -201,19 +220,40 @@ void workers_resume(Manager *m) {
         }
 }
 
+static SpoolReader monitor_reader(SpoolMark start) {
+        return (SpoolReader){ .offset = start.offset ?: MONITOR_HEADER_SIZE,
+                              .n_events = start.event,
+                              .line = start.line,
+                              .start = start.offset };
+}
+
+void worker_pull(void *userdata, Turn *turn, const Channel__Pull *pull) {
+        Worker *w = turn->worker;
+
+        if (w->next_start.offset > 0 && w->next_start.event <= pull->after_event)
+                worker_move_start(w, EXCHANGE(w->next_start, (SpoolMark){}));
+
+        w->reader.until_line = pull->until_line;
+        w->reader.is_held_up = false;
+        worker_forward(w);
+}
+
 void worker_watch(void *userdata, Turn *turn, uint64_t after_event) {
         Worker *w = turn->worker;
 
         if (watcher(w))
                 return;
 
-        if (w->reader.has_outcome || w->reader.is_recovery || after_event < w->reader.n_events)
+        if (turn->entry.is_monitor)
+                w->reader = monitor_reader(turn->entry.start);
+        else if (w->reader.has_outcome || w->reader.is_recovery || after_event < w->reader.n_events)
                 w->reader = (SpoolReader){};
         w->outcome = proto_free(w->outcome);
         w->is_watched = true;
         w->has_said_accepted = w->has_sent_outcome = false;
         w->generation = turn->patron->outlet.generation;
         w->after_event = after_event;
+        w->n_dropped = 0;
 
         if (w->preparation)
                 preparation_resume(w->preparation);

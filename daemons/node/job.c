@@ -1,5 +1,6 @@
 #include <sys/stat.h>
 
+#include "base/credential.h"
 #include "base/fs.h"
 #include "node/job.h"
 
@@ -68,10 +69,25 @@ static int describe_checkout(const Manager *m, const Berth *berth, bool is_recov
         return 0;
 }
 
+/* Returns the array that @job then points to. */
+static char **make_monitor(Worker__Job *job, char *const *environment) {
+        char **kept = NULL;
+
+        STRV_FOREACH(entry, environment)
+                if (!credential_may_be_in(*entry, environment))
+                        strv_add(&kept, *entry);
+
+        job->harness = WORKER__HARNESS__HARNESS_MONITOR;
+        job->environment = kept;
+        job->n_environment = strv_length(kept);
+        return kept;
+}
+
 int job_pack(const Manager *m, const Turn *turn, const Berth *berth, const Channel__Dispatch *dispatch,
              const Worker__Outcome *recovery, Buffer *out, Error *error) {
         Worker__Task task = dispatch ? *dispatch->task : (Worker__Task) WORKER__TASK__INIT;
         _cleanup_proto_ Worker__Checkout *checkout = NULL;
+        _cleanup_strv_ char **environment = NULL;
         Worker__Job job = WORKER__JOB__INIT;
 
         if (berth->has_checkout && describe_checkout(m, berth, recovery, &checkout, error) < 0)
@@ -87,7 +103,10 @@ int job_pack(const Manager *m, const Turn *turn, const Berth *berth, const Chann
         job.task = &task;
         job.checkout = checkout;
         job.recovery = (Worker__Outcome *) recovery;
-        abilities_configure_job(&m->abilities, dispatch ? dispatch->flavor : "shell", &job);
+        if (turn->entry.is_monitor)
+                environment = make_monitor(&job, m->abilities.config.agent_environment);
+        else
+                abilities_configure_job(&m->abilities, dispatch ? dispatch->flavor : "shell", &job);
         frame_pack(out, &job);
         return 0;
 }

@@ -52,14 +52,19 @@ void ledger_launch(Ledger *l, Turn *turn) {
         l->actions->launch(l->userdata, turn);
 }
 
+static bool takes_slot(const Turn *turn) {
+        return turn->is_running && !turn->entry.is_monitor;
+}
+
 Turn *ledger_adopt(Ledger *l, const Entry *entry) {
         Turn *turn = new0(Turn, 1);
 
         *turn = (Turn){ *entry, ledger_patron(l, entry->hub_key), .is_running = true };
         TAILQ_INSERT_TAIL(&l->turns, turn, link);
         index_add(&l->turns_by_id, turn->entry.turn_id);
-        turn->patron->n_running++;
-        l->n_running++;
+        turn->patron->n_running += takes_slot(turn);
+        l->n_running += takes_slot(turn);
+        l->n_monitors += entry->is_monitor;
         l->n_turns++;
 
         arm_deadline(l, turn);
@@ -67,8 +72,9 @@ Turn *ledger_adopt(Ledger *l, const Entry *entry) {
 }
 
 static void turn_free(Ledger *l, Turn *turn) {
-        turn->patron->n_running -= turn->is_running;
-        l->n_running -= turn->is_running;
+        turn->patron->n_running -= takes_slot(turn);
+        l->n_running -= takes_slot(turn);
+        l->n_monitors -= turn->entry.is_monitor;
         l->n_turns--;
         TAILQ_REMOVE(&l->turns, turn, link);
         index_remove(&l->turns_by_id, turn->entry.turn_id);
@@ -114,12 +120,8 @@ static void send_offers(Ledger *l, const Patron *cause) {
                 }
 }
 
-void ledger_offer_changed(Ledger *l) {
-        send_offers(l, NULL);
-}
-
 static void free_slot(Ledger *l, Turn *turn) {
-        if (!EXCHANGE(turn->is_running, false))
+        if (!EXCHANGE(turn->is_running, false) || turn->entry.is_monitor)
                 return;
 
         turn->patron->n_running--;
@@ -165,6 +167,30 @@ static void stop_turn(Ledger *l, Turn *turn, ErrorCode reason, const char *messa
         l->actions->stop(l->userdata, turn);
 }
 
+static int check_monitor_allowed(const Ledger *l, const Patron *patron, Error *error) {
+        if (patron->is_refused)
+                return error_set(error, ERROR_SENDER_REFUSED, "The node does not serve this hub.");
+        if (!l->offer->allows_monitors)
+                return error_set(error, ERROR_MONITORS_NOT_ALLOWED,
+                                 "The node does not allow monitors. That takes --allow-monitors.");
+        return 0;
+}
+
+/* A turn that the operator would no longer admit soon ends by itself. A monitor does not. */
+static void review_monitors(Ledger *l) {
+        Turn *turn;
+        Error why;
+
+        TAILQ_FOREACH(turn, &l->turns, link)
+                if (turn->entry.is_monitor && check_monitor_allowed(l, turn->patron, &why) < 0)
+                        stop_turn(l, turn, ERROR_STOPPED, why.message);
+}
+
+void ledger_offer_changed(Ledger *l) {
+        review_monitors(l);
+        send_offers(l, NULL);
+}
+
 void ledger_patron_revoked(Ledger *l, Patron *patron) {
         Turn *turn;
 
@@ -189,7 +215,9 @@ void ledger_abort(Ledger *l) {
         ledger_set_draining(l, true);
         TAILQ_FOREACH(turn, &l->turns, link)
                 stop_turn(l, turn, ERROR_NODE_LOST,
-                          "The node's operator aborted the turn, which may have done some of its work.");
+                          turn->entry.is_monitor ? "The node's operator aborted the monitor." :
+                                                   "The node's operator aborted the turn, which may have "
+                                                   "done some of its work.");
 }
 
 void ledger_tick(Ledger *l) {
@@ -213,10 +241,12 @@ void ledger_explain_loss(const Ledger *l, const Turn *turn, Error *ret) {
         if (turn->stop_reason != ERROR_NONE)
                 (void) error_set(ret, turn->stop_reason, "%s", turn->stop_message);
         else
-                (void) error_set(ret, ERROR_NODE_LOST,
-                                 "%s during the turn, which may have done some of its work.",
+                (void) error_set(ret, ERROR_NODE_LOST, "%s%s",
                                  streq(turn->entry.boot_id, l->boot_id) ? "The worker died" :
-                                                                          "The node's machine went down");
+                                                                          "The node's machine went down",
+                                 turn->entry.is_monitor ?
+                                         ". The monitor's last lines may be missing." :
+                                         " during the turn, which may have done some of its work.");
 }
 
 const Message *verdict_init(Verdict *v, const char *turn_id, uint64_t number, const Error *why) {
@@ -293,7 +323,9 @@ static bool find_entry(Ledger *l, const Patron *patron, const Channel__TurnRefer
         if (l->writes->load_agent(l->store, reference->agent_id, ret) && !streq(ret->hub_key, patron->key))
                 return false;
 
-        *ret = (Entry){ .number = reference->number, .state = ENTRY_REFUSED };
+        *ret = (Entry){ .number = reference->number,
+                        .state = ENTRY_REFUSED,
+                        .is_monitor = reference->is_monitor };
         STRING_COPY(ret->turn_id, reference->turn_id);
         STRING_COPY(ret->agent_id, reference->agent_id);
         STRING_COPY(ret->hub_key, patron->key);
@@ -328,6 +360,20 @@ int ledger_check_flavor(const Ledger *l, const char *name, Error *error) {
         return 0;
 }
 
+static int admit_monitor(const Ledger *l, const Patron *patron, const Channel__Dispatch *dispatch,
+                         Error *error) {
+        if (check_monitor_allowed(l, patron, error) < 0)
+                return -EPERM;
+        if (dispatch->workspace)
+                return error_set(error, ERROR_INVALID_ARGUMENT, "A monitor has no repository.");
+        if (l->is_shutting_down)
+                return error_set(error, ERROR_WORKER_DRAINED, "The node's machine is shutting down.");
+        if (l->n_monitors >= MONITORS_PER_NODE_MAX)
+                return error_set(error, ERROR_LIMIT_EXCEEDED, "The node has %d monitors already. Stop one.",
+                                 MONITORS_PER_NODE_MAX);
+        return 0;
+}
+
 static int admit(const Ledger *l, const Patron *patron, const Channel__Dispatch *dispatch, Error *error) {
         if (patron->is_refused || (l->offer->requires_pin && !dispatch->pinned))
                 return error_set(error, ERROR_SENDER_REFUSED, "The node %s.",
@@ -335,10 +381,12 @@ static int admit(const Ledger *l, const Patron *patron, const Channel__Dispatch 
                                                       "takes only work that names it");
         if (l->is_draining)
                 return error_set(error, ERROR_WORKER_DRAINED, "The node is draining.");
-        if (ledger_check_flavor(l, dispatch->flavor, error) < 0)
-                return -EINVAL;
         if (dispatch->task->prompt.len > PROMPT_SIZE_MAX)
                 return error_set(error, ERROR_LIMIT_EXCEEDED, "A prompt has at most 4 MiB.");
+        if (dispatch->turn->is_monitor)
+                return admit_monitor(l, patron, dispatch, error);
+        if (ledger_check_flavor(l, dispatch->flavor, error) < 0)
+                return -EINVAL;
         if (!has_room(l))
                 return error_set(error, at_capacity.code, "%s", at_capacity.message);
         return 0;
@@ -356,6 +404,7 @@ static void try_launch(Ledger *l, Patron *patron, Entry *entry, const Channel__D
 
         entry->state = ENTRY_PREPARING;
         entry->has_workspace = dispatch->workspace;
+        entry->is_monitor = dispatch->turn->is_monitor;
         entry->deadline = timeout > 0 ? l->now + timeout : 0;
         STRING_COPY(entry->boot_id, l->boot_id);
 
@@ -444,8 +493,11 @@ static void on_reconcile(Ledger *l, Patron *patron, const Channel__Reconcile *re
 
                         *reference = (Channel__TurnReference){ PROTOBUF_C_MESSAGE_INIT(
                                                                        &channel__turn_reference__descriptor),
-                                                               turn->entry.turn_id, turn->entry.agent_id,
-                                                               turn->entry.hub_id, turn->entry.number };
+                                                               turn->entry.turn_id,
+                                                               turn->entry.agent_id,
+                                                               turn->entry.hub_id,
+                                                               turn->entry.number,
+                                                               turn->entry.is_monitor };
                         pointers[report.n_open_turns++] = reference;
                 }
 
@@ -462,6 +514,7 @@ static void on_reconcile(Ledger *l, Patron *patron, const Channel__Reconcile *re
         report.accepted_turns = accepted;
         patron->is_reconciled = true;
         l->actions->send(l->userdata, patron, MESSAGE(REPORT, report, &report));
+        review_monitors(l);
 }
 
 void ledger_message(Ledger *l, Patron *patron, const Message *m) {
@@ -485,6 +538,10 @@ void ledger_message(Ledger *l, Patron *patron, const Message *m) {
                 if (m->bundle_piece->request &&
                     (turn = own_turn(l, patron, m->bundle_piece->request->turn_id)))
                         l->actions->take_bundle_piece(l->userdata, turn, m->bundle_piece);
+                return;
+        case CHANNEL__MESSAGE__KIND_PULL:
+                if ((turn = own_turn(l, patron, m->pull->turn_id)) && turn->entry.is_monitor)
+                        l->actions->pull(l->userdata, turn, m->pull);
                 return;
         case CHANNEL__MESSAGE__KIND_ACKNOWLEDGE:
                 if ((turn = own_turn(l, patron, m->acknowledge->turn_id)))

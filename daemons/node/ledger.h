@@ -25,6 +25,11 @@ typedef enum EntryState {
         ENTRY_PREPARING = 4,
 } EntryState;
 
+/* A place between two events of a monitor's spool, with the last event and line before it. */
+typedef struct SpoolMark {
+        uint64_t offset, event, line;
+} SpoolMark;
+
 /* What is stored of every turn, for good. */
 typedef struct Entry {
         char turn_id[RANDOM_ID_SIZE], agent_id[AGENT_ID_SIZE];
@@ -34,7 +39,9 @@ typedef struct Entry {
         char boot_id[RANDOM_ID_SIZE];
         /* By CLOCK_BOOTTIME of that boot; 0 for none. */
         usec_t deadline;
-        bool has_workspace;
+        bool has_workspace, is_monitor;
+        /* Of a monitor: the hub has all before this, and the spool may have lost it. */
+        SpoolMark start;
 } Entry;
 
 /* A hub daemon that has turns here, or a channel. */
@@ -53,7 +60,7 @@ typedef struct Patron {
 typedef struct Turn {
         Entry entry;
         Patron *patron;
-        /* It occupies a slot. */
+        /* It occupies a slot, unless it is a monitor. */
         bool is_running;
         usec_t kill_at;
         ErrorCode stop_reason;
@@ -83,6 +90,7 @@ typedef struct LedgerActions {
         void (*take_bundle_piece)(void *userdata, Turn *turn, const Channel__BundlePiece *piece);
         /* Send the turn's events after that one, and those to come, for as long as the channel lasts. */
         void (*watch)(void *userdata, Turn *turn, uint64_t after_event);
+        void (*pull)(void *userdata, Turn *turn, const Channel__Pull *pull);
         void (*stop)(void *userdata, Turn *turn);
         void (*kill)(void *userdata, Turn *turn);
         /* The turn is about to be freed, and its events can go. */
@@ -107,7 +115,8 @@ typedef struct Ledger {
         TAILQ_HEAD(, Patron) patrons;
         TAILQ_HEAD(, Turn) turns;
         Index patrons_by_key, turns_by_id;
-        unsigned n_turns, n_running;
+        /* Monitors count as turns, but not as running. */
+        unsigned n_turns, n_running, n_monitors;
 } Ledger;
 
 void ledger_init(Ledger *l);
@@ -124,6 +133,7 @@ void ledger_message(Ledger *l, Patron *patron, const Message *message);
 /* Fails unless the harness is on offer, and works. */
 int ledger_check_flavor(const Ledger *l, const char *name, Error *error);
 void ledger_launch(Ledger *l, Turn *turn);
+/* Also ends the monitors that are no longer allowed. */
 void ledger_offer_changed(Ledger *l);
 /* A draining node refuses new turns, and lets the others finish. */
 void ledger_set_draining(Ledger *l, bool is_draining);

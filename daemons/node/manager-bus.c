@@ -41,7 +41,7 @@ static int method_list_agents(sd_bus_message *call, void *userdata, sd_bus_error
         if (r >= 0)
                 r = sd_bus_message_open_container(reply, 'a', "(susb)");
         TAILQ_FOREACH(turn, &m->ledger.turns, link)
-                if (r >= 0)
+                if (r >= 0 && !turn->entry.is_monitor)
                         r = sd_bus_message_append(reply, "(susb)", turn->entry.agent_id, turn->entry.number,
                                                   turn->entry.hub_id, turn->is_running);
         if (r >= 0)
@@ -64,8 +64,9 @@ static int method_metrics(sd_bus_message *call, void *userdata, sd_bus_error *bu
                     "How many may; 0 while the sandbox does not work.");
         metrics_add(&out, "draining", l->is_draining, "Whether it refuses new turns.");
         metrics_add(&out, "harnesses_broken", n_broken, "Harnesses that are configured but cannot run.");
-        metrics_add(&out, "outcomes_held", l->n_turns - l->n_running,
+        metrics_add(&out, "outcomes_held", l->n_turns - l->n_running - l->n_monitors,
                     "Ended turns that their hub has yet to commit.");
+        metrics_add(&out, "monitors", l->n_monitors, "Monitors that run, or hold lines for their hub.");
         metrics_add(&out, "launches_total", m->n_launches, "Turns that it has set out to launch.");
         metrics_add_store(&out);
         return sd_bus_reply_method_return(call, "s", buffer_string(&out.text));
@@ -90,6 +91,8 @@ static int get_property(sd_bus *bus, const char *path, const char *interface, co
                 return sd_bus_message_append(reply, "u", m->offer->max_agents);
         if (streq(property, "RunningAgents"))
                 return sd_bus_message_append(reply, "u", m->ledger.n_running);
+        if (streq(property, "Monitors"))
+                return sd_bus_message_append(reply, "u", m->ledger.n_monitors);
         if (streq(property, "Draining"))
                 return sd_bus_message_append(reply, "b", m->ledger.is_draining);
         if (streq(property, "KeepFree"))
@@ -108,6 +111,7 @@ static const sd_bus_vtable vtable[] = {
         BUS_PROPERTY("ConfiguredName", "s", get_property),
         BUS_PROPERTY("MaxAgents", "u", get_property),
         BUS_PROPERTY("RunningAgents", "u", get_property),
+        SD_BUS_PROPERTY("Monitors", "u", get_property, 0, 0),
         BUS_PROPERTY("Harnesses", "a{ss}", get_harnesses),
         BUS_CONSTANT("Sandboxed", "b", get_property),
         BUS_PROPERTY("SandboxProblem", "s", get_property),

@@ -184,6 +184,7 @@ static const LedgerActions ledger_actions = {
         .steer = worker_steer,
         .take_bundle_piece = worker_take_bundle_piece,
         .watch = worker_watch,
+        .pull = worker_pull,
         .stop = worker_stop,
         .kill = worker_kill,
         .forget = worker_forget,

@@ -56,6 +56,8 @@ Channel__Offer *abilities_offer(const Abilities *a) {
                 offer->max_agents = a->config.max_agents ?: default_max_agents(offer);
         offer->description = xstrdup(strempty(a->config.description));
         offer->allow_all_tools = a->config.allow_all_tools;
+        offer->allows_monitors = a->config.allows_monitors;
+        offer->allows_inspection = a->config.allows_inspection;
         offer->sandboxed = !a->config.no_sandbox;
         offer->scopes = a->probe && a->probe->scopes;
 

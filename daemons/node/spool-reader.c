@@ -1,6 +1,6 @@
 #include "node/spool-reader.h"
 
-static int take_event(SpoolReader *reader, Bytes *in, Worker__Event **ret) {
+static int take_event(SpoolReader *reader, Bytes *in, bool may_take_lines, Worker__Event **ret) {
         Bytes payload;
 
         int r = frame_peek(*in, EVENT_SIZE_MAX, &payload);
@@ -11,6 +11,12 @@ static int take_event(SpoolReader *reader, Bytes *in, Worker__Event **ret) {
         if (!event || event->number != reader->n_events + 1)
                 return -EBADMSG;
 
+        bool has_lines = event->kind_case == WORKER__EVENT__KIND_LINES;
+        if (has_lines && !may_take_lines) {
+                reader->is_held_up = true;
+                return 0;
+        }
+
         bool is_answer = event->kind_case == WORKER__EVENT__KIND_OUTPUT && event->output->answer;
         SpoolReader next = {
                 .offset = reader->offset + FRAME_PREFIX_SIZE + payload.size,
@@ -19,8 +25,11 @@ static int take_event(SpoolReader *reader, Bytes *in, Worker__Event **ret) {
                 .shift = reader->shift,
                 .answer_size = reader->answer_size + (is_answer ? event->output->data.len : 0),
                 .has_outcome = event->kind_case == WORKER__EVENT__KIND_OUTCOME,
+                .line = has_lines ? event->lines->last : reader->line,
+                .until_line = reader->until_line,
+                .start = reader->start,
         };
-        if (next.offset > SPOOL_SIZE_MAX || next.answer_size > ANSWER_SIZE_MAX)
+        if (next.offset > next.start + SPOOL_SIZE_MAX || next.answer_size > ANSWER_SIZE_MAX)
                 return -EBADMSG;
 
         *in = bytes_skip(*in, FRAME_PREFIX_SIZE + payload.size);
@@ -34,9 +43,13 @@ int spool_read(SpoolReader *reader, Bytes in, uint64_t after_event, SpoolBatch *
 
         ret->n = 0;
         while (!reader->has_outcome && ret->n < SPOOL_BATCH_MAX) {
+                /* A hub that was restored lacks events that are gone, and learns from the next one where to
+                 * go on. */
+                bool may_take_lines = reader->line < reader->until_line || reader->n_events < after_event ||
+                                      (reader->n_events > after_event && ret->n == 0);
                 Worker__Event *event;
 
-                int r = take_event(reader, &in, &event);
+                int r = take_event(reader, &in, may_take_lines, &event);
                 if (r <= 0)
                         return r < 0 && n_taken == 0 ? -EBADMSG : n_taken;
                 n_taken++;

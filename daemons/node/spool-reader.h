@@ -15,6 +15,12 @@ typedef struct SpoolReader {
          * there. */
         bool is_recovery;
         uint64_t shift;
+
+        /* Of a monitor: the last line read, and the last that the hub has asked for. Its spool never ends,
+         * but only so much may follow @start, up to which the hub has it. */
+        uint64_t line, until_line, start;
+        /* The next event has lines that the hub has no room for. */
+        bool is_held_up;
 } SpoolReader;
 
 typedef struct SpoolBatch {

@@ -25,6 +25,11 @@ static const char *const migrations[] = {
         ") STRICT",
 
         "ALTER TABLE ledger ADD is_draining INTEGER NOT NULL DEFAULT 0",
+
+        "ALTER TABLE turns ADD is_monitor INTEGER NOT NULL DEFAULT 0;"
+        "ALTER TABLE turns ADD start_offset INTEGER NOT NULL DEFAULT 0;"
+        "ALTER TABLE turns ADD start_event INTEGER NOT NULL DEFAULT 0;"
+        "ALTER TABLE turns ADD start_line INTEGER NOT NULL DEFAULT 0",
         NULL,
 };
 
@@ -36,12 +41,14 @@ int store_open(const char *directory, Database **ret, Error *error) {
 
 static void save(void *db, const Entry *e) {
         DB_WRITE(db,
-                 "INSERT INTO turns VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+                 "INSERT INTO turns VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
                  "  ON CONFLICT DO UPDATE SET attempt = ?6, state = ?7, boot_id = ?8, deadline = ?9, "
-                 "has_workspace = ?10",
+                 "has_workspace = ?10, is_monitor = ?11, start_offset = ?12, start_event = ?13, start_line "
+                 "= ?14",
                  DB_TEXT(e->turn_id), DB_TEXT(e->agent_id), DB_TEXT(e->hub_key), DB_TEXT(e->hub_id),
                  DB_INT(e->number), DB_INT(e->attempt), DB_INT(e->state), DB_TEXT(e->boot_id),
-                 DB_INT(e->deadline), DB_INT(e->has_workspace));
+                 DB_INT(e->deadline), DB_INT(e->has_workspace), DB_INT(e->is_monitor),
+                 DB_INT(e->start.offset), DB_INT(e->start.event), DB_INT(e->start.line));
 }
 
 static void save_draining(void *db, bool is_draining) {
@@ -53,7 +60,9 @@ static bool read_entry(Row *row, Entry *ret) {
                         .attempt = row_int(row, 5),
                         .state = row_int_up_to(row, 6, ENTRY_TOMBSTONE),
                         .deadline = row_int(row, 8),
-                        .has_workspace = row_int(row, 9) };
+                        .has_workspace = row_int(row, 9),
+                        .is_monitor = row_int(row, 10),
+                        .start = { row_int(row, 11), row_int(row, 12), row_int(row, 13) } };
         STRING_COPY(ret->turn_id, row_text(row, 0));
         STRING_COPY(ret->agent_id, row_text(row, 1));
         STRING_COPY(ret->hub_key, row_text(row, 2));

@@ -1,10 +1,12 @@
 #include <dirent.h>
+#include <endian.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
 #include "base/fs.h"
+#include "base/log.h"
 #include "node/worker-private.h"
 
 typedef struct FileName {
@@ -95,6 +97,22 @@ Bytes files_read(const WorkerFiles *files, uint64_t offset) {
         static uint8_t chunk[SPOOL_READ_SIZE];
 
         return BYTES(chunk, (size_t) MAX(pread(files->spool, chunk, sizeof(chunk), (off_t) offset), 0));
+}
+
+uint64_t files_count_dropped(const WorkerFiles *files) {
+        uint64_t header = 0;
+
+        return pread(files->spool, &header, sizeof(header), 0) == sizeof(header) ? le64toh(header) : 0;
+}
+
+void files_cut(Manager *m, const char *turn_id, uint64_t offset) {
+        _cleanup_close_ int fd = openat(m->spool_directory, turn_id, O_WRONLY | O_CLOEXEC);
+
+        if (fd >= 0 && offset > MONITOR_HEADER_SIZE &&
+            fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, MONITOR_HEADER_SIZE,
+                      (off_t) (offset - MONITOR_HEADER_SIZE)) < 0)
+                (void) log_warning_errno(errno,
+                                         "Cannot shorten a monitor's spool, so it will drop lines: %m");
 }
 
 static size_t count_unread(const WorkerFiles *files) {

@@ -31,6 +31,10 @@ void files_delete_strays(Manager *m);
 
 /* Up to SPOOL_READ_SIZE bytes, valid until the next call. */
 Bytes files_read(const WorkerFiles *files, uint64_t offset);
+/* Of a monitor's spool: its count of dropped lines, and a way to free the disk under the events before
+ * @offset. */
+uint64_t files_count_dropped(const WorkerFiles *files);
+void files_cut(Manager *m, const char *turn_id, uint64_t offset);
 /* Whole or not at all, and only if that leaves @reserve bytes of the FIFO free. */
 void files_send(const WorkerFiles *files, Bytes command, size_t reserve);
 bool files_has_unread(const WorkerFiles *files);

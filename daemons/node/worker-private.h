@@ -34,6 +34,10 @@ typedef struct Worker {
         bool is_watched, has_said_accepted, has_sent_outcome;
         uint64_t generation, after_event;
         SpoolReader reader;
+        /* Of a monitor: where its spool is to start once the hub has all before, and what that has been
+         * told. */
+        SpoolMark next_start;
+        uint64_t n_dropped;
 
         /* The outcome waits while its branch is pushed. The result of that is kept, so it happens once. */
         Worker__Event *outcome;
@@ -58,6 +62,9 @@ void worker_set_failure(Worker *w, const Error *error);
 /* Starts a second worker to save the edits of one that left no outcome. Returns false if there is no call
  * for it. */
 bool worker_recover(Worker *w, const Error *why);
+
+/* Drops what a monitor's spool holds before @start, once that is stored. */
+void worker_move_start(Worker *w, SpoolMark start);
 
 /* watchdog.c: ends a turn whose worker is frozen. */
 void watchdog_start(Worker *w);

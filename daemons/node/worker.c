@@ -178,6 +178,7 @@ bool worker_recover(Worker *w, const Error *why) {
 typedef struct TurnTicket {
         Manager *manager;
         char turn_id[RANDOM_ID_SIZE];
+        uint64_t spool_start;
 } TurnTicket;
 
 static TurnTicket *ticket_new(Manager *m, const Turn *turn) {
@@ -185,6 +186,7 @@ static TurnTicket *ticket_new(Manager *m, const Turn *turn) {
 
         ticket->manager = m;
         STRING_COPY(ticket->turn_id, turn->entry.turn_id);
+        ticket->spool_start = turn->entry.start.offset;
         return ticket;
 }
 
@@ -208,7 +210,7 @@ static void take_berth(Worker *w, const Berth *berth, const Channel__Dispatch *d
         Error error;
 
         /* A reload may have come while the repository was being fetched. */
-        if (ledger_check_flavor(ledger, dispatch->flavor, &error) < 0 ||
+        if ((!w->turn->entry.is_monitor && ledger_check_flavor(ledger, dispatch->flavor, &error) < 0) ||
             job_pack(w->manager, w->turn, berth, dispatch, NULL, &w->job, &error) < 0)
                 return give_up(w, &error);
 
@@ -331,6 +333,22 @@ void worker_kill(void *userdata, Turn *turn) {
         launcher_submit(((Manager *) userdata)->launcher, &request);
 }
 
+static void release_start(void *payload, const Error *error) {
+        _cleanup_free_ TurnTicket *ticket = payload;
+
+        if (!error)
+                files_cut(ticket->manager, ticket->turn_id, ticket->spool_start);
+}
+
+void worker_move_start(Worker *w, SpoolMark start) {
+        Manager *m = w->manager;
+
+        w->turn->entry.start = start;
+        w->reader.start = start.offset;
+        m->ledger.writes->save(m->ledger.store, &w->turn->entry);
+        gate_hold(m->gate, release_start, ticket_new(m, w->turn));
+}
+
 static void release_files(void *payload, const Error *error) {
         _cleanup_free_ TurnTicket *ticket = payload;
 
@@ -357,6 +375,9 @@ void workers_adopt(Manager *m) {
                         log_agent(turn->entry.agent_id, "Adopted the running turn %u.", turn->entry.number);
                         watchdog_start(w);
                 }
+                /* The last node may have died before it got to that. */
+                if (turn->entry.is_monitor)
+                        files_cut(m, turn->entry.turn_id, turn->entry.start.offset);
                 check_gone(w);
         }
         files_delete_strays(m);

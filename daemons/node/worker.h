@@ -17,6 +17,7 @@ void worker_launch(void *userdata, Turn *turn);
 void worker_steer(void *userdata, Turn *turn, const Worker__Steer *message);
 void worker_take_bundle_piece(void *userdata, Turn *turn, const Channel__BundlePiece *piece);
 void worker_watch(void *userdata, Turn *turn, uint64_t after_event);
+void worker_pull(void *userdata, Turn *turn, const Channel__Pull *pull);
 void worker_stop(void *userdata, Turn *turn);
 void worker_kill(void *userdata, Turn *turn);
 void worker_forget(void *userdata, Turn *turn);

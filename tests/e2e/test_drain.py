@@ -18,7 +18,7 @@ def test_drain_lets_a_turn_finish_and_sends_new_ones_elsewhere(fleet, hub, node)
         assert drain.poll() is None
 
         gate.open()
-        assert "Nothing runs" in drain.communicate(timeout=TIMEOUT)[0] and drain.returncode == 0
+        assert "No agent runs" in drain.communicate(timeout=TIMEOUT)[0] and drain.returncode == 0
 
     node["node"].kill()
     assert [each["text"] for each in hub.wait(agent)] == ["done\n"]
@@ -40,7 +40,7 @@ def test_a_node_stays_drained_across_a_crash_until_it_is_resumed(hub, node):
 
 def test_no_wait_returns_while_a_turn_runs_and_a_resume_ends_a_waiting_drain(fleet, hub, node):
     hub.await_log(hub.spawn(fleet.gate().script), "started")
-    assert "Nothing runs" not in node.ctl("node", "drain", "--no-wait").stdout
+    assert "No agent runs" not in node.ctl("node", "drain", "--no-wait").stdout
 
     with node.popen("node", "drain") as drain:
         assert "1 running turn" in drain.stderr.readline()

@@ -115,6 +115,17 @@ Bytes files_read(const WorkerFiles *files, uint64_t offset) {
         return bytes_skip(spool, MIN(offset, spool.size));
 }
 
+uint64_t files_count_dropped(const WorkerFiles *files) {
+        return 0;
+}
+
+void files_cut(Manager *m, const char *turn_id, uint64_t offset) {
+        Process *p = find(turn_id);
+
+        if (p && host_is_live(world.current) && offset > 0)
+                memset(p->spool.memory, 0xff, MIN(offset, p->spool.size));
+}
+
 void files_send(const WorkerFiles *files, Bytes command, size_t reserve) {
         /* A steering message may find the FIFO full. */
         if (files->fifo < 0 || !host_is_live(world.current) || (reserve > 0 && one_in(8)))

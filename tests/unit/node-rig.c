@@ -45,6 +45,9 @@ static void on_launch(void *userdata, Turn *turn) {
 static void ignore_steer(void *userdata, Turn *turn, const Worker__Steer *message) {
 }
 
+static void ignore_pull(void *userdata, Turn *turn, const Channel__Pull *pull) {
+}
+
 static void ignore_piece(void *userdata, Turn *turn, const Channel__BundlePiece *piece) {
 }
 
@@ -87,6 +90,7 @@ static const LedgerActions actions = {
         .steer = ignore_steer,
         .take_bundle_piece = ignore_piece,
         .watch = on_watch,
+        .pull = ignore_pull,
         .stop = on_stop,
         .kill = on_kill,
         .forget = on_forget,

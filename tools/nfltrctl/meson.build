@@ -32,6 +32,7 @@ ctl = declare_dependency(
     'mcp-inbox.c',
     'mcp.c',
     'metrics.c',
+    'monitor.c',
     'network-setup.c',
     'node-drain.c',
     'node-exec.c',

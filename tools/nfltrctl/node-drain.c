@@ -95,6 +95,17 @@ static int await_idle(Client *node, const Cli *cli, Error *error) {
         }
 }
 
+static void mention_monitors(Client *node) {
+        _cleanup_json_ Json *properties = NULL;
+        Error ignored;
+
+        if (client_properties(node, NULL, &properties, &ignored) >= 0 &&
+            json_get_unsigned(properties, "monitors") > 0)
+                print_note("Monitors that still run here, or hold lines for their hub: %u. `nfltrctl node "
+                           "abort` ends them.",
+                           (unsigned) json_get_unsigned(properties, "monitors"));
+}
+
 static int change_service(const Cli *cli, const char *method, bool drains, Error *error) {
         _cleanup_json_ Json *result = json_new_object();
         _cleanup_client_ Client node = {};
@@ -111,9 +122,11 @@ static int change_service(const Cli *cli, const char *method, bool drains, Error
                 print_json(result);
         else if (drains)
                 printf("%sThe node takes no new turn until `nfltrctl node resume`.\n",
-                       waits ? "Nothing runs, and every result is at its hub. " : "");
+                       waits ? "No agent runs, and every result is at its hub. " : "");
         else
                 puts("The node takes new turns.");
+        if (streq(method, "Drain") && !cli->json)
+                mention_monitors(&node);
         return EXIT_SUCCESS;
 }
 

@@ -14,6 +14,8 @@
 #define RETRY_INTERVAL (250 * USEC_PER_MSEC)
 #define CLEAR_LINE "\r\033[K"
 #define IDS_PER_CALL 1000
+/* A monitor may never run dry, so after this many results no more events are asked for. */
+#define ENOUGH_RESULTS 1000
 
 static const char *answer_key(Json *completion) {
         return json_string_is(completion, "state", "completed") ? "text" : "partial_answer";
@@ -383,7 +385,9 @@ static int take_events(Collection *c, Json *events, Error *error) {
                 n_new++;
                 json_set_bool(c->seen, seq, true);
                 if (c->status == EXIT_SUCCESS && json_get(event, "reason"))
-                        c->status = EXIT_REFUSED;
+                        c->status = json_string_is(event, "kind", "monitor") ?
+                                            completion_exit_status(event) :
+                                            EXIT_REFUSED;
                 if (c->cli->json)
                         json_append(c->events, json_object_get(event));
                 else
@@ -426,6 +430,13 @@ static int take_completions(Collection *c, Error *error) {
         return !c->cli->json && acknowledge(&c->hub, c->hub_id, batch, events, error) < 0 ? -EIO : n_new;
 }
 
+static bool has_enough(const Collection *c, bool wants_all, usec_t deadline) {
+        return json_object_object_length(c->seen) >= ENOUGH_RESULTS &&
+               json_length(json_get(c->last_result, "completions")) == 0 &&
+               (!wants_all || json_length(json_get(c->last_result, "pending")) == 0 ||
+                clock_now(CLOCK_MONOTONIC) >= deadline);
+}
+
 static int collect(Collection *c, usec_t deadline, Error *error) {
         bool wants_all = c->agent_ids || cli_option(c->cli, "all");
 
@@ -443,6 +454,10 @@ static int collect(Collection *c, usec_t deadline, Error *error) {
                         return n_new;
 
                 Json *pending = json_get(result, "pending");
+                if (!c->agent_ids && has_enough(c, wants_all, deadline)) {
+                        json_set_bool(result, "timed_out", wants_all && json_length(pending) > 0);
+                        return 0;
+                }
                 if (json_get_bool(result, "timed_out")) {
                         if (clock_now(CLOCK_MONOTONIC) >= deadline)
                                 return 0;
