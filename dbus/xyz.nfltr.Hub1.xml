@@ -217,6 +217,14 @@
       <arg type="s" name="arguments" direction="in" />
       <arg type="s" name="result" direction="out" />
     </method>
+    <method name="ListFiles">
+      <arg type="s" name="arguments" direction="in" />
+      <arg type="s" name="result" direction="out" />
+    </method>
+    <method name="ReadFile">
+      <arg type="s" name="arguments" direction="in" />
+      <arg type="s" name="result" direction="out" />
+    </method>
     <method name="StartMonitor">
       <arg type="s" name="arguments" direction="in" />
       <arg type="s" name="result" direction="out" />

@@ -3,6 +3,7 @@
 #include <malloc.h>
 #include <sys/prctl.h>
 
+#include "agent/look.h"
 #include "agent/turn.h"
 #include "agent/worker.h"
 #include "base/fs.h"
@@ -21,8 +22,9 @@ static int protect_self(void) {
         if (prctl(PR_SET_DUMPABLE, 0) < 0)
                 return -errno;
 
+        /* A look comes with no FIFO. */
         for (int fd = JOB_FD; fd <= COMMAND_FD; fd++)
-                if (fcntl(fd, F_SETFD, FD_CLOEXEC) < 0)
+                if (fcntl(fd, F_SETFD, FD_CLOEXEC) < 0 && fd != COMMAND_FD)
                         return -errno;
         return 0;
 }
@@ -51,6 +53,13 @@ static int report_bad_job(int r) {
         return turn_finish(&turn);
 }
 
+static int run_look(const Worker__Look *look) {
+        _cleanup_buffer_ Buffer sight = {};
+
+        look_take(".", look, &sight);
+        return write_all(SPOOL_FD, buffer_bytes(&sight));
+}
+
 int main(void) {
         _cleanup_proto_ Worker__Job *job = NULL;
 
@@ -68,6 +77,8 @@ int main(void) {
         (void) mallopt(M_MMAP_THRESHOLD, 256 * KIB);
 
         r = read_job(&job);
-        r = r < 0 ? report_bad_job(r) : worker_run(job, SPOOL_FD, COMMAND_FD);
+        r = r < 0     ? report_bad_job(r) :
+            job->look ? run_look(job->look) :
+                        worker_run(job, SPOOL_FD, COMMAND_FD);
         return r < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }

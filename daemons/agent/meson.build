@@ -13,6 +13,7 @@ agent = declare_dependency(
     'edits.c',
     'input.c',
     'lines.c',
+    'look.c',
     'monitor.c',
     'oom.c',
     'plumbing.c',

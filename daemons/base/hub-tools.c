@@ -124,6 +124,15 @@ static const Field hook[] = {
         {},
 };
 
+static const Field file[] = {
+        { "file_name", FIELD_STRING, "Its name in the directory." },
+        { "type", FIELD_STRING, "file, directory, link or other." },
+        { "bytes", FIELD_INTEGER, "Its size." },
+        { "modified", FIELD_STRING, "RFC 3339." },
+        { "link_target", FIELD_STRING, "Only of a link: where it points." },
+        {},
+};
+
 static const Field monitor[] = {
         { "name", FIELD_STRING, "Its name in this hub id, and the source of its events." },
         { "status", FIELD_STRING, "starting, running, unreachable (its node is silent), stopping or ended." },
@@ -353,6 +362,25 @@ const Tool hub_tools[_TOOL_MAX] = {
                 "use list_nodes.",
                 FIELDS(AFTER),
                 FIELDS({ "workers", FIELD_OBJECT, "Oldest first.", .is_array = true, .members = worker }, NEXT_AFTER),
+                .is_read_only = true,
+        },
+        [TOOL_LIST_FILES] = {
+                "list_files", "ListFiles",
+                "List a directory in the workspace of an agent that runs or has ended, on a node that allows inspection.",
+                FIELDS(AGENT_ID, { "path", FIELD_STRING, "Inside the workspace. Default: its top.", .max = 4 * KIB }, AFTER),
+                FIELDS({ "files", FIELD_OBJECT, "By name.", .is_array = true, .members = file }, NEXT_AFTER),
+                .is_read_only = true,
+        },
+        [TOOL_READ_FILE] = {
+                "read_file", "ReadFile",
+                "Read a file in an agent's workspace as it is now, a page at a time, on a node that allows inspection. It "
+                "does not disturb the agent, and follows no symbolic link.",
+                FIELDS(AGENT_ID, { "path", FIELD_STRING, "Inside the workspace.", .is_required = true, .max = 4 * KIB },
+                       { "offset", FIELD_INTEGER, "In bytes. Default 0.", .max = UINT64_C(1) << 53 },
+                       { "hex", FIELD_BOOLEAN, "Give up to 512 KiB, in hexadecimal.", .is_internal = true }),
+                FIELDS({ "text", FIELD_STRING, "The page, with U+FFFD for what is not UTF-8." },
+                       { "total_bytes", FIELD_INTEGER, "The file's size." },
+                       { "next_offset", FIELD_INTEGER, "Null on the last page." }),
                 .is_read_only = true,
         },
         [TOOL_START_MONITOR] = {

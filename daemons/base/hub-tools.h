@@ -20,6 +20,8 @@ typedef enum ToolId {
         TOOL_LIST_AGENTS,
         TOOL_LIST_NODES,
         TOOL_LIST_WORKER_PEERS,
+        TOOL_LIST_FILES,
+        TOOL_READ_FILE,
         TOOL_START_MONITOR,
         TOOL_STOP_MONITOR,
         TOOL_LIST_MONITORS,

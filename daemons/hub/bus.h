@@ -62,6 +62,8 @@ int remove_schedule(const ToolCall *t, Error *error);
 int list_schedules(const ToolCall *t, Error *error);
 
 /* tools.c */
+/* Among those of the call's hub id. */
+int find_agent(const ToolCall *t, const char *typed, Agent **ret, Error *error);
 /* Replies, now or later, unless it fails. */
 int tools_call(ToolId tool, const ToolCall *t, Error *error);
 void tools_answer_wait(void *userdata, Waiter *waiter, const Batch *batch, const Error *error);

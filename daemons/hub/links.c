@@ -1,5 +1,6 @@
 #include "hub/links.h"
 #include "base/log.h"
+#include "hub/inspection.h"
 #include "net/outlet.h"
 
 #define LINKS_MAX 20000
@@ -78,6 +79,8 @@ static void on_message(Channel *channel, const Message *message, void *userdata)
         if (e->now - l->dialled > HEARTBEAT_INTERVAL)
                 l->n_failures = 0;
         engine_node_message(e, model_ensure_node(&e->model, l->name), message);
+        if (message->kind_case == CHANNEL__MESSAGE__KIND_INSPECTED)
+                inspection_take(l->manager, l->name, message->inspected);
 }
 
 static int dial(sd_event_source *source, usec_t now, void *userdata);
@@ -93,6 +96,7 @@ static void on_close(Channel *channel, const Error *error, void *userdata) {
                            error->message);
 
         l->outlet.channel = channel_free(channel);
+        inspections_node_gone(l->manager, l->name);
         if (node)
                 engine_node_disconnected(e, node);
         timer_arm(l->manager->daemon->event, &l->redial, redial_delay(l->n_failures++), dial, l);

@@ -3,6 +3,7 @@
 #include "base/backup.h"
 #include "hub/bundles.h"
 #include "hub/bus.h"
+#include "hub/inspection.h"
 #include "hub/owner.h"
 
 #define SESSION_TEXT_SIZE_MAX 300
@@ -37,6 +38,7 @@ static void on_caller_gone(void *state, void *userdata) {
 
         engine_client_gone(manager_engine(userdata), &caller->client, &starting_over);
         agent_bus_client_gone(userdata, &caller->client, &starting_over);
+        inspections_client_gone(userdata, &caller->client, &starting_over);
         inbox_client_gone(userdata, &caller->client, &starting_over);
         sd_bus_message_unref(caller->attachment);
         free(caller);

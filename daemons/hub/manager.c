@@ -244,6 +244,7 @@ int manager_init(Manager *m, Daemon *daemon, Error *error) {
         TAILQ_INIT(&m->visitors);
         TAILQ_INIT(&m->followers);
         TAILQ_INIT(&m->peeks);
+        TAILQ_INIT(&m->inspections);
         TAILQ_INIT(&m->feeds);
 
         if ((r = load_config(m, error)) < 0 || (r = store_open(daemon->state_directory, &m->db, error)) < 0)

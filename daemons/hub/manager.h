@@ -48,6 +48,11 @@ typedef struct Manager {
         /* backup-bus.c */
         bool is_backing_up;
 
+        /* inspection.c */
+        TAILQ_HEAD(, Inspection) inspections;
+        size_t n_inspections;
+        uint64_t last_inspection;
+
         /* inbox.c */
         TAILQ_HEAD(, Peek) peeks;
         size_t n_peeks;

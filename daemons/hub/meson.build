@@ -19,6 +19,7 @@ hub = declare_dependency(
     'hooks.c',
     'hub-bus.c',
     'inbox.c',
+    'inspection.c',
     'invitations.c',
     'links.c',
     'manager-bus.c',

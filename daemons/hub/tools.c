@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "hub/bus.h"
+#include "hub/inspection.h"
 #include "hub/page.h"
 #include "hub/views.h"
 
@@ -27,7 +28,7 @@ static bool wants_values(sd_bus_message *call) {
                sd_bus_message_is_method_call(call, NULL, "Wait");
 }
 
-static int find_agent(const ToolCall *t, const char *typed, Agent **ret, Error *error) {
+int find_agent(const ToolCall *t, const char *typed, Agent **ret, Error *error) {
         if (agent_by_prefix(&t->engine->model, t->hub, typed, ret, error) < 0)
                 return -ENOENT;
         if ((*ret)->hub != t->hub)
@@ -340,7 +341,8 @@ int tools_call(ToolId tool, const ToolCall *t, Error *error) {
                 [TOOL_LIST_SCHEDULES] = list_schedules,   [TOOL_CREATE_HOOK] = create_hook,
                 [TOOL_REVOKE_HOOK] = revoke_hook,         [TOOL_LIST_HOOKS] = list_hooks,
                 [TOOL_START_MONITOR] = start_monitor,     [TOOL_STOP_MONITOR] = stop_monitor,
-                [TOOL_LIST_MONITORS] = list_monitors,
+                [TOOL_LIST_MONITORS] = list_monitors,     [TOOL_LIST_FILES] = list_files,
+                [TOOL_READ_FILE] = read_workspace_file,
         };
 
         return handlers[tool](t, error);

@@ -183,7 +183,7 @@ static size_t fitting_size(Bytes text, size_t room) {
         return n;
 }
 
-static void set_page(Json *object, const char *key, Bytes text, uint64_t offset, uint64_t end, size_t room) {
+void set_page(Json *object, const char *key, Bytes text, uint64_t offset, uint64_t end, size_t room) {
         Bytes page = bytes_head(text, fitting_size(text, room));
 
         if (offset + page.size < end)

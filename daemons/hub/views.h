@@ -26,6 +26,9 @@ Json *view_completion_heading(const Completion *completion);
 Json *view_completion(const Manager *m, const Completion *completion, bool is_redelivered, size_t room);
 Json *view_event(const Manager *m, const Completion *event, bool is_redelivered, size_t room);
 
+/* Sets @key to as much of @text as takes @room bytes of JSON, and next_offset. @text lies at @offset of @end
+ * bytes. */
+void set_page(Json *object, const char *key, Bytes text, uint64_t offset, uint64_t end, size_t room);
 /* Sets @key to as much of a part from @offset on as takes @room bytes of JSON, and next_offset. */
 void view_page(const Manager *m, Json *object, const char *key, const Turn *turn, Part part, uint64_t offset,
                uint64_t end, size_t room);

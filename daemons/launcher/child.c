@@ -1,9 +1,11 @@
 #include <poll.h>
 #include <sched.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <syslog.h>
 
 #include "base/fs.h"
@@ -70,7 +72,9 @@ static int arrange_fds(Launch *l, const int *fds, Error *error) {
         int keep[N_EXEC_FDS + 1], n = 0;
 
         if (fds)
-                n = request_is_exec(l->request) ? N_EXEC_FDS : N_LAUNCH_FDS;
+                n = request_is_exec(l->request)       ? N_EXEC_FDS :
+                    request_is_inspection(l->request) ? N_INSPECT_FDS :
+                                                        N_LAUNCH_FDS;
 
         for (int i = 0; i <= n; i++) {
                 keep[i] = fcntl(i < n ? fds[i] : l->launcher_fd, F_DUPFD_CLOEXEC, WORKER_FD_FIRST + n);
@@ -215,9 +219,9 @@ static int build(Launch *l, Error *error) {
                 r = places_prepare(&l->places, s, l->request, error);
         if (r >= 0)
                 r = s->isolated ? isolate(l, error) : stay_on_host(l, error);
-        if (r >= 0)
+        if (r >= 0 && !l->places.is_for_inspection)
                 r = check_places(l, error);
-        if (r >= 0)
+        if (r >= 0 && !l->places.is_for_inspection)
                 r = leave_ca_bundle(l, error);
         return r < 0 ? r : settle_in(l, error);
 }
@@ -301,6 +305,26 @@ static int execute_command(const Launch *l, Error *error) {
         return r;
 }
 
+/* We stay, so that the launcher hears of the worker's end, or can bring it about. */
+static int execute_inspection(const Launch *l, Error *error) {
+        int status;
+
+        pid_t pid = fork();
+        if (pid == 0) {
+                (void) prctl(PR_SET_PDEATHSIG, SIGKILL);
+                reset_signals();
+                fexecve(l->worker_fd, (char *[]){ WORKER_NAME, NULL }, (char *[]){ NULL });
+                _exit(EXIT_FAILURE);
+        }
+        if (pid < 0 || waitpid(pid, &status, 0) < 0)
+                return error_set_errno(error, errno, "Cannot start a process: %m");
+        if (status != 0)
+                return error_set(error, ERROR_LAUNCH_FAILED, "The worker died while it read the workspace.");
+
+        send_report(l->launcher_fd, &(Report){});
+        return 0;
+}
+
 static int probe(const Launch *l, Error *error) {
         _cleanup_free_ char *worker = fd_path(l->worker_fd);
         const char *claude = l->sandbox->isolated ? SANDBOX_CLAUDE : l->claude;
@@ -332,6 +356,8 @@ static _Noreturn void run_sandbox(Launch *l, const int *fds) {
 
         if (r >= 0 && request_is_exec(l->request))
                 r = execute_command(l, &error);
+        else if (r >= 0 && request_is_inspection(l->request))
+                r = execute_inspection(l, &error);
         else if (r >= 0)
                 r = fds ? execute_worker(l, &error) : probe(l, &error);
         if (r < 0)

@@ -165,7 +165,7 @@ static int prepare_sandbox(Launcher *l, Error *error) {
         return l->sandbox ? 0 : sandbox_new(l->daemon, &l->config, &l->sandbox, error);
 }
 
-/* With no @fds it is a probe. */
+/* Turn 0 is a probe or an inspection, which ends by the deadline. */
 static int start_sandbox(Operation *o, const char *agent_id, unsigned turn, const int *fds, Error *error) {
         Launcher *l = o->launcher;
 
@@ -178,7 +178,7 @@ static int start_sandbox(Operation *o, const char *agent_id, unsigned turn, cons
                 return r;
         o->scoped = r >= 0;
 
-        r = workspace_create(o->directory, error);
+        r = request_is_inspection(&o->request) ? 0 : workspace_create(o->directory, error);
         if (r >= 0)
                 r = child_start_sandbox(l->sandbox, &o->request, o->directory, fds, &o->child, error);
         if (r >= 0 && o->scoped)
@@ -187,7 +187,7 @@ static int start_sandbox(Operation *o, const char *agent_id, unsigned turn, cons
                 return r;
 
         /* Before the child is released, so that no turn ever runs which a later launcher cannot kill. */
-        if (fds)
+        if (turn > 0)
                 r = turn_record(o->directory, turn, o->child.pid,
                                 l->sandbox->isolated ? SIGKILL : KEEPER_SIGNAL);
         if (r < 0)
@@ -207,15 +207,20 @@ static int reload(void *userdata, Error *error) {
         return r;
 }
 
-static int start_probe(Operation *o, Error *error) {
-        char agent_id[AGENT_ID_SIZE];
+/* Its scope has a name of its own, since several may run at once. */
+static int start_visit(Operation *o, const int *fds, Error *error) {
+        char id[AGENT_ID_SIZE];
 
+        agent_id_make(id);
+        return start_sandbox(o, id, 0, fds, error);
+}
+
+static int start_probe(Operation *o, Error *error) {
         /* The node has just accepted the files, so they were changed again since. */
         if (o->request.reload && reload(o->launcher, error) < 0)
                 log_record(RECORD(RELOAD_FAILED), "Keeping the old configuration. %s", error->message);
 
-        agent_id_make(agent_id);
-        return start_sandbox(o, agent_id, 0, NULL, error);
+        return start_visit(o, NULL, error);
 }
 
 /* Returns 1 if a turn was running. One that is not older than @limit is left alone, and is an error. */
@@ -278,6 +283,8 @@ static int operation_start(Operation *o, const int *fds, Error *error) {
                 return start_removal(o, error);
         case LAUNCHER__OPERATION__OPERATION_EXEC:
                 return start_sandbox(o, basename(o->directory), 1, fds, error);
+        case LAUNCHER__OPERATION__OPERATION_INSPECT:
+                return start_visit(o, fds, error);
         default:
                 return start_probe(o, error);
         }

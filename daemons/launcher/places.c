@@ -93,11 +93,23 @@ static int find_checkout(Places *p, const Sandbox *s, Error *error) {
         return 0;
 }
 
+static int find_workspace(const Places *p, Error *error) {
+        _cleanup_free_ char *path = xasprintf("%s/" WORKSPACE_WORK, p->directory);
+
+        if (access(path, F_OK) < 0)
+                return error_set_errno(error, errno,
+                                       "The agent's workspace is not there yet, or no longer: %m");
+        return 0;
+}
+
 int places_prepare(Places *p, const Sandbox *s, const Request *request, Error *error) {
         if (!s->isolated && s->account.foreign)
                 open_passage(s);
 
-        int r = workspace_populate(p->directory, &s->account, error);
+        p->is_for_inspection = request_is_inspection(request);
+
+        int r = p->is_for_inspection ? find_workspace(p, error) :
+                                       workspace_populate(p->directory, &s->account, error);
         if (r >= 0 && request->mirror[0])
                 r = find_mirror(p, s, request->mirror, error);
         if (r >= 0 && request->cache[0])

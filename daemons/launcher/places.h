@@ -11,6 +11,8 @@ typedef struct Places {
         char *mirror, *cache, *checkout;
         /* The node could swap what lies at the mirror's path. */
         int mirror_fd;
+        /* Only the workspace, and read-only. */
+        bool is_for_inspection;
 } Places;
 
 char *cache_directory(const Daemon *daemon, const char *key);

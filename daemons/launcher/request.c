@@ -72,6 +72,10 @@ int request_parse(Bytes datagram, const mode_t *fd_types, size_t n_fds, Request 
                 return check_launch(m, fd_types, n_fds, error);
         if (request_is_exec(ret))
                 return check_exec(fd_types, n_fds, error);
+        if (request_is_inspection(ret))
+                return n_fds == N_INSPECT_FDS && S_ISREG(fd_types[0]) && S_ISREG(fd_types[1]) ?
+                               0 :
+                               error_set(error, ERROR_INVALID_ARGUMENT, "An inspection carries two files.");
         if (n_fds > 0)
                 return error_set(error, ERROR_INVALID_ARGUMENT, "This request carries no descriptors.");
         return 0;

@@ -15,6 +15,9 @@ enum {
         N_LAUNCH_FDS,
 };
 
+/* An inspection has the first two of those. */
+#define N_INSPECT_FDS 2
+
 /* What OPERATION_EXEC carries. No request has more. */
 enum {
         EXEC_FD_CONTROL,
@@ -36,6 +39,10 @@ typedef struct Request {
 
 static inline bool request_is_exec(const Request *request) {
         return request->operation == LAUNCHER__OPERATION__OPERATION_EXEC;
+}
+
+static inline bool request_is_inspection(const Request *request) {
+        return request->operation == LAUNCHER__OPERATION__OPERATION_INSPECT;
 }
 
 /* Checks a datagram that came with @n_fds descriptors of the given file types (S_IFREG and so on). Even on

@@ -157,7 +157,7 @@ static int mount_error(const Sandbox *s, int errnum, const char *path, Error *er
         return sandbox_error(s, errnum, step, error);
 }
 
-static int add_private(const Sandbox *s, const char *directory, Error *error) {
+static int add_private(const Sandbox *s, const Places *p, Error *error) {
         int r;
 
         for (size_t i = 0; i < ELEMENTSOF(file_systems); i++) {
@@ -179,8 +179,8 @@ static int add_private(const Sandbox *s, const char *directory, Error *error) {
                 if ((r = add_link(links[i].path, links[i].target)) < 0)
                         return mount_error(s, r, links[i].path, error);
 
-        for (size_t i = 0; i < ELEMENTSOF(own_directories); i++) {
-                _cleanup_free_ char *source = xasprintf("%s/%s", directory, own_directories[i].name);
+        for (size_t i = 0; i < ELEMENTSOF(own_directories) && !p->is_for_inspection; i++) {
+                _cleanup_free_ char *source = xasprintf("%s/%s", p->directory, own_directories[i].name);
 
                 if ((r = bind_at(AT_FDCWD, source, own_directories[i].path, true)) < 0)
                         return mount_error(s, r, own_directories[i].path, error);
@@ -189,8 +189,8 @@ static int add_private(const Sandbox *s, const char *directory, Error *error) {
 }
 
 /* The operator's checkout may hold the directory of `nfltrctl up`. */
-static int add_checkout(const Sandbox *s, const char *checkout) {
-        int r = bind_host(checkout, SANDBOX_WORKSPACE, true);
+static int add_checkout(const Sandbox *s, const char *checkout, bool writable) {
+        int r = bind_host(checkout, SANDBOX_WORKSPACE, writable);
 
         STRV_FOREACH(secret, s->view.secrets) {
                 const char *rest = path_below(checkout, *secret);
@@ -206,8 +206,10 @@ static int add_checkout(const Sandbox *s, const char *checkout) {
 
 static int add_places(const Sandbox *s, const Places *p, Error *error) {
         _cleanup_free_ char *own = xasprintf("%s/" WORKSPACE_WORK, p->directory);
+        bool writable = !p->is_for_inspection;
 
-        int r = p->checkout ? add_checkout(s, p->checkout) : bind_at(AT_FDCWD, own, SANDBOX_WORKSPACE, true);
+        int r = p->checkout ? add_checkout(s, p->checkout, writable) :
+                              bind_at(AT_FDCWD, own, SANDBOX_WORKSPACE, writable);
         if (r < 0)
                 return mount_error(s, r, SANDBOX_WORKSPACE, error);
         if (p->mirror && (r = bind_at(p->mirror_fd, "", SANDBOX_MIRROR, false)) < 0)
@@ -240,7 +242,7 @@ int root_enter(const Sandbox *s, const Places *places, const char *claude, Error
             chdir(s->mount_point) < 0)
                 return mount_error(s, errno, "a new root", error);
 
-        int r = add_private(s, places->directory, error);
+        int r = add_private(s, places, error);
         if (r >= 0)
                 r = add_places(s, places, error);
         if (r >= 0)

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "node/berths.h"
 #include "node/hubs.h"
+#include "node/inspection.h"
 #include "node/story.h"
 #include "node/worker.h"
 
@@ -105,6 +106,8 @@ static void on_open(Channel *channel, void *userdata) {
 static void on_message(Channel *channel, const Message *message, void *userdata) {
         Visitor *v = userdata;
 
+        if (message->kind_case == CHANNEL__MESSAGE__KIND_INSPECT)
+                return inspection_start(v->manager, v->patron, message->inspect);
         ledger_message(manager_ledger(v->manager), v->patron, message);
 }
 

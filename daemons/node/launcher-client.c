@@ -27,9 +27,14 @@ struct LauncherClient {
         uint64_t last_serial;
 };
 
+static size_t count_fds(const LauncherRequest *request) {
+        if (request->operation == LAUNCHER__OPERATION__OPERATION_INSPECT)
+                return 2;
+        return request->operation == LAUNCHER__OPERATION__OPERATION_LAUNCH ? LAUNCH_FDS : 0;
+}
+
 static void close_fds(LauncherRequest *request) {
-        for (size_t i = 0; i < LAUNCH_FDS && request->operation == LAUNCHER__OPERATION__OPERATION_LAUNCH;
-             i++)
+        for (size_t i = 0; i < count_fds(request); i++)
                 request->fds[i] = safe_close(request->fds[i]);
 }
 
@@ -55,11 +60,12 @@ static void disconnect(LauncherClient *c) {
 
 static int send_request(LauncherClient *c, Pending *p) {
         Launcher__Request message = LAUNCHER__REQUEST__INIT;
+        size_t fds_size = count_fds(&p->request) * sizeof(int);
         _cleanup_buffer_ Buffer encoded = {};
         union {
                 struct cmsghdr header;
                 uint8_t space[CMSG_SPACE(sizeof(p->request.fds))];
-        } control = { .header = { CMSG_LEN(sizeof(p->request.fds)), SOL_SOCKET, SCM_RIGHTS } };
+        } control = { .header = { CMSG_LEN(fds_size), SOL_SOCKET, SCM_RIGHTS } };
 
         message.serial = p->serial;
         message.operation = p->request.operation;
@@ -73,10 +79,10 @@ static int send_request(LauncherClient *c, Pending *p) {
 
         struct msghdr datagram = { .msg_iov = &(struct iovec){ encoded.memory, encoded.size },
                                    .msg_iovlen = 1 };
-        if (message.operation == LAUNCHER__OPERATION__OPERATION_LAUNCH) {
-                memcpy(CMSG_DATA(&control.header), p->request.fds, sizeof(p->request.fds));
+        if (fds_size > 0) {
+                memcpy(CMSG_DATA(&control.header), p->request.fds, fds_size);
                 datagram.msg_control = &control;
-                datagram.msg_controllen = sizeof(control);
+                datagram.msg_controllen = CMSG_SPACE(fds_size);
         }
         return errno_result(sendmsg(c->fd, &datagram, MSG_NOSIGNAL));
 }

@@ -16,7 +16,7 @@ struct LauncherRequest {
         unsigned turn;
         char mirror[RANDOM_ID_SIZE], cache[RANDOM_ID_SIZE];
         bool shared, reload;
-        /* For a launch. The client takes them over. */
+        /* For a launch; an inspection has the first two. The client takes them over. */
         int fds[LAUNCH_FDS];
 
         /* Optional, and never called from within launcher_submit(). @reply is NULL if the launcher went away

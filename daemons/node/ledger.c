@@ -360,6 +360,21 @@ int ledger_check_flavor(const Ledger *l, const char *name, Error *error) {
         return 0;
 }
 
+int ledger_check_inspection(const Ledger *l, const Patron *patron, const char *agent_id, Error *error) {
+        Entry entry;
+
+        if (!l->offer->allows_inspection)
+                return error_set(error, ERROR_INSPECTION_NOT_ALLOWED,
+                                 "The node does not show its agents' files. That takes --allow-inspection.");
+        if (patron->is_refused || patron->is_revoked)
+                return error_set(error, ERROR_SENDER_REFUSED, "The node does not serve this hub.");
+        if (!agent_id_is_valid(agent_id) || !l->writes->load_agent(l->store, agent_id, &entry) ||
+            !streq(entry.hub_key, patron->key))
+                return error_set(error, ERROR_NOT_FOUND,
+                                 "The agent has no workspace on the node, or not yet.");
+        return 0;
+}
+
 static int admit_monitor(const Ledger *l, const Patron *patron, const Channel__Dispatch *dispatch,
                          Error *error) {
         if (check_monitor_allowed(l, patron, error) < 0)

@@ -132,6 +132,8 @@ Turn *ledger_adopt(Ledger *l, const Entry *entry);
 void ledger_message(Ledger *l, Patron *patron, const Message *message);
 /* Fails unless the harness is on offer, and works. */
 int ledger_check_flavor(const Ledger *l, const char *name, Error *error);
+/* Fails unless the hub may look into that agent's workspace. */
+int ledger_check_inspection(const Ledger *l, const Patron *patron, const char *agent_id, Error *error);
 void ledger_launch(Ledger *l, Turn *turn);
 /* Also ends the monitors that are no longer allowed. */
 void ledger_offer_changed(Ledger *l);

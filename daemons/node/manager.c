@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "node/diagnosis.h"
 #include "node/hubs.h"
+#include "node/inspection.h"
 #include "node/store.h"
 #include "node/worker-files.h"
 #include "node/worker.h"
@@ -269,6 +270,7 @@ void manager_done(Manager *m) {
         member_done(&m->member);
         launcher_client_free(m->launcher);
         diagnoses_cancel(m);
+        inspections_done(m);
         workers_release(m);
         ledger_done(&m->ledger);
         bus_service_free(m->bus);
@@ -291,6 +293,7 @@ int manager_init(Manager *m, Daemon *daemon, Error *error) {
         m->ledger = (Ledger){ .writes = &store_writes, .actions = &ledger_actions, .userdata = m };
         ledger_init(&m->ledger);
         TAILQ_INIT(&m->visitors);
+        TAILQ_INIT(&m->inspections);
         TAILQ_INIT(&m->stragglers);
         (void) sd_id128_get_boot(&boot_id);
         sd_id128_to_string(boot_id, m->ledger.boot_id);

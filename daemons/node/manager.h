@@ -38,6 +38,10 @@ typedef struct Manager {
         size_t n_visitors;
         bool is_asleep;
 
+        /* inspection.c */
+        TAILQ_HEAD(, Inspection) inspections;
+        size_t n_inspections;
+
         /* watchdog.c */
         TAILQ_HEAD(, Straggler) stragglers;
 

@@ -6,6 +6,7 @@ node = declare_dependency(
     'forward.c',
     'helper.c',
     'hubs.c',
+    'inspection.c',
     'job.c',
     'launcher-client.c',
     'ledger.c',

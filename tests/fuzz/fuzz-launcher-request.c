@@ -16,8 +16,9 @@ void fuzz(Bytes input) {
                        agent_id_is_valid(request.agent_id) ||
                        (request.operation == LAUNCHER__OPERATION__OPERATION_REMOVE && !request.agent_id[0] &&
                         random_id_is_valid(request.cache)));
-                assert(n_fds ==
-                       (request.operation == LAUNCHER__OPERATION__OPERATION_LAUNCH ? N_LAUNCH_FDS : 0));
+                assert(n_fds == (request.operation == LAUNCHER__OPERATION__OPERATION_LAUNCH ? N_LAUNCH_FDS :
+                                 request_is_inspection(&request)                            ? N_INSPECT_FDS :
+                                                                                              0));
         }
 }
 

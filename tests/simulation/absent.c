@@ -32,6 +32,8 @@ ABSENT(helper_remove);
 ABSENT(helper_start);
 ABSENT(identity_revoke);
 ABSENT(identity_save);
+ABSENT(inspection_start);
+ABSENT(inspection_take);
 ABSENT(join_start);
 ABSENT(owner_on_incoming);
 ABSENT(owner_on_leaving_relay);

@@ -1,6 +1,7 @@
 /* The hub's manager, engine, store and links. It stands in for its D-Bus objects, and for sd-bus. */
 
 #include "bus.h"
+#include "hub/inspection.h"
 #include "hub/owner.h"
 
 sd_bus_message *sd_bus_message_ref(sd_bus_message *m) {
@@ -62,6 +63,9 @@ void hub_bus_completed(void *userdata, const Completion *c) {
 }
 
 void owner_retry_revocations(Manager *m) {
+}
+
+void inspections_node_gone(Manager *m, const char *name) {
 }
 
 void owner_done(Manager *m) {

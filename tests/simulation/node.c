@@ -3,6 +3,7 @@
 #include "base/config.h"
 #include "node/diagnosis.h"
 #include "node/hubs.h"
+#include "node/inspection.h"
 #include "node/preparation.h"
 #include "workers.h"
 
@@ -82,6 +83,9 @@ int config_load(const Layout *layout, const char *daemon, const Setting *table, 
 }
 
 void diagnoses_cancel(Manager *m) {
+}
+
+void inspections_done(Manager *m) {
 }
 
 int manager_serve_bus(Manager *m, Error *error) {

@@ -22,10 +22,12 @@ static void frame_map(Json *map) {
 }
 
 void mcp_frame_untrusted(Json *result) {
-        static const char *const texts[] = { "text",     "partial_answer", "error",
-                                             "progress", "description",    "checkout" };
+        static const char *const texts[] = { "text",        "partial_answer", "error",     "progress",
+                                             "description", "checkout",       "file_name", "link_target" };
         static const char *const maps[] = { "labels", "unavailable_flavors" };
-        static const char *const lists[] = { "completions", "events", "agents", "nodes", "workers" };
+        static const char *const lists[] = {
+                "completions", "events", "agents", "nodes", "workers", "files"
+        };
         Json *repositories = json_get(result, "repositories");
 
         if (json_get(result, "result"))

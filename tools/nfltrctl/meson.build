@@ -19,6 +19,7 @@ ctl = declare_dependency(
     'drop-in.c',
     'events.c',
     'fleet-tables.c',
+    'files.c',
     'fleet.c',
     'hook-secret.c',
     'hook.c',

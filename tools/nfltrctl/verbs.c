@@ -14,6 +14,8 @@ const Verb *const verbs[] = {
         &verb_logs,
         &verb_diff,
         &verb_fetch,
+        &verb_ls,
+        &verb_cat,
         &verb_monitor_start,
         &verb_monitor_list,
         &verb_monitor_stop,

@@ -15,7 +15,7 @@ extern const Verb verb_mcp, verb_orch, verb_install_hook, verb_wake_hook;
 extern const Verb verb_key_add, verb_key_list, verb_presence;
 extern const Verb verb_top, verb_doctor;
 extern const Verb verb_monitor_start, verb_monitor_list, verb_monitor_stop;
-extern const Verb verb_diff, verb_fetch;
+extern const Verb verb_diff, verb_fetch, verb_ls, verb_cat;
 extern const Verb verb_backup, verb_restore;
 extern const Verb verb_metrics, verb_bridge;
 extern const Verb verb_schedule_add, verb_schedule_list, verb_schedule_delete, verb_hook_add, verb_hook_list,
