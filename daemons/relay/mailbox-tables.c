@@ -1,14 +1,19 @@
 #include "relay/mailbox-tables.h"
 #include "base/proto.h"
 
-#define ROWS_PER_SMALL_COMMIT 4
+#define GARBAGE_ROWS_MAX 16384
+#define GARBAGE_SIZE_MAX (16 * MIB)
+/* What goes at once when there is more. */
+#define GARBAGE_EXCESS_DIVISOR 16
+#define ROWS_PER_SMALL_COMMIT 256
 /* How far seq leaps when a backup is restored under a clock that is behind it, and so cannot tell how many
  * have been given out since. */
 #define BLIND_LEAP (365 * USEC_PER_DAY)
 
 typedef struct Garbage {
-        const char *sql;
         uint64_t seq;
+        uint32_t size;
+        bool is_receipt, was_delivered;
 } Garbage;
 
 static Database *db_of(void *userdata) {
@@ -89,21 +94,56 @@ static void drop_mailbox(void *userdata, const Mailbox *box) {
                 DB_WRITE(db_of(userdata), "DELETE FROM hooks WHERE mailbox = ?", DB_INT(box->id));
 }
 
-static void discard(MailboxTables *t, const char *sql, uint64_t seq) {
-        Garbage garbage = { sql, seq };
-
-        buffer_append(&t->garbage, BYTES(&garbage, sizeof(garbage)));
+static Garbage *garbage_of(const MailboxTables *t) {
+        return (Garbage *) buffer_bytes(&t->garbage).data;
 }
 
-/* The count goes first, since only its envelope leads to it. */
+static size_t n_garbage(const MailboxTables *t) {
+        return t->garbage.size / sizeof(Garbage);
+}
+
+/* The garbage is a binary heap, with the lowest seq first. */
+static void garbage_push(MailboxTables *t, Garbage item) {
+        size_t i = n_garbage(t);
+
+        buffer_append(&t->garbage, BYTES(&item, sizeof(item)));
+        t->garbage_size += item.size;
+        for (Garbage *heap = garbage_of(t); i > 0 && heap[(i - 1) / 2].seq > item.seq; i = (i - 1) / 2)
+                heap[i] = EXCHANGE(heap[(i - 1) / 2], item);
+}
+
+static Garbage garbage_pop(MailboxTables *t) {
+        size_t n = n_garbage(t) - 1;
+        Garbage *heap = garbage_of(t), oldest = EXCHANGE(heap[0], heap[n]);
+
+        for (size_t i = 0, child; (child = 2 * i + 1) < n; i = child) {
+                child += child + 1 < n && heap[child + 1].seq < heap[child].seq;
+                if (heap[i].seq <= heap[child].seq)
+                        break;
+                heap[i] = EXCHANGE(heap[child], heap[i]);
+        }
+
+        t->garbage_size -= oldest.size;
+        t->garbage.size -= sizeof(Garbage);
+        if (n == 0)
+                buffer_done(&t->garbage);
+        return oldest;
+}
+
 static void drop_envelope(void *userdata, const Slot *slot) {
-        if (slot->delivery_count > 0)
-                discard(userdata, "DELETE FROM deliveries WHERE seq = ?", slot->seq);
-        discard(userdata, "DELETE FROM envelopes WHERE seq = ?", slot->seq);
+        garbage_push(userdata,
+                     (Garbage){ slot->seq, slot->size, .was_delivered = slot->delivery_count > 0 });
 }
 
 static void drop_receipt(void *userdata, const Receipt *receipt) {
-        discard(userdata, "DELETE FROM receipts WHERE seq = ?", receipt->seq);
+        garbage_push(userdata, (Garbage){ receipt->seq, .is_receipt = true });
+}
+
+static uint64_t read_seq(MailboxTables *t, Row *row, int column) {
+        uint64_t seq = row_int_up_to(row, column, INT64_MAX / 2);
+
+        t->mailboxes.last_seq = MAX(t->mailboxes.last_seq, seq);
+        return seq;
 }
 
 static bool read_hook(Row *row, const char *id, Hook *ret) {
@@ -130,7 +170,7 @@ static void load_mailboxes(MailboxTables *t) {
                            name_is_valid(name)))
                         return database_set_damaged(t->db, "a mailbox or hook makes no sense");
 
-                mailboxes_add(&t->mailboxes, account, name, row_int(&row, 0), id ? &hook : NULL)->acked =
+                mailboxes_add(&t->mailboxes, account, name, read_seq(t, &row, 0), id ? &hook : NULL)->acked =
                         row_int(&row, 3);
         }
 }
@@ -140,7 +180,7 @@ static void load_envelopes(MailboxTables *t) {
                    "SELECT account, name, seq, expires, length(payload), count FROM envelopes "
                    "LEFT JOIN mailboxes ON id = mailbox LEFT JOIN deliveries USING (seq) ORDER BY seq") {
                 Mailbox *box = mailboxes_find(&t->mailboxes, row_text(&row, 0), row_text(&row, 1));
-                Slot slot = { row_int_up_to(&row, 2, t->stored_seq), row_int(&row, 3),
+                Slot slot = { read_seq(t, &row, 2), row_int(&row, 3),
                               (uint32_t) row_int_up_to(&row, 4, PAYLOAD_SIZE_MAX),
                               (uint32_t) row_int_up_to(&row, 5, UINT32_MAX) };
 
@@ -156,12 +196,12 @@ static void load_receipts(MailboxTables *t) {
                    "SELECT account, name, seq, expires, marks FROM receipts "
                    "LEFT JOIN mailboxes ON id = mailbox ORDER BY seq") {
                 Mailbox *box = mailboxes_find(&t->mailboxes, row_text(&row, 0), row_text(&row, 1));
-                Receipt receipt = { row_int_up_to(&row, 2, t->stored_seq), row_int(&row, 3) };
+                Receipt receipt = { read_seq(t, &row, 2), row_int(&row, 3) };
 
                 if (!proto_copy(&receipt.marks, sizeof(receipt.marks), proto_field(row_bytes(&row, 4))))
                         return database_set_damaged(t->db, "an idempotency key makes no sense");
                 if (box)
-                        mailbox_add_receipt(box, &receipt);
+                        mailbox_add_receipt(&t->mailboxes, box, &receipt);
                 else
                         drop_receipt(t, &receipt);
         }
@@ -177,14 +217,16 @@ void mailbox_tables_load(MailboxTables *t, Database *db, usec_t now) {
         *t = (MailboxTables){ db };
         mailboxes_init(&t->mailboxes, &storage, t);
 
-        DB_FOREACH(row, db, "SELECT seq, is_backup FROM last_seq") {
-                t->mailboxes.last_seq = t->stored_seq = row_int_up_to(&row, 0, INT64_MAX / 2);
-                if (row_int(&row, 1))
-                        t->mailboxes.last_seq = now > t->stored_seq ? now : t->stored_seq + BLIND_LEAP;
-        }
         load_mailboxes(t);
         load_envelopes(t);
         load_receipts(t);
+        DB_FOREACH(row, db, "SELECT seq, is_backup FROM last_seq") {
+                (void) read_seq(t, &row, 0);
+                t->is_restored = row_int(&row, 1);
+        }
+        if (t->is_restored)
+                t->mailboxes.last_seq =
+                        now > t->mailboxes.last_seq ? now : t->mailboxes.last_seq + BLIND_LEAP;
 }
 
 void mailbox_tables_done(MailboxTables *t) {
@@ -192,17 +234,28 @@ void mailbox_tables_done(MailboxTables *t) {
         buffer_done(&t->garbage);
 }
 
-int mailbox_tables_commit(MailboxTables *t, size_t n_garbage, usec_t now, Error *error) {
-        for (; n_garbage > 0 && t->garbage.size > 0; n_garbage--) {
-                const Garbage *garbage = (const Garbage *) buffer_bytes(&t->garbage).data;
+static void collect(MailboxTables *t, size_t n) {
+        for (size_t i = 0; i < n; i++) {
+                Garbage garbage = garbage_pop(t);
 
-                DB_WRITE(t->db, garbage->sql, DB_INT(garbage->seq));
-                buffer_consume(&t->garbage, sizeof(Garbage));
+                if (garbage.was_delivered)
+                        DB_WRITE(t->db, "DELETE FROM deliveries WHERE seq = ?", DB_INT(garbage.seq));
+                if (garbage.is_receipt)
+                        DB_WRITE(t->db, "DELETE FROM receipts WHERE seq = ?", DB_INT(garbage.seq));
+                else
+                        DB_WRITE(t->db, "DELETE FROM envelopes WHERE seq = ?", DB_INT(garbage.seq));
         }
-        if (t->stored_seq != t->mailboxes.last_seq) {
-                t->stored_seq = t->mailboxes.last_seq;
-                DB_WRITE(t->db, "UPDATE last_seq SET seq = ?, is_backup = 0", DB_INT(t->stored_seq));
-        }
+
+        /* For as long as the newest row is there, it tells the same. */
+        if (n > 0 || EXCHANGE(t->is_restored, false))
+                DB_WRITE(t->db, "UPDATE last_seq SET seq = ?, is_backup = 0", DB_INT(t->mailboxes.last_seq));
+}
+
+int mailbox_tables_commit(MailboxTables *t, Collection collection, usec_t now, Error *error) {
+        collect(t, collection == COLLECT_ALL ? n_garbage(t) : 0);
+        while (collection == COLLECT_EXCESS &&
+               (n_garbage(t) > GARBAGE_ROWS_MAX || t->garbage_size > GARBAGE_SIZE_MAX))
+                collect(t, n_garbage(t) / GARBAGE_EXCESS_DIVISOR + 1);
 
         int r = database_commit(t->db, error);
         if (r < 0)
@@ -210,9 +263,17 @@ int mailbox_tables_commit(MailboxTables *t, size_t n_garbage, usec_t now, Error 
         return r;
 }
 
-void mailbox_tables_free_space(MailboxTables *t, usec_t now) {
+bool mailbox_tables_free_space(MailboxTables *t, usec_t now) {
+        size_t before = n_garbage(t);
         Error error;
 
-        while (t->garbage.size > 0 && mailbox_tables_commit(t, ROWS_PER_SMALL_COMMIT, now, &error) >= 0)
-                ;
+        /* Wiping a large payload would take as much room in the log. */
+        (void) sqlite3_exec(database_handle(t->db), "PRAGMA secure_delete = FAST", NULL, NULL, NULL);
+        for (size_t n = ROWS_PER_SMALL_COMMIT; n > 0 && n_garbage(t) > 0;) {
+                collect(t, MIN(n_garbage(t), n));
+                if (mailbox_tables_commit(t, COLLECT_NONE, now, &error) < 0)
+                        n /= 4;
+        }
+        (void) sqlite3_exec(database_handle(t->db), "PRAGMA secure_delete = ON", NULL, NULL, NULL);
+        return n_garbage(t) < before;
 }

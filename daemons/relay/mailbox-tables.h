@@ -9,9 +9,11 @@
 typedef struct MailboxTables {
         Database *db;
         Mailboxes mailboxes;
-        uint64_t stored_seq;
-        /* Rows that are dead but still there. */
+        /* Rows that are dead but still there, and the size of their payloads. */
         Buffer garbage;
+        size_t garbage_size;
+        /* The table last_seq still marks this as a backup. */
+        bool is_restored;
 } MailboxTables;
 
 /* One migration. Never edit it. */
@@ -44,7 +46,16 @@ typedef struct MailboxTables {
 void mailbox_tables_load(MailboxTables *tables, Database *db, usec_t now);
 void mailbox_tables_done(MailboxTables *tables);
 
-/* database_commit(), which also deletes up to @n_garbage dead rows. After a failure all is loaded anew. */
-int mailbox_tables_commit(MailboxTables *tables, size_t n_garbage, usec_t now, Error *error);
-/* For a full disk: deletes the dead rows in commits so small that the log has room for them. */
-void mailbox_tables_free_space(MailboxTables *tables, usec_t now);
+typedef enum Collection {
+        COLLECT_NONE,
+        /* The oldest dead rows, once there are many. Several mailboxes share a page, and by then all its
+         * rows are dead, so it is written once rather than for each acknowledgement. */
+        COLLECT_EXCESS,
+        COLLECT_ALL,
+} Collection;
+
+/* database_commit(). After a failure all is loaded anew. */
+int mailbox_tables_commit(MailboxTables *tables, Collection collection, usec_t now, Error *error);
+/* For a full disk: deletes the dead rows in commits so small that the log has room for them. Returns whether
+ * it has deleted any. */
+bool mailbox_tables_free_space(MailboxTables *tables, usec_t now);

@@ -122,7 +122,11 @@ void mailbox_add_slot(Mailboxes *all, Mailbox *box, const Slot *slot) {
         all->totals.n_envelopes++;
 }
 
-void mailbox_add_receipt(Mailbox *box, const Receipt *receipt) {
+void mailbox_add_receipt(Mailboxes *all, Mailbox *box, const Receipt *receipt) {
+        if (N_ITEMS(Receipt, box->receipts) == RECEIPTS_PER_MAILBOX_MAX) {
+                all->storage->drop_receipt(all->userdata, ITEMS(Receipt, box->receipts));
+                buffer_consume(&box->receipts, sizeof(Receipt));
+        }
         buffer_append(&box->receipts, BYTES(receipt, sizeof(*receipt)));
         box->due = MIN(box->due, receipt->expires);
 }
@@ -173,7 +177,7 @@ static Mailbox *expire(Mailboxes *all, Mailbox *box, usec_t now) {
                 if (receipt->expires <= now)
                         all->storage->drop_receipt(all->userdata, receipt);
                 else
-                        mailbox_add_receipt(box, receipt);
+                        mailbox_add_receipt(all, box, receipt);
         return drop_if_unused(all, box);
 }
 
@@ -299,12 +303,8 @@ static uint64_t enqueue(Mailboxes *all, Mailbox *box, Mailbox__Envelope *envelop
         if (is_set(marks->key) || is_set(marks->body)) {
                 Receipt receipt = { envelope->seq, now + RECEIPT_TTL, *marks };
 
-                while (N_ITEMS(Receipt, box->receipts) >= RECEIPTS_PER_MAILBOX_MAX) {
-                        all->storage->drop_receipt(all->userdata, ITEMS(Receipt, box->receipts));
-                        buffer_consume(&box->receipts, sizeof(Receipt));
-                }
                 all->storage->put_receipt(all->userdata, box, &receipt);
-                mailbox_add_receipt(box, &receipt);
+                mailbox_add_receipt(all, box, &receipt);
         }
         return envelope->seq;
 }

@@ -112,7 +112,7 @@ typedef struct Mailboxes {
         void *userdata;
         TAILQ_HEAD(, Tenant) tenants;
         Index tenants_by_name, hooks_by_id;
-        /* To be stored with the writes. */
+        /* It must outlast the rows that show it. */
         uint64_t last_seq;
         MailboxTotals totals;
 } Mailboxes;
@@ -162,11 +162,11 @@ int mailboxes_serve(Mailboxes *all, MailboxJob *job, usec_t now, Error *error);
 /* Drops a machine's hooks or, for an empty @machine, all that the account has. */
 void mailboxes_forget(Mailboxes *all, const char *account, const char *machine);
 
-/* For loading. These write nothing, and take slots and receipts in the order of their seq. */
+/* For loading. These take slots and receipts in the order of their seq. */
 Mailbox *mailboxes_add(Mailboxes *all, const char *account, const char *name, uint64_t id, const Hook *hook);
 Mailbox *mailboxes_find(const Mailboxes *all, const char *account, const char *name);
 void mailbox_add_slot(Mailboxes *all, Mailbox *mailbox, const Slot *slot);
-void mailbox_add_receipt(Mailbox *mailbox, const Receipt *receipt);
+void mailbox_add_receipt(Mailboxes *all, Mailbox *mailbox, const Receipt *receipt);
 void mailboxes_visit_hooks(const Mailboxes *all, HookVisitor visit, void *userdata);
 
 extern const Error no_such_hook, payload_too_large;

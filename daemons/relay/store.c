@@ -40,7 +40,7 @@ static const char *const migrations[] = {
 typedef struct Lane Lane;
 
 typedef struct Work {
-        StoreJob job;
+        StoreJob job, as_submitted;
         Lane *lane;
         size_t size;
         TAILQ_ENTRY(Work) link;
@@ -310,36 +310,46 @@ static void run(Store *s, Work *w) {
                 mailboxes_forget(&s->tables.mailboxes, job->account, job->name);
 }
 
-/* A full disk has undone @batch. What makes room, or leads to that, gets a small commit of its own. */
+/* A full disk has undone @batch. What may yet succeed gets a small commit of its own. */
 static void salvage(Store *s, WorkList *batch, const Error *full) {
+        bool has_room = mailbox_tables_free_space(&s->tables, clock_now(CLOCK_REALTIME));
         Error error;
         Work *w;
 
         TAILQ_FOREACH(w, batch, link) {
                 const MailboxJob *mail = w->job.mail;
 
-                if (mail ? mailbox_job_needs_room(mail) : !is_removal(&w->job)) {
+                /* A backup has written nothing, and cannot be run twice. */
+                if (w->job.operation == STORE_BACKUP)
+                        continue;
+                if (!has_room && (mail ? mailbox_job_needs_room(mail) : !is_removal(&w->job))) {
                         w->error = *full;
                         continue;
                 }
 
+                w->job = w->as_submitted;
                 run(s, w);
-                /* A pull would lose only its delivery counts. */
-                if (mailbox_tables_commit(&s->tables, 0, clock_now(CLOCK_REALTIME), &error) < 0 &&
-                    !(mail && mail->operation == MAILBOX_PULL))
+                if (mailbox_tables_commit(&s->tables, COLLECT_NONE, clock_now(CLOCK_REALTIME), &error) >= 0)
+                        continue;
+
+                has_room = false;
+                /* A pull loses only its delivery counts. */
+                if (!mail || mail->operation != MAILBOX_PULL)
                         w->error = error;
         }
-        mailbox_tables_free_space(&s->tables, clock_now(CLOCK_REALTIME));
 }
 
-static bool run_batch(Store *s, WorkList *batch) {
+static bool run_batch(Store *s, WorkList *batch, Collection *ret) {
         usec_t end = 0;
         size_t size = 0;
 
+        *ret = COLLECT_EXCESS;
         for (Work *w; (w = take_work(s, TAILQ_EMPTY(batch)));) {
                 end = end ?: clock_now(CLOCK_MONOTONIC) + TURN_LENGTH;
                 TAILQ_INSERT_TAIL(batch, w, link);
                 run(s, w);
+                if (w->job.mail ? w->job.mail->operation == MAILBOX_SWEEP : is_removal(&w->job))
+                        *ret = COLLECT_ALL;
                 if (!w->job.mail || (size += mailbox_job_size(w->job.mail)) >= BATCH_BYTES_MAX ||
                     clock_now(CLOCK_MONOTONIC) > end)
                         break;
@@ -363,9 +373,9 @@ static void *store_thread(void *userdata) {
         Store *s = userdata;
         Error error;
 
-        while (run_batch(s, &batch)) {
+        for (Collection collection; run_batch(s, &batch, &collection);) {
                 /* Even a pull waits for this, since it may have seen an envelope of the batch. */
-                if (mailbox_tables_commit(&s->tables, SIZE_MAX, clock_now(CLOCK_REALTIME), &error) < 0)
+                if (mailbox_tables_commit(&s->tables, collection, clock_now(CLOCK_REALTIME), &error) < 0)
                         salvage(s, &batch, &error);
                 hand_back(s, &batch);
         }
@@ -435,7 +445,7 @@ int store_submit(Store *s, const StoreJob *job, Error *error) {
 
         Work *w = new0(Work, 1);
 
-        w->job = *job;
+        w->job = w->as_submitted = *job;
         w->lane = lane;
         w->size = size;
         lane->n_bytes += size;
