@@ -185,14 +185,18 @@ static void on_payload(Exchange *x) {
         Buffer *body = call_input(x->call);
         Error error;
 
-        if (body->size > PAYLOAD_SIZE_MAX)
-                return exchange_fail(x, &payload_too_large);
-        if (!call_input_ended(x->call))
+        /* Of a payload that is too large, only the size is kept. */
+        if (request->payload.len > 0 || body->size > PAYLOAD_SIZE_MAX) {
+                request->payload.len += body->size;
+                buffer_done(body);
+        }
+        if (!call_input_ended(x->call) && request->payload.len <= READ_SIZE_MAX)
                 return;
+        if (request->payload.len > 0)
+                return exchange_fail(x, &payload_too_large);
 
         x->on_input = NULL;
         exchange_wait(x, 0, NULL);
-        free(request->payload.data);
         request->payload.len = body->size;
         request->payload.data = (uint8_t *) buffer_take_string(body);
         if (serve_append(x, request, &error) < 0)
@@ -204,6 +208,9 @@ static int serve_plain_append(Exchange *x, const void *message, Error *error) {
         const char *key = call_header(x->headers, "idempotency-key");
         Mailbox__AppendRequest *request = x->request;
 
+        if (request->payload.data)
+                return error_set(error, ERROR_INVALID_ARGUMENT,
+                                 "The payload is the request's body, not in its query.");
         if (!isempty(key)) {
                 if (request->idempotency_key != protobuf_c_empty_string)
                         free(request->idempotency_key);

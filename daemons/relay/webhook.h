@@ -13,8 +13,9 @@
 
 #define POST_SIZE_MAX (64 * KIB)
 #define POSTS_PER_MINUTE_MAX 600
-/* GitHub sends no more. A signed body is read this far, to learn whether a true event is being refused. */
-#define SIGNED_SIZE_MAX (25 * MIB)
+/* A body that is too large is still read this far, and dropped. Only all of it tells whether its signature
+ * is true, and GitHub sends no more. Besides, Debian 12's curl loses an HTTP/2 answer that comes earlier. */
+#define READ_SIZE_MAX (25 * MIB)
 #define VERIFIER_SIZE_MIN 16
 #define VERIFIER_SIZE_MAX 256
 
@@ -91,7 +92,6 @@ void post_begin(Post *post, const Webhooks *webhooks, const char *id, const char
 void post_done(Post *post);
 /* The caller keeps the body, for as long as it is not too large. */
 void post_feed(Post *post, Bytes bytes);
-/* Whether more of the body could change the verdict. */
 bool post_wants_more(const Post *post);
 /* Counts a refusal in the hook's tally. POST_ACCEPTED means that the body may go to the store. @now is
  * monotonic. Gives the hook, or NULL. */

@@ -78,7 +78,7 @@ def test_only_the_account_reaches_its_mailboxes(mail, by, found, client):
 def test_bad_requests_are_refused_and_store_nothing(mail):
     assert {refused(mail.append, name) for name in ("a b", "x" * 64, "-x", "a/b")} == {"INVALID_ARGUMENT"}
     assert refused(mail.pull, "a b") == refused(mail.ack, "a b") == "INVALID_ARGUMENT"
-    assert refused(mail.append, "jobs", bytes(MIB + 1)) == "LIMIT_EXCEEDED"
+    assert {refused(mail.append, "jobs", bytes(size)) for size in (MIB + 1, 3 * MIB)} == {"LIMIT_EXCEEDED"}
     assert refused(mail.append, "jobs", ttl_seconds=7 * 86400 + 1) == "LIMIT_EXCEEDED"
     assert refused(mail.append, "jobs", idempotency_key="k" * 257) == "LIMIT_EXCEEDED"
     assert mail.sizes() == {}

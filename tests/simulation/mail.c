@@ -42,7 +42,7 @@ int mail_run(MailboxJob *job, Error *error) {
         usec_t now = clock_now(CLOCK_REALTIME);
         int r = mailboxes_serve(&tables.mailboxes, job, now, error);
 
-        if (mailbox_tables_commit(&tables, SIZE_MAX, now, error) >= 0)
+        if (mailbox_tables_commit(&tables, COLLECT_EXCESS, now, error) >= 0)
                 return r;
         if (error->code != ERROR_STORAGE_FULL)
                 host_give_up(error);

@@ -13,7 +13,7 @@ import pytest
 from google.protobuf import json_format
 
 from support.fleet import TIMEOUT
-from support.wire import generate, sha256
+from support.wire import Client, generate, sha256
 
 (mailbox_pb,) = generate("mailbox")
 SERVICE = mailbox_pb.DESCRIPTOR.services_by_name["Mailboxes"]
@@ -236,5 +236,4 @@ def come_back(fleet, *clients):
     """Starts the relay, and gives each wire.Client a new connection, which need not wait out a back-off."""
     fleet.relay["relay"].start()
     for client in clients:
-        client.connection.close()
-        client.__init__(fleet, client.key)
+        client.connection = Client(fleet, client.key).connection

@@ -15,6 +15,12 @@ rigs = declare_dependency(
   dependencies: [hub, node],
 )
 
+mailbox_rig = declare_dependency(
+  link_with: static_library('mailbox-rig', 'mailbox-rig.c', dependencies: net),
+  include_directories: '.',
+  dependencies: relay,
+)
+
 # test-NAME.c, and the code that it tests.
 unit_tests = {
   'bytes': base,
@@ -27,6 +33,7 @@ unit_tests = {
   'json': base,
   'launcher-rules': launcher,
   'ledger': rigs,
+  'mailbox': mailbox_rig,
   'parse': net,
   'proxy': net,
   'relay-limits': relay,

@@ -27,6 +27,7 @@ ctl = declare_dependency(
     'join.c',
     'lists.c',
     'local-work.c',
+    'mailbox.c',
     'mcp-budget.c',
     'mcp-calls.c',
     'mcp-frame.c',
@@ -81,6 +82,7 @@ programs += {
 programs += {
   'name': 'nfltr-api',
   'main': files(
+    'api-mailbox.c',
     'api-presence.c',
     'relay-access.c',
     'relay-main.c',

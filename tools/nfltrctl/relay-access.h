@@ -26,6 +26,7 @@ typedef struct RelayAccess {
 /* Like Verb.run. Nothing has been dialled yet. */
 typedef int RelayVerb(const Cli *cli, RelayAccess *relay, Error *error);
 
+RelayVerb api_mailbox_append, api_mailbox_pull, api_mailbox_ack, api_mailbox_list, api_mailbox_delete;
 RelayVerb api_presence;
 
 int relay_access_open(RelayAccess *relay, const Cli *cli, Error *error);

@@ -13,6 +13,8 @@ extern const Verb verb_spawn, verb_wait, verb_send, verb_stop, verb_list, verb_s
 extern const Verb verb_node_exec, verb_node_drain, verb_node_abort, verb_node_resume;
 extern const Verb verb_mcp, verb_orch, verb_install_hook, verb_wake_hook;
 extern const Verb verb_key_add, verb_key_list, verb_presence;
+extern const Verb verb_mailbox_append, verb_mailbox_pull, verb_mailbox_ack, verb_mailbox_list,
+        verb_mailbox_delete;
 extern const Verb verb_top, verb_doctor;
 extern const Verb verb_monitor_start, verb_monitor_list, verb_monitor_stop;
 extern const Verb verb_diff, verb_fetch, verb_ls, verb_cat;
