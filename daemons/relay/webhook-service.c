@@ -45,38 +45,44 @@ static void delivery_end(Delivery *d, const Error *error) {
         free(d);
 }
 
-static void take_back_tally(const Delivery *d) {
-        Webhook *w = webhooks_find(&d->manager->mail->webhooks, d->job.hook_id);
-
-        if (!w || !hook_belongs_to(&w->identity, d->job.account, d->job.machine))
-                return;
-
+static void take_back_tally(const Delivery *d, Webhook *w) {
         for (PostOutcome outcome = 0; outcome < N_POST_OUTCOMES; outcome++)
                 w->unsaved.n[outcome] += d->job.tally.n[outcome];
         w->unsaved.n[POST_MAILBOX_FULL] += d->job.request != NULL;
 }
 
+/* @error is the store's. */
+static void answer(Delivery *d, const Error *error) {
+        static const Error *const refusals[N_POST_OUTCOMES] = {
+                [POST_UNAUTHENTICATED] = &wrong_secret,
+                [POST_TOO_LARGE] = &too_large,
+                [POST_RATE_LIMITED] = &too_often,
+        };
+
+        d->manager->mail->posts.n[d->outcome] += d->x != NULL;
+        delivery_end(d, refusals[d->outcome] ?: error);
+}
+
 static void conclude(Delivery *d, const Error *error) {
+        Webhook *w = webhooks_find(&d->manager->mail->webhooks, d->job.hook_id);
         const Mailbox__AppendResponse *response = d->job.response;
-        bool is_gone = error && error->code == no_such_hook.code;
 
-        if (error && error->code != ERROR_MAILBOX_FULL && !is_gone)
-                take_back_tally(d);
-        if (!d->x)
-                return delivery_end(d, NULL);
-
-        if (is_gone)
+        if (!w || !hook_belongs_to(&w->identity, d->job.account, d->job.machine) ||
+            (error && error->code == no_such_hook.code))
                 d->outcome = POST_UNAUTHENTICATED;
-        else if (d->outcome == POST_ACCEPTED && (error || response->duplicate))
-                d->outcome = error ? POST_MAILBOX_FULL : POST_DUPLICATE;
-        else if (d->outcome == POST_ACCEPTED)
+        else if (error) {
+                /* Only a full mailbox has left the counts on the disk. */
+                if (error->code != ERROR_MAILBOX_FULL)
+                        take_back_tally(d, w);
+                if (d->job.request)
+                        d->outcome = POST_MAILBOX_FULL;
+        } else if (response && response->duplicate) {
+                d->outcome = POST_DUPLICATE;
+                webhook_refund(w);
+        } else if (response)
                 mail_wake(d->manager, d->job.account, hook_mailbox_name(d->job.hook_id).text, response->seq);
 
-        d->manager->mail->posts.n[d->outcome]++;
-        delivery_end(d, d->outcome == POST_UNAUTHENTICATED ? &wrong_secret :
-                        d->outcome == POST_TOO_LARGE       ? &too_large :
-                        d->outcome == POST_RATE_LIMITED    ? &too_often :
-                                                             error);
+        answer(d, error);
 }
 
 static void on_stored(const StoreJob *job, const Error *error) {
@@ -148,7 +154,7 @@ static void judge(Delivery *d) {
         exchange_wait(d->x, 0, NULL);
         d->outcome = post_judge(&d->post, &d->manager->mail->webhooks, now, &w);
         if (d->outcome == POST_UNAUTHENTICATED)
-                return conclude(d, NULL);
+                return answer(d, NULL);
 
         if (d->outcome == POST_ACCEPTED) {
                 mailbox__envelope__init(&d->envelope);

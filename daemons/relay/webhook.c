@@ -85,6 +85,10 @@ usec_t webhook_delay(Webhook *w, usec_t now) {
         return 0;
 }
 
+void webhook_refund(Webhook *w) {
+        w->admissions.size -= MIN(w->admissions.size, sizeof(usec_t));
+}
+
 static EVP_MAC_CTX *start_hmac(Bytes key) {
         EVP_MAC *hmac = must(EVP_MAC_fetch(NULL, OSSL_MAC_NAME_HMAC, NULL));
         EVP_MAC_CTX *context = must(EVP_MAC_CTX_new(hmac));

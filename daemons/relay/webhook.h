@@ -98,3 +98,5 @@ bool post_wants_more(const Post *post);
 PostOutcome post_judge(Post *post, Webhooks *webhooks, usec_t now, Webhook **ret);
 /* How long until the rate lets another post in. */
 usec_t webhook_delay(Webhook *webhook, usec_t now);
+/* A post that was let in has turned out to be a repeat. Replaying one takes no secret, so it is free. */
+void webhook_refund(Webhook *webhook);

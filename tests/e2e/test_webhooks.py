@@ -111,6 +111,12 @@ def test_a_repeated_delivery_is_dropped(rpc):
     assert rpc.payloads(bearer.mailbox) == [b"one"] * 2
 
 
+def test_replaying_a_signed_post_uses_up_none_of_the_rate(rpc):
+    hook = rpc.create_hook("github")
+    assert set(hook.post_many([b"captured"] * 601 + [b"true"])) == {200}
+    assert rpc.payloads(hook.mailbox) == [b"captured", b"true"]
+
+
 @kinds
 @versions
 def test_a_post_over_64_kib_is_counted_and_told_of(rpc, kind, version):

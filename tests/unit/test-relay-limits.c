@@ -64,6 +64,62 @@ static void a_full_queue_at_the_store_neither_refuses_nor_delays_another_account
         sd_event_unref(event);
 }
 
+static void on_mail_done(const StoreJob *job, const Error *error) {
+        if (job->userdata)
+                *(size_t *) job->userdata = n_done;
+        n_done++;
+        proto_free(TAKE_PTR(job->mail->response));
+}
+
+static int submit_mail(Store *store, const char *account, MailboxJob *mail, size_t *position, Error *error) {
+        StoreJob job = { STORE_MAIL, .mail = mail, .on_done = on_mail_done, .userdata = position };
+
+        STRING_COPY(job.account, account);
+        STRING_COPY(mail->account, account);
+        return store_submit(store, &job, error);
+}
+
+static void a_flood_of_appends_holds_up_neither_hooks_nor_another_account(void **state) {
+        static uint8_t payload[PAYLOAD_SIZE_MAX];
+        static MailboxJob jobs[100];
+        Mailbox__AppendRequest request = MAILBOX__APPEND_REQUEST__INIT;
+        MailboxJob flood = { MAILBOX_APPEND, .request = &request }, hooks = { MAILBOX_LIST_HOOKS },
+                   other = flood;
+        char directory[] = "/tmp/nfltr-test-XXXXXX";
+        size_t n = 0, hooks_position, other_position;
+        sd_event *event;
+        Store *store;
+        Error error;
+
+        n_done = 0;
+        is_disk_slow = false;
+        assert_true(sd_event_new(&event) >= 0);
+        assert_int_equal(store_open(event, mkdtemp(directory), NULL, NULL, &store, &error), 0);
+        request.payload = proto_field(BYTES_OF(payload));
+
+        /* The store gets at most two batches ahead of a loop that does not run. */
+        for (; n < ELEMENTSOF(jobs); n++) {
+                jobs[n] = flood;
+                if (submit_mail(store, "greedy", &jobs[n], NULL, &error) < 0)
+                        break;
+        }
+        assert_int_equal(n, 63);
+        assert_code(error.code, ERROR_TOO_MANY_REQUESTS);
+        assert_int_equal(submit_mail(store, "greedy", &hooks, &hooks_position, &error), 0);
+        assert_int_equal(submit_mail(store, "polite", &other, &other_position, &error), 0);
+
+        /* These pauses stand in for syncs. */
+        while (!store_is_idle(store)) {
+                usleep(6000);
+                assert_true(sd_event_run(event, USEC_INFINITY) >= 0);
+        }
+        assert_true(MAX(hooks_position, other_position) < 30);
+
+        store_free(store);
+        assert_int_equal(remove_tree(directory), 0);
+        sd_event_unref(event);
+}
+
 static void the_oldest_stranger_makes_way_first_within_its_address(void **state) {
         static Stranger crowd[STRANGERS_MAX], late[2];
         Strangers strangers = { .all = TAILQ_HEAD_INITIALIZER(strangers.all) };
@@ -103,6 +159,7 @@ static void pauses_double_up_to_five_seconds_and_are_spread_over_their_upper_hal
 int main(void) {
         const struct CMUnitTest tests[] = {
                 cmocka_unit_test(a_full_queue_at_the_store_neither_refuses_nor_delays_another_account),
+                cmocka_unit_test(a_flood_of_appends_holds_up_neither_hooks_nor_another_account),
                 cmocka_unit_test(the_oldest_stranger_makes_way_first_within_its_address),
                 cmocka_unit_test(pauses_double_up_to_five_seconds_and_are_spread_over_their_upper_half),
         };
