@@ -33,14 +33,14 @@ static void try_answer(Peek *p, bool has_timed_out) {
                 if (c->seq > p->after_seq && !c->lessee)
                         json_append(listed, view_completion_heading(c));
 
-        if (json_length(listed) == 0 && p->hub->n_open_turns + hub_count_sources(p->hub) > 0 &&
+        if (json_length(listed) == 0 && p->hub->n_open_turns + hub_count_event_sources(p->hub) > 0 &&
             !has_timed_out)
                 return;
 
         json_set_string(view, "hub_id", p->hub->id);
         json_set_unsigned(view, "last_seq", p->hub->last_seq);
         json_set_unsigned(view, "pending_count", p->hub->n_open_turns);
-        json_set_unsigned(view, "source_count", hub_count_sources(p->hub));
+        json_set_unsigned(view, "source_count", hub_count_event_sources(p->hub));
         json_set_unsigned(view, "undelivered_count", p->hub->n_inbox);
         (void) manager_reply_json(p->manager, p->call, TAKE_PTR(view));
         peek_free(p);

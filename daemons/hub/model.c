@@ -225,6 +225,7 @@ Hook *model_add_hook(Model *model, Hub *hub, const char *name, const char *id, J
         TAILQ_INSERT_TAIL(&model->hooks, hook, link);
         model->n_hooks++;
         hub->n_hooks++;
+        hub->n_spawning_hooks += json_get(definition, "prompt") != NULL;
         return hook;
 }
 
@@ -232,6 +233,7 @@ void model_remove_hook(Model *model, Hook *hook) {
         TAILQ_REMOVE(&model->hooks, hook, link);
         model->n_hooks--;
         hook->hub->n_hooks--;
+        hook->hub->n_spawning_hooks -= json_get(hook->definition, "prompt") != NULL;
         json_object_put(hook->definition);
         free(hook->url);
         free(hook);
@@ -265,16 +267,24 @@ void model_remove_monitor(Model *model, Monitor *m) {
         free(m);
 }
 
-size_t hub_count_sources(const Hub *hub) {
+static size_t count_sources(const Hub *hub, bool counts_spawners) {
+        size_t n = hub->n_hooks - (counts_spawners ? 0 : hub->n_spawning_hooks);
         const Monitor *m;
         const Schedule *s;
-        size_t n = hub->n_hooks;
 
         TAILQ_FOREACH(m, &hub->monitors, link)
                 n += m->state != MONITOR_ENDED;
         TAILQ_FOREACH(s, &hub->schedules, link)
-                n += s->next > 0;
+                n += s->next > 0 && (counts_spawners || !json_get(s->definition, "prompt"));
         return n;
+}
+
+size_t hub_count_sources(const Hub *hub) {
+        return count_sources(hub, true);
+}
+
+size_t hub_count_event_sources(const Hub *hub) {
+        return count_sources(hub, false);
 }
 
 size_t hub_count_unread(const Hub *hub, SourceKind kind, const char *source) {

@@ -192,7 +192,7 @@ struct Hub {
         TAILQ_HEAD(, Monitor) monitors;
         size_t n_monitors;
         TAILQ_HEAD(, Schedule) schedules;
-        size_t n_settled, n_open_turns, n_inbox, n_consumed_events, n_schedules, n_hooks;
+        size_t n_settled, n_open_turns, n_inbox, n_consumed_events, n_schedules, n_hooks, n_spawning_hooks;
         TAILQ_ENTRY(Hub) link;
 };
 
@@ -292,6 +292,8 @@ static inline Hub *completion_hub(const Completion *c) {
 
 /* How many of its sources may yet post an event, or spawn. */
 size_t hub_count_sources(const Hub *hub);
+/* The same without those that spawn, which are meant to need no session. */
+size_t hub_count_event_sources(const Hub *hub);
 /* How many events of one source are in the inbox. */
 size_t hub_count_unread(const Hub *hub, SourceKind kind, const char *source);
 
