@@ -1,5 +1,7 @@
 /* The harness of a monitor: a script whose lines go to the spool for as long as there is room. */
 
+#include <sys/stat.h>
+
 #include "agent/lines.h"
 #include "agent/turn.h"
 
@@ -9,12 +11,13 @@
 #define USEC_PER_LINE 5
 #define BYTES_PER_USEC 16
 #define BURST_TIME (100 * USEC_PER_MSEC)
+#define ORPHAN_CHECK_INTERVAL USEC_PER_MINUTE
 
 typedef struct Monitor {
         char *script;
         Lines lines;
         uint64_t last_spooled, n_dropped, n_dropped_noted;
-        usec_t sync_at, resume_at;
+        usec_t sync_at, resume_at, check_at;
 } Monitor;
 
 static int monitor_start(Turn *turn, Error *error) {
@@ -64,9 +67,21 @@ static void monitor_on_errors(Turn *turn, Bytes data, usec_t now) {
         charge(turn->harness_data, now, 0, data.size);
 }
 
+/* A node that has lost its ledger deletes the spool, and would never stop us. */
+static void check_orphaned(Turn *turn) {
+        struct stat st;
+
+        if (fstat(turn->spool.fd, &st) >= 0 && st.st_nlink == 0)
+                turn_cancel(turn, ERROR_NODE_LOST, "The node has forgotten the monitor.");
+}
+
 static usec_t monitor_on_time(Turn *turn, usec_t now) {
         Monitor *m = turn->harness_data;
 
+        if (now >= MIN(m->check_at, m->sync_at)) {
+                check_orphaned(turn);
+                m->check_at = now + ORPHAN_CHECK_INTERVAL;
+        }
         if (now >= m->sync_at) {
                 if (EXCHANGE(m->n_dropped_noted, m->n_dropped) != m->n_dropped)
                         spool_note_dropped(&turn->spool, m->n_dropped);
@@ -75,7 +90,7 @@ static usec_t monitor_on_time(Turn *turn, usec_t now) {
         }
 
         turn->is_output_paused = now < m->resume_at;
-        return MIN(m->sync_at, turn->is_output_paused ? m->resume_at : USEC_INFINITY);
+        return MIN(m->sync_at, turn->is_output_paused ? m->resume_at : m->check_at);
 }
 
 static void monitor_finish(Turn *turn) {

@@ -57,14 +57,14 @@ static void lose_monitor(Engine *e, Monitor *m, const char *what_happened) {
         end_monitor(e, m, &why);
 }
 
-/* Asks for more lines if there is room for a whole event of them. */
+/* Asks for more lines, unless that would be only a few. */
 static void pull(Engine *e, Monitor *m) {
         uint64_t room = MONITOR_WINDOW - MIN(count_unread(m), (size_t) MONITOR_WINDOW);
         uint64_t until_line = m->state == MONITOR_STOPPING ? NUMBER_MAX : m->last_line + room;
         Channel__Pull message = CHANNEL__PULL__INIT;
 
         if (m->state == MONITOR_ENDED || !m->node->is_connected ||
-            until_line < m->until_line + LINES_PER_EVENT_MAX)
+            until_line < m->until_line + MONITOR_WINDOW / 3)
                 return;
 
         message.turn_id = m->turn_id;

@@ -6,9 +6,11 @@
 
 #define MONITORS_PER_HUB_MAX 32
 /* A monitor's lines wait on its node while this many are unread. */
+#ifndef MONITOR_WINDOW
 #define MONITOR_WINDOW 192
+#endif
 /* Any more are dropped. Only a stop, or a node that heeds no Pull, gets that far. */
-#define MONITOR_UNREAD_MAX 512
+#define MONITOR_UNREAD_MAX (MONITOR_WINDOW * 8 / 3)
 
 /* The numbers are stored. */
 typedef enum MonitorState {

@@ -4,6 +4,8 @@
 
 #include "process.h"
 
+#define LINES_MAX 40
+
 #define EVENT(KIND, member, value)                                                \
         ((Worker__Event){ PROTOBUF_C_MESSAGE_INIT(&worker__event__descriptor), 0, \
                           WORKER__EVENT__KIND_##KIND, .member = (value) })
@@ -27,6 +29,8 @@ static void finish(Process *p, Worker__Outcome *outcome) {
 
         trace("%s: the worker of %.6s ends: %s", p->host->name, p->turn_id, outcome->reason);
         p->n_synced = p->spool.size;
+        if (p->script)
+                p->script->has_completed = outcome->state == WORKER__STATE__STATE_COMPLETED;
         if (p->run)
                 p->run->has_completed = outcome->state == WORKER__STATE__STATE_COMPLETED;
         process_release(p);
@@ -83,12 +87,55 @@ static void start_harness(Process *p) {
         audit_heard(proto_bytes(p->job->task->prompt));
 }
 
+/* Now and then it finds no room, and the next event shows the gap. */
+static void print_lines(Process *p) {
+        _cleanup_buffer_ Buffer text = {};
+        Worker__Lines lines = WORKER__LINES__INIT;
+        Script *s = p->script;
+
+        if (s->n_lines < 63 && one_in(8))
+                s->dropped |= UINT64_C(1) << ++s->n_lines;
+        for (uint64_t n = roll(3); n > 0; n--)
+                buffer_printf(&text, "%" PRIu64 "\n", ++s->n_lines);
+
+        lines.text = proto_field(buffer_bytes(&text));
+        lines.last = s->n_lines;
+        emit(p, EVENT(LINES, lines, &lines));
+}
+
+static void run_monitor(Process *p) {
+        if (p->spool.size == 0)
+                buffer_append(&p->spool, BYTES(&(uint64_t){ 0 }, MONITOR_HEADER_SIZE));
+
+        read_commands(p);
+        if (!p->is_linked)
+                process_release(p);
+        if (!p->is_alive)
+                return;
+
+        p->script = p->script ?: audit_monitor_launch((char) p->job->task->prompt.data[0]);
+        for (uint64_t n = roll(5); n > 0 && p->script->n_lines < LINES_MAX; n--)
+                print_lines(p);
+
+        if (world.now >= p->ends_at && !p->script->is_endless)
+                finish_as(p, ERROR_NONE);
+        if (p->is_alive)
+                timer_arm(NULL, &p->wake,
+                          p->script->n_lines < LINES_MAX ? roll(RUN_TIME_MAX / 4) : RUN_TIME_MAX, NULL,
+                          NULL);
+}
+
 static int on_wake(sd_event_source *source, usec_t now, void *userdata) {
         Process *p = userdata;
         usec_t thaw = MAX(p->frozen_until, p->host->asleep_until);
 
         if (thaw > world.now) {
                 timer_arm(NULL, &p->wake, usec_until(thaw, world.now), NULL, NULL);
+                return 0;
+        }
+
+        if (p->job->harness == WORKER__HARNESS__HARNESS_MONITOR) {
+                run_monitor(p);
                 return 0;
         }
 

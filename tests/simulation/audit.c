@@ -101,7 +101,7 @@ void audit_attached(Host *hub, uint64_t asked_epoch, uint64_t epoch) {
                 "A fenced session got its hub id back.");
 }
 
-static bool is_excused(const char *node, Excuse excuse) {
+bool audit_is_excused(const char *node, Excuse excuse) {
         for (unsigned i = 0; i < world.n_nodes; i++)
                 if ((isempty(node) || streq(node, world.nodes[i].name)) && (audit.excuses[i] & excuse))
                         return true;
@@ -122,7 +122,7 @@ static void check_outcome(const Delivery *d) {
         const Run *run = find_run(d->turn_id);
 
         require(d->reason != ERROR_NODE_LOST || audit.was_restored ||
-                        is_excused(d->node, EXCUSE_ANY_FAILURE),
+                        audit_is_excused(d->node, EXCUSE_ANY_FAILURE),
                 "The turn %.6s is node_lost, but nothing happened to its node.", d->turn_id);
         require(d->reason != ERROR_RESULT_FORGOTTEN || audit.was_restored, "The result of %.6s was lost.",
                 d->turn_id);
@@ -131,7 +131,7 @@ static void check_outcome(const Delivery *d) {
                 "The turn %.6s ran, but its failure is safe to retry.", d->turn_id);
 
         if (!run && d->is_from_node && d->reason == ERROR_STOPPED &&
-            !is_excused(d->node, EXCUSE_LOST_RESULTS))
+            !audit_is_excused(d->node, EXCUSE_LOST_RESULTS))
                 strv_add(&audit.buried, d->turn_id);
 
         tally(d->is_superseded ? "completion: superseded" : "completion: first");
@@ -221,7 +221,8 @@ static void check_run(const Run *run) {
         }
 
         require(has_ended, "The turn %.6s ran, but its result was lost.", run->turn_id);
-        require(has_completed == run->has_completed || is_excused(run->node->name, EXCUSE_LOST_RESULTS),
+        require(has_completed == run->has_completed ||
+                        audit_is_excused(run->node->name, EXCUSE_LOST_RESULTS),
                 "The turn %.6s completed, but its result was lost.", run->turn_id);
 }
 
@@ -236,7 +237,7 @@ void audit_conclude(void) {
 
         for (size_t i = audit.n_runs_before_restore; i < audit.n_runs; i++)
                 /* A frozen launcher can start a turn that both the hub and its node have since forgotten. */
-                if (!audit.was_restored || !is_excused(audit.runs[i].node->name, EXCUSE_LOST_RESULTS))
+                if (!audit.was_restored || !audit_is_excused(audit.runs[i].node->name, EXCUSE_LOST_RESULTS))
                         check_run(&audit.runs[i]);
 }
 

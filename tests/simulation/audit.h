@@ -30,6 +30,21 @@ Run *audit_launch(Host *node, const char *turn_id);
 /* A harness has been told this. Each of its bytes names a job: 'A' is the first. */
 void audit_heard(Bytes text);
 
+/* A monitor's command. */
+typedef struct Script {
+        bool is_endless, has_started, has_completed;
+        uint64_t n_lines;
+        /* A bit for each of the first lines. */
+        uint64_t dropped;
+} Script;
+
+/* watchers.c */
+Script *audit_monitor_launch(char name);
+
+static inline bool script_drops(const Script *script, uint64_t line) {
+        return line < 64 && (script->dropped >> line & 1);
+}
+
 /* A completion as a caller got it. */
 typedef struct Delivery {
         uint64_t seq;
@@ -64,6 +79,8 @@ typedef enum Excuse {
 } Excuse;
 
 void audit_excuse(Host *node, Excuse excuse);
+/* An empty name is any node. */
+bool audit_is_excused(const char *node, Excuse excuse);
 
 /* Once nothing is left to do. */
 void audit_conclude(void);

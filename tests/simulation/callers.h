@@ -28,6 +28,13 @@ void triggers_excuse(Host *hub);
 bool triggers_are_done(void);
 void triggers_conclude(void);
 
+/* watchers.c: monitors, in one seed of four. A restore excuses them from most of their audit. */
+void watchers_plan(usec_t window);
+void watchers_read(Host *hub);
+void watchers_restart(Host *hub);
+void watchers_excuse(Host *hub);
+bool watchers_are_done(void);
+
 /* hub.c */
 bool hub_is_idle(const Host *hub);
 /* The ids and attempts of the turns that are with a node which has not announced its absence. */

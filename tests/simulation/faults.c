@@ -137,6 +137,7 @@ static void put_backup_back(Host *hub) {
         audit_restore(hub);
         jobs_forget(hub);
         triggers_excuse(hub);
+        watchers_excuse(hub);
 }
 
 static void restore(void *userdata) {

@@ -116,7 +116,9 @@ Bytes files_read(const WorkerFiles *files, uint64_t offset) {
 }
 
 uint64_t files_count_dropped(const WorkerFiles *files) {
-        return 0;
+        const Script *script = files->spool < 0 ? NULL : process_of(files->spool)->script;
+
+        return script ? (uint64_t) __builtin_popcountll(script->dropped) : 0;
 }
 
 void files_cut(Manager *m, const char *turn_id, uint64_t offset) {
@@ -124,6 +126,7 @@ void files_cut(Manager *m, const char *turn_id, uint64_t offset) {
 
         if (p && host_is_live(world.current) && offset > 0)
                 memset(p->spool.memory, 0xff, MIN(offset, p->spool.size));
+        crash_point(world.current);
 }
 
 void files_send(const WorkerFiles *files, Bytes command, size_t reserve) {

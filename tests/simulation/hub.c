@@ -48,6 +48,7 @@ int manager_serve_bus(Manager *m, Error *error) {
 void bus_service_forget_callers(BusService *service) {
         readers_disconnect(world.current);
         triggers_read(world.current);
+        watchers_read(world.current);
 }
 
 void agent_bus_changed(void *userdata, const Agent *agent) {
@@ -60,6 +61,7 @@ void hub_bus_completed(void *userdata, const Completion *c) {
         trace("completes %.6s: %s", c->turn ? c->turn->id : c->event->source, c->error);
         readers_start(world.current);
         triggers_read(world.current);
+        watchers_read(world.current);
 }
 
 void owner_retry_revocations(Manager *m) {
@@ -103,6 +105,7 @@ static int start(Host *host, Error *error) {
 
         readers_restart(host);
         triggers_restart(host);
+        watchers_restart(host);
         return r;
 }
 

@@ -69,7 +69,7 @@ static bool is_over(void) {
         for (Host *host = world.hubs; host < world.hosts + world.n_hosts; host++)
                 if (host->role == ROLE_HUB ? !hub_is_idle(host) : host->is_running && workers_remain(host))
                         return false;
-        return jobs_are_done() && triggers_are_done();
+        return jobs_are_done() && triggers_are_done() && watchers_are_done();
 }
 
 /* Returns false if a fault has struck meanwhile. */
@@ -124,6 +124,7 @@ static uint64_t run(uint64_t seed, unsigned boundary, Death death) {
 
         usec_t window = roll_span(RUN_TIME_MAX);
         triggers_plan(window);
+        watchers_plan(window);
         faults_plan(times, jobs_plan(window, times));
         for (Host *node = world.nodes; node < world.nodes + world.n_nodes; node++)
                 if (one_in(4)) {

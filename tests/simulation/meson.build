@@ -4,7 +4,7 @@ simulated = {
     ['budget', 'calendar', 'constraints', 'delivery', 'doubt', 'engine', 'event-store', 'events', 'feeds', 'hooks',
       'links', 'manager', 'model', 'monitor-store', 'monitors', 'placement', 'reconcile', 'requests', 'schedules', 'silence', 'store', 'story',
       'triggers'],
-    files('hub.c', 'jobs.c', 'readers.c', 'triggers.c'),
+    files('hub.c', 'jobs.c', 'readers.c', 'triggers.c', 'watchers.c'),
   ],
   'node': [
     ['berths', 'forward', 'hubs', 'job', 'ledger', 'manager', 'spool-reader', 'store', 'story', 'watchdog', 'worker'],
@@ -24,8 +24,8 @@ foreach daemon, parts : simulated
     sources += files('../../daemons' / daemon / name + '.c')
   endforeach
 
-  # Few enough settled agents for a short history to archive some.
-  arguments = ['-DSETTLED_AGENTS_MAX=2']
+  # Few enough settled agents for a short history to archive some, and little enough room for it to hold a monitor up.
+  arguments = ['-DSETTLED_AGENTS_MAX=2', '-DMONITOR_WINDOW=6', '-DSPOOL_CUT_SIZE=32']
   foreach name : ['manager_init', 'manager_done', 'manager_serve_bus', 'store_open', 'store_load', 'store_writes']
     arguments += '-D@0@=@1@_@0@'.format(name, daemon)
   endforeach

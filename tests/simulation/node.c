@@ -65,6 +65,7 @@ Channel__Offer *abilities_offer(const Abilities *a) {
         flavor.name = (char *) "claude-code";
         offer.flavors = flavors;
         offer.n_flavors = 1;
+        offer.allows_monitors = true;
         offer.max_agents = a->config.max_agents;
         return proto_duplicate(&offer);
 }

@@ -20,6 +20,7 @@ typedef struct Process {
         /* agent.c */
         bool is_alive;
         Run *run;
+        Script *script;
         uint64_t n_events;
         usec_t frozen_until, ends_at, times_out_at;
         char **steered;

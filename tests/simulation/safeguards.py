@@ -255,4 +255,25 @@ SAFEGUARDS = [
         "return save_event(db, c);",
         "return;",
     ),
+    safeguard(
+        "a monitor's cursor shares a commit with its lines",
+        "monitor . came twice",
+        "hub/monitors.c",
+        "e->writes->save_monitor(e->store, m, false);\n        serve_waiters(",
+        "serve_waiters(",
+    ),
+    safeguard(
+        "a monitor's spool keeps what its hub has not committed",
+        "monitor .* was lost",
+        "node/forward.c",
+        "w->next_start.event <= pull->after_event",
+        "true",
+    ),
+    safeguard(
+        "a restored hub ends the monitors that it does not know",
+        STUCK,
+        "hub/monitors.c",
+        "send_archive(e, node, report->open_turns[i]->agent_id);",
+        ";",
+    ),
 ]
