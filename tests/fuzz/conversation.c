@@ -1,5 +1,6 @@
 #include "conversation.h"
 #include "fuzz.h"
+#include "hub/monitors.h"
 
 static uint8_t n_draws;
 
@@ -10,6 +11,17 @@ int __wrap_getentropy(void *buffer, size_t size) {
         return 0;
 }
 
+static void start_monitor(HubRig *rig) {
+        _cleanup_json_ Json *definition = json_new_object();
+        Monitor *monitor;
+        Error error;
+
+        json_set_string(definition, "name", "m");
+        json_set_string(definition, "command", "watch");
+        rig_check(engine_start_monitor(&rig->engine, rig->hub, definition, &monitor, &error), &error);
+        hub_rig_settle(rig);
+}
+
 HubRig *conversation_start(void) {
         n_draws = 0;
 
@@ -18,6 +30,7 @@ HubRig *conversation_start(void) {
         hub_rig_link(rig, 0);
         hub_rig_spawn(rig, NULL);
         hub_rig_settle(rig);
+        start_monitor(rig);
         hub_rig_spawn(rig, "{\"timeout_ms\":60000}");
         hub_rig_spawn(rig, NULL);
         return rig;
@@ -39,6 +52,7 @@ void conversation_make_seeds(bool to_hub) {
 
         rig->nodes[0]->offer.max_agents = 1;
         fake_worker_say(worker, "answer");
+        fake_worker_print(&rig->nodes[0]->workers[1], "line\n");
         record(rig, to_hub);
         engine_stop(&rig->engine, model_agent(&rig->engine.model, worker->agent_id), ERROR_STOPPED,
                     "enough");

@@ -3,7 +3,7 @@
 #include "node/spool-reader.h"
 
 static void read_spool(Bytes spool, uint64_t after_event) {
-        SpoolReader reader = {};
+        SpoolReader reader = { .until_line = 3 };
 
         for (int n = 1; n > 0;) {
                 _cleanup_(spool_batch_done) SpoolBatch batch = {};
@@ -32,7 +32,7 @@ void fuzz_make_seeds(void) {
         FakeWorker worker = { .is_alive = true };
 
         fake_worker_say(&worker, "one");
-        fake_worker_say(&worker, "two");
+        fake_worker_print(&worker, "two\n");
         fake_worker_finish(&worker);
         fuzz_add_seed(buffer_bytes(&worker.spool));
         buffer_done(&worker.spool);

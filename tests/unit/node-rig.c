@@ -126,6 +126,7 @@ NodeRig *node_rig_new(unsigned max_agents) {
         rig->offer.max_agents = max_agents;
         rig->offer.flavors = rig->flavors;
         rig->offer.n_flavors = 1;
+        rig->offer.allows_monitors = true;
 
         rig->ledger = new0(Ledger, 1);
         rig->ledger->now = USEC_PER_HOUR;
@@ -182,10 +183,17 @@ void node_rig_revoke(NodeRig *rig, unsigned hub) {
         ledger_patron_revoked(rig->ledger, patron_of(rig, hub));
 }
 
+ErrorCode node_rig_inspect(NodeRig *rig, unsigned hub, const char *agent_id) {
+        Error error;
+
+        return ledger_check_inspection(rig->ledger, patron_of(rig, hub), agent_id, &error) < 0 ? error.code :
+                                                                                                 ERROR_NONE;
+}
+
 static void send_events(NodeRig *rig, Turn *turn, FakeWorker *w) {
         _cleanup_(spool_batch_done) SpoolBatch batch = {};
         Channel__Events events = CHANNEL__EVENTS__INIT;
-        SpoolReader reader = {};
+        SpoolReader reader = { .until_line = UINT64_MAX };
         Verdict verdict;
         Error loss;
 
@@ -241,6 +249,14 @@ void fake_worker_say(FakeWorker *w, const char *answer) {
         output.data = proto_field(bytes_from_string(answer));
         output.answer = true;
         append_event(w, (Worker__Event){ .kind_case = WORKER__EVENT__KIND_OUTPUT, .output = &output });
+}
+
+void fake_worker_print(FakeWorker *w, const char *line) {
+        Worker__Lines lines = WORKER__LINES__INIT;
+
+        lines.text = proto_field(bytes_from_string(line));
+        lines.last = w->n_events + 1;
+        append_event(w, (Worker__Event){ .kind_case = WORKER__EVENT__KIND_LINES, .lines = &lines });
 }
 
 void fake_worker_finish(FakeWorker *w) {

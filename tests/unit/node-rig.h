@@ -46,10 +46,13 @@ void node_rig_receive(NodeRig *rig, unsigned hub, const Message *message);
 void node_rig_commit(NodeRig *rig);
 void node_rig_disconnect(NodeRig *rig, unsigned hub);
 void node_rig_revoke(NodeRig *rig, unsigned hub);
+/* ERROR_NONE if the hub may. */
+ErrorCode node_rig_inspect(NodeRig *rig, unsigned hub, const char *agent_id);
 void node_rig_advance(NodeRig *rig, usec_t time);
 
 /* NULL if the ledger has never accepted a turn of the agent. */
 FakeWorker *node_rig_worker(NodeRig *rig, const char *agent_id);
 void fake_worker_say(FakeWorker *worker, const char *answer);
+void fake_worker_print(FakeWorker *worker, const char *line);
 /* As completed, or as cancelled if it was told to stop. */
 void fake_worker_finish(FakeWorker *worker);
