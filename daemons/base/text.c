@@ -110,12 +110,17 @@ void hex_encode(Bytes bytes, char *out) {
         *out = '\0';
 }
 
+/* Of either case. */
+static unsigned hex_digit_value(char digit) {
+        return (digit & 15) + (digit > '9' ? 9 : 0);
+}
+
 int hex_decode(const char *hex, uint8_t *out, size_t size) {
         if (strlen(hex) != 2 * size || strspn(hex, "0123456789abcdefABCDEF") != 2 * size)
                 return -EINVAL;
 
         for (size_t i = 0; i < size; i++)
-                out[i] = strtoul((char[]){ hex[2 * i], hex[2 * i + 1], '\0' }, NULL, 16);
+                out[i] = hex_digit_value(hex[2 * i]) << 4 | hex_digit_value(hex[2 * i + 1]);
         return 0;
 }
 
