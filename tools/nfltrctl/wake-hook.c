@@ -44,6 +44,7 @@ static int become_watcher(const char *session_id) {
 /* Ids and states only: a hook's words reach the model without a frame. */
 static void print_reminder(Json *completions) {
         const char *heading = "nfltr agents have ended:";
+        _cleanup_strv_ char **said = NULL;
         Json *entry;
 
         for (size_t i = 0; (entry = json_at(completions, i)); i++)
@@ -53,10 +54,16 @@ static void print_reminder(Json *completions) {
                                 strempty(json_get_string(entry, "state")));
         fputs(isempty(heading) ? ". " : "", stderr);
 
-        for (size_t i = 0; (entry = json_at(completions, i)); i++)
-                if (json_get(entry, "source"))
-                        fprintf(stderr, "The nfltr %s %s has an event. ",
-                                strempty(json_get_string(entry, "kind")), json_get_string(entry, "source"));
+        for (size_t i = 0; (entry = json_at(completions, i)); i++) {
+                _cleanup_free_ char *sentence =
+                        xasprintf("The nfltr %s %s has an event. ", strempty(json_get_string(entry, "kind")),
+                                  strempty(json_get_string(entry, "source")));
+
+                if (json_get(entry, "source") && !strv_contains(said, sentence)) {
+                        fputs(sentence, stderr);
+                        strv_add(&said, sentence);
+                }
+        }
         fputs("Call wait_for_agents for their results.\n", stderr);
 }
 
