@@ -175,7 +175,7 @@ int main(int argc, char **argv) {
 
                 p->load = &load;
                 p->connection = i < n_connections ? connection_dial(event, &file.relay, NULL, NULL) :
-                                                    producers[i % n_connections].connection;
+                                                    producers[i - n_connections].connection;
                 snprintf(p->mailbox, sizeof(p->mailbox), "load-%zu", i);
                 request.mailbox = p->mailbox;
                 frame_pack(&p->request, &request);
