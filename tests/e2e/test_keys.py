@@ -1,7 +1,9 @@
 """A script's key reaches the relay's mailboxes, presence and blobs, and nothing else."""
 
+import json
 import re
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -207,3 +209,20 @@ def test_an_account_has_500_scripts_and_their_list_fits(fleet, client):
         owner.call("Admit", name=f"{n:063}", role="ROLE_SCRIPT", key_hash=sha256(b"%d" % n))
     assert fleet.hub.json("key", "add", "more", status=3)["error"]["code"] == "LIMIT_EXCEEDED"
     assert len(key_names(fleet.hub)) == 500
+
+
+def test_the_manuals_script_follows_presence_across_a_restart_of_the_relay(fleet):
+    manual = (Path(__file__).resolve().parents[2] / "docs" / "api.md").read_text()
+    command = ["sh", "-ec", re.search(r"```sh\n(#!.*?)```", manual, re.S)[1], "follow", add_key(fleet)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env={"PATH": "/usr/bin"}) as script:
+        try:
+            answers = map(json.loads, script.stdout)
+            assert [peer["name"] for peer in next(answers)["peers"]] == ["owner"]
+            fleet.add_hub("second")
+            assert [(each["kind"], each["peer"]["name"]) for each in next(answers)["events"]] == [
+                ("ARRIVED", "second")
+            ]
+            fleet.relay["relay"].restart()
+            assert "peers" in next(answers)
+        finally:
+            script.terminate()

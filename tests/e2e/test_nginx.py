@@ -1,5 +1,8 @@
 """A fleet works behind a real nginx with the configuration of docs/relay.md."""
 
+import base64
+import hashlib
+import os
 import time
 from contextlib import closing
 
@@ -8,6 +11,7 @@ import pytest
 from support.channel import openssl
 from support.fleet import wait_until
 from support.footprint import MIB
+from support.plain import VERSIONS, Curl
 from support.proxies import Link, Nginx
 from support.wire import parse_token
 
@@ -50,6 +54,34 @@ def begin_turn(fleet):
 
 def n_sessions(fleet):
     return fleet.relay["relay"].log().count("has connected")
+
+
+def curl_of(fleet, *options):
+    path = fleet.directory / "script.key"
+    if not path.exists():
+        fleet.hub.ctl("key", "add", "script", "-o", path)
+    return Curl.with_key_file(path, *options)
+
+
+def test_plain_http_gets_through_with_its_bodies_headers_and_errors(start, nginx):
+    fleet = start()
+    for version in VERSIONS:
+        curl, data = curl_of(fleet, version), os.urandom(MIB)
+        assert curl.url.endswith(f":{nginx.port}") and curl("/readyz").status == 200
+        assert len(curl("/v1/presence").json()["peers"]) == 2
+        assert curl("/v1/presence?labels.a=%2F+b").json()["peers"] == []
+        assert curl("/v1/presence/labels", body={}).refusal() == (403, "PERMISSION_DENIED")
+
+        mailbox = f"/v1/mailboxes/box{version}"
+        assert curl(mailbox, body=data).json()["seq"]
+        assert base64.b64decode(curl(mailbox).json()["envelopes"][0]["payload"]) == data
+        assert curl(mailbox, body=data * 2).refusal() == (413, "LIMIT_EXCEEDED")
+
+        data *= 5
+        blob = f"/v1/blobs/{hashlib.sha256(data).hexdigest()}"
+        assert curl(blob, "-X", "PUT", body=data).status // 100 == 2
+        assert (curl(blob).body, curl(blob, "--range", "5-9").body) == (data, data[5:10])
+        assert curl(blob, "--head").headers["content-length"] == str(len(data))
 
 
 def test_pinned_tokens_large_messages_and_typed_errors_get_through(start):
@@ -102,8 +134,14 @@ def test_a_node_that_stops_is_known_to_be_away(start):
 
 def test_an_idle_fleet_outlasts_nginxs_timeouts_of_a_minute(start):
     fleet = start()
-    finish, n_streams = begin_turn(fleet), fleet.link.n_connections
-    time.sleep(63)
+    curl = curl_of(fleet)
+    cursor = curl("/v1/presence").json()["cursor"]
+    finish, n_streams, started = begin_turn(fleet), fleet.link.n_connections + 1, time.monotonic()
+
+    # A watch ends well before them, whatever it asks for.
+    watch = curl(f"/v1/presence/events?wait_ms=600000&cursor={cursor}").json()
+    assert watch == {"events": [], "cursor": cursor, "reset": False} and time.monotonic() - started >= 25
+    time.sleep(38)
     finish()
     assert fleet.link.n_connections == n_streams
 
@@ -121,12 +159,17 @@ def test_streams_that_are_cut_at_a_fixed_age_lose_no_node(bare_fleet, start):
 def test_both_ends_notice_a_proxy_that_answers_pings_but_forwards_nothing(start):
     fleet = start()
     finish, relay = begin_turn(fleet), fleet.relay["relay"]
+    direct = Curl(f"https://127.0.0.1:{fleet.port}", *curl_of(fleet).options)
     fleet.link.freeze()
     fleet.link.n_frozen += 1000
 
     for daemon in fleet.hub["hub"], fleet.node["node"]:
         wait_until(lambda: "The relay has been silent for too long." in daemon.log(), timeout=22)
+    stale = direct("/v1/presence").json()
+    assert len(stale["peers"]) == 2
     wait_until(lambda: relay.log().count("has disconnected") == 2, timeout=55)
+    events = direct(f"/v1/presence/events?cursor={stale['cursor']}").json()["events"]
+    assert [each["kind"] for each in events] == ["DEPARTED"] * 2
 
     fleet.link.n_connections += 1000
     finish()

@@ -56,10 +56,18 @@ def test_a_member_of_the_group_may_operate_but_not_manage(host, root):
     assert agent in alice.run(["nfltrctl", "--complete", "show", ""]).stdout
     alice.run(["busctl", "call", HUB, "/xyz/nfltr/Hub1", f"{HUB}.Manager", "Metrics"])
 
+    assert "host" in [peer["name"] for peer in alice.json("presence")["peers"]]
+    assert_refused(alice, "xyz.nfltr.hub.manage", ["nfltrctl", "key", "add", "ci"])
+
     invite, revoke = ["nfltrctl", "invite", "other"], ["nfltrctl", "revoke", "host"]
     assert_refused(alice, "xyz.nfltr.hub.manage", invite, revoke, ["busctl", *INVITE])
     assert "xyz.nfltr.node.manage" in alice.run("nfltrctl node login", stdin="made-up", status=3).stderr
-    assert_refused(Account(host, "bob"), "xyz.nfltr.hub.operate", ["nfltrctl", "spawn", "true"])
+    assert_refused(
+        Account(host, "bob"),
+        "xyz.nfltr.hub.operate",
+        ["nfltrctl", "spawn", "true"],
+        ["nfltrctl", "presence"],
+    )
 
 
 def test_the_bus_announces_a_completion_and_the_change_of_status(host, operator):
