@@ -24,12 +24,10 @@ static void budget_free(void *userdata, void *pointer) {
         free(pointer);
 }
 
-/* protobuf-c keeps a field with the number 0 if its tag is padded, and then rejects its own encoding of it.
- */
-static bool has_field_zero(const ProtobufCMessage *m) {
-        for (unsigned i = 0; i < m->n_unknown_fields; i++)
-                if (m->unknown_fields[i].tag == 0)
-                        return true;
+/* Tries @m and every message inside it, until one passes. */
+static bool any_message(ProtobufCMessage *m, bool (*test)(ProtobufCMessage *m)) {
+        if (test(m))
+                return true;
 
         for (unsigned i = 0; i < m->descriptor->n_fields; i++) {
                 const ProtobufCFieldDescriptor *field = &m->descriptor->fields[i];
@@ -45,10 +43,30 @@ static bool has_field_zero(const ProtobufCMessage *m) {
                 ProtobufCMessage *const *inner = is_list ? *(ProtobufCMessage * *const *) member : member;
 
                 for (size_t n = is_list ? *(const size_t *) quantifier : !!*inner; n > 0; n--)
-                        if (has_field_zero(inner[n - 1]))
+                        if (any_message(inner[n - 1], test))
                                 return true;
         }
         return false;
+}
+
+/* protobuf-c keeps a field with the number 0 if its tag is padded, and then rejects its own encoding of it.
+ */
+static bool has_field_zero(ProtobufCMessage *m) {
+        for (unsigned i = 0; i < m->n_unknown_fields; i++)
+                if (m->unknown_fields[i].tag == 0)
+                        return true;
+        return false;
+}
+
+static bool drop_unknown_fields(ProtobufCMessage *m) {
+        while (m->n_unknown_fields > 0)
+                free(m->unknown_fields[--m->n_unknown_fields].data);
+        m->unknown_fields = mfree(m->unknown_fields);
+        return false;
+}
+
+void proto_drop_unknown_fields(void *message) {
+        (void) any_message(message, drop_unknown_fields);
 }
 
 void *proto_unpack(const ProtobufCMessageDescriptor *descriptor, Bytes encoded) {
@@ -58,7 +76,7 @@ void *proto_unpack(const ProtobufCMessageDescriptor *descriptor, Bytes encoded) 
         ProtobufCMessage *message =
                 protobuf_c_message_unpack(descriptor, &allocator, encoded.size, encoded.data);
 
-        return message && has_field_zero(message) ? proto_free(message) : message;
+        return message && any_message(message, has_field_zero) ? proto_free(message) : message;
 }
 
 void *proto_duplicate(const void *message) {

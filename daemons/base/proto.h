@@ -21,6 +21,7 @@ bool proto_copy(void *target, size_t size, ProtobufCBinaryData field);
 /* Returns NULL if @encoded is malformed or would take far more memory than its size. Strings are not
  * checked: validate them, or pass them through text_line(). An absent submessage is NULL. */
 void *proto_unpack(const ProtobufCMessageDescriptor *descriptor, Bytes encoded);
+void proto_drop_unknown_fields(void *message);
 void *proto_duplicate(const void *message);
 bool proto_equal(const void *a, const void *b);
 void *proto_free(void *message);

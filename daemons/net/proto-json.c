@@ -21,76 +21,132 @@ static const void *member_at(const void *message, size_t offset) {
         return (const char *) message + offset;
 }
 
-static Json *bytes_to_json(Bytes bytes) {
-        _cleanup_free_ uint8_t *text = must(malloc((bytes.size + 2) / 3 * 4 + 1));
-        int size = EVP_EncodeBlock(text, bytes.data, (int) bytes.size);
-
-        return must(json_object_new_string_len((char *) text, size));
+static void write_literal(Buffer *out, const char *text) {
+        buffer_append(out, bytes_from_string(text));
 }
 
-static Json *enum_to_json(const ProtobufCEnumDescriptor *type, int number) {
+static void write_string(Buffer *out, const char *string) {
+        _cleanup_buffer_ Buffer valid = {};
+        Bytes text = bytes_from_string(strempty(string));
+        size_t n_written = 0;
+
+        if (!text_is_utf8(text)) {
+                text_append_utf8(&valid, text);
+                text = buffer_bytes(&valid);
+        }
+
+        write_literal(out, "\"");
+        for (size_t i = 0; i < text.size; i++) {
+                uint8_t c = text.data[i];
+
+                if (c >= ' ' && c != '"' && c != '\\')
+                        continue;
+                buffer_append(out, BYTES(text.data + n_written, i - n_written));
+                buffer_printf(out, c < ' ' ? "\\u%04x" : "\\%c", c);
+                n_written = i + 1;
+        }
+        buffer_append(out, bytes_skip(text, n_written));
+        write_literal(out, "\"");
+}
+
+static void write_base64(Buffer *out, Bytes bytes) {
+        write_literal(out, "\"");
+
+        uint8_t *room = buffer_reserve(out, (bytes.size + 2) / 3 * 4 + 1);
+
+        out->size += EVP_EncodeBlock(room, bytes.data, (int) bytes.size);
+        write_literal(out, "\"");
+}
+
+static void write_enum(Buffer *out, const ProtobufCEnumDescriptor *type, int number) {
         const ProtobufCEnumValue *value = protobuf_c_enum_descriptor_get_value(type, number);
 
-        return must(value ? json_object_new_string(value->name) : json_object_new_int(number));
+        if (value)
+                write_string(out, value->name);
+        else
+                buffer_printf(out, "%d", number);
 }
 
-/* Of the @i-th in an array of such values. */
-static Json *value_to_json(const Field *field, const void *values, size_t i) {
+/* The @i-th in an array of such values. */
+static void write_value(Buffer *out, const Field *field, const void *values, size_t i) {
         switch (field->type) {
         case PROTOBUF_C_TYPE_BOOL:
-                return must(json_object_new_boolean(((const protobuf_c_boolean *) values)[i]));
+                return write_literal(out, ((const protobuf_c_boolean *) values)[i] ? "true" : "false");
         case PROTOBUF_C_TYPE_UINT32:
-                return must(json_object_new_uint64(((const uint32_t *) values)[i]));
+                return buffer_printf(out, "%" PRIu32, ((const uint32_t *) values)[i]);
         case PROTOBUF_C_TYPE_UINT64:
-                return must(json_object_new_uint64(((const uint64_t *) values)[i]));
+                return buffer_printf(out, "%" PRIu64, ((const uint64_t *) values)[i]);
         case PROTOBUF_C_TYPE_ENUM:
-                return enum_to_json(field->descriptor, ((const int *) values)[i]);
+                return write_enum(out, field->descriptor, ((const int *) values)[i]);
         case PROTOBUF_C_TYPE_STRING:
-                return json_new_text(bytes_from_string(strempty(((char *const *) values)[i])));
+                return write_string(out, ((char *const *) values)[i]);
         case PROTOBUF_C_TYPE_BYTES:
-                return bytes_to_json(proto_bytes(((const ProtobufCBinaryData *) values)[i]));
+                return write_base64(out, proto_bytes(((const ProtobufCBinaryData *) values)[i]));
         case PROTOBUF_C_TYPE_MESSAGE:
-                return ((void *const *) values)[i] ? proto_to_json(((void *const *) values)[i]) : NULL;
+                return proto_write_json(out, ((void *const *) values)[i]);
         default:
                 abort();
         }
 }
 
-static Json *list_to_json(const Field *field, const void *values, size_t n) {
-        Json *list = is_map(field) ? json_new_object() : json_new_array();
+static void write_entry(Buffer *out, const ProtobufCMessage *entry) {
+        const Field *key = entry->descriptor->fields, *value = key + 1;
 
-        for (size_t i = 0; i < n; i++) {
-                if (!is_map(field)) {
-                        json_append(list, value_to_json(field, values, i));
-                        continue;
-                }
-
-                const ProtobufCMessage *entry = ((void *const *) values)[i];
-                const Field *parts = entry->descriptor->fields;
-                _cleanup_json_ Json *key = value_to_json(parts, member_at(entry, parts[0].offset), 0);
-
-                json_set(list, json_object_get_string(key),
-                         value_to_json(parts + 1, member_at(entry, parts[1].offset), 0));
-        }
-        return list;
+        write_value(out, key, member_at(entry, key->offset), 0);
+        write_literal(out, ":");
+        write_value(out, value, member_at(entry, value->offset), 0);
 }
 
-Json *proto_to_json(const void *message) {
-        const ProtobufCMessageDescriptor *type = ((const ProtobufCMessage *) message)->descriptor;
-        Json *object = json_new_object();
+static void write_list(Buffer *out, const Field *field, const void *values, size_t n) {
+        bool has_keys = is_map(field);
 
+        write_literal(out, has_keys ? "{" : "[");
+        for (size_t i = 0; i < n; i++) {
+                if (i > 0)
+                        write_literal(out, ",");
+                if (has_keys)
+                        write_entry(out, ((void *const *) values)[i]);
+                else
+                        write_value(out, field, values, i);
+        }
+        write_literal(out, has_keys ? "}" : "]");
+}
+
+void proto_write_json(Buffer *out, const void *message) {
+        if (!message)
+                return write_literal(out, "null");
+
+        const ProtobufCMessageDescriptor *type = ((const ProtobufCMessage *) message)->descriptor;
+        const char *opening = "\"";
+
+        write_literal(out, "{");
         for (const Field *field = type->fields; field < type->fields + type->n_fields; field++) {
                 const void *member = member_at(message, field->offset);
                 const void *quantifier = member_at(message, field->quantifier_offset);
 
+                if ((field->flags & PROTOBUF_C_FIELD_FLAG_ONEOF) &&
+                    *(const uint32_t *) quantifier != field->id)
+                        continue;
+
+                write_literal(out, EXCHANGE(opening, ",\""));
+                write_literal(out, field->name);
+                write_literal(out, "\":");
                 if (field->label == PROTOBUF_C_LABEL_REPEATED)
-                        json_set(object, field->name,
-                                 list_to_json(field, *(void *const *) member, *(const size_t *) quantifier));
-                else if (!(field->flags & PROTOBUF_C_FIELD_FLAG_ONEOF) ||
-                         *(const uint32_t *) quantifier == field->id)
-                        json_set(object, field->name, value_to_json(field, member, 0));
+                        write_list(out, field, *(void *const *) member, *(const size_t *) quantifier);
+                else
+                        write_value(out, field, member, 0);
         }
-        return object;
+        write_literal(out, "}");
+}
+
+Json *proto_to_json(const void *message) {
+        _cleanup_buffer_ Buffer text = {};
+        Json *json = NULL;
+        Error error;
+
+        proto_write_json(&text, message);
+        (void) json_parse(buffer_bytes(&text), &json, &error);
+        return must(json);
 }
 
 static void put_varint(Buffer *wire, uint64_t value) {

@@ -8,6 +8,8 @@
  * and maps whose keys are strings. */
 
 /* Has every field, with null for an absent message, but of a oneof only the one that is set. */
+void proto_write_json(Buffer *out, const void *message);
+/* The same as a tree, which takes several times as long. */
 Json *proto_to_json(const void *message);
 
 /* These append fields to an encoded message, where a later field takes the place of an earlier one. */

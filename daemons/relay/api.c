@@ -6,6 +6,7 @@
 #include "relay/server.h"
 
 #define FIELDS_MAX 12
+#define PATH_SIZE_MAX (2 * KIB)
 
 #define FOREACH_METHOD(method, m)                                                  \
         for (const ApiMethod *const *service = (m)->services; *service; service++) \
@@ -36,15 +37,18 @@ const Error *bad_message(int result) {
 
 static void finish_plain(Call *call, const void *response, const Error *error, unsigned status,
                          const char *const *more_fields) {
-        _cleanup_json_ Json *json = error    ? json_new_error(error) :
-                                    response ? proto_to_json(response) :
-                                               NULL;
         const char *fields[2 * FIELDS_MAX + 1] = { "cache-control", "no-store" }, **next = fields + 2;
         _cleanup_buffer_ Buffer body = {};
         char length[24];
 
-        if (json) {
+        if (error) {
+                _cleanup_json_ Json *json = json_new_error(error);
+
                 buffer_append(&body, bytes_from_string(json_format(json)));
+        } else if (response)
+                proto_write_json(&body, response);
+
+        if (body.size > 0) {
                 buffer_append(&body, bytes_from_string("\n"));
                 *next++ = "content-type";
                 *next++ = "application/json";
@@ -141,6 +145,7 @@ void exchange_end(Exchange *x, const void *response, const Error *error, unsigne
         finish_call(x, response, error, status, fields);
         (void) stop_waiting(x);
         forget_caller(x);
+        client_unref(x->client);
         sd_event_source_unref(x->timer);
         proto_free(x->request);
         free(x);
@@ -240,6 +245,9 @@ static int read_message(Exchange *x, Error *error) {
                 return refuse_size(method, error);
         if (r <= 0)
                 return error_set(error, bad_message(r)->code, "%s", bad_message(r)->message);
+
+        /* They take many times their size, for as long as the exchange waits. */
+        proto_drop_unknown_fields(x->request);
         if (!method->body_field)
                 return 1;
 
@@ -336,13 +344,22 @@ static int begin(Exchange *x, const CallHeaders *headers, Error *error) {
 void api_serve(const ApiMethod *method, Client *client, Call *call, const CallHeaders *headers,
                bool is_plain, Machine *caller) {
         static const CallHandler handler = { on_input, on_sent, on_close };
+        static const Error too_long = { ERROR_LIMIT_EXCEEDED,
+                                        "A path and its query have at most 2048 bytes." };
         const char *path = is_plain ? headers->path : "";
+
+        if (strlen(path) > PATH_SIZE_MAX)
+                return api_refuse(call, true, &too_long, 414);
+
         Exchange *x = must(malloc(sizeof(Exchange) + strlen(path) + 1));
         Error error;
 
-        *x = (Exchange){ client->manager,  method,
-                         is_plain,         .call = call,
-                         .client = client, .account = caller ? caller->account : client->account };
+        *x = (Exchange){ client->manager,
+                         method,
+                         is_plain,
+                         .call = call,
+                         .client = client_ref(client),
+                         .account = caller ? caller->account : client->account };
         memcpy(x->path, path, strlen(path) + 1);
 
         /* A guest is a stranger here. */

@@ -72,15 +72,9 @@ static Listing *derive(const Presence__Peer *peer, Labels set, char *const *remo
                         labels[draft.n_labels++] = peer->labels[i];
         sort(LABELS_OF(&draft, labels));
 
-        /* Fields that a client has made up stay behind. */
-        Presence__Label plain[ELEMENTSOF(labels)];
-        for (size_t i = 0; i < draft.n_labels; i++) {
-                plain[i] = (Presence__Label){ PROTOBUF_C_MESSAGE_INIT(&presence__label__descriptor),
-                                              labels[i]->key, labels[i]->value };
-                labels[i] = &plain[i];
-        }
-
-        *listing = (Listing){ 1, presence__peer__get_packed_size(&draft), proto_duplicate(&draft) };
+        *listing = (Listing){ .n_ref = 1, .peer = proto_duplicate(&draft) };
+        proto_drop_unknown_fields(listing->peer);
+        listing->size = presence__peer__get_packed_size(listing->peer);
         return listing;
 }
 

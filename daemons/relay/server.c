@@ -21,14 +21,24 @@ const Error unknown_key = { ERROR_UNAUTHENTICATED,
 
 const Error no_such_method = { ERROR_UNIMPLEMENTED, "The relay has no such method." };
 
-static void client_free(Client *c) {
+Client *client_ref(Client *c) {
+        c->n_ref++;
+        return c;
+}
+
+void client_unref(Client *c) {
+        if (--c->n_ref == 0)
+                free(c);
+}
+
+static void client_close(Client *c) {
         TAILQ_REMOVE(&c->manager->clients, c, link);
         c->manager->n_clients--;
         strangers_remove(&c->manager->strangers, &c->stranger);
         share_unref(c->share);
-        connection_close(c->connection, NULL);
+        connection_close(TAKE_PTR(c->connection), NULL);
         sd_event_source_disable_unref(c->timer);
-        free(c);
+        client_unref(c);
 }
 
 static int on_timer(sd_event_source *source, usec_t now, void *userdata) {
@@ -41,7 +51,7 @@ static int on_timer(sd_event_source *source, usec_t now, void *userdata) {
             (c->is_vouched_for || router_authenticate(&c->manager->router, &c->key_hash)))
                 timer_arm(c->manager->daemon->event, &c->timer, left, on_timer, c);
         else
-                client_free(c);
+                client_close(c);
         return 0;
 }
 
@@ -79,7 +89,7 @@ static int admit_connection(Client *c, Share *share, size_t n_max, Error *error)
 }
 
 int client_vouch(Client *c, Call *call, Share *share, Error *error) {
-        if (c->share)
+        if (c->share || !c->connection)
                 return 0;
         if (admit_connection(c, share, PER_NODE_MAX, error) < 0)
                 return -EDQUOT;
@@ -157,7 +167,7 @@ static void serve(Client *c, Call *call, const CallHeaders *headers, bool is_pla
         m->n_limit_hits += r < 0;
         m->n_unknown_keys += is_denied && !isempty(headers->authorization);
         if (r == -ECONNABORTED)
-                client_free(c);
+                client_close(c);
         else if (r < 0)
                 api_refuse(call, is_plain, &error, 429);
         else if (is_plain && !method)
@@ -186,13 +196,13 @@ static void on_close(const Error *error, void *userdata) {
         Client *c = userdata;
 
         c->connection = NULL;
-        client_free(c);
+        client_close(c);
 }
 
 static void on_accept(int fd, void *userdata) {
         static const ConnectionHandler handler = { on_call, on_close, on_request };
         Manager *m = userdata;
-        Client *c = new0(Client, 1);
+        Client *c = client_ref(new0(Client, 1));
 
         c->manager = m;
         c->serial = ++m->last_serial;
@@ -206,7 +216,7 @@ static void on_accept(int fd, void *userdata) {
                 oldest = TAILQ_FIRST(&m->strangers.all);
         m->n_limit_hits += oldest != NULL;
         if (oldest)
-                client_free((Client *) oldest);
+                client_close((Client *) oldest);
 }
 
 int server_start(Manager *m, Error *error) {
@@ -217,5 +227,5 @@ int server_start(Manager *m, Error *error) {
 void server_stop(Manager *m) {
         m->listener = listener_free(m->listener);
         TAILQ_FOREACH_SAFE(c, &m->clients, link)
-                client_free(c);
+                client_close(c);
 }

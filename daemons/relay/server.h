@@ -6,6 +6,8 @@ typedef struct Client {
         /* First, so that a stranger leads to its client. */
         Stranger stranger;
         Manager *manager;
+        /* Its calls may still be served after its connection has been closed, which is then NULL. */
+        size_t n_ref;
         TAILQ_ENTRY(Client) link;
         Connection *connection;
         sd_event_source *timer;
@@ -28,6 +30,8 @@ typedef struct Client {
 int server_start(Manager *m, Error *error);
 void server_stop(Manager *m);
 
+Client *client_ref(Client *c);
+void client_unref(Client *c);
 /* See exchange_charge(). */
 int client_vouch(Client *c, Call *call, Share *share, Error *error);
 

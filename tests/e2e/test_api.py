@@ -72,6 +72,8 @@ def test_body_past_the_limit_is_refused_before_it_has_come(bare_fleet, curl, own
     for options in [], ["-H", "Transfer-Encoding: chunked"]:
         assert curl(LABELS, *options, body=b"{}".ljust(32769)).refusal() == (413, "LIMIT_EXCEEDED")
 
+    assert curl("/v1/presence?".ljust(2049, "&")).refusal() == (414, "LIMIT_EXCEEDED")
+
     context = http2.client_context()
     context.set_alpn_protocols(["http/1.1"])
     head = f"POST {LABELS} HTTP/1.1\r\nHost: relay\r\nAuthorization: {owner.authorization}\r\n"

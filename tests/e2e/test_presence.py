@@ -427,3 +427,16 @@ def test_presence_decides_nothing_and_may_list_a_frozen_node(bare_fleet, client)
 
     node["node"].kill()
     wait_until(lambda: names(hub.json("presence")) == ["owner"])
+
+
+def test_fields_that_a_client_makes_up_are_not_kept(bare_fleet, owner):
+    relay = forgo_quarantine(bare_fleet.relay, "relay")
+    request = presence_pb.WatchRequest(
+        cursor=wire.Client(bare_fleet, owner.key).call("List").cursor, wait_ms=25000
+    )
+    request.labels.add(key="a").MergeFromString(b"\x78\0" * 8000)
+    before = memory(relay)
+    with closing(RawClient(bare_fleet.port, owner.key)) as raw:
+        raw.send(*(raw.call(WATCH) + message(raw.stream, request, END_STREAM) for _ in range(200)))
+        await_watches(bare_fleet, 200)
+    assert memory(relay) - before < 20 * MIB

@@ -23,11 +23,18 @@ enum {
 };
 
 static const char *const paths[] = {
-        RELAY_METHOD("Redeem"),   RELAY_METHOD("Invite"),
-        RELAY_METHOD("Revoke"),   RELAY_METHOD("Share"),
-        RELAY_METHOD("Admit"),    RELAY_METHOD("Connect"),
-        RELAY_METHOD("Dial"),     RELAY_METHOD("Accept"),
-        RELAY_METHOD("Identify"), "/nfltr.presence.v1.Presence/List",
+        RELAY_METHOD("Redeem"),
+        RELAY_METHOD("Invite"),
+        RELAY_METHOD("Revoke"),
+        RELAY_METHOD("Share"),
+        RELAY_METHOD("Admit"),
+        RELAY_METHOD("Connect"),
+        RELAY_METHOD("Dial"),
+        RELAY_METHOD("Accept"),
+        RELAY_METHOD("Identify"),
+        "/nfltr.presence.v1.Presence/List",
+        "/nfltr.presence.v1.Presence/UpdateLabels",
+        RELAY_METHOD("Deputize"),
 };
 
 static RelayAddress address = { "127.0.0.1", .is_pinned = true };
@@ -56,7 +63,7 @@ static void add_machines(void) {
         sqlite3 *db;
 
         assert(sqlite3_open(path, &db) == SQLITE_OK);
-        for (Role role = ROLE_OWNER; role <= ROLE_NODE; role++) {
+        for (Role role = ROLE_OWNER; role <= ROLE_SCRIPT; role++) {
                 Key key = key_of(role), hash = sha256(KEY_BYTES(key));
                 char hex[KEY_HEX_SIZE];
 
@@ -134,7 +141,7 @@ void fuzz(Bytes input) {
                 return;
 
         size_t method = input.data[0] % ELEMENTSOF(paths);
-        Role role = input.data[1] % (ROLE_NODE + 1);
+        Role role = input.data[1] % (ROLE_SCRIPT + 1);
         Key key = key_of(role);
 
         input = bytes_skip(input, 2);
@@ -159,7 +166,7 @@ void fuzz(Bytes input) {
 }
 
 static void add_seeds(uint8_t method, const void *first, const void *second) {
-        for (Role role = ROLE_NONE; role <= ROLE_NODE; role++) {
+        for (Role role = ROLE_NONE; role <= ROLE_SCRIPT; role++) {
                 _cleanup_buffer_ Buffer seed = {};
 
                 buffer_append(&seed, BYTES(((uint8_t[]){ method, role, '1', '\n' }), 4));

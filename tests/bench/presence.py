@@ -1,0 +1,66 @@
+"""What presence costs a relay that has 10,000 machines connected. It needs no root."""
+
+import contextlib
+import os
+import sqlite3
+
+from bench.mailbox import cpu_seconds, relay
+from support import http2, wire
+from support.plain import Curl
+
+MACHINES, PER_CONNECTION, CALLS = 10_000, 100, 10
+LABELS = {"zone": "eu-west", "gpu": "a100", "os": "debian"}
+
+
+def enrol(daemon):
+    keys = [os.urandom(32) for _ in range(MACHINES)]
+    daemon.stop()
+    with contextlib.closing(sqlite3.connect(daemon.state / "relay.db")) as store, store:
+        store.executemany(
+            "INSERT INTO machines (account, name, role, key_hash, ticket_hash) "
+            "VALUES ('default', ?1, 'node', ?2, ?2)",
+            [(f"node{n}", wire.sha256(key)) for n, key in enumerate(keys)],
+        )
+    daemon.start()
+    return keys
+
+
+def connect(raw, keys):
+    hello = {"version": 1, "instance_id": "f" * 32, "labels": wire.label_list(LABELS)}
+    for raw.key in keys:
+        raw.send(raw.call("Connect"), http2.message(raw.stream, wire.relay_pb.SessionRequest(hello=hello)))
+    raw.expect(http2.DATA, raw.stream)
+
+
+def measure():
+    """Gives the relay's CPU time for each call, in ms."""
+    with relay() as fleet, contextlib.ExitStack() as stack:
+        daemon = fleet.relay["relay"]
+        fleet.hub["hub"].stop()
+        keys = enrol(daemon)
+        grpc, curl = wire.Client(fleet, keys[0]), Curl.with_key_file(fleet.key_file)
+
+        for first in range(0, MACHINES, PER_CONNECTION):
+            if first == MACHINES - 1000:
+                cursor = grpc.call("List").cursor
+            raw = stack.enter_context(contextlib.closing(http2.RawClient(fleet.port)))
+            connect(raw, keys[first:][:PER_CONNECTION])
+
+        def cost(count, expected):
+            before = cpu_seconds(daemon.process)
+            assert all(count() == expected for _ in range(CALLS))
+            return (cpu_seconds(daemon.process) - before) / CALLS * 1e3
+
+        nobody = wire.label_list({"gpu": "none"})
+        return {
+            "`List`": cost(lambda: len(grpc.call("List").peers), MACHINES),
+            "`List` by curl, with its handshake": cost(lambda: len(curl("/v1/presence").json()["peers"]), MACHINES),
+            "`List` with a filter that none passes": cost(lambda: len(grpc.call("List", labels=nobody).peers), 0),
+            "`Watch` that gives 256 events": cost(lambda: len(grpc.call("Watch", cursor=cursor).events), 256),
+        }
+
+
+def table(results):
+    lines = [(f"With {MACHINES:,} machines of {len(LABELS)} labels", "Relay's CPU, ms"), ("---", "---")]
+    lines += [(name, f"{cost:.1f}") for name, cost in results.items()]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
