@@ -54,9 +54,15 @@ def measure():
         nobody = wire.label_list({"gpu": "none"})
         return {
             "`List`": cost(lambda: len(grpc.call("List").peers), MACHINES),
-            "`List` by curl, with its handshake": cost(lambda: len(curl("/v1/presence").json()["peers"]), MACHINES),
-            "`List` with a filter that none passes": cost(lambda: len(grpc.call("List", labels=nobody).peers), 0),
-            "`Watch` that gives 256 events": cost(lambda: len(grpc.call("Watch", cursor=cursor).events), 256),
+            "`List` by curl, with its handshake": cost(
+                lambda: len(curl("/v1/presence").json()["peers"]), MACHINES
+            ),
+            "`List` with a filter that none passes": cost(
+                lambda: len(grpc.call("List", labels=nobody).peers), 0
+            ),
+            "`Watch` that gives 256 events": cost(
+                lambda: len(grpc.call("Watch", cursor=cursor).events), 256
+            ),
         }
 
 

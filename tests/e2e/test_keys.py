@@ -55,7 +55,10 @@ def test_one_file_serves_curl_and_nfltrctl_anywhere(fleet):
 
 
 def test_key_is_printed_once_listed_and_never_takes_a_name_or_a_file(fleet, node):
-    assert secret_of(fleet.hub.ctl("key", "add", "Nightly").stdout)
+    printed = fleet.directory / "printed"
+    with printed.open("w") as output:
+        fleet.hub.ctl("key", "add", "Nightly", stdout=output)
+    assert secret_of(printed.read_text()) and printed.stat().st_mode & 0o777 == 0o600
     path = add_key(fleet)
     fleet.hub.ctl("invite", "invited")
     assert key_names(fleet.hub) == ["nightly", "ci"]

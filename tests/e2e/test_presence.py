@@ -384,9 +384,8 @@ def test_large_labels_shorten_history_and_answers_rather_than_grow_them(bare_fle
         assert names(first) + names(second) == ["node"] + [f"n{n}" for n in range(200)]
 
         key_file = bare_fleet.directory / "key"
-        key_file.write_text(
-            f'# relay = https://127.0.0.1:{bare_fleet.port}\nheader = "Authorization: Bearer {owner.key.hex()}"'
-        )
+        url = f"https://127.0.0.1:{bare_fleet.port}"
+        key_file.write_text(f'# relay = {url}\nheader = "Authorization: {owner.authorization}"')
         listed = bare_fleet.relay.json(
             "presence", "--key-file", key_file, env={"SSL_CERT_FILE": relay.state / "tls.crt"}
         )

@@ -68,11 +68,7 @@ static int pack_to_file(const Stage *stage, const char *path, const char *direct
 }
 
 static int pack_to_output(const Stage *stage, Error *error) {
-        struct stat st;
-
-        /* A shell creates the file of a redirection for everyone to read. */
-        if (fstat(STDOUT_FILENO, &st) >= 0 && S_ISREG(st.st_mode) && fchmod(STDOUT_FILENO, 0600) < 0)
-                print_note("Cannot keep other users from reading the output: %m.");
+        keep_output_private();
         return stage_pack(stage, STDOUT_FILENO, error);
 }
 

@@ -1,5 +1,6 @@
 #include <getopt.h>
 #include <stdarg.h>
+#include <sys/stat.h>
 
 #include "base/fs.h"
 #include "base/node-config.h"
@@ -300,6 +301,13 @@ void print_note(const char *format, ...) {
         text_append_printable(&printable, bytes_from_string(note));
         (void) fflush(stdout);
         fprintf(stderr, "%s\n", buffer_string(&printable));
+}
+
+void keep_output_private(void) {
+        struct stat st;
+
+        if (fstat(STDOUT_FILENO, &st) >= 0 && S_ISREG(st.st_mode) && fchmod(STDOUT_FILENO, 0600) < 0)
+                print_note("Cannot keep other users from reading the output: %m.");
 }
 
 int flush_output(Error *error) {

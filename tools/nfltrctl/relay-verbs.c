@@ -43,6 +43,8 @@ static int run_key_add(const Cli *cli, Error *error) {
                 return r;
         }
 
+        if (!path)
+                keep_output_private();
         json_set_string(result, path ? "path" : "key_file", path ?: text);
         if (cli->json)
                 print_json(result);
