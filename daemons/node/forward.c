@@ -232,6 +232,9 @@ void worker_pull(void *userdata, Turn *turn, const Channel__Pull *pull) {
 
         if (w->next_start.offset > 0 && w->next_start.event <= pull->after_event)
                 worker_move_start(w, EXCHANGE(w->next_start, (SpoolMark){}));
+        /* A new channel reads from the old start, and if it was congested has not got past the new one. */
+        if (w->reader.offset < turn->entry.start.offset)
+                w->reader = monitor_reader(turn->entry.start);
 
         w->reader.until_line = pull->until_line;
         w->reader.is_held_up = false;

@@ -84,7 +84,8 @@ def test_a_session_gets_names_and_contents_framed_and_paged(hub):
 def test_nothing_outside_the_workspace_is_reached_and_nothing_hangs(fleet, sandbox):
     hub, node = fleet.hub, fleet.add_node(AllowInspection="yes", Sandbox=sandbox)
     agent = hub.run(
-        f"""echo secret >~/secret; ln -s ~/secret home; ln -s ../home up; ln -s /dev/zero zero; ln -s /proc proc
+        f"""echo secret >~/secret; ln -s ~/secret home; ln -s ../home up
+            ln -s /dev/zero zero; ln -s /proc proc
             ln -s {node["node"].state}/identity key; ln -s loop loop; mkfifo fifo; truncate -s 1T huge
             : >closed; chmod 0 closed"""
     )["agent_id"]

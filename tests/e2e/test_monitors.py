@@ -243,3 +243,18 @@ def test_revoking_a_hub_stops_its_monitors_and_revoking_a_node_ends_them(fleet, 
     assert monitors(hub)["m"]["status"] == "running"
     hub.ctl("revoke", "node")
     assert "was revoked" in until_end(hub)[-1]["error"]
+
+
+def test_a_monitor_ends_by_itself_if_its_node_forgets_it_while_the_hub_is_away(hub, node):
+    start(hub, "while sleep 0.05; do echo tick; done")
+    take(hub)
+    hub["hub"].stop()
+    node["node"].stop()
+    for path in node["node"].state.glob("ledger.db*"):
+        path.unlink()
+    node["node"].start()
+    wait_until(lambda: not worker_pids(node.directory))
+
+    hub["hub"].start()
+    assert "lost its ledger" in until_end(hub)[-1]["error"]
+    leaves_nothing(node)
