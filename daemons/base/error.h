@@ -27,6 +27,10 @@ typedef enum ErrorFlags {
         X(RELAY_DRAINING, "RELAY_DRAINING", RETRYABLE, 14, "The relay is stopping. Hubs and nodes dial again by themselves.") \
         X(MAILBOX_FULL, "MAILBOX_FULL", RETRYABLE | RETRY_SAFE, 8, "The mailbox, or its account, has no room until a reader acknowledges.") \
         X(TOO_MANY_REQUESTS, "TOO_MANY_REQUESTS", RETRYABLE | RETRY_SAFE, 8, "A webhook is past its rate, or too much waits for the relay's disk.") \
+        X(BLOB_NOT_FOUND, "BLOB_NOT_FOUND", RETRY_SAFE, 5, "The account holds no such blob.") \
+        X(BLOB_HASH_MISMATCH, "BLOB_HASH_MISMATCH", RETRY_SAFE, 9, "A part or a whole blob does not have its SHA-256.") \
+        X(BLOB_UPLOAD_GAP, "BLOB_UPLOAD_GAP", RETRY_SAFE, 11, "A part starts past the bytes that the relay holds. Resume where they end.") \
+        X(BLOB_STALLED, "BLOB_STALLED", RETRYABLE | RETRY_SAFE, 4, "A blob's transfer has moved no bytes for too long.") \
         X(STREAM_ERROR, "stream_error", RETRYABLE, 14, "A connection failed or was cut.") \
         X(PEER_UNTRUSTED, "peer_untrusted", RETRY_SAFE, 16, "The other side's key is not the expected one, or is revoked.") \
         X(STORAGE_FULL, "storage_full", RETRYABLE | RETRY_SAFE, 8, "The disk is full, so nothing was recorded.") \

@@ -133,10 +133,6 @@ static const char *parse_paths(const char *value, void *field) {
         return parse_words(value, field);
 }
 
-static const char *parse_memory(const char *value, void *field) {
-        return parse_size(value, field) < 0 ? "a size such as 4G" : NULL;
-}
-
 static const char *parse_cpu_quota(const char *value, void *field) {
         _cleanup_free_ char *number = xstrndup(value, strcspn(value, "%"));
 
@@ -202,13 +198,13 @@ const Setting node_settings[] = {
           "Take work only from these hubs" },
         { "RequirePin", setting_parse_bool, FIELD(requires_pin), "require-pin", NULL,
           "Take only work that names this machine" },
-        { "DiskMax", parse_memory, FIELD(disk_max) },
-        { "KeepFree", parse_memory, FIELD(keep_free) },
+        { "DiskMax", setting_parse_size, FIELD(disk_max) },
+        { "KeepFree", setting_parse_size, FIELD(keep_free) },
         { "AgentUser", setting_parse_string, FIELD(agent_user) },
         { "SupplementaryGroups", parse_words, FIELD(supplementary_groups) },
         { "ReadOnlyPaths", parse_paths, FIELD(read_only_paths) },
         { "ReadWritePaths", parse_paths, FIELD(read_write_paths) },
-        { "MemoryMax", parse_memory, FIELD(memory_max) },
+        { "MemoryMax", setting_parse_size, FIELD(memory_max) },
         { "CPUQuota", parse_cpu_quota, FIELD(cpu_quota_percent) },
         { "TasksMax", parse_tasks, FIELD(tasks_max) },
         {},

@@ -41,6 +41,10 @@ const char *setting_parse_bool(const char *value, void *field) {
         return parse_bool(value, field) < 0 ? "yes or no" : NULL;
 }
 
+const char *setting_parse_size(const char *value, void *field) {
+        return parse_size(value, field) < 0 ? "a size such as 4G" : NULL;
+}
+
 const char *setting_parse_duration(const char *value, void *field) {
         usec_t duration;
 

@@ -26,4 +26,5 @@ int setting_apply(const Setting *setting, const char *value, void *config, Error
 const char *setting_parse_string(const char *value, void *field);
 const char *setting_parse_path(const char *value, void *field);
 const char *setting_parse_bool(const char *value, void *field);
+const char *setting_parse_size(const char *value, void *field);
 const char *setting_parse_duration(const char *value, void *field);

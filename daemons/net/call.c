@@ -67,13 +67,6 @@ static void unmark_ready(Call *call) {
                 TAILQ_REMOVE(&call->connection->ready, call, ready_link);
 }
 
-static void end_excuse(Call *call) {
-        if (EXCHANGE(call->excuses_silence, false)) {
-                call->connection->n_excuses--;
-                call->connection->last_heard = steady_now();
-        }
-}
-
 void call_abort(Call *call, const Error *error) {
         const CallHandler *handler = TAKE_PTR(call->handler);
 
@@ -84,7 +77,6 @@ void call_abort(Call *call, const Error *error) {
         unmark_ready(call);
         TAILQ_REMOVE(&call->connection->calls, call, link);
         call->connection->n_calls--;
-        end_excuse(call);
         call_discharge(call);
         buffer_done(&call->fields);
         forget_headers(call);
@@ -152,6 +144,10 @@ static void invite_body(Call *call) {
         Connection *c = call->connection;
         HeaderList list = {};
 
+        if (call->has_responded || call->input_ended || call->is_closed)
+                return;
+
+        connection_wake(c);
         if (c->gateway)
                 return gateway_respond(c->gateway, 100, NULL);
 
@@ -175,6 +171,8 @@ static void announce(Call *call) {
         call->is_plain =
                 c->gateway || !startswith(strempty(fields_find(fields, "content-type")), CONTENT_TYPE);
         call->is_head = call->is_plain && streq(headers.method, "HEAD");
+        call->awaits_invitation =
+                call->is_plain && strcaseeq(strempty(fields_find(fields, "expect")), "100-continue");
         c->n_bodies += call->is_plain && (call->input.size > 0 || !call->input_ended);
         if (!c->handler)
                 call_cancel(call);
@@ -184,10 +182,6 @@ static void announce(Call *call) {
                 c->handler->on_request(call, &headers, c->userdata);
         else
                 call_finish_with_text(call, 415, "");
-
-        if (call->is_plain && call->handler && !call->has_responded && !call->input_ended &&
-            !call->is_closed && strcaseeq(strempty(fields_find(fields, "expect")), "100-continue"))
-                invite_body(call);
 }
 
 void call_dispatch(Call *call) {
@@ -455,10 +449,6 @@ void call_set_handler(Call *call, const CallHandler *handler, void *userdata) {
         call->userdata = userdata;
 }
 
-void call_excuse_silence(Call *call) {
-        call->connection->n_excuses += !EXCHANGE(call->excuses_silence, true);
-}
-
 Buffer *call_input(Call *call) {
         return &call->input;
 }
@@ -476,6 +466,8 @@ void call_credit(Call *call, size_t n) {
 
         assert(n <= call->n_uncredited);
 
+        if (EXCHANGE(call->awaits_invitation, false))
+                invite_body(call);
         if (n == 0 || call->is_closed)
                 return;
 
@@ -523,7 +515,6 @@ Call *call_finish(Call *call, const Error *error) {
         }
 
         call->handler = NULL;
-        end_excuse(call);
         buffer_done(&call->input);
         call_end_output(call);
         return NULL;
@@ -558,7 +549,6 @@ Call *call_cancel(Call *call) {
                 return NULL;
 
         call->handler = NULL;
-        end_excuse(call);
         if (!call->is_closed)
                 reset(call, NGHTTP2_CANCEL);
         return NULL;

@@ -496,7 +496,7 @@ Connection *connection_close(Connection *c, const Error *error) {
 }
 
 usec_t connection_last_heard(const Connection *c) {
-        return c->dialer || c->n_excuses > 0 ? steady_now() : c->last_heard;
+        return c->dialer ? steady_now() : c->last_heard;
 }
 
 X509 *connection_peer_certificate(const Connection *c) {

@@ -32,7 +32,7 @@ struct Call {
         bool holds_credit, input_ended, output_ended, has_responded;
         /* A request that is not gRPC, and one whose answer has no body. */
         bool is_plain, is_head;
-        bool excuses_silence;
+        bool awaits_invitation;
 
         /* What nghttp2's callbacks noted for call_dispatch(). */
         bool is_ready, is_new, has_input, is_closed;
@@ -75,8 +75,8 @@ struct Connection {
         Gateway *gateway;
         /* The gateway has held its client back. It has answered, and what still comes is thrown away. */
         bool is_paused, is_discarding;
-        /* Plain requests that had a body to come, and calls that excuse silence. */
-        size_t n_bodies, n_excuses;
+        /* Plain requests that had a body to come. */
+        size_t n_bodies;
         char origin[INET6_ADDRSTRLEN];
         Share *share;
         size_t n_held;

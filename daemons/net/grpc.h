@@ -91,6 +91,7 @@ Buffer *call_input(Call *call);
 bool call_input_ended(const Call *call);
 /* From now on only call_credit() lets the peer send more. Call it from on_call. */
 void call_hold_credit(Call *call);
+/* The first one, even of 0, also sends "100 Continue" to a client that waits for it. */
 void call_credit(Call *call, size_t n);
 
 /* Starts the answer to a plain request. @fields has names and values in turn, and ends with NULL; a NULL

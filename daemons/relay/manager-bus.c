@@ -69,6 +69,7 @@ static int method_metrics(sd_bus_message *call, void *userdata, sd_bus_error *bu
                     "Calls and connections refused or closed because there were too many.");
         metrics_add(&out, "forwarded_bytes_total", m->n_bytes_forwarded, "Bytes passed between machines.");
         mail_add_metrics(m, &out);
+        blob_store_add_metrics(m->blobs, &out);
         metrics_add_store(&out);
         return sd_bus_reply_method_return(call, "s", buffer_string(&out.text));
 }
@@ -106,22 +107,26 @@ typedef struct Removal {
         sd_bus_message *call;
 } Removal;
 
-static void on_account_removed(const StoreJob *job, const Error *error) {
-        _cleanup_free_ Removal *removal = job->userdata;
+static void end_removal(const Error *error, void *userdata) {
+        _cleanup_free_ Removal *removal = userdata;
         _cleanup_message_ sd_bus_message *call = removal->call;
 
-        if (error) {
-                (void) bus_reply_error(call, error);
-                return;
-        }
+        (void) (error ? bus_reply_error(call, error) : sd_bus_reply_method_return(call, NULL));
+}
 
-        const char *uid = bus_caller_uid(call);
+static void on_account_removed(const StoreJob *job, const Error *error) {
+        Removal *removal = job->userdata;
+
+        if (error)
+                return end_removal(error, removal);
+
+        const char *uid = bus_caller_uid(removal->call);
         log_record(RECORD(REVOKED, .account = job->account, .uid = uid), "Uid %s removed the account %s.",
                    uid, job->account);
         router_empty_account(&removal->manager->router, job->account);
         webhooks_forget(removal->manager, job->account, "");
         manager_changed(removal->manager);
-        (void) sd_bus_reply_method_return(call, NULL);
+        blob_store_remove_account(removal->manager->blobs, job->account, end_removal, removal);
 }
 
 static int method_remove_account(sd_bus_message *call, void *userdata, sd_bus_error *bus_error) {

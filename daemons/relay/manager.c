@@ -1,6 +1,7 @@
 #include "relay/manager.h"
 #include "base/config.h"
 #include "base/parse.h"
+#include "relay/blob-service.h"
 #include "relay/mailbox-service.h"
 #include "relay/presence-service.h"
 #include "relay/server.h"
@@ -8,7 +9,7 @@
 #include "relay/streams.h"
 
 static const ApiMethod *const services[] = {
-        relay_methods, presence_methods, mailbox_methods, webhook_methods, NULL,
+        relay_methods, presence_methods, mailbox_methods, webhook_methods, blob_methods, NULL,
 };
 
 static const char *parse_public_address(const char *value, void *field) {
@@ -30,6 +31,11 @@ static const Setting settings[] = {
         { "Certificate", setting_parse_path, offsetof(RelayConfig, certificate) },
         { "PrivateKey", setting_parse_path, offsetof(RelayConfig, private_key) },
         { "Pin", parse_pin, 0 },
+        { "BlobSizeMax", setting_parse_size, offsetof(RelayConfig, blobs.size_max) },
+        { "BlobQuota", setting_parse_size, offsetof(RelayConfig, blobs.quota) },
+        { "BlobKeepFree", setting_parse_size, offsetof(RelayConfig, blobs.keep_free) },
+        { "BlobRetention", setting_parse_duration, offsetof(RelayConfig, blobs.retention) },
+        { "BlobStallTimeout", setting_parse_duration, offsetof(RelayConfig, blobs.stall_timeout) },
         {},
 };
 
@@ -40,7 +46,7 @@ static void config_done(RelayConfig *config) {
 }
 
 static int load_config(void *userdata, Error *error) {
-        _cleanup_(config_done) RelayConfig fresh = {};
+        _cleanup_(config_done) RelayConfig fresh = { .blobs = BLOB_CONFIG_DEFAULT };
         Manager *m = userdata;
 
         int r = config_load(&m->daemon->layout, "relay", settings, &fresh, error);
@@ -53,6 +59,8 @@ static int load_config(void *userdata, Error *error) {
                 return r;
 
         fresh = EXCHANGE(m->config, fresh);
+        if (m->blobs)
+                blob_store_reconfigured(m->blobs);
         manager_changed(m);
         return 0;
 }
@@ -83,6 +91,13 @@ static void add_machine(const char *account, const char *name, Role role, const 
                 router_set_deputy(userdata, machine, deputy_hash);
 }
 
+static bool account_exists(const char *name, void *userdata) {
+        const Account *account =
+                INDEX_FIND(&((const Router *) userdata)->accounts_by_name, name, Account, name);
+
+        return account && account->n_machines > 0;
+}
+
 static void manager_done(Manager *m) {
         webhooks_save(m, NULL);
         store_free(m->store);
@@ -90,6 +105,7 @@ static void manager_done(Manager *m) {
         mail_service_free(m->mail);
         router_done(&m->router);
         server_stop(m);
+        blob_store_free(m->blobs);
         bus_service_free(m->bus);
         sd_event_source_disable_unref(m->status_source);
         sd_event_source_disable_unref(m->drain_timer);
@@ -108,8 +124,10 @@ int manager_run(Daemon *daemon, Error *error) {
 
         if ((r = store_open(daemon->event, daemon->state_directory, add_machine, &m.router, &m.store,
                             error)) < 0 ||
-            (r = load_config(&m, error)) < 0 || (r = manager_serve_bus(&m, error)) < 0 ||
-            (r = server_start(&m, error)) < 0)
+            (r = load_config(&m, error)) < 0 ||
+            (r = blob_store_open(daemon->event, daemon->state_directory, &m.config.blobs, account_exists,
+                                 &m.router, &m.blobs, error)) < 0 ||
+            (r = manager_serve_bus(&m, error)) < 0 || (r = server_start(&m, error)) < 0)
                 return r;
 
         m.mail = mail_service_new(&m);

@@ -2,6 +2,7 @@
 
 #include "base/bus-service.h"
 #include "net/grpc.h"
+#include "relay/blob-store.h"
 #include "relay/router.h"
 #include "relay/store.h"
 #include "relay/strangers.h"
@@ -13,6 +14,7 @@ typedef struct RelayConfig {
         char *certificate, *private_key;
         /* Without Pin=, tokens pin only a certificate that the relay has made itself. */
         bool pin, has_pin;
+        BlobConfig blobs;
 } RelayConfig;
 
 typedef struct Manager {
@@ -28,6 +30,7 @@ typedef struct Manager {
         Router router;
         Store *store;
         struct MailService *mail;
+        BlobStore *blobs;
         BusService *bus;
         sd_bus_message *backup_call;
         sd_event_source *status_source;

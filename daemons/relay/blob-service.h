@@ -1,0 +1,5 @@
+#pragma once
+
+#include "relay/api.h"
+
+extern const ApiMethod blob_methods[];
