@@ -198,7 +198,8 @@ void call_dispatch(Call *call) {
                 call->handler->on_input(call, call->userdata);
         if (!call->handler)
                 buffer_done(&call->input);
-        else if (!call->holds_credit)
+        if (call->handler ? !call->holds_credit :
+                            call->is_plain && call->connection->share && !call->connection->gateway)
                 call_credit(call, call->n_uncredited);
         call_recount(call, n_sent > 0);
 
@@ -294,11 +295,15 @@ static int on_data(nghttp2_session *session, uint8_t flags, int32_t stream_id, c
 }
 
 static int on_frame_sent(nghttp2_session *session, const nghttp2_frame *frame, void *userdata) {
+        const Call *call = call_of(session, frame->hd.stream_id);
         Connection *c = userdata;
 
         /* Only nghttp2 sends one, after a fault or too many resets, and it may then carry on reading. */
         c->has_sent_goaway |= frame->hd.type == NGHTTP2_GOAWAY;
-        if (c->is_server && (frame->hd.type == NGHTTP2_HEADERS || frame->hd.type == NGHTTP2_DATA) &&
+        /* Not for a plain request: curl would throw the answer away. The rest of its body is dropped
+         * instead. */
+        if (c->is_server && !(call && call->is_plain) &&
+            (frame->hd.type == NGHTTP2_HEADERS || frame->hd.type == NGHTTP2_DATA) &&
             (frame->hd.flags & NGHTTP2_FLAG_END_STREAM) &&
             nghttp2_session_get_stream_remote_close(session, frame->hd.stream_id) == 0)
                 (void) nghttp2_submit_rst_stream(session, 0, frame->hd.stream_id, NGHTTP2_NO_ERROR);
@@ -455,6 +460,10 @@ Buffer *call_input(Call *call) {
 
 bool call_input_ended(const Call *call) {
         return call->input_ended;
+}
+
+bool call_is_body_coming(const Call *call) {
+        return !call->input_ended && !(call->awaits_invitation && call->connection->gateway);
 }
 
 void call_hold_credit(Call *call) {

@@ -78,9 +78,23 @@ static bool is_stranger(const Connection *c) {
         return c->is_server && !c->share;
 }
 
+static void deliver(Connection *c, Bytes input) {
+        if (c->gateway)
+                return gateway_receive(c->gateway, input);
+
+        c->n_record_header_bytes = 0;
+        ssize_t r = nghttp2_session_mem_recv(c->session, input.data, input.size);
+        if (r < 0)
+                fail_for(c, r == NGHTTP2_ERR_CALLBACK_FAILURE ? "it sends too many headers or priorities" :
+                                                                nghttp2_strerror((int) r));
+        else if (nghttp2_session_get_outbound_queue_size(c->session) > (size_t) 4 * STREAMS_MAX)
+                fail_for(c, "it sends requests but reads no answers");
+}
+
 /* A server says nothing until it knows the client's version of HTTP: from ALPN, else from its first bytes.
- */
+ * "P" may be the start of either. */
 static bool settle_version(Connection *c, Bytes input) {
+        Bytes magic = bytes_from_string(NGHTTP2_CLIENT_MAGIC);
         const uint8_t *agreed;
         unsigned size;
 
@@ -91,10 +105,17 @@ static bool settle_version(Connection *c, Bytes input) {
         if (!SSL_is_init_finished(c->ssl) || (size == 0 && input.size == 0))
                 return false;
 
-        if (size > 0 ?
-                    size != NGHTTP2_PROTO_VERSION_ID_LEN :
-                    memcmp(input.data, NGHTTP2_CLIENT_MAGIC, MIN(input.size, NGHTTP2_CLIENT_MAGIC_LEN)) != 0)
-                c->gateway = gateway_new(c);
+        Bytes rest = bytes_skip(magic, c->n_magic_bytes);
+        bool is_http2 = size > 0 ? size == NGHTTP2_PROTO_VERSION_ID_LEN : memcmp(input.data, rest.data, MIN(input.size, rest.size)) == 0;
+
+        if (size == 0 && is_http2 && input.size < rest.size) {
+                c->n_magic_bytes += input.size;
+                return false;
+        }
+
+        c->gateway = is_http2 ? NULL : gateway_new(c);
+        if (c->n_magic_bytes > 0)
+                deliver(c, bytes_head(magic, c->n_magic_bytes));
         return c->knows_version = true;
 }
 
@@ -124,19 +145,8 @@ static bool receive(Connection *c) {
                 return false;
         }
 
-        (void) settle_version(c, BYTES(record, n));
-        if (c->gateway) {
-                gateway_receive(c->gateway, BYTES(record, n));
-                return SSL_has_pending(c->ssl);
-        }
-
-        c->n_record_header_bytes = 0;
-        ssize_t r = nghttp2_session_mem_recv(c->session, record, n);
-        if (r < 0)
-                fail_for(c, r == NGHTTP2_ERR_CALLBACK_FAILURE ? "it sends too many headers or priorities" :
-                                                                nghttp2_strerror((int) r));
-        else if (nghttp2_session_get_outbound_queue_size(c->session) > (size_t) 4 * STREAMS_MAX)
-                fail_for(c, "it sends requests but reads no answers");
+        if (settle_version(c, BYTES(record, n)))
+                deliver(c, BYTES(record, n));
         return SSL_has_pending(c->ssl);
 }
 

@@ -34,6 +34,22 @@ Key sha256(Bytes data) {
         return hash;
 }
 
+EVP_MD_CTX *sha256_begin(const EVP_MD_CTX *original) {
+        EVP_MD_CTX *hash = must(EVP_MD_CTX_new());
+
+        must_succeed(original ? EVP_MD_CTX_copy_ex(hash, original) :
+                                EVP_DigestInit_ex(hash, EVP_sha256(), NULL));
+        return hash;
+}
+
+Key sha256_so_far(const EVP_MD_CTX *hash) {
+        _cleanup_(EVP_MD_CTX_freep) EVP_MD_CTX *copy = sha256_begin(hash);
+        Key result;
+
+        must_succeed(EVP_DigestFinal_ex(copy, result.bytes, NULL));
+        return result;
+}
+
 Key hmac_sha256(const Key *key, Bytes data) {
         Key mac;
 

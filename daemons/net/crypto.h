@@ -25,6 +25,10 @@ Key key_random(void);
 /* In constant time. */
 bool key_equal(const Key *a, const Key *b);
 Key sha256(Bytes data);
+/* For data that comes in pieces, by EVP_DigestUpdate(). It starts where @original is, unless that is NULL.
+ */
+EVP_MD_CTX *sha256_begin(const EVP_MD_CTX *original);
+Key sha256_so_far(const EVP_MD_CTX *hash);
 Key hmac_sha256(const Key *key, Bytes data);
 Key hkdf_sha256(const Key *secret, const char *purpose);
 

@@ -71,7 +71,9 @@ struct Connection {
 
         /* A server's. */
         bool knows_version;
-        /* If that is HTTP/1.1. */
+        /* Until then, how much of HTTP/2's greeting has come. */
+        uint8_t n_magic_bytes;
+        /* If the version is HTTP/1.1. */
         Gateway *gateway;
         /* The gateway has held its client back. It has answered, and what still comes is thrown away. */
         bool is_paused, is_discarding;

@@ -80,15 +80,14 @@ Call *call_start(Connection *connection, const CallHeaders *headers, const CallH
 void call_set_handler(Call *call, const CallHandler *handler, void *userdata);
 /* For a server, from on_call. The charge lasts until the status has been sent. */
 void call_charge(Call *call, Share *machine);
-/* For a server, whose handler limits the call's time itself. Until it ends the call, the client counts as
- * heard. */
-void call_excuse_silence(Call *call);
 /* For a server, whose handler keeps none of it: even a stranger may send a body of @size. */
 void call_allow_body(Call *call, size_t size);
 
 /* The handler must consume this or end the call, since credit is returned as bytes arrive. */
 Buffer *call_input(Call *call);
 bool call_input_ended(const Call *call);
+/* Whether its client will send more without an invitation. In HTTP/2 some do not wait for one. */
+bool call_is_body_coming(const Call *call);
 /* From now on only call_credit() lets the peer send more. Call it from on_call. */
 void call_hold_credit(Call *call);
 /* The first one, even of 0, also sends "100 Continue" to a client that waits for it. */

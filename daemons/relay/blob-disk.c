@@ -183,24 +183,14 @@ int blob_file_remove(const char *directory, const BlobFile *file, Error *error) 
         return 0;
 }
 
-static EVP_MD_CTX *hash_new(const EVP_MD_CTX *original) {
-        EVP_MD_CTX *hash = must(EVP_MD_CTX_new());
-
-        must_succeed(original ? EVP_MD_CTX_copy_ex(hash, original) :
-                                EVP_DigestInit_ex(hash, EVP_sha256(), NULL));
-        return hash;
-}
-
 static bool hash_gives(const EVP_MD_CTX *hash, const Key *expected) {
-        _cleanup_(EVP_MD_CTX_freep) EVP_MD_CTX *copy = hash_new(hash);
-        Key result;
+        Key result = sha256_so_far(hash);
 
-        must_succeed(EVP_DigestFinal_ex(copy, result.bytes, NULL));
         return key_equal(&result, expected);
 }
 
 static int rehash(int fd, uint64_t size, EVP_MD_CTX **ret) {
-        _cleanup_(EVP_MD_CTX_freep) EVP_MD_CTX *hash = hash_new(NULL);
+        _cleanup_(EVP_MD_CTX_freep) EVP_MD_CTX *hash = sha256_begin(NULL);
         _cleanup_free_ uint8_t *piece = must(malloc(PIECE_SIZE));
 
         for (uint64_t at = 0; at < size;) {
@@ -251,7 +241,7 @@ static int writer_open(BlobWriter *w) {
         if (!w->is_fresh && !*w->held_hash && (r = rehash(fd, base_of(w), w->held_hash)) < 0)
                 return r;
 
-        w->hash = hash_new(w->is_fresh ? NULL : *w->held_hash);
+        w->hash = sha256_begin(w->is_fresh ? NULL : *w->held_hash);
         w->n_flushed = base_of(w);
         w->fd = TAKE_FD(fd);
         return 0;
@@ -308,7 +298,7 @@ int blob_writer_write(BlobWriter *w, Bytes data, Error *error) {
         int r;
 
         if (w->part.digest_kind == DIGEST_OF_PART) {
-                w->part_hash = w->part_hash ?: hash_new(NULL);
+                w->part_hash = w->part_hash ?: sha256_begin(NULL);
                 must_succeed(EVP_DigestUpdate(w->part_hash, data.data, data.size));
         }
 

@@ -103,21 +103,45 @@ static bool admit(Transfer *t) {
 
         int r = blob_store_admit(store_of(x), x->account->name, &error);
         if (r < 0)
-                exchange_end(transfer_free(t), NULL, &error, r == -EBUSY ? 429 : 0, NULL);
+                transfer_fail(t, &error);
         return r >= 0;
 }
 
 /* Puts, probes and deletions */
 
-static void on_put_done(const BlobFile *file, bool is_new, const Error *error, void *userdata) {
-        _cleanup_free_ char *offset = xasprintf("%" PRIu64, file->n_held);
-        Transfer *t = userdata;
-        Blob__Blob blob = describe(t->exchange, file);
-        unsigned status = error ? 0 : is_new ? 201 : file->is_complete ? 200 : 202;
+static void answer_put(Transfer *t, bool is_new, const Error *error) {
+        const BlobFile file = t->file;
+        _cleanup_free_ char *offset = xasprintf("%" PRIu64, file.n_held);
+        Blob__Blob blob = describe(t->exchange, &file);
+        unsigned status = error ? 0 : is_new ? 201 : file.is_complete ? 200 : 202;
 
-        t->change = NULL;
         exchange_end(transfer_free(t), &blob, error, status,
                      (const char *[]){ "upload-offset", offset, NULL });
+}
+
+static void drop_body(Exchange *x) {
+        size_t size = call_input(x->call)->size;
+        Transfer *t = x->userdata;
+
+        t->last_moved = steady_now();
+        buffer_done(call_input(x->call));
+        call_credit(x->call, size);
+        if (call_input_ended(x->call))
+                answer_put(t, false, NULL);
+}
+
+static void on_put_done(const BlobFile *file, bool is_new, const Error *error, void *userdata) {
+        Transfer *t = userdata;
+        Exchange *x = t->exchange;
+
+        t->change = NULL;
+        t->file = *file;
+        if (error || !x->is_plain || !x->call || !call_is_body_coming(x->call))
+                return answer_put(t, is_new, error);
+
+        /* After an early success, curl goes on sending but no longer reads the credit for that. */
+        x->on_input = drop_body;
+        drop_body(x);
 }
 
 static void on_deleted(const BlobFile *file, bool is_new, const Error *error, void *userdata) {
@@ -213,8 +237,7 @@ static int read_first_message(const Blob__PutRequest *message, BlobRequest *requ
         part->start = MIN(named->offset, INT64_MAX);
         part->end = part->start + MIN(named->length, INT64_MAX);
         if (named->sha256.len > 0) {
-                part->digest_kind =
-                        named->is_running ? DIGEST_RUNNING : DIGEST_OF_PART;
+                part->digest_kind = named->is_running ? DIGEST_RUNNING : DIGEST_OF_PART;
                 if (!PROTO_COPY(part->digest.bytes, named->sha256))
                         return error_set(error, ERROR_INVALID_ARGUMENT, "A part's digest has 32 bytes.");
         }
@@ -443,7 +466,7 @@ static int serve_list(Exchange *x, const void *message, Error *error) {
 
         /* Having many transfers is no reason to refuse this. */
         int r = blob_store_admit(store_of(x), x->account->name, error);
-        if (r < 0 && r != -EBUSY)
+        if (r < 0 && error->code != ERROR_TOO_MANY_REQUESTS)
                 return r;
 
         _cleanup_free_ const BlobFile **files =

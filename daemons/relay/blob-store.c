@@ -211,15 +211,14 @@ int blob_store_admit(BlobStore *s, const char *account, Error *error) {
                 return error_set(error, ERROR_UNIMPLEMENTED,
                                  "This relay keeps no blobs: it has BlobQuota=0.");
         if (!TAILQ_EMPTY(&shelf->clearances))
-                return error_set(error, ERROR_STORAGE_FULL,
+                return error_set(error, ERROR_TOO_MANY_REQUESTS,
                                  "An earlier account's blobs are being deleted. Try again in a moment.");
         if (shelf->n_transfers < BLOB_TRANSFERS_PER_ACCOUNT_MAX)
                 return 0;
 
-        (void) error_set(error, ERROR_LIMIT_EXCEEDED,
+        return error_set(error, ERROR_TOO_MANY_REQUESTS,
                          "An account has at most %d blob transfers at a time. Wait for some.",
                          BLOB_TRANSFERS_PER_ACCOUNT_MAX);
-        return -EBUSY;
 }
 
 void blob_begin_transfer(Blob *b) {

@@ -38,7 +38,7 @@ void blob_store_add_metrics(const BlobStore *store, Metrics *metrics);
 void blob_store_remove_account(BlobStore *store, const char *account,
                                void (*on_done)(const Error *error, void *userdata), void *userdata);
 
-/* Fails with -EBUSY if the account has too many changes and readers. */
+/* Before each change or reader. An account may have only so many. */
 int blob_store_admit(BlobStore *store, const char *account, Error *error);
 
 /* These leave out what has expired. The results are valid until the loop runs again. */

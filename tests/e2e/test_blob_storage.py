@@ -220,4 +220,4 @@ def test_transfers_that_hang_are_bounded_and_leave_nothing(bare_fleet, relay, ow
     for peer in greedy:
         peer.close()
     relay.await_transfers(0)
-    assert descriptors(relay.daemon) <= n_descriptors + 2
+    wait_until(lambda: descriptors(relay.daemon) <= n_descriptors + 1)

@@ -63,7 +63,9 @@ def test_what_grpc_puts_comes_back_whatever_the_size_of_its_messages(rpc):
     assert refusal(rpc.put, DATA[1:], chunk=2 * MIB)[:2] == TOO_MUCH
 
 
-def test_authorization_another_account_gets_the_answer_for_an_unknown_blob(bare_fleet, found, web, rpc, relay):
+def test_authorization_another_account_gets_the_answer_for_an_unknown_blob(
+    bare_fleet, found, web, rpc, relay
+):
     other = found("other")
     theirs, their_rpc = CurlBlobs(bare_fleet, other.key, web.curl.options[-1]), GrpcBlobs(other)
 
@@ -128,14 +130,18 @@ def test_integrity_reads_carry_etag_and_repr_digest_and_no_browser_renders_them(
     web.send(path_of(page), page, "Content-Type: text/html")
     for options, status in ([], 200), (["-I"], 200), (["-r1-2"], 206):
         answer = web.get(page, *options)
-        assert answer.status == status and answer.headers.items() >= {
-            "etag": f'"{name_of(page)}"',
-            "repr-digest": digest_of(page),
-            "content-type": "application/octet-stream",
-            "content-disposition": "attachment",
-            "x-content-type-options": "nosniff",
-            "content-security-policy": "default-src 'none'; sandbox",
-        }.items()
+        assert (
+            answer.status == status
+            and answer.headers.items()
+            >= {
+                "etag": f'"{name_of(page)}"',
+                "repr-digest": digest_of(page),
+                "content-type": "application/octet-stream",
+                "content-disposition": "attachment",
+                "x-content-type-options": "nosniff",
+                "content-security-policy": "default-src 'none'; sandbox",
+            }.items()
+        )
 
     assert web.get(page, "-I").headers["content-length"] == str(len(page))
     assert web.get(page, f'-HIf-None-Match: "a", W/"{name_of(page)}"').status == 304
@@ -159,7 +165,10 @@ def test_range_reads(web, rpc):
     for options in ["-r0-1,5-6"], ["-HRange: bytes=5-4"], ["-r0-1", '-HIf-Range: "other"']:
         assert web.get(DATA, *options).status == 200
     answer = web.get(DATA, f"-r{size}-")
-    assert answer.refusal() == (416, "INVALID_ARGUMENT") and answer.headers["content-range"] == f"bytes */{size}"
+    assert (
+        answer.refusal() == (416, "INVALID_ARGUMENT")
+        and answer.headers["content-range"] == f"bytes */{size}"
+    )
     assert refusal(rpc.get, NAME, offset=size + 1)[1] == "INVALID_ARGUMENT"
     assert rpc.get(NAME, offset=size - 1, length=2**64 - 1) == DATA[-1:]
 
@@ -189,7 +198,7 @@ def test_resumed_uploads_any_order_of_parts_gives_what_a_model_does(rpc):
         choose, held = random.Random(seed), 0
         data = choose.randbytes(choose.choice([50, 700_000]))
         while held < len(data):
-            start = choose.randrange(min(held + len(data) // 20, len(data)))
+            start = choose.choice([held, choose.randint(0, held), choose.randrange(held, len(data))])
             end = min(start + choose.randint(1, len(data) // 2), len(data))
             if start > held:
                 assert refusal(rpc.put_part, data, start, end)[1] == GAP
@@ -221,10 +230,14 @@ def test_putting_a_held_blob_only_refreshes_it(web, relay, http1):
     file, received = (relay.directory / NAME).stat().st_ino, relay.metric("blob_received_bytes_total")
     assert progress(web.put(DATA)) == progress(web.put_part(DATA, 9, 99)) == (200, len(DATA))
 
+    assert web.send(path_of(DATA), DATA, "Expect: 100-continue").status == 200
     patient = http1()
     patient.send(patient.head("PUT", path_of(DATA), f"Content-Length: {len(DATA)}", "Expect: 100-continue"))
     assert patient.answer()[0] == 200
-    assert (file, received) == ((relay.directory / NAME).stat().st_ino, relay.metric("blob_received_bytes_total"))
+    assert (file, received) == (
+        (relay.directory / NAME).stat().st_ino,
+        relay.metric("blob_received_bytes_total"),
+    )
 
 
 def test_expiry_every_put_refreshes_and_the_rest_lapses(web, relay, owner, client):
@@ -261,7 +274,10 @@ def test_size_limits_of_a_part_and_of_an_object(web, rpc, relay):
     assert announce(f"0-{64 * MIB}", 1024 * MIB) == announce("0-1", 1024 * MIB + 1) == too_much
     assert announce(f"0-{64 * MIB - 1}", 1024 * MIB) == too_short
     assert announce("*", 1024 * MIB + 1) == announce("*", 10**30) == too_much
-    assert refusal(rpc.send, NAME, 100 * MIB, b"", {"length": 64 * MIB + 1, "sha256": bytes(32)})[:2] == TOO_MUCH
+    assert (
+        refusal(rpc.send, NAME, 100 * MIB, b"", {"length": 64 * MIB + 1, "sha256": bytes(32)})[:2]
+        == TOO_MUCH
+    )
     assert refusal(rpc.send, NAME, 2**64 - 1, b"")[:2] == TOO_MUCH
 
     relay.configure(BlobSizeMax="1M")
@@ -275,7 +291,11 @@ def test_size_limits_a_transfer_fails_only_if_it_moves_no_bytes(http1, rpc, rela
     rpc.put(large)
     relay.configure(BlobStallTimeout="1s")
 
-    writer, reader, slow = http1().begin_put(DATA, MIB), http1(receive_buffer=4096), http1().begin_put(b"slow one", 0)
+    writer, reader, slow = (
+        http1().begin_put(DATA, MIB),
+        http1(receive_buffer=4096),
+        http1().begin_put(b"slow one", 0),
+    )
     reader.send(reader.head("GET", path_of(large)))
     unread = rpc.stream(name_of(large))
     for byte in b"slow one":
@@ -299,7 +319,10 @@ def test_quota_counts_unfinished_uploads_until_they_are_deleted(web, rpc, relay,
 
     listing = web.curl("/v1/blobs").json()
     assert (listing["used_bytes"], listing["quota_bytes"]) == (4 * MIB, 4 * MIB)
-    assert {each["sha256"]: each["held"] for each in listing["blobs"]} == {NAME: 1, name_of(filler): len(filler)}
+    assert {each["sha256"]: each["held"] for each in listing["blobs"]} == {
+        NAME: 1,
+        name_of(filler): len(filler),
+    }
     assert web.put(DATA).status == 201
 
     for _ in range(2):

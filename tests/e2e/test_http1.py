@@ -21,7 +21,8 @@ def test_requests_follow_one_another_however_they_are_cut(http1):
             [
                 peer.head("PUT", path_of(plain), f"content-LENGTH:\t{len(plain)} ", "Empty:") + plain,
                 peer.head("PUT", path_of(chunked), CHUNKED),
-                b"A;note=x\r\n%s\r\n4\r\n%s\r\n0\r\nLate: trailer\r\n\r\n\r\n" % (chunked[:10], chunked[10:]),
+                b"A;note=x\r\n%s\r\n4\r\n%s\r\n0\r\nLate: trailer\r\n\r\n\r\n"
+                % (chunked[:10], chunked[10:]),
                 peer.head("GET", f"https://relay{path_of(plain)}", "Connection: Upgrade", "Upgrade: h2c"),
                 peer.head("GET", "/nothing"),
                 peer.head("HEAD", path_of(chunked)),
@@ -30,7 +31,11 @@ def test_requests_follow_one_another_however_they_are_cut(http1):
         )
         while text:
             size = choose.randint(1, longest)
-            peer.send(text[:size])
+            try:
+                peer.send(text[:size])
+            except OSError:
+                print(seed, text, peer.input.read())
+                raise
             text = text[size:]
 
         assert [peer.answer()[0] for _ in range(2)] == [201, 201]
@@ -118,7 +123,9 @@ def test_long_paths_and_headers_arrive_whole(http1, rpc):
     rpc.put(b"hi")
     peer, tags = http1(), '"x", ' * 2000 + f'"{name_of(b"hi")}"'
     assert peer.send(peer.head("GET", path_of(b"hi"), f"If-None-Match: {tags}")).answer()[0] == 304
-    assert peer.send(peer.head("GET", "/v1/blobs?" + f"after={'0' * 64}&" * 50 + "after=x")).answer()[0] == 400
+    assert (
+        peer.send(peer.head("GET", "/v1/blobs?" + f"after={'0' * 64}&" * 50 + "after=x")).answer()[0] == 400
+    )
     assert peer.send(peer.head("GET", "/", "A: " + "a" * 16 * KIB)).answer()[0] == 431
 
 

@@ -83,7 +83,10 @@ class CurlBlobs:
         return self.send(path_of(data), data)
 
     def put_part(self, data, start, end, sent=None):
-        headers = f"Content-Range: bytes {start}-{end - 1}/{len(data)}", f"Content-Digest: {digest_of(data[start:end])}"
+        headers = (
+            f"Content-Range: bytes {start}-{end - 1}/{len(data)}",
+            f"Content-Digest: {digest_of(data[start:end])}",
+        )
         return self.send(path_of(data), sent or data[start:end], *headers)
 
     def probe(self, data):
@@ -109,7 +112,9 @@ class Http1:
 
     def head(self, verb, path, *headers):
         authorization = [f"Authorization: Bearer {self.key.hex()}"] if self.key else []
-        return "\r\n".join([f"{verb} {path} HTTP/1.1", "Host: relay", *authorization, *headers, "", ""]).encode()
+        return "\r\n".join(
+            [f"{verb} {path} HTTP/1.1", "Host: relay", *authorization, *headers, "", ""]
+        ).encode()
 
     def send(self, *pieces):
         for piece in pieces:

@@ -6,6 +6,7 @@ ctl = declare_dependency(
     'agents.c',
     'archive.c',
     'backup.c',
+    'blob.c',
     'bridge.c',
     'bundle.c',
     'cli.c',
@@ -83,6 +84,9 @@ programs += {
   'name': 'nfltr-api',
   'main': files(
     'api-mailbox.c',
+    'api-blob-get.c',
+    'api-blob-put.c',
+    'api-blob.c',
     'api-presence.c',
     'relay-access.c',
     'relay-main.c',

@@ -27,6 +27,7 @@ typedef struct RelayAccess {
 typedef int RelayVerb(const Cli *cli, RelayAccess *relay, Error *error);
 
 RelayVerb api_mailbox_append, api_mailbox_pull, api_mailbox_ack, api_mailbox_list, api_mailbox_delete;
+RelayVerb api_blob_put, api_blob_get, api_blob_list, api_blob_delete;
 RelayVerb api_presence;
 
 int relay_access_open(RelayAccess *relay, const Cli *cli, Error *error);

@@ -7,9 +7,16 @@ static const struct {
         const Verb *verb;
         RelayVerb *run;
 } relay_verbs[] = {
-        { &verb_mailbox_append, api_mailbox_append }, { &verb_mailbox_pull, api_mailbox_pull },
-        { &verb_mailbox_ack, api_mailbox_ack },       { &verb_mailbox_list, api_mailbox_list },
-        { &verb_mailbox_delete, api_mailbox_delete }, { &verb_presence, api_presence },
+        { &verb_mailbox_append, api_mailbox_append },
+        { &verb_mailbox_pull, api_mailbox_pull },
+        { &verb_mailbox_ack, api_mailbox_ack },
+        { &verb_mailbox_list, api_mailbox_list },
+        { &verb_mailbox_delete, api_mailbox_delete },
+        { &verb_presence, api_presence },
+        { &verb_blob_put, api_blob_put },
+        { &verb_blob_get, api_blob_get },
+        { &verb_blob_list, api_blob_list },
+        { &verb_blob_delete, api_blob_delete },
 };
 
 static int run(const Cli *cli, Error *error) {

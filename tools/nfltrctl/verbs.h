@@ -12,6 +12,7 @@ extern const Verb verb_relay_accounts, verb_relay_remove;
 extern const Verb verb_spawn, verb_wait, verb_send, verb_stop, verb_list, verb_show, verb_logs, verb_nodes;
 extern const Verb verb_node_exec, verb_node_drain, verb_node_abort, verb_node_resume;
 extern const Verb verb_mcp, verb_orch, verb_install_hook, verb_wake_hook;
+extern const Verb verb_blob_put, verb_blob_get, verb_blob_list, verb_blob_delete;
 extern const Verb verb_key_add, verb_key_list, verb_presence;
 extern const Verb verb_mailbox_append, verb_mailbox_pull, verb_mailbox_ack, verb_mailbox_list,
         verb_mailbox_delete;
