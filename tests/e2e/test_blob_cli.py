@@ -7,11 +7,11 @@ from contextlib import closing
 
 import pytest
 
-from support import terminal
 from support.blobs import BlobRelay, name_of
 from support.fleet import TIMEOUT, wait_until
 from support.footprint import MIB
 from support.proxies import Link
+from support.terminal import Terminal
 
 DATA = random.Random(3).randbytes(9 * MIB + 5)
 NAME = name_of(DATA)
@@ -105,7 +105,8 @@ def test_both_resume_by_themselves_when_the_relay_is_killed(fleet, relay, file, 
             wait_until(is_under_way)
             relay.daemon.kill()
             relay.start()
-            return "Resuming." in process.communicate(timeout=TIMEOUT)[1] and process.returncode == 0
+            notes = process.communicate(timeout=TIMEOUT)[1]
+        return process.returncode == 0 and "Resuming." in notes and "MiB" not in notes
 
     with closing(Link(fleet.port, rates=(10 * MIB, 10 * MIB))) as link:
         options = through(fleet, link)
@@ -118,3 +119,12 @@ def test_both_resume_by_themselves_when_the_relay_is_killed(fleet, relay, file, 
 
     link.listener.close()
     fleet.hub.ctl("blob", "put", file, *options, status=UNREACHABLE)
+
+
+def test_a_terminal_shows_progress_and_obeys_no_blob(fleet, file):
+    name = fleet.hub.ctl("blob", "put", "-", stdin="\033[2Jtext\n").stdout.strip()
+    with closing(Link(fleet.port, rates=(8 * MIB, None))) as link, Terminal(fleet.hub) as terminal:
+        terminal.type(f"nfltrctl blob put {file} --key-file {through(fleet, link)[1]}\n")
+        terminal.await_text(" of 9.0 MiB")
+        assert " of 9.0 MiB" not in terminal.await_text(NAME)
+        assert "[2Jtext" in terminal.run(f"nfltrctl blob get {name}")

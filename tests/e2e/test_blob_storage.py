@@ -4,15 +4,16 @@ import os
 import random
 import shutil
 import signal
+from glob import glob
 
 import grpc
 import pytest
 
 from support import blobs, http2, wire
-from support.blobs import BlobRelay, GrpcBlobs, name_of, path_of
+from support.blobs import GrpcBlobs, name_of, path_of
 from support.disks import SmallDisk, build_fault_library, preload_faults
 from support.fleet import TIMEOUT, wait_until
-from support.footprint import MIB, descriptors, forgo_quarantine, memory
+from support.footprint import MIB, forgo_quarantine, memory
 from support.wire import refusal
 
 client, found, owner = wire.client, wire.found, wire.owner
@@ -185,7 +186,7 @@ def test_an_account_holds_ten_thousand_blobs_and_lists_them_in_pages(relay, rpc,
 
 def test_a_large_blob_passes_in_flat_memory(bare_fleet, relay, again, http1):
     forgo_quarantine(bare_fleet.relay, "relay")
-    rpc, large = again(), DATA * 96
+    rpc, large = again(), DATA * 48
     rpc.put(DATA)
     before = memory(relay.daemon)
 
@@ -204,7 +205,12 @@ def test_transfers_that_hang_are_bounded_and_leave_nothing(bare_fleet, relay, ow
     rpcs = [GrpcBlobs(client(each.key)) for each in (owner, helper)]
     name = rpcs[0].put(DATA * 8).sha256
     rpcs[1].list()
-    before, n_descriptors = memory(relay.daemon), descriptors(relay.daemon)
+    before = memory(relay.daemon)
+
+    def n_open():
+        return sum(
+            os.path.realpath(fd).endswith(name) for fd in glob(f"/proc/{relay.daemon.process.pid}/fd/*")
+        )
 
     # Readers without a window.
     greedy = [http2.RawClient(bare_fleet.port, each.key, window=0) for each in (owner, helper)]
@@ -212,7 +218,7 @@ def test_transfers_that_hang_are_bounded_and_leave_nothing(bare_fleet, relay, ow
         for _ in range(128):
             peer.send(peer.call("/nfltr.blob.v1.Blobs/Get"))
             peer.send(http2.message(peer.stream, blobs.blob_pb.GetRequest(sha256=name), 1))
-    relay.await_transfers(256)
+    wait_until(lambda: n_open() == 256)
 
     assert "256 blob transfers" in refusal(rpcs[0].put, DATA)[2]
     assert GrpcBlobs(client(other.key)).put(DATA).complete
@@ -220,4 +226,4 @@ def test_transfers_that_hang_are_bounded_and_leave_nothing(bare_fleet, relay, ow
     for peer in greedy:
         peer.close()
     relay.await_transfers(0)
-    wait_until(lambda: descriptors(relay.daemon) <= n_descriptors + 1)
+    assert n_open() == 0

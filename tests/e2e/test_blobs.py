@@ -230,7 +230,7 @@ def test_putting_a_held_blob_only_refreshes_it(web, relay, http1):
     file, received = (relay.directory / NAME).stat().st_ino, relay.metric("blob_received_bytes_total")
     assert progress(web.put(DATA)) == progress(web.put_part(DATA, 9, 99)) == (200, len(DATA))
 
-    assert web.send(path_of(DATA), DATA, "Expect: 100-continue").status == 200
+    assert b'"complete":true' in web.send(path_of(DATA), DATA, "Expect: 100-continue").body
     patient = http1()
     patient.send(patient.head("PUT", path_of(DATA), f"Content-Length: {len(DATA)}", "Expect: 100-continue"))
     assert patient.answer()[0] == 200

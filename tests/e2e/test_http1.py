@@ -31,11 +31,7 @@ def test_requests_follow_one_another_however_they_are_cut(http1):
         )
         while text:
             size = choose.randint(1, longest)
-            try:
-                peer.send(text[:size])
-            except OSError:
-                print(seed, text, peer.input.read())
-                raise
+            peer.send(text[:size])
             text = text[size:]
 
         assert [peer.answer()[0] for _ in range(2)] == [201, 201]
