@@ -3,13 +3,14 @@
 #include "base/parse.h"
 #include "relay/blob-service.h"
 #include "relay/mailbox-service.h"
+#include "relay/page.h"
 #include "relay/presence-service.h"
 #include "relay/server.h"
 #include "relay/service.h"
 #include "relay/streams.h"
 
 static const ApiMethod *const services[] = {
-        relay_methods, presence_methods, mailbox_methods, webhook_methods, blob_methods, NULL,
+        relay_methods, presence_methods, mailbox_methods, webhook_methods, blob_methods, page_methods, NULL,
 };
 
 static const char *parse_public_address(const char *value, void *field) {

@@ -1,3 +1,27 @@
+page_files = custom_target(
+  output: 'page-files.c',
+  input: [
+    'page/bytes.js',
+    'page/dom.js',
+    'page/envelope.js',
+    'page/fleet.js',
+    'page/hub.js',
+    'page/icon.svg',
+    'page/index.html',
+    'page/instruction.js',
+    'page/mailboxes.js',
+    'page/main.js',
+    'page/pairing.js',
+    'page/passkey.js',
+    'page/petitions.js',
+    'page/session.js',
+    'page/store.js',
+    'page/style.css',
+  ],
+  command: [find_program('embed-page'), '@INPUT@'],
+  capture: true,
+)
+
 relay = declare_dependency(
   link_with: static_library(
     'relay',
@@ -20,6 +44,8 @@ relay = declare_dependency(
     'mailbox-tables.c',
     'manager.c',
     'manager-bus.c',
+    'page.c',
+    page_files,
     'presence-service.c',
     'route.c',
     'router.c',
