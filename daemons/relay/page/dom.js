@@ -5,6 +5,9 @@ const DISRUPTIVE = /([^\P{Cc}\n\r\t]+|\p{Bidi_Control}+)/u;
 /** All that leaves no ink of its own, but for the plain space. */
 const INKLESS = /(\n|\t|(?:(?![ \n\t])[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800\ufffc]){1,64})/u;
 
+/** @type {WeakMap<Element, string>} */
+const rowKeys = new WeakMap();
+
 /**
  * @template {keyof HTMLElementTagNameMap} Tag
  * @param {Tag} tag @param {string} className @param {...(Node | string | null | false)} children
@@ -90,9 +93,6 @@ export function showRows(list, items, makeRow) {
   for (const row of [...list.children]) if (!rows.includes(row)) row.remove();
   rows.forEach((row, i) => list.children[i] === row || list.insertBefore(row, list.children[i] ?? null));
 }
-
-/** @type {WeakMap<Element, string>} */
-const rowKeys = new WeakMap();
 
 /**
  * Shows one of index.html's screens, in place of whatever is there.

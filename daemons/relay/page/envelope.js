@@ -21,14 +21,18 @@ export async function newKeyPair() {
 
 /** @param {Bytes} secret @param {Bytes} message */
 export async function hmac(secret, message) {
-  const key = await crypto.subtle.importKey("raw", secret, { name: "HMAC", hash: "SHA-256" }, false, ["sign"]);
+  const key = await crypto.subtle.importKey("raw", secret, { name: "HMAC", hash: "SHA-256" }, false, [
+    "sign",
+  ]);
   return new Uint8Array(await crypto.subtle.sign("HMAC", key, message));
 }
 
 /** @param {KeyPair} own @param {Bytes} point */
 async function agree(own, point) {
   const other = await crypto.subtle.importKey("raw", point, P256, false, []);
-  return new Uint8Array(await crypto.subtle.deriveBits({ name: "ECDH", public: other }, own.privateKey, 256));
+  return new Uint8Array(
+    await crypto.subtle.deriveBits({ name: "ECDH", public: other }, own.privateKey, 256),
+  );
 }
 
 /** @param {Bytes} suite @param {Bytes} salt @param {string} label @param {Bytes | string} material */

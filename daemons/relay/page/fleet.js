@@ -6,7 +6,12 @@ const PREVIEW_SIZE = 240;
 const PREVIEW_LINES = 4;
 
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
-const moment = new Intl.DateTimeFormat([], { month: "short", day: "numeric", hour: "numeric", minute: "2-digit" });
+const moment = new Intl.DateTimeFormat([], {
+  month: "short",
+  day: "numeric",
+  hour: "numeric",
+  minute: "2-digit",
+});
 
 /** A plus says that some cost was not reported. @param {Usage} usage */
 function formatCost({ cost_usd: dollars, cost_unreported: isPartial }) {
@@ -40,7 +45,9 @@ function makeResult(result) {
   const row = makeRow(result.prompt_summary ?? result.agent_id, result.state, facts);
   const text = result.text?.trimEnd() ?? "";
   const answer = make("p", "quote", prose(text));
-  const rest = result.truncated && make("p", "faint", "For the rest: ", make("code", "", `nfltrctl result ${result.agent_id}`));
+  const rest =
+    result.truncated &&
+    make("p", "faint", "For the rest: ", make("code", "", `nfltrctl result ${result.agent_id}`));
 
   if (result.error) row.append(make("p", "notice bad quote", prose(result.error)));
   if (text.length > PREVIEW_SIZE || text.split("\n").length > PREVIEW_LINES || rest)

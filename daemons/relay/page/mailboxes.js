@@ -49,7 +49,13 @@ export class Mailboxes {
     for (let tries = 1; ; tries++) {
       const signal = AbortSignal.any([this.#signal, AbortSignal.timeout(waitMs + PATIENCE_MS)]);
       try {
-        const response = await fetch(url, { ...options, headers, signal, cache: "no-store", credentials: "omit" });
+        const response = await fetch(url, {
+          ...options,
+          headers,
+          signal,
+          cache: "no-store",
+          credentials: "omit",
+        });
 
         if (!response.ok) throw new RelayError(response.status);
         return await response.json();
@@ -79,7 +85,7 @@ export class Mailboxes {
   }
 
   async *envelopes() {
-    for (let after = 0; ; ) {
+    for (let after = 0; ;) {
       const batch = await this.pull(after, POLL_MS);
 
       for (const { seq, envelope } of batch) {

@@ -90,7 +90,15 @@ async function introduce({ secret, identity }, mailboxes, { name, passkey }) {
     } else if (message?.type === "refused") throw new Error(message.error.message);
     else if (message?.type === "paired") {
       const { device: id, hub } = message;
-      return { id, name, hub, keys, identity, secret: fromBase64(message.secret), passkey: passkey?.id ?? null };
+      return {
+        id,
+        name,
+        hub,
+        keys,
+        identity,
+        secret: fromBase64(message.secret),
+        passkey: passkey?.id ?? null,
+      };
     }
   }
   throw new RelayError(0);

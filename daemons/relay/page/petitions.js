@@ -7,7 +7,11 @@ import { Doubt, Refusal } from "./session.js";
 
 /** When a card goes, another slides under the finger. It cannot be approved for this long. */
 const SETTLE_MS = 700;
-const TITLES = { question: "Question", grant: "Lift the rules for this task?", command: "Allow this tool call?" };
+const TITLES = {
+  question: "Question",
+  grant: "Lift the rules for this task?",
+  command: "Allow this tool call?",
+};
 
 /** @type {Map<string, Card>} */
 const cards = new Map();
@@ -32,9 +36,7 @@ function membersOf(json) {
       token.startsWith('"') ? JSON.stringify(JSON.parse(token)) : "",
     );
 
-    return /^\{./.test(canonical) && canonical !== "{}" && JSON.stringify(input) === canonical
-      ? Object.entries(input)
-      : null;
+    return canonical.startsWith('{"') && JSON.stringify(input) === canonical ? Object.entries(input) : null;
   } catch {
     return null;
   }
@@ -109,7 +111,12 @@ class Card {
     this.element = make(
       "li",
       "card",
-      make("div", "", make("div", "row", make("h3", "", TITLES[petition.kind]), this.#clock), makeOrigin(petition)),
+      make(
+        "div",
+        "",
+        make("div", "row", make("h3", "", TITLES[petition.kind]), this.#clock),
+        makeOrigin(petition),
+      ),
       petition.reason && make("p", "quote", prose(petition.reason)),
       subject,
       makeWarning(petition, subject),
@@ -144,7 +151,10 @@ class Card {
       this.isOpen = false;
       setNotice(byId("outcome"), success, "good");
     } catch (error) {
-      this.#failure = describeFailure(error, "If the request is still open when the hub is back, try again.");
+      this.#failure = describeFailure(
+        error,
+        "If the request is still open when the hub is back, try again.",
+      );
     }
     this.#isBusy = false;
     this.update();
@@ -153,7 +163,7 @@ class Card {
   #remove() {
     if (this.element.contains(document.activeElement)) byId("waiting").focus({ preventScroll: true });
     this.element.remove();
-    cards.delete(this.#petition.digest);
+    cards.delete(this.#petition.id);
     settledAt = performance.now() + SETTLE_MS;
     setTimeout(updateCards, SETTLE_MS + 10);
     updateCards();
@@ -198,13 +208,13 @@ export function updateCards() {
 
 /** @param {Hub} hub @param {Snapshot} snapshot */
 export function showPetitions(hub, { petitions, petitions_open: total }) {
-  const open = new Set(petitions.map(({ digest }) => digest));
+  const open = new Set(petitions.map(({ id }) => id));
 
-  for (const [digest, card] of cards) card.isOpen = open.has(digest);
-  for (const petition of petitions.filter(({ digest }) => !cards.has(digest))) {
+  for (const [id, card] of cards) card.isOpen = open.has(id);
+  for (const petition of petitions.filter(({ id }) => !cards.has(id))) {
     const card = new Card(hub, petition);
 
-    cards.set(petition.digest, card);
+    cards.set(petition.id, card);
     byId("petitions").append(card.element);
     setNotice(byId("outcome"), "");
   }

@@ -2,7 +2,7 @@
 
 import { fromBase64, fromHex, join, toBase64Url, toHex } from "./bytes.js";
 import { Header, newKeyPair, seal, unseal } from "./envelope.js";
-import { ENVELOPE_SIZE_MAX, Mailboxes } from "./mailboxes.js";
+import { ENVELOPE_SIZE_MAX, Mailboxes, sleep } from "./mailboxes.js";
 import { assertPasskey } from "./passkey.js";
 
 export const PATIENCE_MS = 10_000;
@@ -77,14 +77,17 @@ export class Session {
   async #exchange(n, envelope, patienceMs) {
     /** @type {Promise<Failure | null>} */
     const answer = new Promise((resolve) => this.#waiters.set(n, resolve));
-    const timer = setTimeout(() => this.end(new Silence()), patienceMs);
 
-    this.#mailboxes.post(envelope).catch((error) => this.end(error));
+    // Only once the relay has the envelope is a silence the hub's.
+    this.#mailboxes
+      .post(envelope)
+      .then(() => sleep(patienceMs))
+      .then(() => this.#waiters.has(n) && this.end(new Silence()))
+      .catch((error) => this.end(error));
     try {
       const failure = await Promise.race([answer, this.ended]);
       if (failure) throw new Refusal(failure.message);
     } finally {
-      clearTimeout(timer);
       this.#waiters.delete(n);
     }
   }
@@ -94,7 +97,11 @@ export class Session {
     if (!this.#welcome || this.#life.signal.aborted) throw new Error("The connection to the hub broke.");
 
     const header = join([Header.REQUEST], fromHex(this.#welcome.id));
-    return seal(header, this.#device.keys, this.#welcome.epochKey, { ...request, n, time: this.#heard.time });
+    return seal(header, this.#device.keys, this.#welcome.epochKey, {
+      ...request,
+      n,
+      time: this.#heard.time,
+    });
   }
 
   /** @param {number} patienceMs */
@@ -130,7 +137,8 @@ export class Session {
     const n = ++this.#lastRequest;
     const envelope = await this.#sealRequest(n, { ...order, assertion: await this.#assert(n, order) });
 
-    if (envelope.length > ENVELOPE_SIZE_MAX) throw new Error("The text is too long for a message of 64 KiB.");
+    if (envelope.length > ENVELOPE_SIZE_MAX)
+      throw new Error("The text is too long for a message of 64 KiB.");
     try {
       await this.#exchange(n, envelope, PATIENCE_MS);
     } catch (error) {
