@@ -47,6 +47,8 @@ libsystemd = dependency('libsystemd', version: '>= 252')
 ncurses = dependency('ncursesw')
 nghttp2 = dependency('libnghttp2')
 openssl = dependency('openssl', version: '>= 3.0')
+# Only its header: base/regex.c loads the library when it is needed.
+pcre2 = dependency('libpcre2-8').partial_dependency(compile_args: true)
 protobuf_c = dependency('libprotobuf-c')
 seccomp = dependency('libseccomp')
 sqlite = dependency('sqlite3')

@@ -1,7 +1,10 @@
+#include <dirent.h>
 #include <glob.h>
+#include <sys/stat.h>
 
 #include "agent/claude-session.h"
 #include "agent/state.h"
+#include "base/fs.h"
 
 #define STATE_SESSION "session"
 
@@ -35,6 +38,27 @@ void session_remember(const char *agent_id, bool model_spoke) {
 
         if (transcript || model_spoke)
                 (void) state_write(STATE_SESSION, bytes_from_string(""));
+}
+
+int session_reset_configuration(const char *directory) {
+        static const char *const kept[] = { ".", "..", "plans", "projects", "tasks", "todos", NULL };
+        _cleanup_free_ struct dirent **entries = NULL;
+        struct stat st;
+
+        /* What a link leads to is not ours to delete. */
+        if (lstat(directory, &st) < 0 || !S_ISDIR(st.st_mode))
+                return remove_tree(directory);
+
+        int n = errno_result(scandir(directory, &entries, NULL, NULL)), r = MIN(n, 0);
+
+        for (int i = 0; i < n; i++) {
+                _cleanup_free_ struct dirent *entry = entries[i];
+                _cleanup_free_ char *path = xasprintf("%s/%s", directory, entry->d_name);
+
+                if (r >= 0 && !strv_contains((char *const *) kept, entry->d_name))
+                        r = remove_tree(path);
+        }
+        return r;
 }
 
 void session_forget(const char *agent_id) {

@@ -10,6 +10,9 @@ char *session_uuid(const char *agent_id, unsigned turn, unsigned number);
 int session_find(const char *agent_id, Error *error);
 /* After a turn. If the model has spoken there must be a transcript, even if there is none by now. */
 void session_remember(const char *agent_id, bool model_spoke);
+/* Deletes all of Claude Code's directory but the transcripts and the agent's notes. The rest is
+ * configuration, which the agent may have written. */
+int session_reset_configuration(const char *directory);
 /* Discards a transcript that Claude Code could not resume. */
 void session_forget(const char *agent_id);
 

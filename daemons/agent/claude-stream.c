@@ -22,6 +22,8 @@ struct ClaudeStream {
 
         LineReader reader;
         bool skipped_line;
+        /* For the guard: the start of the line as it came. */
+        Buffer whole_line;
 
         UsageMeter meter;
         char streaming_id[MESSAGE_ID_SIZE];
@@ -60,6 +62,7 @@ ClaudeStream *claude_stream_free(ClaudeStream *s) {
                 return NULL;
 
         line_reader_reset(&s->reader);
+        buffer_done(&s->whole_line);
         buffer_done(&s->said);
         buffer_done(&s->result_text);
         free(s->denied_tool);
@@ -110,6 +113,8 @@ void claude_stream_stop(ClaudeStream *s) {
         if (EXCHANGE(s->decided, true))
                 return;
 
+        if (s->rules.guard)
+                guard_close(s->rules.guard);
         if (s->working)
                 act(s, CLAUDE_INTERRUPT, bytes_from_string(""));
         else
@@ -125,15 +130,21 @@ static void decide(ClaudeStream *s, const Error *verdict) {
         claude_stream_stop(s);
 }
 
+static void fail_unguarded(ClaudeStream *s, const Error *verdict) {
+        act(s, CLAUDE_KILL, bytes_from_string(""));
+        decide(s, verdict);
+}
+
 /* The latest result was a good one, and is the last. */
 static void settle(ClaudeStream *s) {
         Error verdict = {};
 
         if (s->denied_tool && !s->rules.allow_all_tools)
-                (void) error_set(&verdict, ERROR_TOOLS_NOT_ALLOWED,
-                                 "The agent was denied a use of %s. To allow it, join the node with "
-                                 "--allow-all-tools.",
-                                 s->denied_tool);
+                (void) error_set(
+                        &verdict, ERROR_TOOLS_NOT_ALLOWED,
+                        "The agent was denied a use of %s. To allow it, give the node a tool policy with an "
+                        "allow rule, or join it with --allow-all-tools.",
+                        s->denied_tool);
         else if (text_trim(claude_stream_answer(s)).size == 0)
                 (void) error_set(&verdict, ERROR_HARNESS_FAILED,
                                  "Claude Code reported success, but gave no answer.");
@@ -181,7 +192,7 @@ static void on_consumed(ClaudeStream *s, const char *uuid) {
         s->working = s->owes_answer = true;
 }
 
-usec_t claude_stream_advance(ClaudeStream *s, usec_t now) {
+static usec_t advance_settling(ClaudeStream *s, usec_t now) {
         if (s->decided || s->working)
                 return USEC_INFINITY;
         if (now < s->settle_at)
@@ -191,6 +202,15 @@ usec_t claude_stream_advance(ClaudeStream *s, usec_t now) {
                 log_remark(s, "ending the commands that still run in the background");
         settle(s);
         return USEC_INFINITY;
+}
+
+usec_t claude_stream_advance(ClaudeStream *s, usec_t now) {
+        usec_t next = advance_settling(s, now);
+        Error verdict;
+
+        if (s->rules.guard && guard_advance(s->rules.guard, now, &next, &verdict) < 0)
+                fail_unguarded(s, &verdict);
+        return next;
 }
 
 static void check_budget(ClaudeStream *s) {
@@ -287,6 +307,10 @@ static void on_stream_event(ClaudeStream *s, Json *line) {
 }
 
 static void on_denial(ClaudeStream *s, Json *denial) {
+        /* The agent was told why, and may well finish without it. */
+        if (s->rules.guard && guard_has_denied(s->rules.guard, json_get_string(denial, "tool_use_id")))
+                return;
+
         if (!s->denied_tool)
                 s->denied_tool =
                         text_line(bytes_from_string(json_get_string(denial, "tool_name") ?: "a tool"),
@@ -417,8 +441,8 @@ static void on_result(ClaudeStream *s, Json *result, usec_t now) {
         s->working = s->skipped_line = s->owes_answer = false;
         s->has_result = true;
         usage_meter_add_result(&s->meter, result);
-        if (json_length(denials) > 0)
-                on_denial(s, json_at(denials, 0));
+        for (size_t i = 0; i < json_length(denials); i++)
+                on_denial(s, json_at(denials, i));
 
         if (result_is_good(result)) {
                 buffer_done(&s->result_text);
@@ -472,20 +496,34 @@ static Json *parse_line(ClaudeStream *s, Bytes text) {
 
 static void take_line(ClaudeStream *s, usec_t now) {
         _cleanup_json_ Json *line = parse_line(s, buffer_bytes(&s->reader.line));
+        Error verdict;
 
         if (s->reader.too_large) {
                 s->skipped_line = true;
                 log_remark(s, "skipped a line of Claude Code's output that was too large to read");
         }
 
+        if (s->rules.guard &&
+            guard_see(s->rules.guard, line, buffer_bytes(&s->whole_line), now, &verdict) < 0)
+                fail_unguarded(s, &verdict);
+
+        buffer_done(&s->whole_line);
         line_reader_reset(&s->reader);
         dispatch(s, line, now);
 }
 
 void claude_stream_feed(ClaudeStream *s, Bytes data, usec_t now) {
-        while (data.size > 0)
-                if (line_reader_feed(&s->reader, &data))
+        while (data.size > 0) {
+                Bytes before = data;
+                bool is_complete = line_reader_feed(&s->reader, &data);
+
+                if (s->rules.guard)
+                        buffer_append(&s->whole_line,
+                                      bytes_head(before, MIN(before.size - data.size,
+                                                             GUARD_LINE_SIZE_MAX + 1 - s->whole_line.size)));
+                if (is_complete)
                         take_line(s, now);
+        }
 }
 
 void claude_stream_end(ClaudeStream *s, usec_t now) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "agent/claude-guard.h"
 #include "agent/usage.h"
 #include "base/bytes.h"
 #include "base/clock.h"
@@ -27,6 +28,8 @@ typedef enum ClaudeActionKind {
         CLAUDE_INTERRUPT,
         /* Nothing more is needed from it: end it. */
         CLAUDE_DISMISS,
+        /* It must not get to do anything more. */
+        CLAUDE_KILL,
 } ClaudeActionKind;
 
 /* Valid during the call only. Except in CLAUDE_LOG, a NUL follows the text. */
@@ -45,6 +48,8 @@ typedef struct ClaudeRules {
         double max_usd;
         bool allow_all_tools;
         bool resumed;
+        /* NULL without a tool policy. It outlives the stream. */
+        Guard *guard;
 } ClaudeRules;
 
 /* Follows Claude Code's stream-json output through one turn, and decides when and how that ends. It does no

@@ -12,19 +12,43 @@
 #include "base/fs.h"
 #include "base/json.h"
 #include "base/proto.h"
+#include "base/text.h"
 
 #define INSTRUCTIONS "CLAUDE.md"
 #define STATE_INSTRUCTIONS "instructions"
 #define TOOL_NOTES_MAX 1000
+/* Of what waits for Claude Code to read it. A prompt may grow sixfold as JSON. */
+#define UNREAD_SIZE_MAX (16 * PROMPT_SIZE_MAX)
+
+/* The agent can write to Claude Code's configuration, and these settings outrank that. The variable would
+ * turn off every hook; the switch turns off all but ours, since another could rewrite a call after us. */
+#define GUARDED_SETTINGS "{\"disableAllHooks\":true,\"env\":{\"CLAUDE_CODE_SIMPLE\":\"0\"}}"
 
 #define API_KEY_DESCRIPTOR "CLAUDE_CODE_API_KEY_FILE_DESCRIPTOR"
 #define TOKEN_DESCRIPTOR "CLAUDE_CODE_OAUTH_TOKEN_FILE_DESCRIPTOR"
 
 typedef struct Claude {
         ClaudeStream *stream;
-        size_t n_tool_calls;
+        size_t n_tool_calls, n_reports;
         unsigned n_steers;
+
+        /* With a tool policy, messages are held back until the guard is ready. */
+        Guard *guard;
+        Buffer held;
+        bool is_holding;
 } Claude;
+
+static Claude *claude_free(Claude *claude) {
+        claude_stream_free(claude->stream);
+        guard_free(claude->guard);
+        buffer_done(&claude->held);
+        return mfree(claude);
+}
+DEFINE_CLEANUP(Claude *, claude_free)
+
+static bool has_policy(const Turn *turn) {
+        return !isempty(turn->job->tool_policy);
+}
 
 static const char *workspace_note(const Worker__Checkout *checkout) {
         if (checkout->shared)
@@ -59,7 +83,8 @@ static int add_instructions(Turn *turn, char ***argv, Error *error) {
         if (checkout)
                 buffer_printf(&text, "%s\n\n", workspace_note(checkout));
 
-        if (checkout && checkout->trusts_settings)
+        /* The agent can edit the settings, and they run commands that are no tool calls. */
+        if (checkout && checkout->trusts_settings && !has_policy(turn))
                 strv_add(argv, "--setting-sources=project,local");
         else {
                 /* A repository's settings could run hooks, or send the credential elsewhere. */
@@ -95,6 +120,8 @@ static char **claude_arguments(const Turn *turn, bool resumes) {
         strv_take(&argv, xasprintf("--permission-mode=%s",
                                    turn->job->allow_all_tools ? "bypassPermissions" : "acceptEdits"));
 
+        if (has_policy(turn))
+                strv_add(&argv, "--settings=" GUARDED_SETTINGS);
         if (!isempty(task->model))
                 strv_take(&argv, xasprintf("--model=%s", task->model));
         if (!isempty(task->effort))
@@ -125,7 +152,7 @@ static char *take_credential(const char *login, char ***environment) {
         return credential;
 }
 
-static int configure_environment(char ***environment, Error *error) {
+static int configure_environment(const Turn *turn, char ***environment, Error *error) {
         /* Not the operator's HOME=, if there is one: sessions that share a directory can see each other. */
         const char *home = getenv("HOME");
 
@@ -133,9 +160,11 @@ static int configure_environment(char ***environment, Error *error) {
                 return error_set(error, ERROR_LAUNCH_FAILED, "The agent has no home directory.");
 
         _cleanup_free_ char *directory = xasprintf("%s/.claude", home);
-        int r = make_directory(directory, 0700);
+        int r = has_policy(turn) ? session_reset_configuration(directory) : 0;
+        if (r >= 0)
+                r = make_directory(directory, 0700);
         if (r < 0)
-                return error_set_full(error, ERROR_LAUNCH_FAILED, r, "Failed to create %s: %m", directory);
+                return error_set_full(error, ERROR_LAUNCH_FAILED, r, "Failed to prepare %s: %m", directory);
 
         environment_set(environment, "CLAUDE_CONFIG_DIR", directory);
         environment_set(environment, "CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS", "1");
@@ -144,7 +173,7 @@ static int configure_environment(char ***environment, Error *error) {
         return 0;
 }
 
-static void queue_message(Process *process, const char *uuid, Bytes text) {
+static void queue_message(Turn *turn, Claude *claude, const char *uuid, Bytes text) {
         _cleanup_json_ Json *line = json_new_object();
         Json *message = json_set(line, "message", json_new_object());
 
@@ -155,7 +184,7 @@ static void queue_message(Process *process, const char *uuid, Bytes text) {
         json_set_bool(line, "client_composed", true);
         json_set_string(message, "role", "user");
         json_set(message, "content", json_new_text(text));
-        buffer_printf(&process->input, "%s\n", json_format(line));
+        buffer_printf(claude->is_holding ? &claude->held : &turn->process.input, "%s\n", json_format(line));
 }
 
 static void note_tool(Claude *claude, const char *name) {
@@ -192,7 +221,58 @@ static void on_action(const ClaudeAction *action, void *userdata) {
                 process_close_input(&turn->process);
                 process_signal_group(&turn->process, SIGTERM);
                 break;
+        case CLAUDE_KILL:
+                process_signal_group(&turn->process, SIGKILL);
+                break;
         }
+}
+
+/* A call that gets no answer does not run. */
+static void on_guard_send(void *userdata, Json *line) {
+        Process *process = &((Turn *) userdata)->process;
+
+        if (process->input_fd >= 0 && process->input.size < UNREAD_SIZE_MAX)
+                buffer_printf(&process->input, "%s\n", json_format(line));
+}
+
+static void on_guard_ready(void *userdata) {
+        Turn *turn = userdata;
+        Claude *claude = turn->harness_data;
+
+        if (!turn->decided)
+                buffer_append(&turn->process.input, buffer_bytes(&claude->held));
+        buffer_done(&claude->held);
+        claude->is_holding = false;
+}
+
+static void on_guard_report(void *userdata, const char *summary, const char *detail) {
+        Turn *turn = userdata;
+        Claude *claude = turn->harness_data;
+        _cleanup_free_ char *text = xasprintf("%s%s%s", summary, isempty(detail) ? "" : " ", detail);
+        _cleanup_free_ char *clean = text_line(bytes_from_string(text), ERROR_SIZE_MAX);
+        _cleanup_free_ char *line = xasprintf("[nfltr: %s]\n", clean);
+
+        spool_output(&turn->spool, bytes_from_string(line), OUTPUT_LOG);
+        if (++claude->n_reports <= TOOL_NOTES_MAX)
+                journal_note("%s", summary);
+}
+
+static const GuardActions guard_actions = {
+        .send = on_guard_send,
+        .ready = on_guard_ready,
+        .report = on_guard_report,
+};
+
+static int add_guard(Turn *turn, Claude *claude, Error *error) {
+        ToolPolicy *policy;
+
+        if (tool_policy_parse(bytes_from_string(turn->job->tool_policy), &policy, error) < 0)
+                return error_set(error, ERROR_LAUNCH_FAILED, "The worker cannot use the tool policy. %s",
+                                 error->message);
+
+        claude->guard = guard_new(policy, turn->job->has_grant, &guard_actions, turn);
+        claude->is_holding = true;
+        return 0;
 }
 
 static int claude_start(Turn *turn, Error *error) {
@@ -205,8 +285,11 @@ static int claude_start(Turn *turn, Error *error) {
         _cleanup_strv_ char **argv = claude_arguments(turn, resumes);
         _cleanup_strv_ char **environment = turn_environment(turn);
         _cleanup_free_ char *credential = take_credential(job->credential, &environment);
+        _cleanup_(claude_freep) Claude *claude = new0(Claude, 1);
 
-        int r = configure_environment(&environment, error);
+        int r = configure_environment(turn, &environment, error);
+        if (r >= 0 && has_policy(turn))
+                r = add_guard(turn, claude, error);
         if (r >= 0)
                 r = add_instructions(turn, &argv, error);
         if (r < 0)
@@ -216,12 +299,13 @@ static int claude_start(Turn *turn, Error *error) {
 
         buffer_append(&prompt, proto_bytes(job->task->prompt));
         input_append_for_model(job->task, &prompt);
-        queue_message(&turn->process, NULL, buffer_bytes(&prompt));
+        queue_message(turn, claude, NULL, buffer_bytes(&prompt));
 
         Invocation invocation = {
                 .argv = argv,
                 .environment = environment,
                 .has_input = true,
+                .is_private = claude->guard,
                 .secret = credential,
         };
         r = process_start(&turn->process, &invocation, error);
@@ -233,9 +317,12 @@ static int claude_start(Turn *turn, Error *error) {
                 .max_usd = job->task->max_usd,
                 .allow_all_tools = job->allow_all_tools,
                 .resumed = resumes,
+                .guard = claude->guard,
         };
-        Claude *claude = turn->harness_data = new0(Claude, 1);
         claude->stream = claude_stream_new(rules, on_action, turn);
+        if (claude->guard)
+                guard_start(claude->guard, clock_now(CLOCK_BOOTTIME));
+        turn->harness_data = TAKE_PTR(claude);
         return 0;
 }
 
@@ -258,7 +345,7 @@ static void claude_steer(Turn *turn, const char *id, Bytes text) {
         if (turn->process.input_fd < 0)
                 return;
 
-        queue_message(&turn->process, uuid, text);
+        queue_message(turn, claude, uuid, text);
         claude_stream_steer(claude->stream, id, uuid, clock_now(CLOCK_BOOTTIME));
 }
 
@@ -267,7 +354,7 @@ static void claude_stop(Turn *turn) {
 }
 
 static void claude_finish(Turn *turn) {
-        _cleanup_(claude_stream_freep) ClaudeStream *stream = stream_of(turn);
+        ClaudeStream *stream = stream_of(turn);
 
         claude_stream_end(stream, clock_now(CLOCK_BOOTTIME));
         if (!turn->decided)
@@ -276,7 +363,7 @@ static void claude_finish(Turn *turn) {
 
         spool_output(&turn->spool, claude_stream_answer(stream), OUTPUT_ANSWER);
         turn->usage = claude_stream_usage(stream);
-        turn->harness_data = mfree(turn->harness_data);
+        turn->harness_data = claude_free(turn->harness_data);
 
         if (turn->error.code == ERROR_SESSION_LOST) {
                 session_forget(turn->job->agent_id);

@@ -3,6 +3,7 @@ agent = declare_dependency(
   link_with: static_library(
     'agent',
     'claude.c',
+    'claude-guard.c',
     'claude-lines.c',
     'claude-log.c',
     'claude-session.c',

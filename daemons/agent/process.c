@@ -1,6 +1,7 @@
 #include <dirent.h>
 #include <signal.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 
 #include "agent/oom.h"
@@ -13,10 +14,11 @@
 
 DEFINE_CLEANUP(DIR *, closedir)
 
-static int open_pipe(int *ret_ours, int *ret_theirs, bool we_write) {
+static int open_pipe(int *ret_ours, int *ret_theirs, bool we_write, bool is_private) {
         int ends[2];
 
-        if (pipe2(ends, O_CLOEXEC) < 0)
+        if ((is_private ? socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) :
+                          pipe2(ends, O_CLOEXEC)) < 0)
                 return -errno;
 
         *ret_ours = ends[we_write];
@@ -28,7 +30,7 @@ static int open_pipe(int *ret_ours, int *ret_theirs, bool we_write) {
 static int open_secret(const char *secret, int *ret) {
         _cleanup_close_ int fd = -1;
 
-        int r = open_pipe(&fd, ret, true);
+        int r = open_pipe(&fd, ret, true, false);
         return r < 0 ? r : write_all(fd, bytes_from_string(secret));
 }
 
@@ -59,11 +61,11 @@ int process_start(Process *process, const Invocation *invocation, Error *error) 
 
         process->oom_kills_before = oom_kill_count();
 
-        int r = open_pipe(&process->output_fd, &output, false);
+        int r = open_pipe(&process->output_fd, &output, false, invocation->is_private);
         if (r >= 0)
-                r = open_pipe(&process->error_fd, &errors, false);
+                r = open_pipe(&process->error_fd, &errors, false, false);
         if (r >= 0 && invocation->has_input)
-                r = open_pipe(&process->input_fd, &input, true);
+                r = open_pipe(&process->input_fd, &input, true, invocation->is_private);
         if (r >= 0 && invocation->secret)
                 r = open_secret(invocation->secret, &secret);
 

@@ -13,6 +13,8 @@ typedef struct Invocation {
         char **argv, **environment;
         /* Standard input is a pipe if this is set, and the worker's own /dev/null otherwise. */
         bool has_input;
+        /* Standard input and output are sockets, which no other process can open through /proc. */
+        bool is_private;
         /* If set, it can be read once from SECRET_FD. */
         const char *secret;
         /* Instead of argv: runs in a copy of the worker, which fails if it returns a negative number. */

@@ -16,11 +16,26 @@ static bool is_ascii(Bytes text) {
         return all < 0x80;
 }
 
-int json_parse(Bytes text, Json **ret, Error *error) {
+static int refuse_at(Bytes text, size_t offset, const char *problem, Error *error) {
+        size_t line = 1, column = 1;
+
+        if (!memchr(text.data, '\n', text_trim(text).size))
+                return error_set(error, ERROR_INVALID_ARGUMENT, "Not valid JSON at byte %zu: %s.", offset,
+                                 problem);
+
+        for (size_t i = 0; i < MIN(offset, text.size); i++) {
+                line += text.data[i] == '\n';
+                column = text.data[i] == '\n' ? 1 : column + 1;
+        }
+        return error_set(error, ERROR_INVALID_ARGUMENT, "Not valid JSON at line %zu, column %zu: %s.", line,
+                         column, problem);
+}
+
+int json_parse(Bytes whole, Json **ret, Error *error) {
         _cleanup_(json_tokener_freep) struct json_tokener *tokener =
                 must(json_tokener_new_ex(JSON_DEPTH_MAX));
 
-        text = text_trim(text);
+        Bytes text = text_trim(whole);
         if (text.size > INT_MAX || !text_is_utf8(text))
                 return error_set(error, ERROR_INVALID_ARGUMENT, "Not valid JSON: the text is not UTF-8.");
 
@@ -36,8 +51,73 @@ int json_parse(Bytes text, Json **ret, Error *error) {
 
         enum json_tokener_error problem = json_tokener_get_error(tokener);
         if (problem != json_tokener_success || end < text.size)
-                return error_set(error, ERROR_INVALID_ARGUMENT, "Not valid JSON at byte %zu: %s.", end,
-                                 problem ? json_tokener_error_desc(problem) : "unexpected character");
+                return refuse_at(whole, end + (size_t) (text.data - whole.data),
+                                 problem ? json_tokener_error_desc(problem) : "unexpected character", error);
+
+        *ret = TAKE_PTR(value);
+        return 0;
+}
+
+/* Of valid JSON. Leaves *@position at the string's closing quote, and returns whether it has a NUL. */
+static bool skip_string(Bytes text, size_t *position) {
+        bool has_nul = false;
+        size_t i = *position + 1;
+
+        for (; i < text.size && text.data[i] != '"'; i++)
+                if (text.data[i] == '\\') {
+                        has_nul |= text.size - i > 5 && memcmp(text.data + i, "\\u0000", 6) == 0;
+                        i++;
+                }
+        *position = i;
+        return has_nul;
+}
+
+/* Adds the key that is spelled @quoted to the set @keys, and returns whether it is new. */
+static bool add_key(Json *keys, Bytes quoted) {
+        _cleanup_json_ Json *key = NULL;
+        Error ignored;
+
+        if (!keys || json_parse(quoted, &key, &ignored) < 0 || !key ||
+            json_object_object_get_ex(keys, json_object_get_string(key), NULL))
+                return false;
+        json_set(keys, json_object_get_string(key), NULL);
+        return true;
+}
+
+static int check_keys(Bytes text, Error *error) {
+        /* For each object that is open, its keys so far. */
+        _cleanup_json_ Json *stack = json_new_array();
+        size_t start = 0, end = 0;
+        bool has_nul = false;
+
+        for (size_t i = 0; i < text.size; i++) {
+                size_t depth = json_length(stack);
+                uint8_t c = text.data[i];
+
+                if (c == '"') {
+                        start = i;
+                        has_nul = skip_string(text, &i);
+                        end = i + 1;
+                } else if (c == '/' || c == '\'')
+                        return refuse_at(text, i, "unexpected character", error);
+                else if (c == '{')
+                        json_append(stack, json_new_object());
+                else if (c == '}' && depth > 0)
+                        (void) json_object_array_del_idx(stack, depth - 1, 1);
+                else if (c == ':' && has_nul)
+                        return refuse_at(text, start, "the key has a NUL in it", error);
+                else if (c == ':' &&
+                         !add_key(json_at(stack, depth - 1), BYTES(text.data + start, end - start)))
+                        return refuse_at(text, start, "the object has this key already", error);
+        }
+        return 0;
+}
+
+int json_parse_exact(Bytes text, Json **ret, Error *error) {
+        _cleanup_json_ Json *value = NULL;
+
+        if (json_parse(text, &value, error) < 0 || check_keys(text, error) < 0)
+                return -EINVAL;
 
         *ret = TAKE_PTR(value);
         return 0;

@@ -14,6 +14,8 @@ DEFINE_CLEANUP(Json *, json_object_put)
 
 /* Parses exactly one value, which must be UTF-8. JSON null gives NULL. */
 int json_parse(Bytes text, Json **ret, Error *error);
+/* The same, but refuses what it would otherwise drop in silence: a key that comes twice or has a NUL. */
+int json_parse_exact(Bytes text, Json **ret, Error *error);
 /* Compact, and valid for as long as @value is unchanged. */
 const char *json_format(Json *value);
 /* The same with all that is not printable escaped, which a D-Bus string needs and a terminal does too. */

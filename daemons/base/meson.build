@@ -1,4 +1,4 @@
-base_dependencies = [http_parser, ini_config, json_c, libsystemd, proto, sqlite, unistring]
+base_dependencies = [http_parser, ini_config, json_c, libsystemd, pcre2, proto, sqlite, unistring]
 daemons_include = include_directories('..')
 
 # Static, and linked as needed, so that a program loads only the libraries of the parts that it uses.
@@ -40,6 +40,7 @@ base = declare_dependency(
     'program.c',
     'proto.c',
     'proxy.c',
+    'regex.c',
     'reload.c',
     'repository.c',
     'schema.c',
@@ -47,6 +48,7 @@ base = declare_dependency(
     'text.c',
     'ticker.c',
     'timer.c',
+    'tool-policy.c',
     'untrusted.c',
     include_directories: daemons_include,
     dependencies: base_dependencies,

@@ -21,18 +21,20 @@ static void keep_string(const char *key, const char *old, char **field) {
         string_replace(field, old);
 }
 
+void node_config_replace(NodeConfig *config, NodeConfig *fresh) {
+        keep_string("AgentUser", config->agent_user, &fresh->agent_user);
+        keep_string("Workspace", config->workspace, &fresh->workspace);
+        if (EXCHANGE(fresh->no_sandbox, config->no_sandbox) != config->no_sandbox)
+                warn_of_restart("Sandbox");
+
+        *fresh = EXCHANGE(*config, *fresh);
+}
+
 int node_config_reload(const Layout *layout, NodeConfig *config, Error *error) {
         _cleanup_(node_config_done) NodeConfig fresh = {};
 
         int r = node_config_load(layout, &fresh, error);
-        if (r < 0)
-                return r;
-
-        keep_string("AgentUser", config->agent_user, &fresh.agent_user);
-        keep_string("Workspace", config->workspace, &fresh.workspace);
-        if (EXCHANGE(fresh.no_sandbox, config->no_sandbox) != config->no_sandbox)
-                warn_of_restart("Sandbox");
-
-        fresh = EXCHANGE(*config, fresh);
-        return 0;
+        if (r >= 0)
+                node_config_replace(config, &fresh);
+        return r;
 }

@@ -184,6 +184,8 @@ const Setting node_settings[] = {
           "A variable for every agent; repeats" },
         { "AllowAllTools", setting_parse_bool, FIELD(allow_all_tools), "allow-all-tools", NULL,
           "Let agents run any command in their sandbox" },
+        { "ToolPolicyFile", setting_parse_path, FIELD(tool_policy_file), "tool-policy-file", "FILE",
+          "Rules for Claude Code's tool calls; other harnesses have none" },
         { "AllowMonitors", setting_parse_bool, FIELD(allows_monitors), "allow-monitors", NULL,
           "Let hubs run any command in a sandbox, as a monitor" },
         { "AllowInspection", setting_parse_bool, FIELD(allows_inspection), "allow-inspection", NULL,
@@ -220,12 +222,29 @@ int node_config_verify(const NodeConfig *config, Error *error) {
         return 0;
 }
 
+char *node_config_describe_unpoliced(const NodeConfig *config) {
+        _cleanup_buffer_ Buffer ways = {};
+
+        STRV_FOREACH(harness, config->harnesses)
+                if (!streq(*harness, "claude-code"))
+                        buffer_printf(&ways, ", the harness %.*s", (int) strcspn(*harness, "="), *harness);
+        if (config->allows_monitors)
+                buffer_printf(&ways, ", monitors");
+
+        if (!config->tool_policy_file || ways.size == 0)
+                return NULL;
+        return xasprintf("The tool policy binds only Claude Code. A hub can run any command with no policy "
+                         "through%s.",
+                         buffer_string(&ways) + 1);
+}
+
 void node_config_done(NodeConfig *config) {
         free(config->name);
         free(config->description);
         strv_free(config->labels);
         strv_free(config->harnesses);
         free(config->claude_path);
+        free(config->tool_policy_file);
         strv_free(config->agent_environment);
         strv_free(config->serve_hubs);
         strv_free(config->allow_repos);

@@ -23,6 +23,7 @@ typedef struct NodeConfig {
         char **agent_environment; /* KEY=VALUE */
         bool allow_all_tools, allows_monitors, allows_inspection;
         bool no_sandbox;
+        char *tool_policy_file;
 
         char **serve_hubs; /* patterns */
         bool requires_pin;
@@ -49,6 +50,10 @@ int node_config_verify(const NodeConfig *config, Error *error);
 int node_config_load(const Layout *layout, NodeConfig *config, Error *error);
 /* Replaces @config, or fails and leaves it alone. What running agents depend on stays, with a warning. */
 int node_config_reload(const Layout *layout, NodeConfig *config, Error *error);
+/* The second half of that. It leaves the old settings in @fresh. */
+void node_config_replace(NodeConfig *config, NodeConfig *fresh);
+/* Says what runs on this node in spite of its tool policy, or returns NULL. */
+char *node_config_describe_unpoliced(const NodeConfig *config);
 /* KeepFree=, or its default for a disk of @total bytes. */
 uint64_t node_config_keep_free(const NodeConfig *config, uint64_t total);
 void node_config_done(NodeConfig *config);

@@ -184,6 +184,19 @@ static void add_sandbox(Json *findings, const Manager *m) {
                                                 ", but has no limits without a service manager");
 }
 
+static void add_policy(Json *findings, const Abilities *a) {
+        _cleanup_free_ char *gap = node_config_describe_unpoliced(&a->config);
+
+        if (a->tool_policy_problem)
+                findings_add(findings, "policy", HEALTH_FAILED, "Mend it, and reload the node.", "%s",
+                             a->tool_policy_problem);
+        else if (gap)
+                findings_add(findings, "policy", HEALTH_WARNING, "Offer those on another node.", "%s", gap);
+        else if (a->tool_policy)
+                findings_add(findings, "policy", HEALTH_OK, NULL, "%s is in force.",
+                             a->config.tool_policy_file);
+}
+
 static void add_harness(Diagnosis *d, const char *name) {
         const Abilities *a = &d->manager->abilities;
 
@@ -204,6 +217,7 @@ static void on_probed(const LauncherRequest *request, const Launcher__Reply *rep
 
         manager_take_probe(m, reply);
         add_sandbox(d->findings, m);
+        add_policy(d->findings, &m->abilities);
         for (size_t i = 0; i < m->offer->n_flavors && isempty(m->abilities.probe->error); i++)
                 add_harness(d, m->offer->flavors[i]->name);
         finish_one(d);

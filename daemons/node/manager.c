@@ -7,6 +7,7 @@
 #include "node/diagnosis.h"
 #include "node/hubs.h"
 #include "node/inspection.h"
+#include "node/policy.h"
 #include "node/store.h"
 #include "node/worker-files.h"
 #include "node/worker.h"
@@ -102,11 +103,18 @@ void manager_probe(Manager *m) {
 }
 
 static int reload(void *userdata, Error *error) {
+        _cleanup_(node_config_done) NodeConfig fresh = {};
         Manager *m = userdata;
+        char *policy;
+        int r;
 
-        int r = node_config_reload(&m->daemon->layout, &m->abilities.config, error);
-        if (r < 0)
+        if ((r = node_config_load(&m->daemon->layout, &fresh, error)) < 0 ||
+            (r = policy_load(&fresh, &policy, error)) < 0)
                 return r;
+
+        node_config_replace(&m->abilities.config, &fresh);
+        free(EXCHANGE(m->abilities.tool_policy, policy));
+        m->abilities.tool_policy_problem = mfree(m->abilities.tool_policy_problem);
 
         m->abilities.n_reloads++;
         launcher_submit(m->launcher,
@@ -168,6 +176,10 @@ static int load_abilities(Manager *m, Error *error) {
 
         if ((r = node_config_load(&m->daemon->layout, &m->abilities.config, error)) < 0)
                 return r;
+
+        /* The node starts all the same, because running turns have results to deliver. */
+        if (policy_load(&m->abilities.config, &m->abilities.tool_policy, error) < 0)
+                m->abilities.tool_policy_problem = xstrdup(error->message);
 
         r = read_file(path, 2 * CREDENTIAL_SIZE_MAX, &text);
         if (r < 0 ? r != -ENOENT :

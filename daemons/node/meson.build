@@ -13,6 +13,7 @@ node = declare_dependency(
     'manager-bus.c',
     'manager.c',
     'offer.c',
+    'policy.c',
     'preparation.c',
     'sleep.c',
     'spool-reader.c',

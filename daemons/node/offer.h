@@ -15,6 +15,8 @@ typedef struct Abilities {
         char *credential;
         /* Of Workspace=: its canonical name, or why it is no use. NULL until nfltr-git has looked. */
         char *checkout, *checkout_problem;
+        /* Of ToolPolicyFile=: its text, or why there is none. */
+        char *tool_policy, *tool_policy_problem;
 } Abilities;
 
 /* Free it with proto_free(). */

@@ -8,7 +8,7 @@ import ssl
 import subprocess
 
 from support.channel import openssl
-from support.fleet import SHELL_NODE, TIMEOUT, Hub, up, wait_until
+from support.fleet import SHELL_NODE, TIMEOUT, Hub, reload, up, wait_until
 from support.repos import Repo
 
 SHELL = ["--harness", "shell", "--allow-all-tools"]
@@ -21,12 +21,6 @@ UNTIDY = {
     "spaces": lambda text: (" " + text.replace("=", " = ", 1).replace("\n", " \t\n\n\t")).encode(),
     "no-last-newline": lambda text: text.rstrip().encode(),
 }
-
-
-def reload(daemon):
-    """What ExecReload= runs. Says whether the daemon took its files."""
-    command = [daemon.command[0], "--reload", str(daemon.process.pid)]
-    return subprocess.run(command, timeout=TIMEOUT).returncode == 0
 
 
 def drop_in(machine, daemon, content):

@@ -31,6 +31,7 @@ fuzzers = {
   'text': [base, 100000],
   'token': [net, 100000],
   'tool-arguments': [hub, 100000],
+  'tool-policy': [agent, 10000],
   'uplink': [net, 8000],
   'webhook': [relay, 20000],
   'answer': [base, 100000],

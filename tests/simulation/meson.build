@@ -7,7 +7,7 @@ simulated = {
     files('hub.c', 'jobs.c', 'readers.c', 'triggers.c', 'watchers.c'),
   ],
   'node': [
-    ['berths', 'forward', 'hubs', 'job', 'ledger', 'manager', 'spool-reader', 'store', 'story', 'watchdog', 'worker'],
+    ['berths', 'forward', 'hubs', 'job', 'ledger', 'manager', 'policy', 'spool-reader', 'store', 'story', 'watchdog', 'worker'],
     files('agent.c', 'files.c', 'launcher.c', 'node.c'),
   ],
   'relay': [

@@ -91,6 +91,12 @@ class Daemon:
         return self.log_path.read_text(errors="replace")
 
 
+def reload(daemon):
+    """What ExecReload= runs. Says whether the daemon took its files."""
+    command = [daemon.command[0], "--reload", str(daemon.process.pid)]
+    return subprocess.run(command, timeout=TIMEOUT).returncode == 0
+
+
 class Machine:
     def __init__(self, build_dir, directory):
         self.build_dir, self.directory, self.daemons = build_dir, directory, {}

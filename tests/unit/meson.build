@@ -41,6 +41,7 @@ unit_tests = {
   'relay-limits': relay,
   'repository': base,
   'router': relay,
+  'tool-policy': agent,
   'triggers': rigs,
   'worker-spool': agent,
 }

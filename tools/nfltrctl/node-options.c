@@ -1,9 +1,11 @@
 #include <glob.h>
 #include <pwd.h>
+#include <stdio.h>
 
 #include "base/fs.h"
 #include "base/node-config.h"
 #include "base/text.h"
+#include "base/tool-policy.h"
 #include "nfltrctl/drop-in.h"
 #include "nfltrctl/node-options.h"
 #include "nfltrctl/units.h"
@@ -68,6 +70,16 @@ static int expose_workspace(ConfigFile *file, Error *error) {
         return units_control(&(Layout){ SCOPE_SYSTEM }, "daemon-reload", error);
 }
 
+static int check_policy(const NodeConfig *config, Error *error) {
+        _cleanup_free_ char *text = NULL, *gap = node_config_describe_unpoliced(config);
+
+        if (config->tool_policy_file && tool_policy_read(config->tool_policy_file, &text, error) < 0)
+                return -EINVAL;
+        if (gap)
+                fprintf(stderr, "%s\n", gap);
+        return 0;
+}
+
 int node_options_apply(const Cli *cli, ConfigFile *file, Error *error) {
         _cleanup_(node_config_done) NodeConfig config = {};
         bool has_options = false;
@@ -96,5 +108,7 @@ int node_options_apply(const Cli *cli, ConfigFile *file, Error *error) {
                 config_file_add(file, "ClaudePath", claude);
 
         int r = node_config_verify(&config, error);
+        if (r >= 0)
+                r = check_policy(&config, error);
         return r >= 0 && file->scope == SCOPE_SYSTEM ? expose_workspace(file, error) : r;
 }
