@@ -40,6 +40,7 @@ add_project_arguments(
   language: 'c',
 )
 
+fido2 = dependency('libfido2', version: '>= 1.9')
 http_parser = cc.find_library('http_parser', has_headers: 'http_parser.h')
 ini_config = dependency('ini_config')
 json_c = dependency('json-c')
@@ -50,6 +51,7 @@ openssl = dependency('openssl', version: '>= 3.0')
 # Only its header: base/regex.c loads the library when it is needed.
 pcre2 = dependency('libpcre2-8').partial_dependency(compile_args: true)
 protobuf_c = dependency('libprotobuf-c')
+qrencode = dependency('libqrencode')
 seccomp = dependency('libseccomp')
 sqlite = dependency('sqlite3')
 threads = dependency('threads')

@@ -122,6 +122,27 @@
       <arg type="u" name="max_agents" direction="in" />
       <arg type="s" name="result" direction="out" />
     </method>
+    <method name="BeginPairing">
+      <arg type="s" name="origin" direction="in" />
+      <arg type="s" name="link" direction="out" />
+    </method>
+    <method name="AwaitPairing">
+      <arg type="s" name="name" direction="out" />
+      <arg type="s" name="code" direction="out" />
+      <arg type="b" name="has_passkey" direction="out" />
+    </method>
+    <method name="ConfirmPairing">
+      <arg type="s" name="id" direction="out" />
+    </method>
+    <method name="ListDevices">
+      <arg type="s" name="result" direction="out" />
+    </method>
+    <method name="RevokeDevice">
+      <arg type="s" name="id" direction="in" />
+    </method>
+    <method name="RotateDeviceIdentity">
+      <arg type="u" name="unpaired" direction="out" />
+    </method>
   </interface>
   <interface name="xyz.nfltr.Hub1.Hub">
     <property name="Id" type="s" access="read">

@@ -16,6 +16,7 @@ man_pages = [
   'nfltr-network.conf.5',
   'nfltr-node.8',
   'nfltr-node.conf.5',
+  'nfltr-pair.8',
   'nfltr-relay.8',
   'nfltr-relay.conf.5',
   'nfltr.7',

@@ -11,6 +11,10 @@
           "The relay has recorded its key, or the owner has certified it. If you did not expect it, run `nfltrctl revoke NAME` on the owner.") \
         X(REVOKED, "328e15a79d2b417c8172de84f93a16c3", LOG_NOTICE, "A machine was revoked", \
           "Its key or invitation is worthless from now on. It needs a new invitation to come back.") \
+        X(PAIRED, "e313d281ed36428fbd761da3c4254fdc", LOG_NOTICE, "A device was paired with the hub", \
+          "It can see agents and results, and do what RemoteMode= allows. If you did not expect it, run `nfltrctl devices --revoke ID`.") \
+        X(UNPAIRED, "170cde77b5c24052abbf042eae61dfe3", LOG_NOTICE, "A device is no longer paired", \
+          "The hub takes nothing more from it, and tells it nothing. `nfltrctl pair` pairs it again.") \
         X(SPAWNED, "508a556a78d94389b869794b8da564c6", LOG_INFO, "An agent was spawned", \
           "The hub has committed the request. `journalctl NFLTR_AGENT_ID=ID` follows the agent, and `nfltrctl show ID` shows its result.") \
         X(INSTRUCTED, "ed245971fb114c1c885b94d861baf483", LOG_INFO, "An agent was sent a message, or asked to stop", \

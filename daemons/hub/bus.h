@@ -27,6 +27,8 @@ void agent_bus_client_gone(Manager *m, const Client *client, const Error *why);
 
 /* overview.c */
 int overview_add_methods(sd_bus *bus, Manager *m);
+/* The first nodes and agents, and the totals. */
+void overview_set_lists(Json *view, const Model *model, size_t n_max);
 /* The agent with this id, or the one whose id starts with it: among those of @only, unless that is NULL. */
 int agent_by_prefix(const Model *model, const Hub *only, const char *typed, Agent **ret, Error *error);
 

@@ -2,10 +2,8 @@
 #include "base/log.h"
 #include "base/proto.h"
 
-#define METHOD(name) "/nfltr.mailbox.v1.Mailboxes/" name
 #define PULL_WAIT_MS 25000
 #define PULL_SIZE_MAX (128 * KIB)
-#define ANSWER_TIMEOUT (40 * USEC_PER_SEC)
 #define PAUSE_AFTER_ROLLBACK (5 * USEC_PER_SEC)
 /* The relay names those that have no hook. */
 #define FEEDS_MAX (4 * HOOKS_MAX)
@@ -26,9 +24,9 @@ typedef struct Feed {
         void *userdata;
 } Feed;
 
-static Request *ask(Manager *m, const char *path, const void *request,
-                    const ProtobufCMessageDescriptor *response_type, ResponseHandler handler,
-                    void *userdata) {
+Request *feeds_ask(Manager *m, const char *path, const void *request,
+                   const ProtobufCMessageDescriptor *response_type, ResponseHandler handler,
+                   void *userdata) {
         return request_start(uplink_connection(m->member.uplink),
                              &(CallHeaders){ path, member_identity(&m->member)->authorization }, request,
                              response_type, handler, userdata);
@@ -167,35 +165,41 @@ static Request *send_create(Feed *f, const Hook *hook) {
         request.kind = hook_is_github(hook) ? MAILBOX__HOOK_KIND__HOOK_KIND_GITHUB :
                                               MAILBOX__HOOK_KIND__HOOK_KIND_BEARER;
         request.verifier = proto_field(hook_is_github(hook) ? bytes_from_string(secret) : KEY_BYTES(hash));
-        return ask(f->manager, METHOD("CreateHook"), &request, &mailbox__hook__descriptor, on_created, f);
+        return feeds_ask(f->manager, MAILBOX_METHOD("CreateHook"), &request, &mailbox__hook__descriptor,
+                         on_created, f);
 }
 
-static Request *send_revoke(Feed *f) {
+Request *feeds_revoke(Manager *m, const char *id, ResponseHandler handler, void *userdata) {
         Mailbox__RevokeHookRequest request = MAILBOX__REVOKE_HOOK_REQUEST__INIT;
 
-        request.id = f->id;
-        return ask(f->manager, METHOD("RevokeHook"), &request, &mailbox__empty__descriptor, on_revoked, f);
+        request.id = (char *) id;
+        return feeds_ask(m, MAILBOX_METHOD("RevokeHook"), &request, &mailbox__empty__descriptor, handler,
+                         userdata);
 }
 
-static Request *send_ack(Feed *f, const Hook *hook) {
-        _cleanup_free_ char *mailbox = xasprintf("hook:%s", f->id);
+Request *feeds_acknowledge(Manager *m, const char *id, uint64_t seq, ResponseHandler handler,
+                           void *userdata) {
+        _cleanup_free_ char *mailbox = xasprintf("hook:%s", id);
         Mailbox__AckRequest request = MAILBOX__ACK_REQUEST__INIT;
 
         request.mailbox = mailbox;
-        request.through_seq = f->acknowledging = hook->cursor;
-        return ask(f->manager, METHOD("Ack"), &request, &mailbox__ack_response__descriptor, on_acknowledged,
-                   f);
+        request.through_seq = seq;
+        return feeds_ask(m, MAILBOX_METHOD("Ack"), &request, &mailbox__ack_response__descriptor, handler,
+                         userdata);
 }
 
-static Request *send_pull(Feed *f, const Hook *hook) {
-        _cleanup_free_ char *mailbox = xasprintf("hook:%s", f->id);
+Request *feeds_pull(Manager *m, const char *id, uint64_t after_seq, uint32_t n_max, bool waits,
+                    ResponseHandler handler, void *userdata) {
+        _cleanup_free_ char *mailbox = xasprintf("hook:%s", id);
         Mailbox__PullRequest request = MAILBOX__PULL_REQUEST__INIT;
 
         request.mailbox = mailbox;
-        request.after_seq = hook->cursor;
+        request.after_seq = after_seq;
+        request.max_envelopes = n_max;
         request.max_bytes = PULL_SIZE_MAX;
-        request.wait_ms = hook->is_restored ? 0 : PULL_WAIT_MS;
-        return ask(f->manager, METHOD("Pull"), &request, &mailbox__pull_response__descriptor, on_pulled, f);
+        request.wait_ms = waits ? PULL_WAIT_MS : 0;
+        return feeds_ask(m, MAILBOX_METHOD("Pull"), &request, &mailbox__pull_response__descriptor, handler,
+                         userdata);
 }
 
 static void step(Feed *f) {
@@ -210,16 +214,18 @@ static void step(Feed *f) {
 
         f->is_revoking = !hook;
         if (!hook)
-                f->request = send_revoke(f);
+                f->request = feeds_revoke(f->manager, f->id, on_revoked, f);
         else if (!hook->is_registered)
                 f->request = send_create(f, hook);
         else if (f->acknowledged < hook->cursor)
-                f->request = send_ack(f, hook);
+                f->request = feeds_acknowledge(f->manager, f->id, f->acknowledging = hook->cursor,
+                                               on_acknowledged, f);
         else if (hook_room(&f->manager->engine, hook) > 0)
-                f->request = send_pull(f, hook);
+                f->request =
+                        feeds_pull(f->manager, f->id, hook->cursor, 0, !hook->is_restored, on_pulled, f);
 
         if (f->request)
-                arm(f, ANSWER_TIMEOUT);
+                arm(f, FEED_ANSWER_TIMEOUT);
 }
 
 /* Only here, just after a commit, is the model what the disk has. */
@@ -256,8 +262,8 @@ void feeds_await(Manager *m, const Hook *hook, HookReady on_ready, void *userdat
 }
 
 Request *feeds_list(Manager *m, ResponseHandler handler, void *userdata) {
-        return ask(m, METHOD("ListHooks"), &(Mailbox__Empty) MAILBOX__EMPTY__INIT,
-                   &mailbox__list_hooks_response__descriptor, handler, userdata);
+        return feeds_ask(m, MAILBOX_METHOD("ListHooks"), &(Mailbox__Empty) MAILBOX__EMPTY__INIT,
+                         &mailbox__list_hooks_response__descriptor, handler, userdata);
 }
 
 /* A hook that was revoked while the relay was away, or made after a backup, must stop taking deliveries. */

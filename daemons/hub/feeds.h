@@ -14,7 +14,18 @@ typedef void (*HookReady)(Manager *m, const Hook *hook, const Error *error, void
 void feeds_poke(void *userdata);
 /* If the relay does not take the hook, it is revoked. */
 void feeds_await(Manager *m, const Hook *hook, HookReady on_ready, void *userdata);
-/* The relay must be up. The response is a Mailbox__ListHooksResponse. */
+
+#define MAILBOX_METHOD(name) "/nfltr.mailbox.v1.Mailboxes/" name
+#define FEED_ANSWER_TIMEOUT (40 * USEC_PER_SEC)
+
+/* Calls of mailbox.proto, where @id is a hook's. The relay must be up. */
+Request *feeds_ask(Manager *m, const char *path, const void *request,
+                   const ProtobufCMessageDescriptor *response_type, ResponseHandler handler, void *userdata);
+Request *feeds_pull(Manager *m, const char *id, uint64_t after_seq, uint32_t n_max, bool waits,
+                    ResponseHandler handler, void *userdata);
+Request *feeds_acknowledge(Manager *m, const char *id, uint64_t seq, ResponseHandler handler,
+                           void *userdata);
+Request *feeds_revoke(Manager *m, const char *id, ResponseHandler handler, void *userdata);
 Request *feeds_list(Manager *m, ResponseHandler handler, void *userdata);
 
 void feeds_relay_up(Manager *m);

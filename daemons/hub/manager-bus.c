@@ -3,6 +3,7 @@
 #include "base/backup.h"
 #include "hub/bundles.h"
 #include "hub/bus.h"
+#include "hub/devices.h"
 #include "hub/inspection.h"
 #include "hub/owner.h"
 
@@ -40,6 +41,7 @@ static void on_caller_gone(void *state, void *userdata) {
         agent_bus_client_gone(userdata, &caller->client, &starting_over);
         inspections_client_gone(userdata, &caller->client, &starting_over);
         inbox_client_gone(userdata, &caller->client, &starting_over);
+        pairing_client_gone(userdata, &caller->client);
         sd_bus_message_unref(caller->attachment);
         free(caller);
 }
@@ -189,7 +191,7 @@ static int add_objects(sd_bus *bus, void *userdata) {
 
         if ((r = sd_bus_add_object_vtable(bus, NULL, HUB_PATH, HUB_MANAGER_INTERFACE, vtable, m)) < 0 ||
             (r = member_add_object(&m->member, bus)) < 0 || (r = hub_bus_add_objects(bus, m)) < 0 ||
-            (r = overview_add_methods(bus, m)) < 0)
+            (r = overview_add_methods(bus, m)) < 0 || (r = devices_add_methods(bus, m)) < 0)
                 return r;
         return agent_bus_add_objects(bus, m);
 }

@@ -3,23 +3,46 @@
 #include "base/config.h"
 #include "base/log.h"
 #include "hub/bus.h"
+#include "hub/devices.h"
 #include "hub/feeds.h"
 #include "hub/links.h"
 #include "hub/owner.h"
 #include "hub/story.h"
 
+typedef struct HubConfig {
+        usec_t lost_after;
+        RemoteMode remote_mode;
+} HubConfig;
+
+const char *remote_mode_name(RemoteMode mode) {
+        return (const char *[]){ "off", "view", "approve", "all" }[mode];
+}
+
+static const char *parse_remote_mode(const char *value, void *field) {
+        for (RemoteMode mode = REMOTE_OFF; mode <= REMOTE_ALL; mode++)
+                if (strcasecmp(value, remote_mode_name(mode)) == 0) {
+                        *(RemoteMode *) field = mode;
+                        return NULL;
+                }
+        return "off, view, approve or all";
+}
+
 static const Setting settings[] = {
-        { "LostAfterSec", setting_parse_duration, offsetof(Engine, lost_after) },
+        { "LostAfterSec", setting_parse_duration, offsetof(HubConfig, lost_after) },
+        { "RemoteMode", parse_remote_mode, offsetof(HubConfig, remote_mode) },
         {},
 };
 
 static int load_config(Manager *m, Error *error) {
-        Engine fresh = { .lost_after = LOST_AFTER_DEFAULT };
+        HubConfig fresh = { LOST_AFTER_DEFAULT, REMOTE_APPROVE };
 
         int r = config_load(&m->daemon->layout, "hub", settings, &fresh, error);
-        if (r >= 0)
-                m->engine.lost_after = fresh.lost_after;
-        return r;
+        if (r < 0)
+                return r;
+
+        m->engine.lost_after = fresh.lost_after;
+        m->remote_mode = fresh.remote_mode;
+        return 0;
 }
 
 static int reload(void *userdata, Error *error) {
@@ -208,6 +231,7 @@ static void on_relay_change(bool is_up, void *userdata) {
                 engine_relay_down(manager_engine(m));
                 links_forget_presence(m);
         }
+        devices_relay_changed(m);
 }
 
 static const MemberHandler member_handler = {
@@ -224,6 +248,7 @@ void manager_done(Manager *m) {
                 owner_done(m);
                 m->gate = gate_free(m->gate);
         }
+        devices_done(m);
         feeds_done(m);
         links_done(m);
         member_done(&m->member);
@@ -260,5 +285,6 @@ int manager_init(Manager *m, Daemon *daemon, Error *error) {
         daemon->on_reload = reload;
         daemon->userdata = m;
         set_secret(m);
+        devices_start(m);
         return start_engine(m, error);
 }

@@ -6,6 +6,16 @@
 #include "hub/store.h"
 #include "net/member.h"
 
+/* What paired devices may do. Each includes those before it. */
+typedef enum RemoteMode {
+        REMOTE_OFF,
+        REMOTE_VIEW,
+        REMOTE_APPROVE,
+        REMOTE_ALL,
+} RemoteMode;
+
+const char *remote_mode_name(RemoteMode mode);
+
 /* The adapters round the engine: its store, clock, channels and bus. */
 typedef struct Manager {
         Daemon *daemon;
@@ -44,6 +54,10 @@ typedef struct Manager {
         size_t n_feeds;
         bool is_feed_poked;
         struct Request *hook_listing;
+
+        /* devices.c */
+        struct Devices *devices;
+        RemoteMode remote_mode;
 
         /* backup-bus.c */
         bool is_backing_up;

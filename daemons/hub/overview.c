@@ -137,6 +137,11 @@ static void set_nodes(Json *view, const Model *model, size_t skip, size_t n_max)
         json_set_unsigned(view, "nodes_connected", n_connected);
 }
 
+void overview_set_lists(Json *view, const Model *model, size_t n_max) {
+        set_nodes(view, model, 0, n_max);
+        set_agents(view, model, 0, n_max);
+}
+
 /* It promises nothing, so it waits for no sync, and watching causes none. */
 static int method_overview(sd_bus_message *call, void *userdata, sd_bus_error *bus_error) {
         uint32_t first_node, n_nodes, first_agent, n_agents;

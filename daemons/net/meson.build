@@ -3,6 +3,7 @@ net_dependencies = [base, nghttp2, openssl, threads]
 net = declare_dependency(
   link_with: static_library(
     'net',
+    'base64url.c',
     'call.c',
     'certificate.c',
     'channel.c',
@@ -15,6 +16,7 @@ net = declare_dependency(
     'fairness.c',
     'fields.c',
     'gateway.c',
+    'hpke.c',
     'identity.c',
     'join.c',
     'joiner.c',

@@ -1,22 +1,17 @@
 #include <ctype.h>
 
 #include "base/text.h"
+#include "net/base64url.h"
 #include "net/token.h"
 
 #define PREFIX "nfltr1_"
 #define CHECKSUM_SIZE 4
 #define TOKEN_SIZE_MAX (2 * KIB)
 
-static void translate(char *s, const char *from, const char *to) {
-        for (; (s = strpbrk(s, from)); s++)
-                *s = to[strchr(from, *s) - from];
-}
-
 char *token_format(const Token *token) {
         Trust__RelayAddress relay = relay_address_to_proto(&token->relay);
         Trust__Token message = TRUST__TOKEN__INIT;
         _cleanup_buffer_ Buffer raw = {};
-        char encoded[TOKEN_SIZE_MAX];
 
         message.relay = &relay;
         message.secret = proto_field(KEY_BYTES(token->secret));
@@ -33,26 +28,22 @@ char *token_format(const Token *token) {
         Key checksum = sha256(buffer_bytes(&raw));
         buffer_append(&raw, BYTES(checksum.bytes, CHECKSUM_SIZE));
 
-        EVP_EncodeBlock((uint8_t *) encoded, raw.memory, (int) raw.size);
-        translate(encoded, "+/", "-_");
-        return xasprintf(PREFIX "%.*s", (int) strcspn(encoded, "="), encoded);
+        _cleanup_free_ char *encoded = base64url_encode(buffer_bytes(&raw));
+        return xasprintf(PREFIX "%s", encoded);
 }
 
 static Trust__Token *decode(const char *base64url) {
-        int n_padding = (int) (-strlen(base64url) % 4);
-        _cleanup_free_ char *padded = xasprintf("%s%.*s", base64url, n_padding, "===");
-        uint8_t raw[TOKEN_SIZE_MAX];
+        _cleanup_buffer_ Buffer raw = {};
 
-        translate(padded, "-_", "+/");
-        int size =
-                EVP_DecodeBlock(raw, (uint8_t *) padded, (int) strlen(padded)) - n_padding - CHECKSUM_SIZE;
-        if (size <= 0)
+        if (base64url_decode(base64url, &raw) < 0 || raw.size <= CHECKSUM_SIZE)
                 return NULL;
 
-        Key checksum = sha256(BYTES(raw, (size_t) size));
-        if (memcmp(checksum.bytes, raw + size, CHECKSUM_SIZE) != 0)
+        Bytes message = bytes_head(buffer_bytes(&raw), raw.size - CHECKSUM_SIZE);
+        Key checksum = sha256(message);
+
+        if (memcmp(checksum.bytes, message.data + message.size, CHECKSUM_SIZE) != 0)
                 return NULL;
-        return proto_unpack(&trust__token__descriptor, BYTES(raw, (size_t) size));
+        return proto_unpack(&trust__token__descriptor, message);
 }
 
 static bool read_fields(const Trust__Token *message, Token *ret) {

@@ -14,6 +14,9 @@ typedef struct Errand {
 
         /* Of a pull, which has a watch while it waits outside the store. */
         usec_t deadline;
+        /* Of a device, whose own request is of another type. */
+        Mailbox__PullRequest pull;
+        MailboxName mailbox;
         struct Watch *watch;
         TAILQ_ENTRY(Errand) link;
 } Errand;
@@ -92,6 +95,8 @@ static void on_pulled(const StoreJob *job, const Error *error) {
         usec_t left = usec_until(e->deadline, clock_now(CLOCK_MONOTONIC));
 
         e->x->manager->mail->n_delivered += n;
+        if (error && error->code == no_such_hook.code && e->job.request == &e->pull)
+                error = &wrong_hook_secret;
         if (!error && n == 0 && left > 0 && e->x->call)
                 watch(e, left);
         else
@@ -133,11 +138,16 @@ static int errand_start(Exchange *x, MailboxOperation operation,
         _cleanup_free_ Errand *e = new0(Errand, 1);
 
         *e = (Errand){ x, mail_job(x, operation, x->request) };
+        e->job.may_append_to_hook = role_is_hub(x->caller->role);
         if (check_role(x, &e->job, error) < 0 || mail_submit(x->manager, &e->job, on_done, e, error) < 0)
                 return -EINVAL;
 
         x->userdata = TAKE_PTR(e);
         return 0;
+}
+
+static usec_t pull_deadline(uint32_t wait_ms) {
+        return clock_now(CLOCK_MONOTONIC) + MIN(wait_ms * USEC_PER_MSEC, PULL_WAIT_MAX);
 }
 
 static int serve_pull(Exchange *x, const void *message, Error *error) {
@@ -146,8 +156,34 @@ static int serve_pull(Exchange *x, const void *message, Error *error) {
         if (errand_start(x, MAILBOX_PULL, on_pulled, error) < 0)
                 return -EINVAL;
 
-        ((Errand *) x->userdata)->deadline =
-                clock_now(CLOCK_MONOTONIC) + MIN(request->wait_ms * USEC_PER_MSEC, PULL_WAIT_MAX);
+        ((Errand *) x->userdata)->deadline = pull_deadline(request->wait_ms);
+        return 0;
+}
+
+/* It pulls in the name of the hook's machine. */
+static int serve_device_pull(Exchange *x, const void *message, Error *error) {
+        const Mailbox__DevicePullRequest *request = message;
+        Webhook *w =
+                webhooks_find_to_device(&x->manager->mail->webhooks, request->id, x->headers->authorization);
+
+        if (!w)
+                return error_set(error, wrong_hook_secret.code, "%s", wrong_hook_secret.message);
+
+        _cleanup_free_ Errand *e = new0(Errand, 1);
+
+        *e = (Errand){ x,
+                       { MAILBOX_PULL, .request = &e->pull },
+                       pull_deadline(request->wait_ms),
+                       MAILBOX__PULL_REQUEST__INIT,
+                       hook_mailbox_name(w->identity.id) };
+        e->pull.mailbox = e->mailbox.text;
+        e->pull.after_seq = request->after_seq;
+        STRING_COPY(e->job.account, w->identity.account);
+        STRING_COPY(e->job.machine, w->identity.machine);
+        if (webhook_vouch(w, x, error) < 0 || mail_submit(x->manager, &e->job, on_pulled, e, error) < 0)
+                return -EINVAL;
+
+        x->userdata = TAKE_PTR(e);
         return 0;
 }
 
@@ -319,6 +355,8 @@ const ApiMethod mailbox_methods[] = {
         { RPC("RevokeHook"), "DELETE /v1/hooks/{id}", &mailbox__revoke_hook_request__descriptor, ANY_KEY,
           serve_revoke_hook },
         { RPC("ListHooks"), "GET /v1/hooks", &mailbox__empty__descriptor, ANY_KEY, serve_list_hooks },
+        { NULL, "GET /hooks/{id}", &mailbox__device_pull_request__descriptor, ANYONE, serve_device_pull,
+          .is_raw = true },
         {},
 };
 

@@ -39,3 +39,7 @@ void mail_note_append(Manager *m, const MailboxJob *job, const Error *error);
 void mail_wake(Manager *m, const char *account, const char *mailbox, uint64_t seq);
 int serve_append_stream(Exchange *x, const void *request, Error *error);
 void webhooks_save_losses(Manager *m);
+/* Lets whoever has shown the hook's secret keep its connection, unless the hook has too many. */
+int webhook_vouch(Webhook *w, Exchange *x, Error *error);
+
+extern const Error wrong_hook_secret;

@@ -151,7 +151,7 @@ static bool read_hook(Row *row, const char *id, Hook *ret) {
         Error error;
 
         request.id = (char *) id;
-        request.kind = (Mailbox__HookKind) row_int_up_to(row, 6, MAILBOX__HOOK_KIND__HOOK_KIND_GITHUB);
+        request.kind = (Mailbox__HookKind) row_int_up_to(row, 6, MAILBOX__HOOK_KIND__HOOK_KIND_TO_DEVICE);
         request.verifier = proto_field(row_bytes(row, 7));
         *ret = (Hook){ .created = row_int(row, 8), .n_untold = row_int(row, 9) };
         for (int i = 0; i < N_POST_OUTCOMES; i++)

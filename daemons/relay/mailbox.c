@@ -113,11 +113,16 @@ void mailboxes_done(Mailboxes *all) {
                 tenant_free(all, t);
 }
 
+static size_t *quota_used(Pool *pool, const Mailbox *box) {
+        return box && box->hook && hook_is_of_device(&box->hook->identity) ? &pool->n_device_bytes :
+                                                                             &pool->n_bytes;
+}
+
 void mailbox_add_slot(Mailboxes *all, Mailbox *box, const Slot *slot) {
         buffer_append(&box->slots, BYTES(slot, sizeof(*slot)));
         box->due = MIN(box->due, slot->expires);
         box->n_bytes += slot->size;
-        box->pool->n_bytes += slot->size;
+        *quota_used(box->pool, box) += slot->size;
         all->totals.n_bytes += slot->size;
         all->totals.n_envelopes++;
 }
@@ -134,7 +139,7 @@ void mailbox_add_receipt(Mailboxes *all, Mailbox *box, const Receipt *receipt) {
 static void drop_slot(Mailboxes *all, Mailbox *box, const Slot *slot) {
         all->storage->drop_envelope(all->userdata, slot);
         box->n_bytes -= slot->size;
-        box->pool->n_bytes -= slot->size;
+        *quota_used(box->pool, box) -= slot->size;
         all->totals.n_bytes -= slot->size;
         all->totals.n_envelopes--;
 }
@@ -268,10 +273,10 @@ static int make_room(Mailboxes *all, Pool *pool, const Mailbox *box, size_t size
                                  "acknowledge some.",
                                  ENVELOPES_PER_MAILBOX_MAX, BYTES_PER_MAILBOX_MAX / MIB);
 
-        if (pool->n_bytes + size > BYTES_PER_POOL_MAX ||
+        if (*quota_used(pool, box) + size > BYTES_PER_POOL_MAX ||
             (!box && pool->n_mailboxes >= MAILBOXES_PER_POOL_MAX))
                 expire_pool(all, pool, now);
-        if (pool->n_bytes + size > BYTES_PER_POOL_MAX)
+        if (*quota_used(pool, box) + size > BYTES_PER_POOL_MAX)
                 return error_set(
                         error, ERROR_MAILBOX_FULL,
                         "An account's mailboxes hold at most %zu MiB together. Their readers have to "
@@ -326,14 +331,33 @@ static int check_append(const Mailbox__AppendRequest *request, Error *error) {
         if (strlen(request->idempotency_key) > IDEMPOTENCY_KEY_SIZE_MAX)
                 return error_set(error, ERROR_LIMIT_EXCEEDED, "An idempotency key has at most %d bytes.",
                                  IDEMPOTENCY_KEY_SIZE_MAX);
-        return check_writable(request->mailbox, error);
+        return 0;
+}
+
+static Mailbox *find_own_to_device(const Mailboxes *all, const MailboxJob *job, const char *name) {
+        const char *id = startswith(name, HOOK_MAILBOX_PREFIX);
+        Mailbox *box = id && job->may_append_to_hook ? find_own_hook(all, job, id) : NULL;
+
+        return box && hook_is_to_device(&box->hook->identity) ? box : NULL;
+}
+
+static void drop_oldest_for(Mailboxes *all, Mailbox *box, size_t size) {
+        while (N_ITEMS(Slot, box->slots) >= TO_DEVICE_ENVELOPES_MAX ||
+               box->n_bytes + size > BYTES_PER_MAILBOX_MAX) {
+                box->acked = ITEMS(Slot, box->slots)->seq;
+                drop_slot(all, box, ITEMS(Slot, box->slots));
+                buffer_consume(&box->slots, sizeof(Slot));
+                all->storage->put_mailbox(all->userdata, box);
+        }
 }
 
 static int append(Mailboxes *all, MailboxJob *job, usec_t now, Error *error) {
         const Mailbox__AppendRequest *request = job->request;
         Mailbox__Envelope envelope = MAILBOX__ENVELOPE__INIT;
 
-        if (check_append(request, error) < 0)
+        Mailbox *to_device = find_own_to_device(all, job, request->mailbox);
+
+        if (check_append(request, error) < 0 || (!to_device && check_writable(request->mailbox, error) < 0))
                 return -EINVAL;
 
         Mailbox *box = expire(all, mailboxes_find(all, job->account, request->mailbox), now);
@@ -342,6 +366,8 @@ static int append(Mailboxes *all, MailboxJob *job, usec_t now, Error *error) {
 
         if (first)
                 return answer_append(job, first->seq, true);
+        if (to_device)
+                drop_oldest_for(all, to_device, request->payload.len);
         if ((!box && check_member(all, job->account, "", error) < 0) ||
             make_room(all, pool_for(all, job->account, false), box, request->payload.len, now, error) < 0)
                 return -EINVAL;
@@ -543,7 +569,10 @@ static int take_post(Mailboxes *all, Mailbox *box, MailboxJob *job, usec_t now, 
 
         count(hook, POST_ACCEPTED, 1);
         envelope.dropped_before = EXCHANGE(hook->n_untold, 0);
-        return answer_append(job, enqueue(all, box, &envelope, &marks, ENVELOPE_TTL_MAX, now), false);
+
+        usec_t ttl = hook_is_of_device(&hook->identity) ? FROM_DEVICE_TTL : ENVELOPE_TTL_MAX;
+
+        return answer_append(job, enqueue(all, box, &envelope, &marks, ttl, now), false);
 }
 
 static int post(Mailboxes *all, MailboxJob *job, usec_t now, Error *error) {
@@ -625,6 +654,10 @@ size_t mailbox_job_size(const MailboxJob *job) {
 
 bool mailbox_job_is_for_hook(const MailboxJob *job) {
         switch (job->operation) {
+        case MAILBOX_APPEND:
+                return job->may_append_to_hook &&
+                       startswith(((const Mailbox__AppendRequest *) job->request)->mailbox,
+                                  HOOK_MAILBOX_PREFIX);
         case MAILBOX_PULL:
                 return startswith(((const Mailbox__PullRequest *) job->request)->mailbox,
                                   HOOK_MAILBOX_PREFIX);

@@ -25,6 +25,9 @@
 #define PULL_ENVELOPES_MAX 100
 #define PULL_BYTES_MAX (2 * MIB)
 #define PULL_WAIT_MAX (25 * USEC_PER_SEC)
+/* A device's mail is of no use later than this. */
+#define FROM_DEVICE_TTL (2 * USEC_PER_MINUTE)
+#define TO_DEVICE_ENVELOPES_MAX 16
 
 /* No valid name has a colon. */
 #define HOOK_MAILBOX_PREFIX "hook:"
@@ -81,7 +84,9 @@ typedef struct Mailbox {
 /* What shares a quota. An account's hooks have a pool of their own, so that no node can crowd them out. */
 struct Pool {
         const char *account;
-        size_t n_mailboxes, n_bytes;
+        size_t n_mailboxes;
+        /* Devices have as much again, so that a webhook and a device cannot crowd each other out. */
+        size_t n_bytes, n_device_bytes;
         Index by_name;
         TAILQ_HEAD(, Mailbox) mailboxes;
 };
@@ -140,6 +145,8 @@ typedef struct MailboxJob {
         void *request;
         /* Set on success, for proto_free(), unless the method has none. A Hook comes without its url. */
         void *response;
+        /* Not for a hub's deputy, which has the same name, nor on a stream, which must stay in one queue. */
+        bool may_append_to_hook;
 
         /* Only for MAILBOX_POST. */
         char hook_id[RANDOM_ID_SIZE];

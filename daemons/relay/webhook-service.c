@@ -10,7 +10,7 @@
 #define BODY_TIMEOUT (30 * USEC_PER_SEC)
 #define HEADER_SIZE 128
 
-static const Error wrong_secret = { ERROR_UNAUTHENTICATED, "There is no hook with this id and secret." };
+const Error wrong_hook_secret = { ERROR_UNAUTHENTICATED, "There is no hook with this id and secret." };
 static const Error too_large = { ERROR_LIMIT_EXCEEDED, "A webhook takes at most 64 KiB." };
 static const Error too_often = { ERROR_TOO_MANY_REQUESTS, "A webhook takes at most 600 posts a minute." };
 static const Error too_slow = { ERROR_STREAM_ERROR, "The body took too long to arrive." };
@@ -54,7 +54,7 @@ static void take_back_tally(const Delivery *d, Webhook *w) {
 /* @error is the store's. */
 static void answer(Delivery *d, const Error *error) {
         static const Error *const refusals[N_POST_OUTCOMES] = {
-                [POST_UNAUTHENTICATED] = &wrong_secret,
+                [POST_UNAUTHENTICATED] = &wrong_hook_secret,
                 [POST_TOO_LARGE] = &too_large,
                 [POST_RATE_LIMITED] = &too_often,
         };
@@ -133,16 +133,13 @@ void webhooks_forget(Manager *m, const char *account, const char *machine) {
                         webhooks_remove(&m->mail->webhooks, w);
 }
 
-/* Lets the sender keep its connection. If its hook has too many, it stays a stranger. */
-static void vouch(Delivery *d, Webhook *w) {
+int webhook_vouch(Webhook *w, Exchange *x, Error *error) {
         const Account *account =
-                INDEX_FIND(&d->manager->router.accounts_by_name, w->identity.account, Account, name);
-        Error error;
+                INDEX_FIND(&x->manager->router.accounts_by_name, w->identity.account, Account, name);
 
         if (account && !w->share)
                 w->share = share_new(account->share);
-        if (w->share)
-                (void) exchange_charge(d->x, w->share, &error);
+        return w->share ? exchange_charge(x, w->share, error) : 0;
 }
 
 static void judge(Delivery *d) {
@@ -166,7 +163,8 @@ static void judge(Delivery *d) {
                 d->job.request = &d->envelope;
         }
         d->retry_after = webhook_delay(w, now);
-        vouch(d, w);
+        /* If that fails, the sender stays a stranger. */
+        (void) webhook_vouch(w, d->x, &(Error){});
         submit(d, w);
 }
 

@@ -15,7 +15,8 @@ int hook_identity_make(const char *account, const char *machine, const Mailbox__
         if (!random_id_is_valid(request->id))
                 return error_set(error, ERROR_INVALID_ARGUMENT,
                                  "A hook's id is 32 random hexadecimal digits, in lower case.");
-        if (!(request->kind == BEARER && size == KEY_SIZE) &&
+        if (!((request->kind == BEARER || hook_is_of_device(&(HookIdentity){ .kind = request->kind })) &&
+              size == KEY_SIZE) &&
             !(request->kind == GITHUB && size >= VERIFIER_SIZE_MIN && size <= VERIFIER_SIZE_MAX))
                 return error_set(error, ERROR_INVALID_ARGUMENT,
                                  "A hook is of the kind bearer, with the SHA-256 of its secret, or github, "
@@ -107,21 +108,37 @@ static const char *after(const char *text, const char *prefix) {
         return strncasecmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
 }
 
+/* It takes as long for a hook that is all zero. */
+static bool has_token(const HookIdentity *hook, const char *authorization) {
+        const char *token = after(authorization, "Bearer ");
+
+        if (!token)
+                return false;
+
+        Key hash = sha256(text_trim(bytes_from_string(token)));
+
+        return CRYPTO_memcmp(hash.bytes, hook->verifier, KEY_SIZE) == 0 &&
+               (hook->kind == BEARER || hook_is_of_device(hook));
+}
+
+Webhook *webhooks_find_to_device(const Webhooks *webhooks, const char *id, const char *authorization) {
+        Webhook *w = webhooks_find(webhooks, id);
+
+        return has_token(w ? &w->identity : &(HookIdentity){}, authorization) && w &&
+                               hook_is_to_device(&w->identity) ?
+                       w :
+                       NULL;
+}
+
 void post_begin(Post *p, const Webhooks *webhooks, const char *id, const char *authorization,
                 const char *signature) {
-        const char *token = after(authorization, "Bearer "), *digits = after(signature, "sha256=");
+        const char *digits = after(signature, "sha256=");
         const Webhook *w = webhooks_find(webhooks, id);
         Key decoy = key_random();
 
         *p = (Post){ w ? w->identity : (HookIdentity){} };
 
-        if (token) {
-                Key hash = sha256(text_trim(bytes_from_string(token)));
-
-                p->has_token = CRYPTO_memcmp(hash.bytes,
-                                             p->identity.kind == BEARER ? p->identity.verifier : decoy.bytes,
-                                             KEY_SIZE) == 0;
-        }
+        p->has_token = has_token(&p->identity, authorization) && !hook_is_to_device(&p->identity);
         if (!p->has_token && digits && hex_decode(digits, p->signature.bytes, KEY_SIZE) >= 0)
                 p->mac = start_hmac(p->identity.kind == GITHUB ?
                                             BYTES(p->identity.verifier, p->identity.verifier_size) :

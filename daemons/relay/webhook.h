@@ -45,6 +45,14 @@ typedef struct HookIdentity {
         size_t verifier_size;
 } HookIdentity;
 
+static inline bool hook_is_to_device(const HookIdentity *hook) {
+        return hook->kind == MAILBOX__HOOK_KIND__HOOK_KIND_TO_DEVICE;
+}
+
+static inline bool hook_is_of_device(const HookIdentity *hook) {
+        return hook->kind == MAILBOX__HOOK_KIND__HOOK_KIND_FROM_DEVICE || hook_is_to_device(hook);
+}
+
 typedef void (*HookVisitor)(const HookIdentity *identity, void *userdata);
 
 int hook_identity_make(const char *account, const char *machine, const Mailbox__CreateHookRequest *request,
@@ -74,6 +82,9 @@ void webhooks_done(Webhooks *webhooks);
 void webhooks_add(Webhooks *webhooks, const HookIdentity *identity);
 void webhooks_remove(Webhooks *webhooks, Webhook *webhook);
 Webhook *webhooks_find(const Webhooks *webhooks, const char *id);
+
+/* The hook to a device that has this id and takes this header Authorization, or NULL. */
+Webhook *webhooks_find_to_device(const Webhooks *webhooks, const char *id, const char *authorization);
 
 /* A post whose body is arriving. For an unknown hook it takes the same steps, with a random secret. */
 typedef struct Post {

@@ -1,6 +1,7 @@
 /* The hub's manager, engine, store and links. It stands in for its D-Bus objects, and for sd-bus. */
 
 #include "bus.h"
+#include "hub/devices.h"
 #include "hub/inspection.h"
 #include "hub/owner.h"
 
@@ -68,6 +69,15 @@ void owner_retry_revocations(Manager *m) {
 }
 
 void inspections_node_gone(Manager *m, const char *name) {
+}
+
+void devices_start(Manager *m) {
+}
+
+void devices_relay_changed(Manager *m) {
+}
+
+void devices_done(Manager *m) {
 }
 
 void owner_done(Manager *m) {

@@ -13,6 +13,7 @@ ctl = declare_dependency(
     'client.c',
     'complete.c',
     'config-edit.c',
+    'devices.c',
     'doctor-host.c',
     'doctor.c',
     'constraint-options.c',
@@ -78,6 +79,12 @@ programs += {
   'name': 'nfltr-top',
   'main': files('top-screen.c'),
   'dependency': [ctl, ncurses],
+}
+# Likewise for QR codes.
+programs += {
+  'name': 'nfltr-pair',
+  'main': files('pair-main.c'),
+  'dependency': [ctl, qrencode],
 }
 # Likewise for TLS and HTTP/2. See relay-access.h.
 programs += {

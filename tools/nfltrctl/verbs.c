@@ -31,6 +31,8 @@ const Verb *const verbs[] = {
         &verb_mailbox_ack,
         &verb_mailbox_list,
         &verb_mailbox_delete,
+        &verb_pair,
+        &verb_devices,
         &verb_mcp,
         &verb_orch,
         &verb_install_hook,
