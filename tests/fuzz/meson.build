@@ -4,6 +4,7 @@ fuzzers = {
   'checkout': [agent, 10000],
   'claude-stream': [agent, 25000],
   'config': [ctl, 25000],
+  'device': [device_rig, 1500],
   'engine': [rigs, 1500],
   'gateway': [net, 30000],
   'git': [git_helper, 40000],

@@ -21,12 +21,19 @@ mailbox_rig = declare_dependency(
   dependencies: relay,
 )
 
+device_rig = declare_dependency(
+  link_with: static_library('device-rig', 'device-rig.c', dependencies: net),
+  include_directories: '.',
+  dependencies: hub,
+)
+
 # test-NAME.c, and the code that it tests.
 unit_tests = {
   'bytes': base,
   'calendar': hub,
   'claude-stream': agent,
   'config': base,
+  'devices': device_rig,
   'engine': rigs,
   'feed': relay,
   'gate': base,

@@ -256,8 +256,8 @@ const Verb verb_hub_move = {
         1,
         .details = "Run it on the owner, with the token that `relay init` prints on the new relay. Keys, "
                    "agents\n"
-                   "and results stay; open invitations and scripts' keys end. The old relay need not\n"
-                   "be there.\n",
+                   "and results stay; open invitations, scripts' keys and pairings end. The old relay\n"
+                   "need not be there.\n",
 };
 
 static int run_relay_accounts(const Cli *cli, Error *error) {
