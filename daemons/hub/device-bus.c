@@ -11,7 +11,8 @@
 #include "net/base64url.h"
 
 #define BEGIN_TIMEOUT (20 * USEC_PER_SEC)
-#define LAST_WORD_TIME USEC_PER_MINUTE
+/* A phone stops the page while its owner types y in another app. */
+#define LAST_WORD_TIME LINK_LIFETIME
 
 static const Error no_pairing = {
         ERROR_TOKEN_REFUSED, "The link has expired, or another has replaced it. Run `nfltrctl pair` again."
@@ -168,7 +169,7 @@ static int check_pairing(const Manager *m, const char *typed, char origin[static
 }
 
 static int method_begin_pairing(sd_bus_message *call, void *userdata, sd_bus_error *bus_error) {
-        static const PostboxHandler handler = { on_envelope, on_made };
+        static const PostboxHandler handler = { LAST_WORD_TIME, on_envelope, on_made };
         Pairing fresh = { { key_random() } };
         Manager *m = userdata;
         Pairing *p = &m->devices->pairing;

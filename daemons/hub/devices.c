@@ -70,7 +70,7 @@ static void on_envelope(Bytes envelope, void *userdata) {
 }
 
 static void device_new(Manager *m, const Pin *pin) {
-        static const PostboxHandler handler = { on_envelope };
+        static const PostboxHandler handler = { USEC_PER_MINUTE, on_envelope };
         Device *d = new0(Device, 1);
 
         *d = (Device){ m, *pin, .postbox = postbox_new(m, &pin->secret, &handler, d) };

@@ -6,7 +6,6 @@
 #define PULL_ENVELOPES 32
 #define QUEUE_LENGTH_MAX 64
 #define QUEUE_SIZE_MAX (4 * MIB)
-#define TTL_SECONDS 60
 
 enum {
         UP,
@@ -83,7 +82,7 @@ static void send_next(Postbox *p) {
 
         request.mailbox = mailbox;
         request.payload = proto_field(buffer_bytes(&envelope));
-        request.ttl_seconds = TTL_SECONDS;
+        request.ttl_seconds = (uint32_t) (p->handler->ttl / USEC_PER_SEC);
         p->append = feeds_ask(p->manager, MAILBOX_METHOD("Append"), &request,
                               &mailbox__append_response__descriptor, on_appended, p);
 }

@@ -6,8 +6,10 @@
  * lost them, and pulls the one. Either end may get an envelope twice, or not at all. */
 typedef struct Postbox Postbox;
 
-/* Neither may free the postbox. */
+/* Neither function may free the postbox. */
 typedef struct PostboxHandler {
+        /* How long the relay keeps what is sent. */
+        usec_t ttl;
         void (*on_envelope)(Bytes envelope, void *userdata);
         /* Optional. After each attempt to make the mailboxes. */
         void (*on_made)(const Error *error, void *userdata);

@@ -369,7 +369,8 @@ static int append(Mailboxes *all, MailboxJob *job, usec_t now, Error *error) {
         if (to_device)
                 drop_oldest_for(all, to_device, request->payload.len);
         if ((!box && check_member(all, job->account, "", error) < 0) ||
-            make_room(all, pool_for(all, job->account, false), box, request->payload.len, now, error) < 0)
+            make_room(all, pool_for(all, job->account, to_device), box, request->payload.len, now, error) <
+                    0)
                 return -EINVAL;
         if (!box) {
                 box = mailboxes_add(all, job->account, request->mailbox, next_seq(all, now), NULL);

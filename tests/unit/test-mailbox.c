@@ -346,6 +346,48 @@ static void a_post_does_not_reach_a_hook_that_was_made_anew_while_it_arrived(voi
         assert_int_equal(post_judge(&post, &webhooks, 0, &w), POST_UNAUTHENTICATED);
 }
 
+/* Makes hook number @i if need be, and gives it 1 MiB. */
+static ErrorCode fill_hook(MailboxRig *rig, unsigned i, Mailbox__HookKind kind) {
+        Mailbox__CreateHookRequest create = MAILBOX__CREATE_HOOK_REQUEST__INIT;
+        Mailbox__AppendRequest request = MAILBOX__APPEND_REQUEST__INIT;
+        Mailbox__Envelope envelope = MAILBOX__ENVELOPE__INIT;
+        MailboxJob post = { MAILBOX_POST, .request = &envelope };
+
+        snprintf(post.hook_id, sizeof(post.hook_id), "%032u", i);
+        create.id = post.hook_id;
+        create.kind = kind;
+        create.verifier = proto_field(BYTES(zeros, KEY_SIZE));
+        assert_code(mailbox_rig_serve(rig, "ax", (MailboxJob){ MAILBOX_CREATE_HOOK, .request = &create }),
+                    ERROR_NONE);
+
+        MailboxName name = hook_mailbox_name(post.hook_id);
+
+        request.mailbox = name.text;
+        request.payload = envelope.payload = proto_field(BYTES_OF(zeros));
+        return mailbox_rig_serve(
+                rig, "ax",
+                kind == MAILBOX__HOOK_KIND__HOOK_KIND_BEARER ?
+                        post :
+                        (MailboxJob){ MAILBOX_APPEND, .request = &request, .may_append_to_hook = true });
+}
+
+static void devices_have_a_quota_of_their_own_and_their_newest_envelopes_stay(void **state) {
+        _cleanup_(mailbox_rig_done) MailboxRig rig;
+
+        mailbox_rig_init(&rig);
+        for (unsigned i = 0; i <= 64; i++)
+                assert_code(fill_hook(&rig, i / 8, MAILBOX__HOOK_KIND__HOOK_KIND_BEARER),
+                            i < 64 ? ERROR_NONE : ERROR_MAILBOX_FULL);
+        for (unsigned i = 0; i <= 64; i++)
+                assert_code(fill_hook(&rig, 100 + i / 8, MAILBOX__HOOK_KIND__HOOK_KIND_TO_DEVICE),
+                            i < 64 ? ERROR_NONE : ERROR_MAILBOX_FULL);
+
+        assert_code(fill_hook(&rig, 100, MAILBOX__HOOK_KIND__HOOK_KIND_TO_DEVICE), ERROR_NONE);
+        mailbox_rig_commit(&rig, COLLECT_NONE);
+        mailbox_rig_restart(&rig);
+        assert_int_equal(rig.tables.mailboxes.totals.n_envelopes, 128);
+}
+
 int main(void) {
         const struct CMUnitTest tests[] = {
                 cmocka_unit_test(random_histories_with_crashes_match_a_list),
@@ -353,6 +395,7 @@ int main(void) {
                 cmocka_unit_test(what_has_expired_elsewhere_does_not_count_against_the_account),
                 cmocka_unit_test(seq_rises_when_the_clock_goes_back_even_after_a_restore),
                 cmocka_unit_test(dead_rows_do_not_pile_up_and_the_oldest_go_first),
+                cmocka_unit_test(devices_have_a_quota_of_their_own_and_their_newest_envelopes_stay),
                 cmocka_unit_test(no_minute_has_more_than_600_posts_and_refusals_use_up_none),
                 cmocka_unit_test(a_post_does_not_reach_a_hook_that_was_made_anew_while_it_arrived),
         };
