@@ -143,6 +143,33 @@
     <method name="RotateDeviceIdentity">
       <arg type="u" name="unpaired" direction="out" />
     </method>
+    <method name="ListPetitions">
+      <arg type="s" name="result" direction="out" />
+    </method>
+    <method name="Answer">
+      <arg type="s" name="id" direction="in" />
+      <arg type="s" name="text" direction="in" />
+    </method>
+    <method name="Decide">
+      <arg type="s" name="id" direction="in" />
+      <arg type="s" name="digest" direction="in" />
+      <arg type="b" name="approve" direction="in" />
+      <arg type="s" name="signature" direction="in" />
+      <arg type="s" name="comment" direction="in" />
+    </method>
+    <method name="Grant">
+      <arg type="s" name="machine" direction="in" />
+      <arg type="s" name="prompt_sha256" direction="in" />
+      <arg type="t" name="ttl_usec" direction="in" />
+      <arg type="s" name="grant" direction="out" />
+    </method>
+    <method name="Tell">
+      <arg type="s" name="hub_id" direction="in" />
+      <arg type="s" name="text" direction="in" />
+      <arg type="s" name="request_id" direction="in" />
+    </method>
+    <signal name="PetitionsChanged">
+  </signal>
   </interface>
   <interface name="xyz.nfltr.Hub1.Hub">
     <property name="Id" type="s" access="read">
@@ -279,6 +306,14 @@
       <arg type="s" name="result" direction="out" />
     </method>
     <method name="ListHooks">
+      <arg type="s" name="arguments" direction="in" />
+      <arg type="s" name="result" direction="out" />
+    </method>
+    <method name="AskOwner">
+      <arg type="s" name="arguments" direction="in" />
+      <arg type="s" name="result" direction="out" />
+    </method>
+    <method name="RequestApproval">
       <arg type="s" name="arguments" direction="in" />
       <arg type="s" name="result" direction="out" />
     </method>

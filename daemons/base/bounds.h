@@ -35,6 +35,11 @@
 #define LOOK_SIZE_MAX (512 * KIB)
 #define LOOK_ENTRIES_MAX 256
 
+/* What the owner is shown whole: a question, a prompt for a grant, or a paused tool's input. */
+#define PETITION_SIZE_MAX (16 * KIB)
+#define ASKS_PER_TURN_MAX 16
+#define ASKED_TOOL_SIZE_MAX 200
+
 #define ACTIVITY_SIZE_MAX 200
 #define ERROR_SIZE_MAX 2000
 #define CREDENTIAL_SIZE_MAX 4096

@@ -45,6 +45,7 @@ typedef enum ErrorFlags {
         X(WORKER_DRAINED, "worker_drained", RETRYABLE | RETRY_SAFE, 14, "The node is draining. The hub places the turn again.") \
         X(UNSATISFIABLE, "unsatisfiable", RETRY_SAFE, 9, "The node cannot run the harness.") \
         X(SENDER_REFUSED, "sender_refused", RETRY_SAFE, 7, "The node takes work only from hubs, and an agent only from its own hub.") \
+        X(APPROVAL_REFUSED, "approval_refused", RETRY_SAFE, 7, "The grant is forged, spent, expired, or for another node or prompt.") \
         X(LAUNCH_FAILED, "launch_failed", RETRY_SAFE, 13, "The sandbox or the harness could not be started.") \
         X(NODE_LOST, "node_lost", RETRYABLE, 14, "The node or the worker vanished during the turn.") \
         X(RESULT_FORGOTTEN, "result_forgotten", 0, 15, "The turn ended, but its result is archived, or newer than the backup that the hub was restored from.") \

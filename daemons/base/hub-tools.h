@@ -31,6 +31,8 @@ typedef enum ToolId {
         TOOL_CREATE_HOOK,
         TOOL_REVOKE_HOOK,
         TOOL_LIST_HOOKS,
+        TOOL_ASK_OWNER,
+        TOOL_REQUEST_APPROVAL,
         TOOL_FETCH_BRANCH,
         _TOOL_MAX,
 } ToolId;

@@ -27,6 +27,10 @@
           "NFLTR_REASON holds the error code, if any. `nfltrctl show ID` on the hub has the answer or the error's text.") \
         X(DELIVERED, "d8a5171d30334169a70f2a3426b4eba4", LOG_INFO, "A result was collected", \
           "A client has acknowledged the completion, so no wait returns it again.") \
+        X(PETITIONED, "6c0f4be19d7a4b1e9a52c3d07e8f41a6", LOG_NOTICE, "Something waits for the owner", \
+          "A session has a question or wants a grant, or an agent is paused. `nfltrctl answer` and `nfltrctl approve` show it.") \
+        X(DECIDED, "b97d21e50a6c4f83b4e1a8c69f3d5072", LOG_NOTICE, "The owner has answered, approved or denied", \
+          "Or nobody did in time, which counts as a denial. The text stays out of the journal.") \
         X(REFUSED, "33a6e946f25246f8a89a55138d5313e2", LOG_WARNING, "A request was refused", \
           "Nothing was started or changed. NFLTR_REASON holds the error code, and the caller was told the remedy.") \
         X(DENIED, "d1104ba4263446288689816935373eba", LOG_WARNING, "Access was denied", \

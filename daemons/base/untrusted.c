@@ -1,21 +1,33 @@
 #include "base/untrusted.h"
 
-#define OPENING "<<<untrusted-content>>>"
-#define CLOSING "<<<end-untrusted-content>>>"
-#define STEM "untrusted-content>"
+#define UNTRUSTED "untrusted-content"
+#define OWNER "owner-message"
 
-/* A backslash before the ">" keeps the text readable and the marker out of it. */
-void text_append_untrusted(Buffer *out, Bytes text) {
-        size_t n = strlen(STEM), copied = 0;
+static bool ends_with(Bytes text, const char *stem) {
+        return text.size >= strlen(stem) &&
+               strncasecmp((const char *) text.data + text.size - strlen(stem), stem, strlen(stem)) == 0;
+}
 
-        buffer_printf(out, OPENING "\n");
-        for (size_t end = n; end <= text.size; end++)
-                if (text.data[end - 1] == '>' &&
-                    strncasecmp((const char *) text.data + end - n, STEM, n) == 0) {
-                        buffer_append(out, BYTES(text.data + copied, end - 1 - copied));
+/* A backslash before the ">" keeps the text readable and both kinds of marker out of it. */
+static void append_framed(Buffer *out, const char *marker, Bytes text) {
+        size_t copied = 0;
+
+        buffer_printf(out, "<<<%s>>>\n", marker);
+        for (size_t i = 0; i < text.size; i++)
+                if (text.data[i] == '>' &&
+                    (ends_with(bytes_head(text, i), UNTRUSTED) || ends_with(bytes_head(text, i), OWNER))) {
+                        buffer_append(out, BYTES(text.data + copied, i - copied));
                         buffer_printf(out, "\\");
-                        copied = end - 1;
+                        copied = i;
                 }
         buffer_append(out, bytes_skip(text, copied));
-        buffer_printf(out, "\n" CLOSING);
+        buffer_printf(out, "\n<<<end-%s>>>", marker);
+}
+
+void text_append_untrusted(Buffer *out, Bytes text) {
+        append_framed(out, UNTRUSTED, text);
+}
+
+void text_append_from_owner(Buffer *out, Bytes text) {
+        append_framed(out, OWNER, text);
 }

@@ -58,6 +58,12 @@ int start_monitor(const ToolCall *t, Error *error);
 int stop_monitor(const ToolCall *t, Error *error);
 int list_monitors(const ToolCall *t, Error *error);
 
+/* petition-bus.c */
+int petition_bus_add_methods(sd_bus *bus, Manager *m);
+void petition_bus_changed(void *userdata, const Petition *petition, const char *outcome);
+int ask_owner(const ToolCall *t, Error *error);
+int request_approval(const ToolCall *t, Error *error);
+
 /* schedule-tools.c */
 int create_schedule(const ToolCall *t, Error *error);
 int remove_schedule(const ToolCall *t, Error *error);

@@ -1,4 +1,5 @@
 #include "hub/constraints.h"
+#include "net/grant.h"
 
 #define MISFIT(why, ...) ((why) ? (buffer_printf(why, __VA_ARGS__), false) : false)
 
@@ -48,6 +49,18 @@ static int read_workspace(Constraints *c, Json *workspace, Error *error) {
         return 0;
 }
 
+/* A grant names its node. */
+static int read_approval(Constraints *c, Error *error) {
+        Grant grant;
+
+        if (grant_parse(c->approval, &grant, error) < 0)
+                return -EINVAL;
+        if (isempty(c->machine))
+                STRING_COPY(c->machine, grant.node);
+        c->is_pin_soft = false;
+        return 0;
+}
+
 int constraints_init(Constraints *c, Json *json, Error *error) {
         const char *machine = json_get_string(json, "machine");
         Json *budget = json_get(json, "budget");
@@ -57,6 +70,8 @@ int constraints_init(Constraints *c, Json *json, Error *error) {
                 .labels = json_get(json, "labels"),
                 .model = json_get_string(json, "model"),
                 .effort = json_get_string(json, "effort"),
+                .approval = isempty(json_get_string(json, "approval")) ? NULL :
+                                                                         json_get_string(json, "approval"),
                 .timeout = json_get_unsigned(json, "timeout_ms") * USEC_PER_MSEC,
                 .budget = { json_get_unsigned(budget, "max_tokens"), json_get_double(budget, "max_usd") },
                 .output_validation = json_get(json, "output_validation"),
@@ -69,6 +84,8 @@ int constraints_init(Constraints *c, Json *json, Error *error) {
                 return error_set(error, ERROR_INVALID_ARGUMENT, "A machine's name is " NAME_RULE ".");
         if (refuse_zero(json, "timeout_ms", error) < 0 || refuse_zero(budget, "max_tokens", error) < 0 ||
             refuse_zero(budget, "max_usd", error) < 0)
+                return -EINVAL;
+        if (c->approval && read_approval(c, error) < 0)
                 return -EINVAL;
         if (json_get(json, "pin") && isempty(c->machine))
                 return error_set(error, ERROR_INVALID_ARGUMENT, "pin needs machine.");

@@ -20,7 +20,7 @@ typedef struct Constraints {
         char machine[NAME_SIZE];
         bool is_pin_soft;
         Json *labels, *output_validation;
-        const char *model, *effort;
+        const char *model, *effort, *approval;
         usec_t timeout;
         Budget budget;
 

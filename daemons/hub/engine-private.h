@@ -14,6 +14,11 @@ static inline usec_t turn_deadline(const Turn *turn) {
         return timeout > 0 ? turn->created + timeout : USEC_INFINITY;
 }
 
+/* It is for an agent's first prompt, and for nothing that is said after that. */
+static inline const char *turn_grant(const Turn *turn) {
+        return turn->number == 1 ? turn->agent->constraints.approval : NULL;
+}
+
 /* engine.c */
 void turn_changed(Engine *e, Turn *turn);
 /* Records an outcome. The first ends the turn; a second is delivered as superseded. */
@@ -26,6 +31,9 @@ void send_stop_to(Engine *e, const Node *node, Channel__TurnReference *reference
                   ErrorCode reason, const char *message);
 
 /* requests.c */
+/* Returns 1 with what the request did before, or 0 with only its digest. @id may be empty. */
+int recall_request(Engine *e, const Hub *hub, const char *id, Key digest, PastRequest *ret, Error *error);
+void remember_request(Engine *e, const Hub *hub, const char *id, const PastRequest *request);
 /* Offers the worker the messages that it has not consumed. It is safe to repeat. */
 void send_messages(Engine *e, const Turn *turn);
 void forget_message(Engine *e, Turn *turn, const char *id);

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "hub/engine-private.h"
+#include "hub/petitions.h"
 
 void turn_changed(Engine *e, Turn *turn) {
         e->writes->save_turn(e->store, turn);
@@ -45,6 +46,7 @@ void turn_complete(Engine *e, const Completion *outcome) {
         turn->last_activity = e->now;
         e->writes->save_hub(e->store, hub);
         e->writes->save_completion(e->store, c);
+        forget_asks(e, turn, NULL);
         continue_with_messages(e, turn);
 
         /* Nobody will ask that node for its outcome now, so it must not run on. */
@@ -122,6 +124,7 @@ static void send_dispatch(Engine *e, Turn *turn, Channel__TurnReference *referen
                 task.max_usd = budget.max_usd;
                 dispatch.flavor = (char *) strempty(constraints_flavor(constraints, turn->node->offer));
                 dispatch.task = &task;
+                dispatch.grant = (char *) strempty(turn_grant(turn));
                 dispatch.pinned = streq(constraints->machine, turn->node->name);
 
                 if (constraints->local_id)
@@ -222,4 +225,5 @@ void engine_tick(Engine *e) {
         expire_queue(e);
         check_silence(e, false);
         run_schedules(e);
+        expire_petitions(e);
 }

@@ -41,6 +41,8 @@ typedef struct EngineStore {
         void (*delete_hook)(void *store, const Hook *hook);
         void (*save_monitor)(void *store, const Monitor *monitor, bool is_new);
         void (*delete_monitor)(void *store, const Monitor *monitor);
+        void (*save_petition)(void *store, const Petition *petition);
+        void (*delete_petition)(void *store, const Petition *petition);
         void (*save_prompt)(void *store, const Turn *turn, Bytes prompt);
         void (*save_input)(void *store, const Turn *turn, const Worker__Input *input);
         /* Appends, before the turn's sizes count it. */
@@ -103,6 +105,9 @@ typedef struct EngineActions {
         void (*completed)(void *userdata, const Completion *completion);
         /* A hook is new, gone, or may have room again. */
         void (*hooks_changed)(void *userdata);
+        /* Optional. With no @outcome it is new. Otherwise it is "answer", "approved", "denied" or "expired".
+         */
+        void (*petitioned)(void *userdata, const Petition *petition, const char *outcome);
         /* Optional, for the record. A repeated request reaches none. */
         void (*reached)(void *userdata, const Turn *turn, Milestone milestone);
 } EngineActions;
@@ -116,6 +121,8 @@ struct Engine {
         usec_t next_tick;
         /* Seals turn ids. It outlasts the store. */
         Key secret;
+        /* What the hub signs the owner's approvals with, and the fleet that they are for. */
+        Key approver_key, fleet_key;
 
         const EngineStore *writes;
         void *store;

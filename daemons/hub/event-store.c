@@ -1,4 +1,5 @@
 #include "hub/event-store.h"
+#include "hub/petitions.h"
 
 void add_event(void *db, const Completion *c, Bytes text) {
         const HubEvent *event = c->event;
@@ -29,7 +30,7 @@ void delete_event(void *db, const Completion *c) {
 }
 
 bool load_event(Row *row, Model *model) {
-        HubEvent event = { model_hub(model, row_text(row, 0)), row_int_up_to(row, 2, SOURCE_MONITOR),
+        HubEvent event = { model_hub(model, row_text(row, 0)), row_int_up_to(row, 2, SOURCE_OWNER),
                            .time = row_int(row, 5), .number = row_int(row, 6),
                            .n_dropped = row_int(row, 7) };
 
@@ -111,4 +112,29 @@ bool load_hook(Row *row, Model *model) {
         h->n_dropped = row_int(row, 7);
         STRING_COPY(h->last_agent_id, row_text(row, 8));
         return true;
+}
+
+void save_petition(void *db, const Petition *p) {
+        DB_WRITE(db,
+                 "INSERT INTO petitions VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET is_open = ?3, "
+                 "verdict = ?4, comment = ?5",
+                 DB_TEXT(p->id), DB_TEXT(json_format(p->shown)), DB_INT(petition_is_open(p)),
+                 DB_TEXT(p->verdict), DB_TEXT(p->comment));
+}
+
+void delete_petition(void *db, const Petition *p) {
+        DB_WRITE(db, "DELETE FROM petitions WHERE id = ?", DB_TEXT(p->id));
+}
+
+bool load_petition(Row *row, Model *model) {
+        _cleanup_json_ Json *shown = NULL;
+        Error error;
+
+        Petition *p =
+                json_parse(row_bytes(row, 1), &shown, &error) < 0 ? NULL : model_add_petition(model, shown);
+        if (p && !row_int(row, 2)) {
+                p->verdict = xstrdup(row_text(row, 3));
+                p->comment = xstrdup(row_text(row, 4));
+        }
+        return p;
 }

@@ -2,7 +2,8 @@
 
 #include "hub/store.h"
 
-/* The part of the store that holds events, schedules and hooks. The void pointers are the Database. */
+/* The part of the store that holds events, schedules, hooks and petitions. The void pointers are the
+ * Database. */
 void add_event(void *db, const Completion *event, Bytes text);
 void save_event(void *db, const Completion *event);
 void delete_event(void *db, const Completion *event);
@@ -10,6 +11,8 @@ void save_schedule(void *db, const Schedule *schedule, bool is_new);
 void delete_schedule(void *db, const Schedule *schedule);
 void save_hook(void *db, const Hook *hook, bool is_new);
 void delete_hook(void *db, const Hook *hook);
+void save_petition(void *db, const Petition *petition);
+void delete_petition(void *db, const Petition *petition);
 
 /* Appends up to @size bytes from @offset on. */
 void load_event_text(Database *db, const Completion *event, uint64_t offset, size_t size, Buffer *out);
@@ -22,3 +25,4 @@ void load_event_text(Database *db, const Completion *event, uint64_t offset, siz
 bool load_event(Row *row, Model *model);
 bool load_schedule(Row *row, Model *model);
 bool load_hook(Row *row, Model *model);
+bool load_petition(Row *row, Model *model);

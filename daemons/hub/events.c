@@ -3,6 +3,7 @@
 #include "base/answer.h"
 #include "base/text.h"
 #include "hub/engine-private.h"
+#include "hub/petitions.h"
 
 #define TOKENS_PER_TURN_MAX (UINT64_C(1) << 40)
 #define COST_PER_TURN_MAX 1e9
@@ -135,6 +136,10 @@ static void take_event(Engine *e, Turn *turn, const Worker__Event *event) {
                 return take_progress(e, turn, event->progress);
         case WORKER__EVENT__KIND_STEERED:
                 return forget_message(e, turn, event->steered);
+        case WORKER__EVENT__KIND_ASK:
+                return take_ask(e, turn, event->ask);
+        case WORKER__EVENT__KIND_ASKED:
+                return forget_asks(e, turn, event->asked->id);
         case WORKER__EVENT__KIND_RECOVERING:
                 turn->sizes[PART_PATCH] = turn->sizes[PART_BUNDLE] = 0;
                 return e->writes->delete_edits(e->store, turn);
@@ -161,8 +166,10 @@ void take_events(Engine *e, Node *node, const Channel__Events *events) {
         if (has_started)
                 turn_set_state(&e->model, turn, TURN_RUNNING);
         /* Only now is there a worker to hear them. */
-        if (has_started || events->n_events == 0)
+        if (has_started || events->n_events == 0) {
                 send_messages(e, turn);
+                send_verdicts(e, turn);
+        }
 
         for (size_t i = 0; i < events->n_events && turn->is_owed; i++)
                 if (events->events[i]->number == turn->last_event + 1)

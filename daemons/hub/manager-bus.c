@@ -191,15 +191,17 @@ static int add_objects(sd_bus *bus, void *userdata) {
 
         if ((r = sd_bus_add_object_vtable(bus, NULL, HUB_PATH, HUB_MANAGER_INTERFACE, vtable, m)) < 0 ||
             (r = member_add_object(&m->member, bus)) < 0 || (r = hub_bus_add_objects(bus, m)) < 0 ||
-            (r = overview_add_methods(bus, m)) < 0 || (r = devices_add_methods(bus, m)) < 0)
+            (r = overview_add_methods(bus, m)) < 0 || (r = devices_add_methods(bus, m)) < 0 ||
+            (r = petition_bus_add_methods(bus, m)) < 0)
                 return r;
         return agent_bus_add_objects(bus, m);
 }
 
 /* A method of the main object manages the fleet unless it is listed here. */
 static const char *action(sd_bus_message *call) {
-        static const char *const operating[] = { "AppendBundle", "AttachSession", "CheckRelay",  "FindAgent",
-                                                 "FindSession",  "GetKey",        "ListBundles", "ListHubs",
+        static const char *const operating[] = { "AppendBundle", "AttachSession", "CheckRelay",
+                                                 "FindAgent",    "FindSession",   "GetKey",
+                                                 "ListBundles",  "ListHubs",      "ListPetitions",
                                                  "Metrics",      "Overview",      NULL };
         bool manages = streq(strempty(sd_bus_message_get_path(call)), HUB_PATH) &&
                        !strv_contains((char **) operating, strempty(sd_bus_message_get_member(call)));

@@ -151,6 +151,7 @@ static const EngineActions engine_actions = {
         .log_grew = agent_bus_log_grew,
         .completed = hub_bus_completed,
         .hooks_changed = feeds_poke,
+        .petitioned = petition_bus_changed,
         .reached = story_reached,
 };
 
@@ -209,11 +210,17 @@ static void on_stamped(const char *stamp, void *userdata) {
         engine_stamped(manager_engine(m), stamp);
 }
 
-/* It comes from the machine's key, so that a copy of the store from any time can use it. */
-static void set_secret(Manager *m) {
-        if (member_identity(&m->member))
-                m->engine.secret =
-                        hkdf_sha256(&member_identity(&m->member)->private_key, "nfltr turn id v1");
+/* The secret comes from the machine's key, so that a copy of the store from any time can use it. */
+static void set_keys(Manager *m) {
+        const Identity *identity = member_identity(&m->member);
+
+        if (!identity)
+                return;
+
+        m->engine.secret = hkdf_sha256(&identity->private_key, "nfltr turn id v1");
+        m->engine.approver_key =
+                identity->self.role == ROLE_OWNER ? identity->fleet_private_key : identity->private_key;
+        m->engine.fleet_key = identity->fleet_key;
 }
 
 static void on_relay_change(bool is_up, void *userdata) {
@@ -227,7 +234,7 @@ static void on_relay_change(bool is_up, void *userdata) {
                 owner_retry_revocations(m);
                 feeds_relay_up(m);
         } else {
-                set_secret(m);
+                set_keys(m);
                 engine_relay_down(manager_engine(m));
                 links_forget_presence(m);
         }
@@ -284,7 +291,7 @@ int manager_init(Manager *m, Daemon *daemon, Error *error) {
 
         daemon->on_reload = reload;
         daemon->userdata = m;
-        set_secret(m);
+        set_keys(m);
         devices_start(m);
         return start_engine(m, error);
 }

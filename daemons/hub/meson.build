@@ -39,6 +39,8 @@ hub = declare_dependency(
     'owner.c',
     'page.c',
     'passkey.c',
+    'petition-bus.c',
+    'petitions.c',
     'placement.c',
     'postbox.c',
     'reconcile.c',

@@ -1,9 +1,11 @@
 #include "hub/monitors.h"
+#include "hub/petitions.h"
 
 void model_init(Model *model) {
         *model = (Model){};
         TAILQ_INIT(&model->hubs);
         TAILQ_INIT(&model->hooks);
+        TAILQ_INIT(&model->petitions);
         TAILQ_INIT(&model->nodes);
         TAILQ_INIT(&model->queue);
 }
@@ -268,7 +270,7 @@ void model_remove_monitor(Model *model, Monitor *m) {
 }
 
 static size_t count_sources(const Hub *hub, bool counts_spawners) {
-        size_t n = hub->n_hooks - (counts_spawners ? 0 : hub->n_spawning_hooks);
+        size_t n = hub->n_questions + hub->n_hooks - (counts_spawners ? 0 : hub->n_spawning_hooks);
         const Monitor *m;
         const Schedule *s;
 
@@ -323,6 +325,8 @@ void model_remove_agent(Model *model, Agent *agent) {
 }
 
 void model_done(Model *model) {
+        TAILQ_FOREACH_SAFE(petition, &model->petitions, link)
+                model_remove_petition(model, petition);
         TAILQ_FOREACH_SAFE(hook, &model->hooks, link)
                 model_remove_hook(model, hook);
         TAILQ_FOREACH_SAFE(hub, &model->hubs, link) {

@@ -12,6 +12,7 @@ typedef struct Client Client;
 typedef struct Completion Completion;
 typedef struct Engine Engine;
 typedef struct Hub Hub;
+typedef struct Petition Petition;
 typedef struct Monitor Monitor;
 typedef struct Node Node;
 typedef struct Turn Turn;
@@ -53,6 +54,7 @@ typedef enum SourceKind {
         SOURCE_SCHEDULE,
         SOURCE_HOOK,
         SOURCE_MONITOR,
+        SOURCE_OWNER,
 } SourceKind;
 
 /* What an inbox holds that is not a turn's outcome. Its text stays in the store. */
@@ -192,7 +194,8 @@ struct Hub {
         TAILQ_HEAD(, Monitor) monitors;
         size_t n_monitors;
         TAILQ_HEAD(, Schedule) schedules;
-        size_t n_settled, n_open_turns, n_inbox, n_consumed_events, n_schedules, n_hooks, n_spawning_hooks;
+        size_t n_settled, n_open_turns, n_inbox, n_consumed_events, n_schedules, n_hooks, n_spawning_hooks,
+                n_questions;
         TAILQ_ENTRY(Hub) link;
 };
 
@@ -248,7 +251,8 @@ typedef struct Model {
 
         TAILQ_HEAD(, Hub) hubs;
         TAILQ_HEAD(, Hook) hooks;
-        size_t n_hooks;
+        TAILQ_HEAD(, Petition) petitions;
+        size_t n_hooks, n_petitions;
         TAILQ_HEAD(, Node) nodes;
         TAILQ_HEAD(, Turn) queue;
         Index hubs_by_id, agents_by_id, turns_by_id, nodes_by_name, monitors_by_turn;

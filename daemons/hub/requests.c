@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "hub/engine-private.h"
+#include "net/grant.h"
 
 #define SUMMARY_SIZE_MAX 80
 #define TURNS_PER_AGENT_MAX 1000
@@ -23,21 +24,20 @@ static Key json_digest(Json *value) {
         return digest;
 }
 
-/* Returns 1 with what the request did before, or 0 with only its digest. */
-static int recall(Engine *e, const Hub *hub, const char *id, Key digest, PastRequest *ret, Error *error) {
+int recall_request(Engine *e, const Hub *hub, const char *id, Key digest, PastRequest *ret, Error *error) {
         if (isempty(id) || !e->writes->load_request(e->store, hub, id, ret)) {
                 *ret = (PastRequest){ .digest = digest };
                 return 0;
         }
         if (!key_equal(&ret->digest, &digest))
                 return error_set(error, ERROR_REQUEST_ID_REUSED,
-                                 "This request id was used for the agent %s, with another text or other "
+                                 "This request id was used for %s, with another text or other "
                                  "constraints. Use a new one.",
-                                 ret->agent_id);
+                                 isempty(ret->agent_id) ? "a message" : ret->agent_id);
         return 1;
 }
 
-static void remember(Engine *e, const Hub *hub, const char *id, const PastRequest *request) {
+void remember_request(Engine *e, const Hub *hub, const char *id, const PastRequest *request) {
         if (!isempty(id))
                 e->writes->save_request(e->store, hub, id, request, e->now);
 }
@@ -72,6 +72,7 @@ static int check_spawn(Engine *e, const Hub *hub, const Spawn *spawn, size_t n_i
                        Error *error) {
         _cleanup_(constraints_done) Constraints constraints = {};
         _cleanup_strv_ char **tips = NULL;
+        Grant grant;
 
         if (text_trim(spawn->prompt).size == 0)
                 return error_set(error, ERROR_INVALID_ARGUMENT,
@@ -80,10 +81,15 @@ static int check_spawn(Engine *e, const Hub *hub, const Spawn *spawn, size_t n_i
                 return -EINVAL;
 
         Key of_constraints = json_digest(constraints.json);
-        int r = recall(e, hub, spawn->request_id, hmac_sha256(&of_constraints, spawn->prompt), ret, error);
+        int r = recall_request(e, hub, spawn->request_id, hmac_sha256(&of_constraints, spawn->prompt), ret,
+                               error);
         if (r != 0)
                 return r;
 
+        if (constraints.approval &&
+            (grant_parse(constraints.approval, &grant, error) < 0 ||
+             grant_check(&grant, constraints.machine, spawn->prompt, e->time_of_day, error) < 0))
+                return -EPERM;
         if (constraints.local_id && !(tips = e->writes->load_tips(e->store, constraints.local_id)))
                 return error_set(error, ERROR_INVALID_ARGUMENT,
                                  "The hub has no bundle of that repository. Let nfltrctl send it.");
@@ -104,7 +110,7 @@ static void add_agent(Engine *e, Hub *hub, const Spawn *spawn, PastRequest *requ
         Agent *agent = model_add_agent(&e->model, hub, request->agent_id, &constraints, summary);
 
         e->writes->save_agent(e->store, agent);
-        remember(e, hub, spawn->request_id, request);
+        remember_request(e, hub, spawn->request_id, request);
         new_turn_id(e, agent, turn_id);
 
         Turn *turn = add_turn(e, agent, turn_id, spawn->prompt);
@@ -136,7 +142,8 @@ static void send_message(Engine *e, const Turn *turn, const char *id) {
         Worker__Steer message = WORKER__STEER__INIT;
         _cleanup_buffer_ Buffer text = {};
 
-        if (turn->state != TURN_RUNNING || turn->stop_reason != ERROR_NONE || !turn->node->is_connected)
+        if (turn->state != TURN_RUNNING || turn->stop_reason != ERROR_NONE || !turn->node->is_connected ||
+            turn_grant(turn))
                 return;
 
         e->writes->load_message(e->store, id, &text);
@@ -248,7 +255,7 @@ static int hold_message(Engine *e, Turn *turn, Bytes text, PastRequest *request,
         send_message(e, turn, id);
 
         request->is_steer = turn->stop_reason == ERROR_NONE && text.size <= STEER_SIZE_MAX &&
-                            (!flavor || streq(flavor, "claude-code"));
+                            !turn_grant(turn) && (!flavor || streq(flavor, "claude-code"));
         request->turn = turn->number + !request->is_steer;
         return 0;
 }
@@ -262,7 +269,7 @@ int engine_send(Engine *e, Agent *agent, Bytes text, const char *request_id, Pas
         if (text_trim(text).size == 0)
                 return error_set(error, ERROR_INVALID_ARGUMENT, "The message is empty.");
 
-        int r = recall(e, agent->hub, request_id, hmac_sha256(&of_agent, text), ret, error);
+        int r = recall_request(e, agent->hub, request_id, hmac_sha256(&of_agent, text), ret, error);
         if (r != 0 || (r = check_agent_budget(agent, error)) < 0 || (r = check_room(e, 1, error)) < 0)
                 return r;
         if (latest->number >= TURNS_PER_AGENT_MAX)
@@ -285,6 +292,6 @@ int engine_send(Engine *e, Agent *agent, Bytes text, const char *request_id, Pas
         }
 
         STRING_COPY(ret->agent_id, agent->id);
-        remember(e, agent->hub, request_id, ret);
+        remember_request(e, agent->hub, request_id, ret);
         return 0;
 }

@@ -124,6 +124,10 @@ static const char *const migrations[] = {
         "  state INTEGER NOT NULL, last_event INTEGER NOT NULL, last_line INTEGER NOT NULL,"
         "  last_posted INTEGER NOT NULL, dropped INTEGER NOT NULL, reason TEXT NOT NULL"
         ") STRICT",
+
+        "CREATE TABLE petitions ("
+        "  id TEXT PRIMARY KEY, shown TEXT NOT NULL, is_open INTEGER NOT NULL, verdict TEXT NOT NULL, comment TEXT NOT NULL"
+        ") STRICT",
         NULL,
 };
 /* clang-format on */
@@ -367,6 +371,8 @@ const EngineStore store_writes = {
         .delete_hook = delete_hook,
         .save_monitor = save_monitor,
         .delete_monitor = delete_monitor,
+        .save_petition = save_petition,
+        .delete_petition = delete_petition,
         .save_prompt = save_prompt,
         .save_input = save_input,
         .save_part = save_part,
@@ -518,6 +524,8 @@ int store_load(Database *db, Model *model, Error *error) {
                 is_sound &= load_schedule(&row, model);
         DB_FOREACH(row, db, "SELECT * FROM hooks ORDER BY rowid")
                 is_sound &= load_hook(&row, model);
+        DB_FOREACH(row, db, "SELECT * FROM petitions ORDER BY rowid")
+                is_sound &= load_petition(&row, model);
         DB_FOREACH(row, db, "SELECT * FROM monitors ORDER BY rowid")
                 is_sound &= load_monitor(&row, model);
         DB_FOREACH(row, db, "SELECT id, turn_id FROM messages ORDER BY rowid")

@@ -260,6 +260,7 @@ static int get_event(const ToolCall *t, Error *error) {
 
         Json *result = json_new_object();
 
+        json_set_string(result, "kind", source_kind_name(c->event->kind));
         view_event_page(t->manager, result, c, json_get_unsigned(t->arguments, "offset"), LIST_SIZE_MAX);
         (void) manager_reply_json(t->manager, t->call, result);
         return 0;
@@ -332,16 +333,28 @@ static int list_worker_peers(const ToolCall *t, Error *error) {
 
 int tools_call(ToolId tool, const ToolCall *t, Error *error) {
         static int (*const handlers[_TOOL_MAX])(const ToolCall *, Error *) = {
-                [TOOL_SPAWN_AGENT] = spawn_agent,         [TOOL_SPAWN_AGENTS] = spawn_agents,
-                [TOOL_SEND_MESSAGE] = send_message,       [TOOL_WAIT_FOR_AGENTS] = wait_for_agents,
-                [TOOL_GET_RESULT] = get_result,           [TOOL_GET_EVENT] = get_event,
-                [TOOL_STOP_AGENT] = stop_agent,           [TOOL_LIST_AGENTS] = list_agents,
-                [TOOL_LIST_NODES] = list_nodes,           [TOOL_LIST_WORKER_PEERS] = list_worker_peers,
-                [TOOL_CREATE_SCHEDULE] = create_schedule, [TOOL_DELETE_SCHEDULE] = remove_schedule,
-                [TOOL_LIST_SCHEDULES] = list_schedules,   [TOOL_CREATE_HOOK] = create_hook,
-                [TOOL_REVOKE_HOOK] = revoke_hook,         [TOOL_LIST_HOOKS] = list_hooks,
-                [TOOL_START_MONITOR] = start_monitor,     [TOOL_STOP_MONITOR] = stop_monitor,
-                [TOOL_LIST_MONITORS] = list_monitors,     [TOOL_LIST_FILES] = list_files,
+                [TOOL_SPAWN_AGENT] = spawn_agent,
+                [TOOL_SPAWN_AGENTS] = spawn_agents,
+                [TOOL_SEND_MESSAGE] = send_message,
+                [TOOL_WAIT_FOR_AGENTS] = wait_for_agents,
+                [TOOL_GET_RESULT] = get_result,
+                [TOOL_GET_EVENT] = get_event,
+                [TOOL_STOP_AGENT] = stop_agent,
+                [TOOL_LIST_AGENTS] = list_agents,
+                [TOOL_LIST_NODES] = list_nodes,
+                [TOOL_LIST_WORKER_PEERS] = list_worker_peers,
+                [TOOL_CREATE_SCHEDULE] = create_schedule,
+                [TOOL_DELETE_SCHEDULE] = remove_schedule,
+                [TOOL_LIST_SCHEDULES] = list_schedules,
+                [TOOL_CREATE_HOOK] = create_hook,
+                [TOOL_REVOKE_HOOK] = revoke_hook,
+                [TOOL_LIST_HOOKS] = list_hooks,
+                [TOOL_ASK_OWNER] = ask_owner,
+                [TOOL_REQUEST_APPROVAL] = request_approval,
+                [TOOL_START_MONITOR] = start_monitor,
+                [TOOL_STOP_MONITOR] = stop_monitor,
+                [TOOL_LIST_MONITORS] = list_monitors,
+                [TOOL_LIST_FILES] = list_files,
                 [TOOL_READ_FILE] = read_workspace_file,
         };
 

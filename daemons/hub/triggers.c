@@ -14,6 +14,8 @@ int trigger_check(Json *definition, Error *error) {
                                  "Give a prompt that is not empty, or a text, but not both.");
         if (constraints_init(&constraints, json_get(definition, "constraints"), error) < 0)
                 return -EINVAL;
+        if (constraints.approval)
+                return error_set(error, ERROR_INVALID_ARGUMENT, "A grant is for one spawn, made now.");
         if (constraints.local_id || constraints.commit)
                 return error_set(error, ERROR_INVALID_ARGUMENT,
                                  "The repository must be a URL, since the spawn comes later.");

@@ -16,6 +16,7 @@ net = declare_dependency(
     'fairness.c',
     'fields.c',
     'gateway.c',
+    'grant.c',
     'hpke.c',
     'identity.c',
     'join.c',

@@ -37,6 +37,7 @@ ABSENT(inspection_take);
 ABSENT(join_start);
 ABSENT(owner_on_incoming);
 ABSENT(owner_on_leaving_relay);
+ABSENT(petition_bus_changed);
 ABSENT(preparation_take_piece);
 ABSENT(relay_check_method);
 ABSENT(serve_append_stream);

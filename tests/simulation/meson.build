@@ -2,7 +2,7 @@
 simulated = {
   'hub': [
     ['budget', 'calendar', 'constraints', 'delivery', 'doubt', 'engine', 'event-store', 'events', 'feeds', 'hooks',
-      'links', 'manager', 'model', 'monitor-store', 'monitors', 'placement', 'reconcile', 'requests', 'schedules', 'silence', 'store', 'story',
+      'links', 'manager', 'model', 'monitor-store', 'monitors', 'petitions', 'placement', 'reconcile', 'requests', 'schedules', 'silence', 'store', 'story',
       'triggers'],
     files('hub.c', 'jobs.c', 'readers.c', 'triggers.c', 'watchers.c'),
   ],

@@ -77,6 +77,7 @@ const Verb verb_spawn = {
                 { "ref", "REF", "Start from this branch, tag or commit" },
                 { "include-dirty", NULL, "Send DIR's uncommitted edits too" },
                 { "mutates-workspace", NULL, "Bring its edits back, for diff and fetch" }, PLACEMENT_OPTIONS,
+                { "approval", "GRANT", "The owner's grant for this prompt" },
                 { "request-id", "ID", "The same id gives the same agent again" },
                 { "constraints", "JSON", "Any constraint of spawn_agent" }, HUB_ID_OPTION),
         .details =

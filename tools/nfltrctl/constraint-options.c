@@ -27,6 +27,9 @@ static int add_constraint(Json *constraints, const char *option, Error *error) {
 
         if ((value = startswith(option, "flavor=")))
                 return set_label(constraints, "flavor", value, error);
+        if ((value = startswith(option, "approval=")))
+                return set_constraint(constraints, "approval", json_new_text(bytes_from_string(value)),
+                                      error);
         if ((value = startswith(option, "label=")))
                 return parse_pair(value, key, &label) < 0 ?
                                error_set(error, ERROR_INVALID_ARGUMENT, "--label takes KEY=VALUE.") :

@@ -10,15 +10,23 @@ static Json *frame(Bytes text) {
 }
 
 static void frame_member(Json *object, const char *key) {
-        if (json_get_bytes(object, key).size > 0)
-                json_set(object, key, frame(json_get_bytes(object, key)));
+        _cleanup_buffer_ Buffer framed = {};
+        Bytes text = json_get_bytes(object, key);
+
+        if (text.size == 0)
+                return;
+
+        (json_string_is(object, "kind", "owner") && streq(key, "text") ?
+                 text_append_from_owner :
+                 text_append_untrusted)(&framed, text);
+        json_set(object, key, json_new_text(buffer_bytes(&framed)));
 }
 
 /* A value that a model can only copy into a constraint needs no frame if it is one plain word. */
 static void frame_map(Json *map) {
         json_object_object_foreach(map, key, value)
-                if (!name_is_valid(strempty(json_object_get_string(value))))
-                        frame_member(map, key);
+                if (json_get_bytes(map, key).size > 0 && !name_is_valid(json_object_get_string(value)))
+                        json_set(map, key, frame(json_get_bytes(map, key)));
 }
 
 void mcp_frame_untrusted(Json *result) {

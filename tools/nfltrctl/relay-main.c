@@ -1,5 +1,6 @@
-/* nfltr-api: the verbs that talk to the relay. */
+/* nfltr-api: the verbs that talk to the relay, or sign. */
 
+#include "nfltrctl/approve.h"
 #include "nfltrctl/relay-access.h"
 #include "nfltrctl/verbs.h"
 
@@ -21,6 +22,9 @@ static const struct {
 
 static int run(const Cli *cli, Error *error) {
         _cleanup_(relay_access_done) RelayAccess relay = {};
+
+        if (cli->verb == &verb_approve || cli->verb == &verb_grant)
+                return (cli->verb == &verb_approve ? run_approve : run_grant)(cli, error);
 
         for (size_t i = 0; i < ELEMENTSOF(relay_verbs); i++)
                 if (relay_verbs[i].verb == cli->verb)

@@ -1,13 +1,14 @@
 #include <inttypes.h>
 
 #include "nfltrctl/client.h"
+#include "nfltrctl/petitions.h"
 #include "nfltrctl/terminal.h"
 #include "nfltrctl/verbs.h"
 
 #define STATUS_TIMEOUT (10 * USEC_PER_SEC)
 
 static void add_hub_ids(Client *hub, Json *status) {
-        _cleanup_json_ Json *arguments = json_new_object(), *nodes = NULL;
+        _cleanup_json_ Json *arguments = json_new_object(), *nodes = NULL, *listing = NULL;
         _cleanup_message_ sd_bus_message *reply = NULL;
         uint32_t n_pending, n_undelivered;
         const char *id, *holder, *path;
@@ -20,6 +21,9 @@ static void add_hub_ids(Client *hub, Json *status) {
                 return;
 
         json_set(status, "fleet", json_object_get(json_get(nodes, "fleet")));
+        if (petitions_fetch(hub, &listing, &ignored) >= 0)
+                json_set_unsigned(status, "petitions", json_length(json_get(listing, "petitions")));
+
         Json *hubs = json_set(status, "hub_ids", json_new_array());
 
         (void) sd_bus_message_enter_container(reply, 'a', "(ssuuo)");
@@ -96,6 +100,9 @@ static void print_hub(Json *s) {
         if (json_get_unsigned(fleet, "nodes_unreachable") > 0)
                 LINE("Nodes", "%" PRIu64 " unreachable; see `nfltrctl nodes`",
                      json_get_unsigned(fleet, "nodes_unreachable"));
+        if (json_get_unsigned(s, "petitions") > 0)
+                LINE("For you", "%" PRIu64 " waiting; see `nfltrctl approve` and `nfltrctl answer`",
+                     json_get_unsigned(s, "petitions"));
 
         for (size_t i = 0; i < json_length(hubs); i++) {
                 Json *hub = json_at(hubs, i);

@@ -24,3 +24,4 @@ extern const Verb verb_backup, verb_restore;
 extern const Verb verb_metrics, verb_bridge;
 extern const Verb verb_schedule_add, verb_schedule_list, verb_schedule_delete, verb_hook_add, verb_hook_list,
         verb_hook_secret, verb_hook_revoke;
+extern const Verb verb_answer, verb_approve, verb_grant, verb_tell;
