@@ -1,17 +1,96 @@
 /* What a device asks for, once its envelope has proved to be genuine and new. */
 
-#include "base/log.h"
+#include "base/audit.h"
+#include "base/text.h"
 #include "hub/devices-private.h"
+#include "hub/petitions.h"
 
 typedef struct Asking {
         Device *device;
         Session *session;
         Json *request;
+        Engine *engine;
 } Asking;
 
 static int serve_watch(const Asking *a, Error *error) {
         device_watch(a->device, a->session);
         return 1;
+}
+
+/* What the device has shown its owner must be what waits. */
+static int find_petition(const Asking *a, Petition **ret, Key *ret_digest, Error *error) {
+        if (engine_find_petition(a->engine, strempty(json_get_string(a->request, "petition")), ret, error) <
+            0)
+                return -ENOENT;
+
+        Key actual = petition_digest(*ret);
+
+        if (hex_decode(strempty(json_get_string(a->request, "digest")), ret_digest->bytes, KEY_SIZE) < 0 ||
+            !key_equal(ret_digest, &actual))
+                return error_set(error, ERROR_INVALID_ARGUMENT,
+                                 "That is not what waits at the hub. Load the page again.");
+        return 0;
+}
+
+static int require_passkey(const Asking *a, const char *subject, const char *content_key, Error *error) {
+        const Pin *pin = &a->device->pin;
+        Key challenge = session_challenge(a->session, pin->origin, a->request, subject,
+                                          json_get_bytes(a->request, content_key));
+
+        return passkey_verify(&pin->passkey, pin->origin, &challenge, json_get(a->request, "assertion"),
+                              error);
+}
+
+static int record(const Asking *a, const Hub *hub, const char *deed, const char *subject) {
+        const char *id = a->device->pin.id;
+
+        audit(a->device->manager->gate, RECORD(DECIDED, .hub_id = hub->id, .asked_by = id),
+              "The device %s has %s %s.", id, deed, subject);
+        return 0;
+}
+
+/* With a NULL @decision it answers. The petition does not outlive this. */
+static int settle(const Asking *a, Decision *decision, const char *deed, Error *error) {
+        char id[AGENT_ID_SIZE];
+        Petition *p;
+        Key digest;
+
+        if (find_petition(a, &p, &digest, error) < 0 ||
+            (decision && decision->approves && require_passkey(a, p->id, "digest", error) < 0))
+                return -EPERM;
+
+        const Hub *hub = p->hub;
+
+        STRING_COPY(id, p->id);
+        if (decision)
+                decision->digest = digest;
+
+        int r = decision ? engine_decide(a->engine, id, decision, error) :
+                           engine_answer(a->engine, id, json_get_bytes(a->request, "text"), error);
+        return r < 0 ? r : record(a, hub, deed, id);
+}
+
+static int serve_answer(const Asking *a, Error *error) {
+        return settle(a, NULL, "answered", error);
+}
+
+static int serve_deny(const Asking *a, Error *error) {
+        return settle(a, &(Decision){ .approves = false }, "denied", error);
+}
+
+static int serve_approve(const Asking *a, Error *error) {
+        return settle(a, &(Decision){ .approves = true }, "approved", error);
+}
+
+static int serve_instruct(const Asking *a, Error *error) {
+        Hub *hub = model_hub(&a->engine->model, strempty(json_get_string(a->request, "hub_id")));
+
+        if (!hub)
+                return error_set(error, ERROR_NOT_FOUND, "There is no such hub id.");
+        if (require_passkey(a, hub->id, "text", error) < 0 ||
+            engine_instruct(a->engine, hub, json_get_bytes(a->request, "text"), NULL, error) < 0)
+                return -EPERM;
+        return record(a, hub, "instructed the hub id", hub->id);
 }
 
 static const struct {
@@ -20,7 +99,9 @@ static const struct {
         /* Returns 1 if no reply is needed. */
         int (*serve)(const Asking *a, Error *error);
 } services[] = {
-        { "watch", REMOTE_VIEW, serve_watch },
+        { "watch", REMOTE_VIEW, serve_watch },      { "answer", REMOTE_APPROVE, serve_answer },
+        { "deny", REMOTE_APPROVE, serve_deny },     { "approve", REMOTE_APPROVE, serve_approve },
+        { "instruct", REMOTE_ALL, serve_instruct },
 };
 
 static int serve(const Asking *a, Error *error) {
@@ -70,7 +151,9 @@ void device_serve(Device *d, const Received *received) {
         Error error = received->refusal ? *received->refusal : (Error){};
 
         int r = received->refusal ? -EPERM :
-                                    serve(&(Asking){ d, received->session, received->message }, &error);
+                                    serve(&(Asking){ d, received->session, received->message,
+                                                     manager_engine(d->manager) },
+                                          &error);
         if (r > 0)
                 return;
         if (r < 0)

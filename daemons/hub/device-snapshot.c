@@ -2,6 +2,7 @@
 
 #include "hub/bus.h"
 #include "hub/devices-private.h"
+#include "hub/petitions.h"
 #include "hub/views.h"
 
 #define WATCH_LENGTH USEC_PER_MINUTE
@@ -60,9 +61,33 @@ static Json *view_results(const Manager *m) {
         return results;
 }
 
+static Json *petition_for_device(const Petition *p) {
+        static const char *const optional[] = { "machine", "agent_id", "tool", "reason", NULL };
+        Json *view = view_petition(p);
+
+        set_time(view, "expires", json_get_unsigned(view, "expires_unix_ms") * USEC_PER_MSEC);
+        STRV_FOREACH(key, &optional[0])
+                if (!json_get(view, *key))
+                        json_set(view, *key, NULL);
+        return view;
+}
+
 static void set_petitions(Json *snapshot, const Manager *m) {
-        json_set(snapshot, "petitions", json_new_array());
-        json_set_unsigned(snapshot, "petitions_open", 0);
+        Json *list = json_set(snapshot, "petitions", json_new_array());
+        size_t n_open = 0, size = 0;
+        const Petition *p;
+
+        TAILQ_FOREACH(p, &m->engine.model.petitions, link) {
+                n_open += petition_is_open(p);
+                if (!petition_is_open(p) || size > PETITIONS_ROOM)
+                        continue;
+
+                _cleanup_json_ Json *view = petition_for_device(p);
+
+                if ((size += strlen(json_format(view))) <= PETITIONS_ROOM)
+                        json_append(list, TAKE_PTR(view));
+        }
+        json_set_unsigned(snapshot, "petitions_open", n_open);
 }
 
 /* Those that a session holds come first. */

@@ -1,10 +1,12 @@
 """Paired devices, played by an independent implementation of docs/device-protocol.md."""
 
+import json
 import os
+import signal
 
 import pytest
 
-from support.devices import Device, Pairing, b64, cryptography
+from support.devices import PRESENT, VERIFIED, Device, Pairing, b64, cryptography
 from support.fleet import wait_until
 from support.plain import Curl
 
@@ -24,9 +26,35 @@ def paired(hub):
     return [device["id"] for device in hub.json("devices")["devices"]]
 
 
-def set_mode(fleet, mode):
-    fleet.hub.configure("hub", RemoteMode=mode)
-    fleet.hub["hub"].restart()
+def set_mode(device, mode):
+    device.fleet.hub.configure("hub", RemoteMode=mode)
+    daemon = device.fleet.hub["hub"]
+    before = daemon.log()
+    daemon.process.send_signal(signal.SIGHUP)
+    wait_until(lambda: "eload" in daemon.log()[len(before) :])
+
+
+def tool(hub, method, **arguments):
+    path, interface = "/xyz/nfltr/Hub1/hub/cli", "xyz.nfltr.Hub1.Hub"
+    call = "--json=short", "call", "xyz.nfltr.Hub1", path, interface, method, "s", json.dumps(arguments)
+    answer = hub.busctl("hub", *call)
+    assert answer.returncode == 0, answer.stderr
+    return json.loads(json.loads(answer.stdout)["data"][0])
+
+
+def petition(device, method, **arguments):
+    """Returns the members that name it in a request."""
+    made = tool(device.fleet.hub, method, **arguments)["id"]
+    (shown,) = [each for each in device.watch(lambda s: made in str(s))["petitions"] if each["id"] == made]
+    assert shown["text"] in arguments.values() and shown["expires"].endswith("Z") and shown["tool"] is None
+    return {"petition": made, "digest": shown["digest"]}
+
+
+def inbox(hub):
+    return [
+        (each["type"], each["text"])
+        for each in hub.json("wait", "--all", "--timeout", "1s", status=None)["events"]
+    ]
 
 
 def assert_ignored(device, *envelopes):
@@ -222,3 +250,91 @@ def test_a_move_unpairs_every_device(fleet, phone):
     fleet.hub.ctl("hub", "move", fleet.relay.ctl("relay", "init").stdout)
     assert paired(fleet.hub) == []
     assert not (fleet.hub["hub"].state / "devices").exists()
+
+
+def test_an_answer_takes_effect_once_also_across_a_restart(fleet, phone):
+    question = petition(phone, "AskOwner", question="Which <b>colour</b>?\n\u202e\U0001f422")
+    assert phone.request("answer", **{**question, "digest": "00" * 32}, text="red") == "INVALID_ARGUMENT"
+    assert phone.request("answer", **question, text="x" * 20000) == "LIMIT_EXCEEDED"
+    assert phone.request("deny", **question) == "INVALID_ARGUMENT"
+
+    answer = phone.seal_request("answer", **question, text="mauve")
+    assert phone.send(answer) is None
+    assert_ignored(phone, answer)
+    fleet.hub["hub"].kill()
+    fleet.hub["hub"].start()
+    phone.mail.post(answer)
+    phone.expect("gone")
+    assert phone.hello().request("answer", **question, text="mauve") == "NOT_FOUND"
+    assert inbox(fleet.hub) == [("answer", "mauve")]
+    assert f"{phone.id} has answered {question['petition']}" in fleet.hub["hub"].log()
+    assert "mauve" not in fleet.hub["hub"].log()
+
+
+def test_an_approval_needs_the_passkey_to_verify_its_user_for_that_request(fleet, hub, crypto, phone):
+    ours, other = (petition(phone, "RequestApproval", machine="node", prompt=each) for each in "ab")
+    lines = "approve", *ours.values()
+
+    def approve(assertion, device=phone):
+        return device.request("approve", **ours, assertion=assertion)
+
+    for flaw in [
+        {"flags": PRESENT},
+        {"flags": VERIFIED},
+        {"rp_id": "evil.example"},
+        {"origin": "https://relay.example:1"},
+        {"type": "webauthn.create"},
+        {"crossOrigin": True},
+        {"passkey": crypto("passkey", "ec")},
+    ]:
+        assert approve(phone.assertion(*lines, **flaw)) == "PERMISSION_DENIED", flaw
+    for wrong in (
+        ("approve", *other.values()),
+        ("approve", ours["petition"], other["digest"]),
+        ("instruct", *lines[1:]),
+    ):
+        assert approve(phone.assertion(*wrong)) == "PERMISSION_DENIED", wrong
+    assert approve(None) == "PERMISSION_DENIED"
+
+    of_first_request = phone.hello().assertion(*lines)
+    assert approve(of_first_request, phone.hello()) == "PERMISSION_DENIED"
+    assert approve(phone.assertion(*lines)) is None
+    assert approve(phone.assertion(*lines)) == "NOT_FOUND"
+
+    keyless = Device(fleet, crypto, passkey=None).pair()
+    assertion = keyless.assertion("approve", *other.values(), passkey=phone.passkey)
+    assert keyless.request("approve", **other, assertion=assertion) == "PERMISSION_DENIED"
+    assert keyless.request("deny", **other) is None
+    assert [kind for kind, _ in inbox(hub)] == ["approved", "denied"]
+
+
+def test_the_remote_mode_decides_and_an_instruction_is_signed_for_its_text(fleet, crypto, phone):
+    question = petition(phone, "AskOwner", question="Well?")
+
+    def instruct(device, text, signed=None):
+        assertion = device.assertion("instruct", "cli", signed or text)
+        return device.request("instruct", hub_id="cli", text=text, assertion=assertion)
+
+    assert instruct(phone, "by default") == "PERMISSION_DENIED"
+    set_mode(phone, "view")
+    assert phone.request("answer", **question, text="no") == "PERMISSION_DENIED"
+    assert phone.watch()["mode"] == "view"
+    set_mode(phone, "off")
+    assert phone.request("watch") == "PERMISSION_DENIED"
+
+    set_mode(phone, "ALL")
+    assert instruct(phone, "stop it all", signed="stop it") == "PERMISSION_DENIED"
+    assertion = phone.assertion("instruct", "cli", "once\nonly")
+    for outcome in None, "PERMISSION_DENIED":
+        assert phone.request("instruct", hub_id="cli", text="once\nonly", assertion=assertion) == outcome
+    for algorithm in "ed25519", "rsa":
+        assert instruct(Device(fleet, crypto, passkey=algorithm).pair(), algorithm) is None
+    assert [text for _, text in inbox(fleet.hub)] == ["once\nonly", "ed25519", "rsa"]
+
+
+def test_a_snapshot_has_as_many_whole_petitions_as_fit(fleet, phone):
+    texts = [f"{i}" + "\x01" * 16000 for i in range(6)]
+    for text in texts:
+        tool(fleet.hub, "AskOwner", question=text)
+    snapshot = phone.watch()
+    assert snapshot["petitions_open"] == 6 and [each["text"] for each in snapshot["petitions"]] == texts[:4]
