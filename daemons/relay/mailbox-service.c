@@ -185,15 +185,10 @@ static void on_payload(Exchange *x) {
         Buffer *body = call_input(x->call);
         Error error;
 
-        /* Of a payload that is too large, only the size is kept. */
-        if (request->payload.len > 0 || body->size > PAYLOAD_SIZE_MAX) {
-                request->payload.len += body->size;
-                buffer_done(body);
-        }
-        if (!call_input_ended(x->call) && request->payload.len <= READ_SIZE_MAX)
-                return;
-        if (request->payload.len > 0)
+        if (body->size > PAYLOAD_SIZE_MAX)
                 return exchange_fail(x, &payload_too_large);
+        if (!call_input_ended(x->call))
+                return;
 
         x->on_input = NULL;
         exchange_wait(x, 0, NULL);

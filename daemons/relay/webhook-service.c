@@ -184,7 +184,7 @@ static void on_body(Exchange *x) {
         if (call_input_ended(x->call) || !post_wants_more(&d->post))
                 judge(d);
         else if (did_fit && d->post.size > POST_SIZE_MAX)
-                call_allow_body(x->call, READ_SIZE_MAX);
+                call_allow_body(x->call, SIGNED_SIZE_MAX);
 }
 
 static void on_body_overdue(Exchange *x) {

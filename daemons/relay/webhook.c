@@ -139,7 +139,7 @@ void post_feed(Post *p, Bytes bytes) {
 }
 
 bool post_wants_more(const Post *p) {
-        return p->size <= (p->mac || p->has_token ? READ_SIZE_MAX : POST_SIZE_MAX);
+        return p->size <= (p->mac ? SIGNED_SIZE_MAX : POST_SIZE_MAX);
 }
 
 static bool is_authentic(Post *p) {

@@ -13,9 +13,8 @@
 
 #define POST_SIZE_MAX (64 * KIB)
 #define POSTS_PER_MINUTE_MAX 600
-/* A body that is too large is still read this far, and dropped. Only all of it tells whether its signature
- * is true, and GitHub sends no more. Besides, Debian 12's curl loses an HTTP/2 answer that comes earlier. */
-#define READ_SIZE_MAX (25 * MIB)
+/* GitHub sends no more. A signed body is read this far, to learn whether a true event is being refused. */
+#define SIGNED_SIZE_MAX (25 * MIB)
 #define VERIFIER_SIZE_MIN 16
 #define VERIFIER_SIZE_MAX 256
 

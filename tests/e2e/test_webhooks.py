@@ -82,8 +82,10 @@ def test_a_wrong_secret_looks_like_an_unknown_hook_and_costs_no_sync(bare_fleet,
 
     answer = hook.post(b"x", url=unknown)
     assert answer[0] == 401
-    for body in b"x", bytes(65 * KIB):
-        assert hook.post(body, secret="wrong") == hook.post(body, url=unknown)
+    for body, version in (b"x", "2"), (bytes(65 * KIB), "1.1"):
+        assert hook.post(body, secret="wrong", version=version) == hook.post(
+            body, url=unknown, version=version
+        )
     assert curl(bare_fleet, "1.1", hook.url, body=b"x") == answer
     # Each kind takes only its own proof.
     hook.kind = "github" if kind == "bearer" else "bearer"

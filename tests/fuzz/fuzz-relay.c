@@ -10,6 +10,7 @@
 #include "base/fs.h"
 #include "base/text.h"
 #include "fuzz.h"
+#include "mailbox.pb-c.h"
 #include "relay.pb-c.h"
 #include "relay/manager.h"
 
@@ -35,6 +36,8 @@ static const char *const paths[] = {
         "/nfltr.presence.v1.Presence/List",
         "/nfltr.presence.v1.Presence/UpdateLabels",
         RELAY_METHOD("Deputize"),
+        "/nfltr.mailbox.v1.Mailboxes/Append",
+        "/nfltr.mailbox.v1.Mailboxes/AppendStream",
 };
 
 static RelayAddress address = { "127.0.0.1", .is_pinned = true };
@@ -184,12 +187,13 @@ void fuzz_make_seeds(void) {
         Relay__RevokeRequest revoke = RELAY__REVOKE_REQUEST__INIT;
         Relay__ShareRequest share = RELAY__SHARE_REQUEST__INIT;
         Relay__AdmitRequest admit = RELAY__ADMIT_REQUEST__INIT;
+        Mailbox__AppendRequest append = MAILBOX__APPEND_REQUEST__INIT;
         Relay__Hello hello = RELAY__HELLO__INIT;
         Key key = {};
 
         redeem.ticket = redeem.key_hash = invite.ticket_hash = share.ticket_hash = admit.key_hash =
                 proto_field(KEY_BYTES(key));
-        redeem.name = invite.name = revoke.name = admit.name = (char *) "guest";
+        append.mailbox = redeem.name = invite.name = revoke.name = admit.name = (char *) "guest";
         invite.role = admit.role = TRUST__ROLE__ROLE_NODE;
         invite.ttl_seconds = share.ttl_seconds = 60;
         hello.version = RELAY_PROTOCOL_VERSION;
@@ -205,4 +209,5 @@ void fuzz_make_seeds(void) {
         add_seeds(ADMIT, &admit, NULL);
         for (size_t method = CONNECT; method < ELEMENTSOF(paths); method++)
                 add_seeds(method, &first, &second);
+        add_seeds(ELEMENTSOF(paths) - 1, &append, &append);
 }

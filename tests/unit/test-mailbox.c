@@ -262,6 +262,8 @@ static void seq_rises_when_the_clock_goes_back_even_after_a_restore(void **state
         mailbox_rig_init(&rig);
         uint64_t first = appended(&rig, "m", "")->seq;
 
+        /* So a cursor from another relay is below it. */
+        assert_true(first >= rig.now);
         assert_int_equal(ack(&rig, "ax", "m", first), 1);
         mailbox_rig_commit(&rig, COLLECT_ALL);
         rig.now = USEC_PER_DAY;
