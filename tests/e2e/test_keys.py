@@ -229,3 +229,19 @@ def test_the_manuals_script_follows_presence_across_a_restart_of_the_relay(fleet
             assert "peers" in next(answers)
         finally:
             script.terminate()
+
+
+def test_revoking_ends_an_upload(fleet):
+    with Curl.with_key_file(add_key(fleet), "--http1.1").start(
+        f"/v1/blobs/{sha256(bytes(2)).hex()}",
+        "--upload-file",
+        "-",
+        "-H",
+        "Content-Length: 2",
+        "-H",
+        "Transfer-Encoding:",
+    ) as upload:
+        wait_until(lambda: "relay_waiting_calls 1\n" in fleet.relay.ctl("metrics").stdout)
+        fleet.hub.ctl("revoke", "ci")
+        assert Curl.finish(upload, bytes(2)).refusal() == (401, "UNAUTHENTICATED")
+    assert fleet.hub.json("blob", "list")["blobs"] == []

@@ -1,6 +1,7 @@
 """A fleet works behind a real nginx with the configuration of docs/relay.md."""
 
 import base64
+import hashlib
 import os
 import time
 from contextlib import closing
@@ -75,6 +76,12 @@ def test_plain_http_gets_through_with_its_bodies_headers_and_errors(start, nginx
         assert curl(mailbox, body=data).json()["seq"]
         assert base64.b64decode(curl(mailbox).json()["envelopes"][0]["payload"]) == data
         assert curl(mailbox, body=data * 2).refusal() == (413, "LIMIT_EXCEEDED")
+
+        data *= 5
+        blob = f"/v1/blobs/{hashlib.sha256(data).hexdigest()}"
+        assert curl(blob, "-X", "PUT", body=data).status // 100 == 2
+        assert (curl(blob).body, curl(blob, "--range", "5-9").body) == (data, data[5:10])
+        assert curl(blob, "--head").headers["content-length"] == str(len(data))
 
 
 def test_pinned_tokens_large_messages_and_typed_errors_get_through(start):
