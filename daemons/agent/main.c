@@ -77,8 +77,11 @@ int main(void) {
         (void) mallopt(M_MMAP_THRESHOLD, 256 * KIB);
 
         r = read_job(&job);
-        r = r < 0     ? report_bad_job(r) :
-            job->look ? run_look(job->look) :
-                        worker_run(job, SPOOL_FD, COMMAND_FD);
+        if (!job)
+                r = report_bad_job(r);
+        else if (job->look)
+                r = run_look(job->look);
+        else
+                r = worker_run(job, SPOOL_FD, COMMAND_FD);
         return r < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }
