@@ -29,12 +29,13 @@ SOURCE = Path(__file__).resolve().parents[2]
 CACHE = Path("/var/cache/nfltr-tests")
 PACKAGES = """
     dbus dbus-user-session gcc git iproute2 libc6-dev libpam-systemd nodejs openssh-client openssh-server
-    polkitd procps python3 sudo systemd systemd-sysv
+    polkitd procps python3 sudo systemd systemd-sysv tzdata
 """.split()
 # Hosts of a release other than this machine's only try the packages, and do so on the other message bus.
 OTHER_SUITE = "trixie"
 OTHER_PACKAGES = """
     apparmor dbus-broker dbus-user-session git libpam-systemd passwd polkitd procps systemd systemd-sysv
+    tzdata
 """.split()
 # They would wake an idle host, wait for a terminal that it lacks, or load profiles into this kernel.
 MASKED_UNITS = [
