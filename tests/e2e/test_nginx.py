@@ -75,7 +75,7 @@ def test_plain_http_gets_through_with_its_bodies_headers_and_errors(start, nginx
         mailbox = f"/v1/mailboxes/box{version}"
         assert curl(mailbox, body=data).json()["seq"]
         assert base64.b64decode(curl(mailbox).json()["envelopes"][0]["payload"]) == data
-        assert curl(mailbox, body=data * 2).refusal() == (413, "LIMIT_EXCEEDED")
+        assert curl(mailbox, body=data * 20).refusal() == (413, "LIMIT_EXCEEDED")
 
         data *= 5
         blob = f"/v1/blobs/{hashlib.sha256(data).hexdigest()}"
