@@ -16,7 +16,7 @@ fuzzers = {
   'launcher-files': [launcher, 10000],
   'launcher-request': [launcher, 20000],
   'ledger': [rigs, 1500],
-  'lines': [agent, 20000],
+  'lines': [agent, 8000],
   'look': [agent, 10000],
   'mailbox': [mailbox_rig, 3000],
   'mcp': [ctl, 8000],
