@@ -7,23 +7,19 @@
  *   repeat   like stream, but with one idempotency key. Nothing is stored, so this shows how much more the
  *            generator could send. */
 
-#include <inttypes.h>
 #include <signal.h>
 #include <stdio.h>
 
-#include "base/fs.h"
 #include "base/parse.h"
-#include "base/text.h"
+#include "load.h"
 #include "mailbox.pb-c.h"
-#include "net/grpc.h"
-#include "net/key-file.h"
 
 #define USAGE "mailbox-load KEY_FILE MODE PRODUCERS CONNECTIONS PAYLOAD_SIZE SECONDS"
 #define RPC(name) "/nfltr.mailbox.v1.Mailboxes/" name
 #define UNACKED_MAX 200
 
 typedef struct Load {
-        char authorization[8 + KEY_HEX_SIZE];
+        Credentials credentials;
         bool is_streaming;
         uint64_t n_producers, n_started, ack_interval;
         usec_t started;
@@ -44,26 +40,17 @@ typedef struct Producer {
 
 static volatile sig_atomic_t is_over;
 
-static _Noreturn void die(const char *why) {
-        fprintf(stderr, "mailbox-load: %s\n", why);
-        _exit(EXIT_FAILURE);
-}
-
-static void on_close(const Error *error, void *userdata) {
-        if (error)
-                die(error->message);
-}
-
 static void ignore_input(Call *call, void *userdata) {
         buffer_done(call_input(call));
 }
 
 static Call *start(Producer *p, const char *path, const CallHandler *handler) {
-        return call_start(p->connection, &(CallHeaders){ path, p->load->authorization }, handler, p);
+        return call_start(p->connection, &(CallHeaders){ path, p->load->credentials.authorization }, handler,
+                          p);
 }
 
 static void acknowledge(Producer *p, uint64_t seq) {
-        static const CallHandler handler = { .on_input = ignore_input, .on_close = on_close };
+        static const CallHandler handler = { .on_input = ignore_input, .on_close = die_on_error };
         Mailbox__AckRequest request = MAILBOX__ACK_REQUEST__INIT;
         Call *call = start(p, RPC("Ack"), &handler);
 
@@ -76,7 +63,7 @@ static void acknowledge(Producer *p, uint64_t seq) {
 static void on_answer(Call *call, void *userdata);
 
 static void append(Producer *p) {
-        static const CallHandler handler = { .on_input = on_answer, .on_close = on_close };
+        static const CallHandler handler = { .on_input = on_answer, .on_close = die_on_error };
         _cleanup_buffer_ Buffer copy = {};
 
         if (p->load->is_streaming && !p->stream)
@@ -114,57 +101,30 @@ static void on_answer(Call *call, void *userdata) {
         append(p);
 }
 
-static int compare(const void *a, const void *b) {
-        usec_t x = *(const usec_t *) a, y = *(const usec_t *) b;
-
-        return (x > y) - (x < y);
-}
-
-static void report(Load *load) {
-        usec_t elapsed = clock_now(CLOCK_MONOTONIC) - load->started,
-               cpu = clock_now(CLOCK_PROCESS_CPUTIME_ID);
-        usec_t *latencies = (usec_t *) load->latencies.memory;
-        size_t n = load->latencies.size / sizeof(usec_t);
-
-        if (n == 0)
-                die("Nothing was appended.");
-
-        qsort(latencies, n, sizeof(usec_t), compare);
-        printf("{\"appends\": %zu, \"seconds\": %f, \"cpu_seconds\": %f, \"p50_us\": %" PRIu64
-               ", \"p99_us\": %" PRIu64 "}\n",
-               n, (double) elapsed / USEC_PER_SEC, (double) cpu / USEC_PER_SEC, latencies[n / 2],
-               latencies[n * 99 / 100]);
-}
-
 static void on_signal(int number) {
         is_over = true;
 }
 
 int main(int argc, char **argv) {
         Mailbox__AppendRequest request = MAILBOX__APPEND_REQUEST__INIT;
-        _cleanup_buffer_ Buffer text = {};
         uint64_t n_connections, size;
         static uint8_t payload[MIB];
         static Producer producers[256];
         static Load load;
-        static KeyFile file;
         sd_event *event;
         usec_t duration;
-        Error error;
 
         if (argc != 7 || !(streq(argv[2], "stream") || streq(argv[2], "call") || streq(argv[2], "repeat")) ||
             parse_unsigned(argv[3], 1, ELEMENTSOF(producers), &load.n_producers) < 0 ||
             parse_unsigned(argv[4], 1, load.n_producers, &n_connections) < 0 ||
             parse_unsigned(argv[5], 1, sizeof(payload), &size) < 0 || parse_duration(argv[6], &duration) < 0)
                 die("Usage: " USAGE);
-        if (read_file(argv[1], KEY_FILE_SIZE_MAX, &text) < 0 || sd_event_new(&event) < 0)
-                die("Cannot read the key file.");
-        if (key_file_parse(buffer_bytes(&text), &file, &error) < 0)
-                die(error.message);
+        if (sd_event_new(&event) < 0)
+                die("Cannot make an event loop.");
 
         (void) signal(SIGPIPE, SIG_IGN);
         (void) signal(SIGTERM, on_signal);
-        hex_encode(KEY_BYTES(file.key), stpcpy(load.authorization, "Bearer "));
+        load_credentials(argv[1], &load.credentials);
         load.is_streaming = !streq(argv[2], "call");
         load.ack_interval = MAX(MIN(MIN(2 * MIB, 16 * MIB / load.n_producers) / size, UNACKED_MAX), 1U);
         request.payload = proto_field(BYTES(payload, size));
@@ -174,8 +134,9 @@ int main(int argc, char **argv) {
                 Producer *p = &producers[i];
 
                 p->load = &load;
-                p->connection = i < n_connections ? connection_dial(event, &file.relay, NULL, NULL) :
-                                                    producers[i - n_connections].connection;
+                p->connection = i < n_connections ?
+                                        connection_dial(event, &load.credentials.file.relay, NULL, NULL) :
+                                        producers[i - n_connections].connection;
                 snprintf(p->mailbox, sizeof(p->mailbox), "load-%zu", i);
                 request.mailbox = p->mailbox;
                 frame_pack(&p->request, &request);
@@ -184,6 +145,6 @@ int main(int argc, char **argv) {
 
         while (!is_over && (load.started == 0 || clock_now(CLOCK_MONOTONIC) < load.started + duration))
                 (void) sd_event_run(event, USEC_INFINITY);
-        report(&load);
+        report_latencies("appends", &load.latencies, load.started);
         return EXIT_SUCCESS;
 }

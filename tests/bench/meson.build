@@ -1,2 +1,4 @@
 # Load generators for tools/bench.
-executable('mailbox-load', 'mailbox-load.c', dependencies: net)
+foreach name : ['mailbox-load', 'route-load']
+  executable(name, name + '.c', 'load.c', dependencies: net)
+endforeach

@@ -1,9 +1,9 @@
-/* Requests and replies of 256 bytes between a hub and nodes, through the relay. Each pair has a connection at
- * either end and one request under way. Prints the figures as JSON. A node's key file has the node's name. */
+/* Requests and replies of 256 bytes between a hub and nodes, through the relay. Each pair has a connection
+ * at either end and one request under way. Prints the figures as JSON. A node's key file has the node's
+ * name. */
 
 #include <inttypes.h>
 #include <signal.h>
-#include <stdio.h>
 
 #include "base/parse.h"
 #include "load.h"
@@ -64,17 +64,26 @@ static void on_session_event(Call *session, void *userdata) {
                                  echo = { .on_input = on_request, .on_close = die_on_error };
         Pair *p = userdata;
 
-        for (Relay__SessionEvent *event; frame_take(call_input(session), KIB, &relay__session_event__descriptor, &event) > 0; proto_free(event))
+        for (Relay__SessionEvent *event;
+             frame_take(call_input(session), KIB, &relay__session_event__descriptor, &event) > 0;
+             proto_free(event))
                 if (event->kind_case == RELAY__SESSION_EVENT__KIND_WELCOME)
-                        ask(call_start(p->to_hub, &(CallHeaders){ RELAY_METHOD("Dial"), hub.authorization, p->name }, &asker, p), p);
+                        ask(call_start(p->to_hub,
+                                       &(CallHeaders){ RELAY_METHOD("Dial"), hub.authorization, p->name },
+                                       &asker, p),
+                            p);
                 else if (event->kind_case == RELAY__SESSION_EVENT__KIND_INCOMING) {
                         _cleanup_free_ char *number = xasprintf("%" PRIu64, event->incoming->call);
 
-                        (void) call_start(p->to_node, &(CallHeaders){ RELAY_METHOD("Accept"), p->node.authorization, .call = number }, &echo, p);
+                        (void) call_start(p->to_node,
+                                          &(CallHeaders){ RELAY_METHOD("Accept"), p->node.authorization,
+                                                          .call = number },
+                                          &echo, p);
                 }
 }
 
-static void open_session(Connection *connection, const Credentials *machine, const CallHandler *handler, Pair *p) {
+static void open_session(Connection *connection, const Credentials *machine, const CallHandler *handler,
+                         Pair *p) {
         Relay__SessionRequest request = RELAY__SESSION_REQUEST__INIT;
         Relay__Hello hello = RELAY__HELLO__INIT;
 
@@ -82,7 +91,9 @@ static void open_session(Connection *connection, const Credentials *machine, con
         hello.instance_id = (char *) "load";
         request.kind_case = RELAY__SESSION_REQUEST__KIND_HELLO;
         request.hello = &hello;
-        call_send(call_start(connection, &(CallHeaders){ RELAY_METHOD("Connect"), machine->authorization }, handler, p), &request);
+        call_send(call_start(connection, &(CallHeaders){ RELAY_METHOD("Connect"), machine->authorization },
+                             handler, p),
+                  &request);
 }
 
 static bool is_welcome;
@@ -99,7 +110,8 @@ int main(int argc, char **argv) {
         sd_event *event;
         usec_t duration;
 
-        if (argc < 4 || argc - 3 > PAIRS_MAX || parse_duration(argv[1], &duration) < 0 || sd_event_new(&event) < 0)
+        if (argc < 4 || argc - 3 > PAIRS_MAX || parse_duration(argv[1], &duration) < 0 ||
+            sd_event_new(&event) < 0)
                 die("Usage: " USAGE);
 
         (void) signal(SIGPIPE, SIG_IGN);

@@ -1,6 +1,7 @@
 # fuzz-NAME.c: the code that it feeds, and how many inputs `meson test --suite fuzz` tries.
 fuzzers = {
   'calendar': [hub, 3000],
+  'blob': [relay, 100000],
   'checkout': [agent, 10000],
   'claude-stream': [agent, 25000],
   'config': [ctl, 25000],
