@@ -466,6 +466,17 @@ bool call_is_body_coming(const Call *call) {
         return !call->input_ended && !(call->awaits_invitation && call->connection->gateway);
 }
 
+void call_widen_window(Call *call, size_t size) {
+        Connection *c = call->connection;
+
+        /* In HTTP/1.1 the only window is TCP's. */
+        if (c->gateway || call->is_closed || call->input_ended)
+                return;
+
+        (void) nghttp2_session_set_local_window_size(c->session, 0, call->stream_id, (int32_t) size);
+        connection_wake(c);
+}
+
 void call_hold_credit(Call *call) {
         call->holds_credit = true;
 }

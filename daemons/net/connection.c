@@ -13,8 +13,10 @@
 #define CONNECTION_WINDOW (16 * MIB)
 #define TLS_RECORD_SIZE (16 * KIB)
 #define WRITE_BATCH_SIZE (64 * KIB)
-/* How many records to read, and how long to work, before other connections get their turn. */
+/* How many records to read, how much to send, and how long to work, before other connections get their turn.
+ */
 #define READ_BATCH 16
+#define SEND_SLICE (512 * KIB)
 #define TIME_SLICE (2 * USEC_PER_MSEC)
 /* What waits in the kernel delays a heartbeat on a slow link, and is charged to nobody. */
 #define SOCKET_BACKLOG (128 * KIB)
@@ -106,7 +108,8 @@ static bool settle_version(Connection *c, Bytes input) {
                 return false;
 
         Bytes rest = bytes_skip(magic, c->n_magic_bytes);
-        bool is_http2 = size > 0 ? size == NGHTTP2_PROTO_VERSION_ID_LEN : memcmp(input.data, rest.data, MIN(input.size, rest.size)) == 0;
+        bool is_http2 = size > 0 ? size == NGHTTP2_PROTO_VERSION_ID_LEN :
+                                   memcmp(input.data, rest.data, MIN(input.size, rest.size)) == 0;
 
         if (size == 0 && is_http2 && input.size < rest.size) {
                 c->n_magic_bytes += input.size;
@@ -150,7 +153,11 @@ static bool receive(Connection *c) {
         return SSL_has_pending(c->ssl);
 }
 
-static void transmit(Connection *c) {
+static void set_cork(const Connection *c, int is_on) {
+        (void) setsockopt(c->fd, IPPROTO_TCP, TCP_CORK, &is_on, sizeof(is_on));
+}
+
+static void write_records(Connection *c, bool *is_corked) {
         while (c->io && !c->is_broken && settle_version(c, (Bytes){})) {
                 const uint8_t *frame;
                 ssize_t n = 0;
@@ -165,6 +172,10 @@ static void transmit(Connection *c) {
                 if (c->unsent.size == 0)
                         return;
 
+                /* OpenSSL writes each record by itself, and each would wake the peer. */
+                if (c->unsent.size > 2 * TLS_RECORD_SIZE && !EXCHANGE(*is_corked, true))
+                        set_cork(c, true);
+
                 ERR_clear_error();
                 int written = SSL_write(c->ssl, buffer_bytes(&c->unsent).data, (int) c->unsent.size);
                 if (written <= 0) {
@@ -172,7 +183,16 @@ static void transmit(Connection *c) {
                         return;
                 }
                 buffer_consume(&c->unsent, written);
+                c->n_bytes_sent += written;
         }
+}
+
+static void transmit(Connection *c) {
+        bool is_corked = false;
+
+        write_records(c, &is_corked);
+        if (is_corked)
+                set_cork(c, false);
 }
 
 static void destroy(Connection *c) {
@@ -207,6 +227,8 @@ static void destroy(Connection *c) {
 
 /* Returns false if it has to leave work for later. */
 static bool work(Connection *c, bool is_readable, usec_t end) {
+        uint64_t n_sent_max = c->n_bytes_sent + SEND_SLICE;
+
         for (unsigned n_records = 0;;) {
                 /* Nothing is read while a call is ready, so a peer cannot pile up work. */
                 if (!TAILQ_EMPTY(&c->ready))
@@ -228,8 +250,8 @@ static bool work(Connection *c, bool is_readable, usec_t end) {
                                 return true;
                 }
 
-                if (!c->failure &&
-                    ((is_readable && n_records >= READ_BATCH) || clock_now(CLOCK_MONOTONIC) > end)) {
+                if (!c->failure && ((is_readable && n_records >= READ_BATCH) ||
+                                    c->n_bytes_sent >= n_sent_max || clock_now(CLOCK_MONOTONIC) > end)) {
                         transmit(c);
                         return false;
                 }

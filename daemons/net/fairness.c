@@ -95,7 +95,10 @@ static int on_turn(sd_event_source *source, usec_t now, void *userdata) {
         Share *account = share_ref(userdata);
         Connection *c;
 
-        while ((c = TAILQ_FIRST(&account->waiting)) && clock_now(CLOCK_MONOTONIC) < end) {
+        /* One that queues again waits for the next turn, so that the loop sees who else is ready. */
+        account->n_turns++;
+        while ((c = TAILQ_FIRST(&account->waiting)) && c->queued_in_turn != account->n_turns &&
+               clock_now(CLOCK_MONOTONIC) < end) {
                 TAILQ_REMOVE(&account->waiting, c, waiting_link);
                 c->is_waiting = false;
                 connection_process(c, true);
@@ -115,5 +118,6 @@ void connection_wait(Connection *c) {
 
         (void) sd_event_source_set_enabled(c->io, SD_EVENT_OFF);
         c->is_waiting = true;
+        c->queued_in_turn = account->n_turns;
         TAILQ_INSERT_TAIL(&account->waiting, c, waiting_link);
 }

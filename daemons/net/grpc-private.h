@@ -57,6 +57,7 @@ struct Connection {
 
         /* HTTP/2 frames that TLS has not taken yet. */
         Buffer unsent;
+        uint64_t n_bytes_sent;
         bool wants_write;
         usec_t last_heard;
 
@@ -83,6 +84,7 @@ struct Connection {
         Share *share;
         size_t n_held;
         bool is_waiting;
+        unsigned queued_in_turn;
         TAILQ_ENTRY(Connection) waiting_link;
 
         /* A client's. */

@@ -88,6 +88,9 @@ Buffer *call_input(Call *call);
 bool call_input_ended(const Call *call);
 /* Whether its client will send more without an invitation. In HTTP/2 some do not wait for one. */
 bool call_is_body_coming(const Call *call);
+/* For bulk data over a long way: the peer may send this much before it waits, in place of STREAM_WINDOW.
+ * A client calls it once the server has answered. */
+void call_widen_window(Call *call, size_t size);
 /* From now on only call_credit() lets the peer send more. Call it from on_call. */
 void call_hold_credit(Call *call);
 /* The first one, even of 0, also sends "100 Continue" to a client that waits for it. */

@@ -21,6 +21,7 @@ struct Share {
         usec_t busy_until;
         TAILQ_HEAD(, Connection) waiting;
         sd_event_source *turn;
+        unsigned n_turns;
 };
 
 /* @account is NULL for an account's own. */

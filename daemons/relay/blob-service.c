@@ -9,6 +9,9 @@
 
 #define BLOB_METHOD(name) "/nfltr.blob.v1.Blobs/" name
 #define MESSAGE_SIZE_MAX (MIB + REQUEST_SIZE_MAX)
+/* The usual window allows only 10 MB/s at 50 ms. An account's first few uploads get more. */
+#define WIDE_WINDOW (4 * MIB)
+#define WIDE_TRANSFERS_MAX 8
 #define PAGE_LENGTH 1000
 /* A batch, and the record that fills it. */
 #define INPUT_ROOM (STREAM_WINDOW + 16 * KIB)
@@ -216,11 +219,17 @@ static void feed(void *userdata) {
 }
 
 static void start_change(Transfer *t, BlobRequest *request) {
+        Exchange *x = t->exchange;
+
+        if (request->kind == BLOB_PUT &&
+            blob_store_count_transfers(store_of(x), x->account->name) < WIDE_TRANSFERS_MAX)
+                call_widen_window(x->call, WIDE_WINDOW);
+
         request->on_ready = feed;
         request->on_done = request->kind == BLOB_DELETE ? on_deleted : on_put_done;
         request->userdata = t;
         if (admit(t))
-                blob_change_start(store_of(t->exchange), t->exchange->account->name, request, &t->change);
+                blob_change_start(store_of(x), x->account->name, request, &t->change);
 }
 
 static int read_first_message(const Blob__PutRequest *message, BlobRequest *request, Error *error) {

@@ -221,6 +221,10 @@ int blob_store_admit(BlobStore *s, const char *account, Error *error) {
                          BLOB_TRANSFERS_PER_ACCOUNT_MAX);
 }
 
+size_t blob_store_count_transfers(BlobStore *s, const char *account) {
+        return shelf_get(s, account)->n_transfers;
+}
+
 void blob_begin_transfer(Blob *b) {
         b->shelf->n_transfers++;
         b->shelf->store->n_transfers++;

@@ -41,6 +41,8 @@ void blob_store_remove_account(BlobStore *store, const char *account,
 /* Before each change or reader. An account may have only so many. */
 int blob_store_admit(BlobStore *store, const char *account, Error *error);
 
+size_t blob_store_count_transfers(BlobStore *store, const char *account);
+
 /* These leave out what has expired. The results are valid until the loop runs again. */
 const BlobFile *blob_store_find(BlobStore *store, const char *account, const char *sha256);
 /* By hash, and ended by NULL. Free the array. */

@@ -186,7 +186,7 @@ def test_an_account_holds_ten_thousand_blobs_and_lists_them_in_pages(relay, rpc,
 
 def test_a_large_blob_passes_in_flat_memory(bare_fleet, relay, again, http1):
     forgo_quarantine(bare_fleet.relay, "relay")
-    rpc, large = again(), DATA * 48
+    rpc, large = again(), DATA * 64
     rpc.put(DATA)
     before = memory(relay.daemon)
 
@@ -195,7 +195,7 @@ def test_a_large_blob_passes_in_flat_memory(bare_fleet, relay, again, http1):
     assert connection.send(connection.head("GET", path_of(large))).answer()[2] == large
     rpc.delete(name_of(large))
     assert rpc.put(large).complete
-    assert memory(relay.daemon) - before < 16 * MIB
+    assert memory(relay.daemon) - before < 40 * MIB
 
 
 def test_transfers_that_hang_are_bounded_and_leave_nothing(bare_fleet, relay, owner, client, found):

@@ -3,14 +3,17 @@
 import json
 import os
 import random
+import re
+import subprocess
 import time
+from pathlib import Path
 
 import pytest
 
 from support import blobs, wire
 from support.blobs import CurlBlobs, GrpcBlobs, digest_of, name_of, path_of
 from support.plain import VERSIONS
-from support.fleet import wait_until
+from support.fleet import TIMEOUT, wait_until
 from support.footprint import MIB
 from support.wire import refusal, sha256
 
@@ -209,6 +212,20 @@ def test_resumed_uploads_any_order_of_parts_gives_what_a_model_does(rpc):
                 assert rpc.put_part(data, start, end).held == held
             assert rpc.probe(data).held == held
         assert rpc.get(name_of(data)) == data
+
+
+def test_resumed_uploads_the_manuals_script_works(bare_fleet, owner, relay, rpc, tmp_path):
+    manual = (Path(__file__).resolve().parents[2] / "docs" / "blobs.md").read_text()
+    script, data = re.search(r"#!/bin/sh -e.*?(?=```)", manual, re.S)[0], DATA * 3
+    (tmp_path / "file").write_bytes(data)
+    rpc.put_part(data, 0, 5)
+    key_file, url = tmp_path / "key", f"https://127.0.0.1:{bare_fleet.port}"
+    key_file.write_text(
+        f'header = "Authorization: {owner.authorization}"\ncacert = {relay.daemon.state}/tls.crt\n'
+    )
+    command = ["sh", "-ec", script, "put", key_file, url + path_of(data), tmp_path / "file"]
+    subprocess.run(command, env={"PATH": "/usr/bin:/bin"}, check=True, timeout=TIMEOUT)
+    assert rpc.get(name_of(data)) == data
 
 
 def test_concurrent_uploads_of_one_blob_all_succeed(web, relay):

@@ -8,6 +8,7 @@
 #include "nfltrctl/api-blob.h"
 
 #define MESSAGE_SIZE_MAX (4 * MIB)
+#define WINDOW (8 * MIB)
 #define PIECE_SIZE (128 * KIB)
 
 typedef struct Download {
@@ -122,6 +123,7 @@ static void on_input(Call *call, void *userdata) {
                 if (r > 0 && message->blob && !d->blob) {
                         d->blob = proto_to_json(message->blob);
                         d->progress.size = message->blob->size;
+                        call_widen_window(call, WINDOW);
                 }
                 if (r < 0 || (r > 0 && d->offset + message->data.len > d->progress.size))
                         r = error_set(&d->failure, ERROR_INTERNAL, "The relay's answer is malformed.");
