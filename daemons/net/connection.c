@@ -153,11 +153,12 @@ static bool receive(Connection *c) {
         return SSL_has_pending(c->ssl);
 }
 
-static void set_cork(const Connection *c, int is_on) {
-        (void) setsockopt(c->fd, IPPROTO_TCP, TCP_CORK, &is_on, sizeof(is_on));
+static void set_cork(Connection *c, bool is_on) {
+        if (EXCHANGE(c->is_corked, is_on) != is_on)
+                (void) setsockopt(c->fd, IPPROTO_TCP, TCP_CORK, &(int){ is_on }, sizeof(int));
 }
 
-static void write_records(Connection *c, bool *is_corked) {
+static void transmit(Connection *c) {
         while (c->io && !c->is_broken && settle_version(c, (Bytes){})) {
                 const uint8_t *frame;
                 ssize_t n = 0;
@@ -173,7 +174,7 @@ static void write_records(Connection *c, bool *is_corked) {
                         return;
 
                 /* OpenSSL writes each record by itself, and each would wake the peer. */
-                if (c->unsent.size > 2 * TLS_RECORD_SIZE && !EXCHANGE(*is_corked, true))
+                if (c->unsent.size > 2 * TLS_RECORD_SIZE && c->is_dispatching)
                         set_cork(c, true);
 
                 ERR_clear_error();
@@ -187,14 +188,6 @@ static void write_records(Connection *c, bool *is_corked) {
         }
 }
 
-static void transmit(Connection *c) {
-        bool is_corked = false;
-
-        write_records(c, &is_corked);
-        if (is_corked)
-                set_cork(c, false);
-}
-
 static void destroy(Connection *c) {
         Call *call;
 
@@ -202,6 +195,7 @@ static void destroy(Connection *c) {
         connection_leave_overflow(c);
         connection_close_overflows(c);
         transmit(c);
+        set_cork(c, false);
         if (c->gateway)
                 gateway_cut(c->gateway);
 
@@ -345,6 +339,7 @@ void connection_process(Connection *c, bool is_readable) {
         c->is_dispatching = true;
         c->wants_write = false;
         bool is_done = work(c, is_readable, started + TIME_SLICE);
+        set_cork(c, false);
         if (!c->failure)
                 check_health(c, started);
         /* What has arrived is delivered, such as the status that says why the peer has hung up. */

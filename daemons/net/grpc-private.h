@@ -58,7 +58,7 @@ struct Connection {
         /* HTTP/2 frames that TLS has not taken yet. */
         Buffer unsent;
         uint64_t n_bytes_sent;
-        bool wants_write;
+        bool wants_write, is_corked;
         usec_t last_heard;
 
         TAILQ_HEAD(, Call) calls, ready;
