@@ -242,6 +242,15 @@ def test_concurrent_uploads_a_silent_one_lets_another_go_first(http1, rpc, relay
     assert silent.send(DATA[MIB:]).answer()[0] == 200 and rpc.get(NAME) == DATA
 
 
+def test_concurrent_uploads_one_that_was_not_caught_up_with_is_told_where_to_resume(http1, rpc, relay):
+    silent = http1().begin_put(DATA, MIB)
+    wait_until(lambda: any(relay.files().values()))
+    assert rpc.put_part(DATA, 0, 5).held == 5
+    status, headers, _ = silent.answer()
+    assert (status, headers["nfltr-error"], headers["upload-offset"]) == (409, GAP, "5")
+    assert rpc.put_part(DATA, 5, len(DATA)).complete
+
+
 def test_putting_a_held_blob_only_refreshes_it(web, relay, http1):
     web.put(DATA)
     file, received = (relay.directory / NAME).stat().st_ino, relay.metric("blob_received_bytes_total")

@@ -1,6 +1,7 @@
 """HTTP/1.1 at the relay's port, byte by byte. Blobs supply the bodies."""
 
 import random
+from contextlib import closing
 
 from support import blobs, http2, wire
 from support.blobs import name_of, path_of
@@ -143,3 +144,21 @@ def test_a_client_that_asks_without_reading_is_held_back(bare_fleet, http1, rela
 
     peer.close()
     wait_until(lambda: relay.metric("connections") <= 1)
+
+
+def test_a_record_of_http2_may_unpack_to_only_so_many_headers(bare_fleet, owner):
+    def is_cut_off_after(n_requests):
+        peer = http2.RawClient(bare_fleet.port, owner.key)
+        fields = {**http2.request_fields("Identify", owner.key), "padding": "x" * 3000}
+        # Each field is put into HPACK's table once, and after that takes one byte.
+        first = b"".join(b"\x40" + http2.hpack({name: value})[1:] for name, value in fields.items())
+        again = bytes(range(0x80 + 61 + len(fields), 0x80 + 61, -1)) + b"\xbe" * 3
+        peer.send(http2.frame(http2.HEADERS, 1, first, http2.END_HEADERS))
+        peer.sync()
+        requests = [
+            http2.frame(http2.HEADERS, 3 + 2 * i, again, http2.END_HEADERS) for i in range(n_requests)
+        ]
+        with closing(peer):
+            return peer.is_cut_off_by([b"".join(requests)])
+
+    assert not is_cut_off_after(50) and is_cut_off_after(200)
