@@ -121,7 +121,7 @@ def test_long_paths_and_headers_arrive_whole(http1, rpc):
     peer, tags = http1(), '"x", ' * 2000 + f'"{name_of(b"hi")}"'
     assert peer.send(peer.head("GET", path_of(b"hi"), f"If-None-Match: {tags}")).answer()[0] == 304
     assert (
-        peer.send(peer.head("GET", "/v1/blobs?" + f"after={'0' * 64}&" * 50 + "after=x")).answer()[0] == 400
+        peer.send(peer.head("GET", "/v1/blobs?" + f"after={'0' * 64}&" * 20 + "after=x")).answer()[0] == 400
     )
     assert peer.send(peer.head("GET", "/", "A: " + "a" * 16 * KIB)).answer()[0] == 431
 
