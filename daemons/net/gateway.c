@@ -74,6 +74,10 @@ static int on_target(http_parser *parser, const char *text, size_t size) {
         Transaction *t = &((Gateway *) parser->data)->now;
         struct http_parser_url url = {};
 
+        /* The parser would take any letters for the protocol's name. */
+        if (!startswith(text + size, " HTTP/"))
+                return -1;
+
         /* A proxy may send the whole URL. */
         if (text[0] != '/') {
                 if (http_parser_parse_url(text, size, false, &url) != 0 || !(url.field_set & (1 << UF_PATH)))
@@ -85,7 +89,7 @@ static int on_target(http_parser *parser, const char *text, size_t size) {
         fields_add(&t->fields, bytes_from_string(":method"),
                    bytes_from_string(http_method_str(parser->method)));
         fields_add(&t->fields, bytes_from_string(":path"), BYTES(text, size));
-        return nghttp2_check_path((const uint8_t *) text, size) ? 0 : -1;
+        return text[0] == '/' && nghttp2_check_path((const uint8_t *) text, size) ? 0 : -1;
 }
 
 /* The parser gets whole lines, so a name comes in one piece, and its value is the rest of the line. */

@@ -62,8 +62,12 @@ def nginx(fleet):
     """Yields the process and its port. It has the relay's certificate and disk."""
     home, port = fleet.directory / "nginx", free_port()
     (home / "files").mkdir(parents=True)
-    temporary = "".join(f"{kind}_temp_path temp;" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
-    (home / "nginx.conf").write_text(NGINX.format(temporary=temporary, port=port, state=fleet.relay["relay"].state))
+    temporary = "".join(
+        f"{kind}_temp_path temp;" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    )
+    (home / "nginx.conf").write_text(
+        NGINX.format(temporary=temporary, port=port, state=fleet.relay["relay"].state)
+    )
     command = [shutil.which("nginx") or "/usr/sbin/nginx", "-e", "stderr", "-p", home, "-c", "nginx.conf"]
     with subprocess.Popen(command) as server:
         try:
@@ -109,7 +113,9 @@ def measure():
 
         def by_curl(server, url, version):
             command = curl_command(fleet, url, version)
-            return SimpleNamespace(server=server, put=[*command, "-T", path], get=command, delete=[*command, "-XDELETE"])
+            return SimpleNamespace(
+                server=server, put=[*command, "-T", path], get=command, delete=[*command, "-XDELETE"]
+            )
 
         def verb(*words):
             return [BUILD / "nfltrctl", "blob", *words, "--key-file", fleet.key_file]
@@ -138,5 +144,7 @@ def table(results):
             rates, rate = figures(name, work), statistics.median(figures(name, work))
             lines.append([f"{work.title()}: {name}", f"{rate:.2f} ({min(rates):.2f}–{max(rates):.2f})"])
             lines[-1].append(f"{rate / statistics.median(figures(peer, work)):.2f}×")
-            lines[-1] += [f"{statistics.median(figures(name, work, each)):.2f}" for each in ("server_s", "client_s")]
+            lines[-1] += [
+                f"{statistics.median(figures(name, work, each)):.2f}" for each in ("server_s", "client_s")
+            ]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)

@@ -26,7 +26,9 @@ def enrol(fleet, account):
         machine = wire.Client(fleet)
         with machine.connection:
             machine.redeem(owner.invite(name, role))
-        (directory / name).write_text(re.sub(r"Bearer \w+", machine.authorization, fleet.key_file.read_text()))
+        (directory / name).write_text(
+            re.sub(r"Bearer \w+", machine.authorization, fleet.key_file.read_text())
+        )
         return directory / name
 
     with owner.connection:
@@ -47,7 +49,11 @@ def appending(fleet):
 @contextlib.contextmanager
 def uploading(fleet, path, name):
     """Puts the blob again and again. The last upload is cut."""
-    command, is_over, statuses = blob.curl_command(fleet, blob.blob_url(fleet, name), "--http1.1"), threading.Event(), []
+    command, is_over, statuses = (
+        blob.curl_command(fleet, blob.blob_url(fleet, name), "--http1.1"),
+        threading.Event(),
+        [],
+    )
 
     def repeat():
         while not is_over.is_set():
@@ -81,7 +87,11 @@ def route(key_files, *loads):
 def measure():
     """Gives each case's rounds."""
     with mailbox.relay() as fleet:
-        file, ours, theirs = blob.make_file(fleet, blob.MEBIBYTES), enrol(fleet, "ours"), enrol(fleet, "theirs")
+        file, ours, theirs = (
+            blob.make_file(fleet, blob.MEBIBYTES),
+            enrol(fleet, "ours"),
+            enrol(fleet, "theirs"),
+        )
         # The loads run in the account "ours".
         fleet.key_file = ours[0]
         cases = {
@@ -103,7 +113,9 @@ def table(results):
     lines = [["", "p99, ms", "To alone", "p50, ms", "Replies a second"], ["---"] * 5]
     for name, rounds in results.items():
         tails = milliseconds(rounds, "p99_us")
-        tail, rate = statistics.median(tails), statistics.median(each["replies"] / each["seconds"] for each in rounds)
+        tail, rate = statistics.median(tails), statistics.median(
+            each["replies"] / each["seconds"] for each in rounds
+        )
         lines.append([name, f"{tail:.2f} ({min(tails):.2f}–{max(tails):.2f})", f"{tail / alone:.2f}×"])
         lines[-1] += [f"{statistics.median(milliseconds(rounds, 'p50_us')):.2f}", f"{rate:,.0f}"]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)

@@ -81,6 +81,14 @@ def test_a_request_whose_end_is_in_doubt_ends_the_connection(http1, relay):
         peer.send(peer.head("PUT", path_of(b"hi"), *headers) + sent + peer.head("GET", "/healthz"))
         assert peer.answer()[0] == 400 and peer.input.read() == b"", (headers, sent)
 
+    for line in (
+        b"GET */healthz HTTP/1.1",
+        b"GET /healthz HXYZ?1.1",
+        b"GET /healthz HTTP/2.0",
+        b"GET /healthz",
+    ):
+        assert http1().send(line + b"\r\n\r\n").answer()[0] == 400, line
+
     old = http1()
     assert old.send(old.head("PUT", path_of(b"hi"), good).replace(b"1.1", b"1.0") + body).answer()[0] == 400
     assert relay.files() == {}
