@@ -29,6 +29,8 @@ void send_stop_to(Engine *e, const Node *node, Channel__TurnReference *reference
 /* Offers the worker the messages that it has not consumed. It is safe to repeat. */
 void send_messages(Engine *e, const Turn *turn);
 void forget_message(Engine *e, Turn *turn, const char *id);
+/* Of a turn that has ended. The next one repeats its prompt. */
+bool never_reached_harness(const Turn *turn);
 void forget_messages(Engine *e, Turn *turn);
 /* Those that came too late for @ended become the agent's next turn. */
 void continue_with_messages(Engine *e, Turn *ended);

@@ -101,7 +101,7 @@ static void send_dispatch(Engine *e, Turn *turn, Channel__TurnReference *referen
         Channel__Dispatch dispatch = CHANNEL__DISPATCH__INIT;
         Worker__Task task = WORKER__TASK__INIT;
         Channel__Workspace workspace;
-        _cleanup_strv_ char **tips = NULL;
+        _cleanup_strv_ char **tips = NULL, **repeated = NULL;
         _cleanup_buffer_ Buffer prompt = {};
         _cleanup_proto_ Worker__Input *input = NULL;
 
@@ -123,6 +123,11 @@ static void send_dispatch(Engine *e, Turn *turn, Channel__TurnReference *referen
                 dispatch.flavor = (char *) strempty(constraints_flavor(constraints, turn->node->offer));
                 dispatch.task = &task;
                 dispatch.pinned = streq(constraints->machine, turn->node->name);
+
+                for (const Turn *t = turn; (t = TAILQ_PREV(t, TurnList, link)) && never_reached_harness(t);)
+                        strv_add(&repeated, t->id);
+                dispatch.repeated_turns = repeated;
+                dispatch.n_repeated_turns = strv_length(repeated);
 
                 if (constraints->local_id)
                         tips = e->writes->load_tips(e->store, constraints->local_id);

@@ -4,7 +4,6 @@
 #include "hub/engine-private.h"
 
 #define SUMMARY_SIZE_MAX 80
-#define TURNS_PER_AGENT_MAX 1000
 #define MESSAGES_PER_TURN_MAX 100
 
 /* The order of an object's members does not count. */
@@ -183,7 +182,7 @@ static const char *flavor_of(const Turn *turn) {
         return json_get_string(constraints->labels, "flavor");
 }
 
-static bool never_reached_harness(const Turn *turn) {
+bool never_reached_harness(const Turn *turn) {
         ErrorCode reason = turn->outcome ? turn->outcome->reason : ERROR_NONE;
 
         /* Claude Code reports progress as soon as it has a prompt, but that is lost with its worker. A

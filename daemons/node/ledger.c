@@ -407,6 +407,21 @@ static int admit(const Ledger *l, const Patron *patron, const Channel__Dispatch 
         return 0;
 }
 
+static void close_repeated_turns(Ledger *l, const Patron *patron, const Channel__Dispatch *dispatch) {
+        Channel__TurnReference earlier = *dispatch->turn;
+        Entry entry;
+
+        for (size_t i = 0;
+             i < MIN(dispatch->n_repeated_turns, (size_t) TURNS_PER_AGENT_MAX) && --earlier.number > 0;
+             i++) {
+                earlier.turn_id = dispatch->repeated_turns[i];
+                if (find_entry(l, patron, &earlier, &entry) && entry.state == ENTRY_REFUSED) {
+                        entry.state = ENTRY_DONE;
+                        l->writes->save(l->store, &entry);
+                }
+        }
+}
+
 static void try_launch(Ledger *l, Patron *patron, Entry *entry, const Channel__Dispatch *dispatch) {
         usec_t timeout = MIN(dispatch->task->timeout_usec, 1000 * USEC_PER_DAY);
         Error error;
@@ -417,6 +432,7 @@ static void try_launch(Ledger *l, Patron *patron, Entry *entry, const Channel__D
                 return send_refusal(l, patron, entry, &error);
         }
 
+        close_repeated_turns(l, patron, dispatch);
         entry->state = ENTRY_PREPARING;
         entry->has_workspace = dispatch->workspace;
         entry->is_monitor = dispatch->turn->is_monitor;

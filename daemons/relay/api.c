@@ -146,7 +146,7 @@ void exchange_end(Exchange *x, const void *response, const Error *error, unsigne
         (void) stop_waiting(x);
         forget_caller(x);
         client_unref(x->client);
-        sd_event_source_unref(x->timer);
+        sd_event_source_disable_unref(x->timer);
         proto_free(x->request);
         free(x);
 }

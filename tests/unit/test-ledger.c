@@ -144,6 +144,26 @@ static void a_stop_that_overtakes_its_dispatch_leaves_a_tombstone(void **state) 
         assert_int_equal(rig->n_workers, 0);
 }
 
+static void a_turn_whose_prompt_a_later_one_repeats_never_starts(void **state) {
+        Channel__Dispatch message = CHANNEL__DISPATCH__INIT;
+        Channel__TurnReference later = also_one;
+
+        later.number = 2;
+        message.turn = &later;
+        message.attempt = 1;
+        message.flavor = rig->flavor.name;
+        message.task = &(Worker__Task) WORKER__TASK__INIT;
+        message.repeated_turns = &one.turn_id;
+        message.n_repeated_turns = 1;
+        node_rig_receive(rig, 0, MESSAGE(DISPATCH, dispatch, &message));
+        node_rig_commit(rig);
+
+        restart(RESTART_PROCESS);
+        dispatch(0, &one, 1);
+        assert_told(0, ERROR_RESULT_FORGOTTEN);
+        assert_int_equal(rig->n_workers, 1);
+}
+
 static void a_refusal_holds_for_its_attempt_but_not_for_the_next(void **state) {
         FakeWorker *busy = launch(&one);
 
@@ -239,6 +259,7 @@ int main(void) {
                 TEST(a_crash_between_commit_and_launch_loses_the_turn),
                 TEST(a_finished_result_outlasts_a_reboot_until_it_is_acknowledged),
                 TEST(a_stop_that_overtakes_its_dispatch_leaves_a_tombstone),
+                TEST(a_turn_whose_prompt_a_later_one_repeats_never_starts),
                 TEST(a_refusal_holds_for_its_attempt_but_not_for_the_next),
                 TEST(a_broken_harness_is_refused),
                 TEST(the_timeout_holds_across_a_restart),
