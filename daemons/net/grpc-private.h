@@ -57,7 +57,8 @@ struct Connection {
 
         /* HTTP/2 frames that TLS has not taken yet. */
         Buffer unsent;
-        bool wants_write;
+        uint64_t n_bytes_sent;
+        bool wants_write, is_corked;
         usec_t last_heard;
 
         TAILQ_HEAD(, Call) calls, ready;
@@ -83,6 +84,7 @@ struct Connection {
         Share *share;
         size_t n_held;
         bool is_waiting;
+        unsigned queued_in_turn;
         TAILQ_ENTRY(Connection) waiting_link;
 
         /* A client's. */

@@ -3,14 +3,17 @@
 import json
 import os
 import random
+import re
+import subprocess
 import time
+from pathlib import Path
 
 import pytest
 
 from support import blobs, wire
 from support.blobs import CurlBlobs, GrpcBlobs, digest_of, name_of, path_of
 from support.plain import VERSIONS
-from support.fleet import wait_until
+from support.fleet import TIMEOUT, wait_until
 from support.footprint import MIB
 from support.wire import refusal, sha256
 
@@ -211,6 +214,20 @@ def test_resumed_uploads_any_order_of_parts_gives_what_a_model_does(rpc):
         assert rpc.get(name_of(data)) == data
 
 
+def test_resumed_uploads_the_manuals_script_works(bare_fleet, owner, relay, rpc, tmp_path):
+    manual = (Path(__file__).resolve().parents[2] / "docs" / "blobs.md").read_text()
+    script, data = re.search(r"#!/bin/sh -e.*?(?=```)", manual, re.S)[0], DATA * 3
+    (tmp_path / "file").write_bytes(data)
+    rpc.put_part(data, 0, 5)
+    key_file, url = tmp_path / "key", f"https://127.0.0.1:{bare_fleet.port}"
+    key_file.write_text(
+        f'header = "Authorization: {owner.authorization}"\ncacert = {relay.daemon.state}/tls.crt\n'
+    )
+    command = ["sh", "-ec", script, "put", key_file, url + path_of(data), tmp_path / "file"]
+    subprocess.run(command, env={"PATH": "/usr/bin:/bin"}, check=True, timeout=TIMEOUT)
+    assert rpc.get(name_of(data)) == data
+
+
 def test_concurrent_uploads_of_one_blob_all_succeed(web, relay):
     web.file.write_bytes(DATA)
     uploads = [web.curl.start(path_of(DATA), "-T", web.file) for _ in range(6)]
@@ -223,6 +240,15 @@ def test_concurrent_uploads_a_silent_one_lets_another_go_first(http1, rpc, relay
     wait_until(lambda: any(relay.files().values()))
     assert rpc.probe(DATA).held == 0 and rpc.put(DATA).complete
     assert silent.send(DATA[MIB:]).answer()[0] == 200 and rpc.get(NAME) == DATA
+
+
+def test_concurrent_uploads_one_that_was_not_caught_up_with_is_told_where_to_resume(http1, rpc, relay):
+    silent = http1().begin_put(DATA, MIB)
+    wait_until(lambda: any(relay.files().values()))
+    assert rpc.put_part(DATA, 0, 5).held == 5
+    status, headers, _ = silent.answer()
+    assert (status, headers["nfltr-error"], headers["upload-offset"]) == (409, GAP, "5")
+    assert rpc.put_part(DATA, 5, len(DATA)).complete
 
 
 def test_putting_a_held_blob_only_refreshes_it(web, relay, http1):

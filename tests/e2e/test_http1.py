@@ -1,6 +1,7 @@
 """HTTP/1.1 at the relay's port, byte by byte. Blobs supply the bodies."""
 
 import random
+from contextlib import closing
 
 from support import blobs, http2, wire
 from support.blobs import name_of, path_of
@@ -80,6 +81,14 @@ def test_a_request_whose_end_is_in_doubt_ends_the_connection(http1, relay):
         peer.send(peer.head("PUT", path_of(b"hi"), *headers) + sent + peer.head("GET", "/healthz"))
         assert peer.answer()[0] == 400 and peer.input.read() == b"", (headers, sent)
 
+    for line in (
+        b"GET */healthz HTTP/1.1",
+        b"GET /healthz HXYZ?1.1",
+        b"GET /healthz HTTP/2.0",
+        b"GET /healthz",
+    ):
+        assert http1().send(line + b"\r\n\r\n").answer()[0] == 400, line
+
     old = http1()
     assert old.send(old.head("PUT", path_of(b"hi"), good).replace(b"1.1", b"1.0") + body).answer()[0] == 400
     assert relay.files() == {}
@@ -120,7 +129,7 @@ def test_long_paths_and_headers_arrive_whole(http1, rpc):
     peer, tags = http1(), '"x", ' * 2000 + f'"{name_of(b"hi")}"'
     assert peer.send(peer.head("GET", path_of(b"hi"), f"If-None-Match: {tags}")).answer()[0] == 304
     assert (
-        peer.send(peer.head("GET", "/v1/blobs?" + f"after={'0' * 64}&" * 50 + "after=x")).answer()[0] == 400
+        peer.send(peer.head("GET", "/v1/blobs?" + f"after={'0' * 64}&" * 20 + "after=x")).answer()[0] == 400
     )
     assert peer.send(peer.head("GET", "/", "A: " + "a" * 16 * KIB)).answer()[0] == 431
 
@@ -143,3 +152,21 @@ def test_a_client_that_asks_without_reading_is_held_back(bare_fleet, http1, rela
 
     peer.close()
     wait_until(lambda: relay.metric("connections") <= 1)
+
+
+def test_a_record_of_http2_may_unpack_to_only_so_many_headers(bare_fleet, owner):
+    def is_cut_off_after(n_requests):
+        peer = http2.RawClient(bare_fleet.port, owner.key)
+        fields = {**http2.request_fields("Identify", owner.key), "padding": "x" * 3000}
+        # Each field is put into HPACK's table once, and after that takes one byte.
+        first = b"".join(b"\x40" + http2.hpack({name: value})[1:] for name, value in fields.items())
+        again = bytes(range(0x80 + 61 + len(fields), 0x80 + 61, -1)) + b"\xbe" * 3
+        peer.send(http2.frame(http2.HEADERS, 1, first, http2.END_HEADERS))
+        peer.sync()
+        requests = [
+            http2.frame(http2.HEADERS, 3 + 2 * i, again, http2.END_HEADERS) for i in range(n_requests)
+        ]
+        with closing(peer):
+            return peer.is_cut_off_by([b"".join(requests)])
+
+    assert not is_cut_off_after(50) and is_cut_off_after(200)

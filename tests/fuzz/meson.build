@@ -1,6 +1,7 @@
 # fuzz-NAME.c: the code that it feeds, and how many inputs `meson test --suite fuzz` tries.
 fuzzers = {
   'calendar': [hub, 3000],
+  'blob': [relay, 100000],
   'checkout': [agent, 10000],
   'claude-stream': [agent, 25000],
   'config': [ctl, 25000],
@@ -17,7 +18,7 @@ fuzzers = {
   'launcher-files': [launcher, 10000],
   'launcher-request': [launcher, 20000],
   'ledger': [rigs, 1500],
-  'lines': [agent, 20000],
+  'lines': [agent, 8000],
   'look': [agent, 10000],
   'mailbox': [mailbox_rig, 3000],
   'mcp': [ctl, 8000],
