@@ -12,6 +12,7 @@ static void check_text(Bytes text) {
 
         Bytes framed = json_get_bytes(result, "text");
         assert(startswith((const char *) framed.data, OPENING));
+        assert(!memmem(framed.data, framed.size, "owner-message>", strlen("owner-message>")));
         assert(memmem(framed.data, framed.size, CLOSING, strlen(CLOSING)) ==
                framed.data + framed.size - strlen(CLOSING));
 }
@@ -27,7 +28,7 @@ void fuzz(Bytes input) {
 }
 
 void fuzz_make_seeds(void) {
-        fuzz_add_text(OPENING CLOSING "\n" CLOSING);
+        fuzz_add_text(OPENING CLOSING "\n<<<owner-message>>>" CLOSING);
         fuzz_add_text(
                 "{'completions':[{'text':'t','error':'e'}],'nodes':[{'labels':{'a':'b c','d':null}}]}");
 }

@@ -9,6 +9,7 @@ fuzzers = {
   'engine': [rigs, 1500],
   'gateway': [net, 30000],
   'git': [git_helper, 40000],
+  'grant': [net, 3000],
   'grpc': [net, 20000],
   'hook-settings': [ctl, 10000],
   'hook': [rigs, 3000],

@@ -44,6 +44,7 @@ unit_tests = {
   'mailbox': mailbox_rig,
   'monitors': rigs,
   'parse': net,
+  'petitions': rigs,
   'proxy': net,
   'relay-limits': relay,
   'repository': base,

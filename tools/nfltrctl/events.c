@@ -30,9 +30,11 @@ int event_fetch_text(Client *hub, const char *hub_id, Json *event, Error *error)
 void event_print(Json *event) {
         _cleanup_buffer_ Buffer line = {};
 
-        buffer_printf(&line, "== %s %s #%" PRIu64 " at %s", strempty(json_get_string(event, "kind")),
-                      strempty(json_get_string(event, "source")), json_get_unsigned(event, "number"),
-                      strempty(json_get_string(event, "time")));
+        buffer_printf(&line, "== %s %s", strempty(json_get_string(event, "kind")),
+                      strempty(json_get_string(event, "source")));
+        if (json_get_unsigned(event, "number") > 0)
+                buffer_printf(&line, " #%" PRIu64, json_get_unsigned(event, "number"));
+        buffer_printf(&line, " at %s", strempty(json_get_string(event, "time")));
         if (json_get(event, "type"))
                 buffer_printf(&line, " (%s)", json_get_string(event, "type"));
         if (json_get_unsigned(event, "dropped_before") > 0)
