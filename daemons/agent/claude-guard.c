@@ -1,4 +1,8 @@
+#include <stdio.h>
+
 #include "agent/claude-guard.h"
+#include "agent/claude-log.h"
+#include "base/names.h"
 #include "base/text.h"
 
 #define START_ID "nfltr-start"
@@ -8,10 +12,23 @@
 
 #define CALLS_MAX 10000
 #define ID_SIZE_MAX 200
-#define TOOL_NAME_SIZE_MAX 200
 
+#define WAITING "Waiting for the owner to approve "
 #define DENIED "denied"
 #define PASSED "passed"
+
+/* A call of the hook that has yet to be answered. */
+typedef struct Call {
+        char request_id[ID_SIZE_MAX + 1], tool_use_id[ID_SIZE_MAX + 1], tool[ASKED_TOOL_SIZE_MAX + 1];
+} Call;
+
+/* A call that waits for the owner. */
+typedef struct Pause {
+        Call call;
+        char id[RANDOM_ID_SIZE], activity[ACTIVITY_SIZE_MAX + 1];
+        const char *reason;
+        usec_t deadline;
+} Pause;
 
 struct Guard {
         ToolPolicy *policy;
@@ -24,12 +41,10 @@ struct Guard {
         /* TOOL_USE_ID=DENIED or TOOL_USE_ID=PASSED, of the first CALLS_MAX calls. */
         char **calls;
         size_t n_calls;
+        /* Oldest first. */
+        Pause pauses[ASKS_PER_TURN_MAX];
+        size_t n_pauses;
 };
-
-/* A call of the hook that has yet to be answered. */
-typedef struct Call {
-        char request_id[ID_SIZE_MAX + 1], tool_use_id[ID_SIZE_MAX + 1], tool[TOOL_NAME_SIZE_MAX + 1];
-} Call;
 
 Guard *guard_new(ToolPolicy *policy, bool has_grant, const GuardActions *actions, void *userdata) {
         Guard *g = new0(Guard, 1);
@@ -129,6 +144,70 @@ static void deny_by_rule(Guard *g, const Call *call, const Ruling *ruling) {
         deny(g, call, cause, detail);
 }
 
+static void report(Guard *g, const char *what, const Call *call, const char *detail) {
+        _cleanup_free_ char *summary = xasprintf("%s %s.", what, call->tool);
+
+        g->actions->report(g->userdata, summary, detail);
+}
+
+static void begin_pause(Guard *g, const Call *call, Json *input, const Ruling *ruling, usec_t now) {
+        /* Escaped so that no character can hide from the owner. */
+        _cleanup_free_ char *shown = json_format_for_bus(input);
+        Worker__Ask ask = WORKER__ASK__INIT;
+
+        if (strlen(shown) > PETITION_SIZE_MAX)
+                return deny(g, call, "it needs the owner, who cannot be shown more than 16 KiB",
+                            ruling->reason);
+        if (g->n_pauses == ASKS_PER_TURN_MAX)
+                return deny(g, call, "too many calls wait for the owner already", ruling->reason);
+
+        _cleanup_free_ char *subject =
+                claude_describe_call(call->tool, input, ACTIVITY_SIZE_MAX - strlen(WAITING));
+        Pause *pause = &g->pauses[g->n_pauses++];
+
+        *pause = (Pause){ *call, .reason = ruling->reason, .deadline = now + ruling->wait };
+        random_id_make(pause->id);
+        snprintf(pause->activity, sizeof(pause->activity), WAITING "%s", subject);
+
+        ask.id = pause->id;
+        ask.tool = pause->call.tool;
+        ask.input = shown;
+        ask.reason = (char *) ruling->reason;
+        ask.wait_usec = ruling->wait;
+        if (g->actions->ask(g->userdata, &ask))
+                return report(g, "Asking the owner about", call, ruling->reason);
+
+        g->n_pauses--;
+        deny(g, call, "the turn has too much output to ask the owner", ruling->reason);
+}
+
+/* With no @cause, the owner has approved. */
+static void end_pause(Guard *g, size_t i, const char *cause, const char *detail) {
+        Pause pause = g->pauses[i];
+
+        memmove(&g->pauses[i], &g->pauses[i + 1], (--g->n_pauses - i) * sizeof(Pause));
+        g->actions->asked(g->userdata, pause.id, !cause);
+        if (cause)
+                return deny(g, &pause.call, cause, isempty(detail) ? pause.reason : detail);
+
+        report(g, "The owner approved", &pause.call, "");
+        pass(g, &pause.call, true);
+}
+
+void guard_take_verdict(Guard *g, const Worker__Verdict *verdict) {
+        for (size_t i = 0; i < g->n_pauses; i++)
+                if (streq(g->pauses[i].id, verdict->id))
+                        return end_pause(g, i,
+                                         verdict->signature.len > 0 ? NULL : "the owner did not approve it",
+                                         verdict->comment);
+}
+
+static void on_cancel(Guard *g, const char *request_id) {
+        for (size_t i = 0; i < g->n_pauses; i++)
+                if (streq(g->pauses[i].call.request_id, strempty(request_id)))
+                        return end_pause(g, i, "Claude Code no longer wants it", NULL);
+}
+
 static void judge(Guard *g, const Call *call, Bytes whole, usec_t now) {
         _cleanup_json_ Json *line = NULL;
         Error ignored;
@@ -148,8 +227,10 @@ static void judge(Guard *g, const Call *call, Bytes whole, usec_t now) {
 
         Ruling ruling = tool_policy_judge(g->policy, call->tool, input, g->has_grant);
 
-        if (ruling.kind == RULING_DENY || ruling.kind == RULING_ASK)
+        if (ruling.kind == RULING_DENY)
                 deny_by_rule(g, call, &ruling);
+        else if (ruling.kind == RULING_ASK)
+                begin_pause(g, call, input, &ruling, now);
         else
                 pass(g, call, ruling.kind == RULING_ALLOW);
 }
@@ -218,6 +299,8 @@ int guard_see(Guard *g, Json *line, Bytes whole, usec_t now, Error *error) {
                                  "A tool call was too intricate for the node's tool policy to read, and did "
                                  "not run.");
 
+        if (json_string_is(line, "type", "control_cancel_request"))
+                on_cancel(g, json_get_string(line, "request_id"));
         if (json_string_is(line, "type", "control_request"))
                 return on_request(g, line, whole, now, error);
         if (json_string_is(line, "type", "control_response"))
@@ -231,6 +314,12 @@ int guard_advance(Guard *g, usec_t now, usec_t *next, Error *error) {
         if (now >= g->start_by)
                 return fail(error, "did not accept nfltr's hook within a minute");
 
+        for (size_t i = g->n_pauses; i-- > 0;)
+                if (now >= g->pauses[i].deadline)
+                        end_pause(g, i, "the owner did not answer in time", NULL);
+                else
+                        *next = MIN(*next, g->pauses[i].deadline);
+
         *next = MIN(*next, g->start_by);
         return 0;
 }
@@ -238,6 +327,12 @@ int guard_advance(Guard *g, usec_t now, usec_t *next, Error *error) {
 void guard_close(Guard *g) {
         g->is_closed = true;
         g->start_by = USEC_INFINITY;
+        while (g->n_pauses > 0)
+                end_pause(g, 0, "the turn is over", NULL);
+}
+
+const char *guard_activity(const Guard *g) {
+        return g->n_pauses > 0 ? g->pauses[0].activity : NULL;
 }
 
 bool guard_has_denied(const Guard *g, const char *tool_use_id) {

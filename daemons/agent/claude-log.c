@@ -17,12 +17,17 @@ static Bytes tool_subject(Json *input) {
         return bytes_from_string(json_format(input));
 }
 
-static char *describe_tool_use(Json *block, size_t size_max) {
+char *claude_describe_call(const char *tool, Json *input, size_t size_max) {
         _cleanup_buffer_ Buffer text = {};
 
-        buffer_printf(&text, "%s: ", strempty(json_get_string(block, "name")));
-        buffer_append(&text, bytes_head(tool_subject(json_get(block, "input")), size_max));
+        buffer_printf(&text, "%s: ", tool);
+        buffer_append(&text, bytes_head(tool_subject(input), size_max));
         return text_line(buffer_bytes(&text), size_max);
+}
+
+static char *describe_tool_use(Json *block, size_t size_max) {
+        return claude_describe_call(strempty(json_get_string(block, "name")), json_get(block, "input"),
+                                    size_max);
 }
 
 char *claude_describe_tool_use(Json *block) {

@@ -74,6 +74,10 @@ Usage claude_stream_usage(const ClaudeStream *s) {
         return usage_meter_read(&s->meter);
 }
 
+const char *claude_stream_activity(const ClaudeStream *s) {
+        return (s->rules.guard ? guard_activity(s->rules.guard) : NULL) ?: s->activity;
+}
+
 Bytes claude_stream_answer(const ClaudeStream *s) {
         Bytes said = buffer_bytes(&s->said), result = buffer_bytes(&s->result_text);
 
@@ -475,7 +479,7 @@ static void dispatch(ClaudeStream *s, Json *line, usec_t now) {
         Usage after = claude_stream_usage(s);
         if (EXCHANGE(s->activity_changed, false) || after.tokens != before.tokens ||
             after.cost_usd != before.cost_usd)
-                act(s, CLAUDE_PROGRESS, bytes_from_string(s->activity));
+                act(s, CLAUDE_PROGRESS, bytes_from_string(claude_stream_activity(s)));
         check_budget(s);
 }
 
@@ -528,6 +532,8 @@ void claude_stream_feed(ClaudeStream *s, Bytes data, usec_t now) {
 
 void claude_stream_end(ClaudeStream *s, usec_t now) {
         take_line(s, now);
+        if (s->rules.guard)
+                guard_close(s->rules.guard);
         if (!s->working && !has_background_work(s))
                 settle(s);
 }

@@ -72,4 +72,5 @@ void claude_stream_end(ClaudeStream *stream, usec_t now);
 
 /* The answer, or the last that was said if the turn did not complete. Longer than ANSWER_SIZE_MAX if cut. */
 Bytes claude_stream_answer(const ClaudeStream *stream);
+const char *claude_stream_activity(const ClaudeStream *stream);
 Usage claude_stream_usage(const ClaudeStream *stream);

@@ -46,6 +46,10 @@ static Claude *claude_free(Claude *claude) {
 }
 DEFINE_CLEANUP(Claude *, claude_free)
 
+static ClaudeStream *stream_of(const Turn *turn) {
+        return ((Claude *) turn->harness_data)->stream;
+}
+
 static bool has_policy(const Turn *turn) {
         return !isempty(turn->job->tool_policy);
 }
@@ -257,10 +261,32 @@ static void on_guard_report(void *userdata, const char *summary, const char *det
                 journal_note("%s", summary);
 }
 
+static void show_activity(Turn *turn) {
+        const ClaudeStream *stream = stream_of(turn);
+
+        spool_progress(&turn->spool, claude_stream_activity(stream), claude_stream_usage(stream));
+}
+
+static bool on_guard_ask(void *userdata, const Worker__Ask *ask) {
+        Turn *turn = userdata;
+
+        show_activity(turn);
+        return spool_ask(&turn->spool, ask);
+}
+
+static void on_guard_asked(void *userdata, const char *id, bool approved) {
+        Turn *turn = userdata;
+
+        spool_asked(&turn->spool, id, approved);
+        show_activity(turn);
+}
+
 static const GuardActions guard_actions = {
         .send = on_guard_send,
         .ready = on_guard_ready,
         .report = on_guard_report,
+        .ask = on_guard_ask,
+        .asked = on_guard_asked,
 };
 
 static int add_guard(Turn *turn, Claude *claude, Error *error) {
@@ -326,10 +352,6 @@ static int claude_start(Turn *turn, Error *error) {
         return 0;
 }
 
-static ClaudeStream *stream_of(const Turn *turn) {
-        return ((Claude *) turn->harness_data)->stream;
-}
-
 static void claude_on_output(Turn *turn, Bytes data, usec_t now) {
         claude_stream_feed(stream_of(turn), data, now);
 }
@@ -347,6 +369,13 @@ static void claude_steer(Turn *turn, const char *id, Bytes text) {
 
         queue_message(turn, claude, uuid, text);
         claude_stream_steer(claude->stream, id, uuid, clock_now(CLOCK_BOOTTIME));
+}
+
+static void claude_take_verdict(Turn *turn, const Worker__Verdict *verdict) {
+        Claude *claude = turn->harness_data;
+
+        if (claude && claude->guard)
+                guard_take_verdict(claude->guard, verdict);
 }
 
 static void claude_stop(Turn *turn) {
@@ -378,6 +407,7 @@ const Harness claude_harness = {
         .on_output = claude_on_output,
         .on_time = claude_on_time,
         .steer = claude_steer,
+        .take_verdict = claude_take_verdict,
         .stop = claude_stop,
         .finish = claude_finish,
 };

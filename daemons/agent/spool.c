@@ -148,6 +148,29 @@ void spool_steered(Spool *spool, const char *id) {
         spool_add(spool, &event);
 }
 
+bool spool_ask(Spool *spool, const Worker__Ask *ask) {
+        Worker__Event event = WORKER__EVENT__INIT;
+
+        if (spool_optional_room(spool) == 0)
+                return false;
+
+        event.kind_case = WORKER__EVENT__KIND_ASK;
+        event.ask = (Worker__Ask *) ask;
+        spool_add(spool, &event);
+        return true;
+}
+
+void spool_asked(Spool *spool, const char *id, bool approved) {
+        Worker__Event event = WORKER__EVENT__INIT;
+        Worker__Asked asked = WORKER__ASKED__INIT;
+
+        asked.id = (char *) id;
+        asked.approved = approved;
+        event.kind_case = WORKER__EVENT__KIND_ASKED;
+        event.asked = &asked;
+        spool_add(spool, &event);
+}
+
 void spool_recover(Spool *spool) {
         Worker__Event event = WORKER__EVENT__INIT;
         Worker__Recovering recovering = WORKER__RECOVERING__INIT;

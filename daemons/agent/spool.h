@@ -41,6 +41,9 @@ typedef struct Spool {
 void spool_output(Spool *spool, Bytes data, OutputFlags flags);
 void spool_progress(Spool *spool, const char *activity, Usage usage);
 void spool_steered(Spool *spool, const char *id);
+/* Returns false if there is no room for it. */
+bool spool_ask(Spool *spool, const Worker__Ask *ask);
+void spool_asked(Spool *spool, const char *id, bool approved);
 /* Voids any edits that the turn's first worker recorded before it died. */
 void spool_recover(Spool *spool);
 /* Is due at flush_at. */

@@ -18,6 +18,8 @@ typedef struct Harness {
         usec_t (*on_time)(Turn *turn, usec_t now);
         /* Optional. Hands the live session a message, whose id is new. */
         void (*steer)(Turn *turn, const char *id, Bytes text);
+        /* Optional. The owner has decided on a paused tool call. */
+        void (*take_verdict)(Turn *turn, const Worker__Verdict *verdict);
         /* Asks the process to end. It is killed a little later. */
         void (*stop)(Turn *turn);
         /* Every process has ended and all output is read. Decides the turn, and frees harness_data. */

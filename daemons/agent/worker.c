@@ -59,6 +59,10 @@ static bool worker_read_errors(Worker *w) {
 }
 
 static void worker_keep_steer(Worker *w, const Worker__Steer *steer) {
+        /* The owner approved the prompt alone. The message starts the next turn, which has no grant. */
+        if (w->turn.job->has_grant)
+                return;
+
         for (size_t i = 0; i < w->n_steers; i++)
                 if (streq(w->steers[i]->id, steer->id))
                         return;
@@ -88,6 +92,9 @@ static void worker_read_commands(Worker *w) {
                                     command->stop->error);
                 if (r > 0 && command->kind_case == WORKER__COMMAND__KIND_STEER)
                         worker_keep_steer(w, command->steer);
+                if (r > 0 && command->kind_case == WORKER__COMMAND__KIND_VERDICT && w->turn.harness &&
+                    w->turn.harness->take_verdict)
+                        w->turn.harness->take_verdict(&w->turn, command->verdict);
         } while (r > 0);
 
         /* With the framing lost, a later stop would go unheard. */

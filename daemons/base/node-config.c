@@ -6,6 +6,7 @@
 #include "base/text.h"
 
 #define HARNESSES_MAX 32
+#define APPROVERS_MAX 32
 #define DESCRIPTION_SIZE_MAX 1000
 
 /* As in systemd, a list grows with each line, and an empty value resets it. */
@@ -133,6 +134,20 @@ static const char *parse_paths(const char *value, void *field) {
         return parse_words(value, field);
 }
 
+static const char *parse_approval_key(const char *value, void *field) {
+        uint8_t key[32];
+
+        if (list_reset(value, field))
+                return NULL;
+        if (!strcaseeq(value, "owner") && value[0] != '/' && hex_decode(value, key, sizeof(key)) < 0)
+                return "owner, an Ed25519 public key as 64 hexadecimal digits, or the absolute path of one "
+                       "in PEM";
+        if (strv_length(*(char ***) field) >= APPROVERS_MAX)
+                return "at most 32 keys";
+        strv_add(field, value);
+        return NULL;
+}
+
 static const char *parse_cpu_quota(const char *value, void *field) {
         _cleanup_free_ char *number = xstrndup(value, strcspn(value, "%"));
 
@@ -186,6 +201,8 @@ const Setting node_settings[] = {
           "Let agents run any command in their sandbox" },
         { "ToolPolicyFile", setting_parse_path, FIELD(tool_policy_file), "tool-policy-file", "FILE",
           "Rules for Claude Code's tool calls; other harnesses have none" },
+        { "ApprovalPublicKey", parse_approval_key, FIELD(approval_keys), "approval-public-key", "KEY",
+          "Whose approvals count: owner (default), hex or a PEM file; repeats" },
         { "AllowMonitors", setting_parse_bool, FIELD(allows_monitors), "allow-monitors", NULL,
           "Let hubs run any command in a sandbox, as a monitor" },
         { "AllowInspection", setting_parse_bool, FIELD(allows_inspection), "allow-inspection", NULL,
@@ -245,6 +262,7 @@ void node_config_done(NodeConfig *config) {
         strv_free(config->harnesses);
         free(config->claude_path);
         free(config->tool_policy_file);
+        strv_free(config->approval_keys);
         strv_free(config->agent_environment);
         strv_free(config->serve_hubs);
         strv_free(config->allow_repos);

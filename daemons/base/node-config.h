@@ -24,6 +24,7 @@ typedef struct NodeConfig {
         bool allow_all_tools, allows_monitors, allows_inspection;
         bool no_sandbox;
         char *tool_policy_file;
+        char **approval_keys; /* "owner", 64 hexadecimal digits, or a path */
 
         char **serve_hubs; /* patterns */
         bool requires_pin;

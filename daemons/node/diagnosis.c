@@ -187,12 +187,12 @@ static void add_sandbox(Json *findings, const Manager *m) {
 static void add_policy(Json *findings, const Abilities *a) {
         _cleanup_free_ char *gap = node_config_describe_unpoliced(&a->config);
 
-        if (a->tool_policy_problem)
+        if (a->policy_problem)
                 findings_add(findings, "policy", HEALTH_FAILED, "Mend it, and reload the node.", "%s",
-                             a->tool_policy_problem);
+                             a->policy_problem);
         else if (gap)
                 findings_add(findings, "policy", HEALTH_WARNING, "Offer those on another node.", "%s", gap);
-        else if (a->tool_policy)
+        else if (a->policy.rules)
                 findings_add(findings, "policy", HEALTH_OK, NULL, "%s is in force.",
                              a->config.tool_policy_file);
 }

@@ -102,6 +102,7 @@ int job_pack(const Manager *m, const Turn *turn, const Berth *berth, const Chann
         job.turn = turn->entry.number;
         job.task = &task;
         job.checkout = checkout;
+        job.has_grant = dispatch && !isempty(dispatch->grant);
         job.recovery = (Worker__Outcome *) recovery;
         if (turn->entry.is_monitor)
                 environment = make_monitor(&job, m->abilities.config.agent_environment);

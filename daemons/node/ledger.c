@@ -549,6 +549,11 @@ void ledger_message(Ledger *l, Patron *patron, const Message *m) {
                 if ((turn = own_turn(l, patron, m->steer->turn_id)) && m->steer->message)
                         l->actions->steer(l->userdata, turn, m->steer->message);
                 return;
+        case CHANNEL__MESSAGE__KIND_VERDICT:
+                if ((turn = own_turn(l, patron, m->verdict->turn_id)) && m->verdict->verdict &&
+                    !turn->entry.is_monitor)
+                        l->actions->take_verdict(l->userdata, turn, m->verdict->verdict);
+                return;
         case CHANNEL__MESSAGE__KIND_BUNDLE_PIECE:
                 if (m->bundle_piece->request &&
                     (turn = own_turn(l, patron, m->bundle_piece->request->turn_id)))

@@ -87,6 +87,7 @@ typedef struct LedgerActions {
         void (*prepare)(void *userdata, Turn *turn, const Channel__Dispatch *dispatch);
         void (*launch)(void *userdata, Turn *turn);
         void (*steer)(void *userdata, Turn *turn, const Worker__Steer *message);
+        void (*take_verdict)(void *userdata, Turn *turn, const Worker__Verdict *verdict);
         void (*take_bundle_piece)(void *userdata, Turn *turn, const Channel__BundlePiece *piece);
         /* Send the turn's events after that one, and those to come, for as long as the channel lasts. */
         void (*watch)(void *userdata, Turn *turn, uint64_t after_event);

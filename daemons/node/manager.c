@@ -4,10 +4,10 @@
 #include "base/fs.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "node/approvals.h"
 #include "node/diagnosis.h"
 #include "node/hubs.h"
 #include "node/inspection.h"
-#include "node/policy.h"
 #include "node/store.h"
 #include "node/worker-files.h"
 #include "node/worker.h"
@@ -105,16 +105,14 @@ void manager_probe(Manager *m) {
 static int reload(void *userdata, Error *error) {
         _cleanup_(node_config_done) NodeConfig fresh = {};
         Manager *m = userdata;
-        char *policy;
         int r;
 
         if ((r = node_config_load(&m->daemon->layout, &fresh, error)) < 0 ||
-            (r = policy_load(&fresh, &policy, error)) < 0)
+            (r = policy_load(&fresh, &m->abilities.policy, error)) < 0)
                 return r;
 
         node_config_replace(&m->abilities.config, &fresh);
-        free(EXCHANGE(m->abilities.tool_policy, policy));
-        m->abilities.tool_policy_problem = mfree(m->abilities.tool_policy_problem);
+        m->abilities.policy_problem = mfree(m->abilities.policy_problem);
 
         m->abilities.n_reloads++;
         launcher_submit(m->launcher,
@@ -178,8 +176,8 @@ static int load_abilities(Manager *m, Error *error) {
                 return r;
 
         /* The node starts all the same, because running turns have results to deliver. */
-        if (policy_load(&m->abilities.config, &m->abilities.tool_policy, error) < 0)
-                m->abilities.tool_policy_problem = xstrdup(error->message);
+        if (policy_load(&m->abilities.config, &m->abilities.policy, error) < 0)
+                m->abilities.policy_problem = xstrdup(error->message);
 
         r = read_file(path, 2 * CREDENTIAL_SIZE_MAX, &text);
         if (r < 0 ? r != -ENOENT :
@@ -195,6 +193,7 @@ static const LedgerActions ledger_actions = {
         .prepare = worker_prepare,
         .launch = worker_launch,
         .steer = worker_steer,
+        .take_verdict = worker_take_verdict,
         .take_bundle_piece = worker_take_bundle_piece,
         .watch = worker_watch,
         .pull = worker_pull,
@@ -217,8 +216,9 @@ static void on_revocations(void *userdata) {
 }
 
 static int start_ledger(Manager *m, Error *error) {
-        int r = store_load(m->db, manager_ledger(m), error);
+        approvals_start(m);
 
+        int r = store_load(m->db, manager_ledger(m), error);
         if (r < 0)
                 return r;
 

@@ -1,6 +1,7 @@
 node = declare_dependency(
   link_with: static_library(
     'node',
+    'approvals.c',
     'berths.c',
     'diagnosis.c',
     'forward.c',
@@ -13,6 +14,7 @@ node = declare_dependency(
     'manager-bus.c',
     'manager.c',
     'offer.c',
+    'pauses.c',
     'policy.c',
     'preparation.c',
     'sleep.c',

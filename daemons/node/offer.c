@@ -29,8 +29,8 @@ static bool has_credential(const Abilities *a) {
 }
 
 static const char *flavor_problem(const Abilities *a, const char *flavor) {
-        if (a->tool_policy_problem && streq(flavor, CLAUDE_CODE))
-                return a->tool_policy_problem;
+        if (a->policy_problem && streq(flavor, CLAUDE_CODE))
+                return a->policy_problem;
         if (!a->probe)
                 return "";
         /* Agents would start without the files that the operator meant them to have. */
@@ -99,7 +99,7 @@ void abilities_configure_job(const Abilities *a, const char *flavor, Worker__Job
                 job->harness = WORKER__HARNESS__HARNESS_CLAUDE_CODE;
                 job->command = a->probe->claude_path;
                 job->credential = (char *) strempty(a->credential);
-                job->tool_policy = (char *) strempty(a->tool_policy);
+                job->tool_policy = (char *) strempty(a->policy.rules);
         } else if (streq(flavor, "shell"))
                 job->harness = WORKER__HARNESS__HARNESS_SHELL;
         else {
@@ -112,8 +112,8 @@ void abilities_done(Abilities *a) {
         node_config_done(&a->config);
         proto_free(a->probe);
         free(a->credential);
-        free(a->tool_policy);
-        free(a->tool_policy_problem);
+        policy_done(&a->policy);
+        free(a->policy_problem);
         free(a->checkout);
         free(a->checkout_problem);
 }

@@ -3,6 +3,7 @@
 #include "base/node-config.h"
 #include "channel.pb-c.h"
 #include "launcher.pb-c.h"
+#include "node/policy.h"
 
 /* What the node can do follows from these alone. No hub has a say in it. */
 typedef struct Abilities {
@@ -15,8 +16,9 @@ typedef struct Abilities {
         char *credential;
         /* Of Workspace=: its canonical name, or why it is no use. NULL until nfltr-git has looked. */
         char *checkout, *checkout_problem;
-        /* Of ToolPolicyFile=: its text, or why there is none. */
-        char *tool_policy, *tool_policy_problem;
+        /* While there is a problem, the policy is empty: nobody approves, and Claude Code does not run. */
+        Policy policy;
+        char *policy_problem;
 } Abilities;
 
 /* Free it with proto_free(). */

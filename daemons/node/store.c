@@ -30,6 +30,10 @@ static const char *const migrations[] = {
         "ALTER TABLE turns ADD start_offset INTEGER NOT NULL DEFAULT 0;"
         "ALTER TABLE turns ADD start_event INTEGER NOT NULL DEFAULT 0;"
         "ALTER TABLE turns ADD start_line INTEGER NOT NULL DEFAULT 0",
+
+        /* See approvals.c. */
+        "CREATE TABLE spent_grants (id TEXT PRIMARY KEY, expires INTEGER NOT NULL) STRICT, WITHOUT ROWID;"
+        "ALTER TABLE ledger ADD grant_horizon INTEGER",
         NULL,
 };
 

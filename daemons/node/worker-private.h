@@ -14,6 +14,12 @@ typedef enum Phase {
         PHASE_LAUNCHED,
 } Phase;
 
+/* The tool calls that wait for the owner, as far as the reader has got. */
+typedef struct Pauses {
+        SpoolReader reader;
+        Worker__Ask *open[ASKS_PER_TURN_MAX];
+} Pauses;
+
 typedef struct Worker {
         Manager *manager;
         Turn *turn;
@@ -29,6 +35,7 @@ typedef struct Worker {
         /* Set if the node has to give the outcome for a reason other than a lost worker. */
         Error *failure;
         bool is_recovering, is_abandoned;
+        Pauses pauses;
 
         /* Which of the hub's channels is watching, and how far it has got. */
         bool is_watched, has_said_accepted, has_sent_outcome;
@@ -65,6 +72,9 @@ bool worker_recover(Worker *w, const Error *why);
 
 /* Drops what a monitor's spool holds before @start, once that is stored. */
 void worker_move_start(Worker *w, SpoolMark start);
+
+/* pauses.c */
+void pauses_done(Pauses *p);
 
 /* watchdog.c: ends a turn whose worker is frozen. */
 void watchdog_start(Worker *w);

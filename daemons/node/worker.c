@@ -1,4 +1,5 @@
 #include "base/log.h"
+#include "node/approvals.h"
 #include "node/job.h"
 #include "node/story.h"
 #include "node/worker-private.h"
@@ -32,6 +33,7 @@ static void worker_free(Worker *w) {
         sd_event_source_disable_unref(w->watchdog);
         preparation_free(w->preparation);
         worker_end_push(w);
+        pauses_done(&w->pauses);
         proto_free(w->dispatch);
         proto_free(w->outcome);
         free(w->push_result);
@@ -211,7 +213,8 @@ static void take_berth(Worker *w, const Berth *berth, const Channel__Dispatch *d
 
         /* A reload may have come while the repository was being fetched. */
         if ((!w->turn->entry.is_monitor && ledger_check_flavor(ledger, dispatch->flavor, &error) < 0) ||
-            job_pack(w->manager, w->turn, berth, dispatch, NULL, &w->job, &error) < 0)
+            job_pack(w->manager, w->turn, berth, dispatch, NULL, &w->job, &error) < 0 ||
+            approvals_spend_grant(w->manager, dispatch, &error) < 0)
                 return give_up(w, &error);
 
         berth_save(w->manager, berth);
@@ -240,6 +243,8 @@ void worker_prepare(void *userdata, Turn *turn, const Channel__Dispatch *dispatc
                 return give_up(w, &disk_full);
 
         bool is_new = !berth_load(m, turn->entry.agent_id, &berth);
+        if (approvals_check_grant(m, dispatch, is_new, &error) < 0)
+                return give_up(w, &error);
         if (berth.is_evicted)
                 return give_up(w,
                                &(Error){ ERROR_SESSION_LOST, "The node has deleted this agent's workspace "

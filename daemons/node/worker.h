@@ -15,6 +15,7 @@ void workers_resume(Manager *m);
 void worker_prepare(void *userdata, Turn *turn, const Channel__Dispatch *dispatch);
 void worker_launch(void *userdata, Turn *turn);
 void worker_steer(void *userdata, Turn *turn, const Worker__Steer *message);
+void worker_take_verdict(void *userdata, Turn *turn, const Worker__Verdict *verdict);
 void worker_take_bundle_piece(void *userdata, Turn *turn, const Channel__BundlePiece *piece);
 void worker_watch(void *userdata, Turn *turn, uint64_t after_event);
 void worker_pull(void *userdata, Turn *turn, const Channel__Pull *pull);

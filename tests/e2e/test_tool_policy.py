@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from support import claude
+from support.channel import openssl
 from support.fleet import reload, wait_until
 from support.messages_api import bash, call, say, script
 from support.repos import Repo
@@ -47,15 +48,9 @@ def policy(fleet):
 
 @pytest.fixture
 def add_node(fleet, api, policy):
-    def add_node(text, name="node", **settings):
+    def add_node(text, **settings):
         policy.write_bytes(text.encode())
-        defaults = {
-            "Harness": "claude-code",
-            "ClaudePath": claude.executable(),
-            "ToolPolicyFile": policy,
-            "AgentEnvironment": [f"ANTHROPIC_BASE_URL={api.url}", f"ANTHROPIC_API_KEY={claude.API_KEY}"],
-        }
-        return fleet.add_node(name, **{**defaults, **settings})
+        return fleet.add_node(ToolPolicyFile=policy, **{**claude.node_settings(api.url), **settings})
 
     return add_node
 
@@ -191,3 +186,98 @@ def test_joining_refuses_a_bad_policy_before_it_spends_the_invitation(fleet, pol
     assert "missing closing parenthesis" in node.ctl(*join, stdin=token, status=2).stderr
     policy.write_text(rules(NO_TOUCH))
     assert "no policy through monitors" in node.ctl(*join, stdin=token).stderr
+
+
+def petitions(hub, count=1):
+    return wait_until(lambda: len(waiting := hub.json("approve")) == count and waiting)
+
+
+def activity(hub, agent):
+    return next(each["progress"] for each in hub.json("list")["agents"] if each["agent_id"] == agent)
+
+
+def test_a_grant_lifts_its_rules_for_one_turn_which_nobody_can_steer(fleet, add_node):
+    hub, gate = fleet.hub, fleet.gate()
+    add_node(rules({**NO_TOUCH, "unless_approved": True}, {"tool": "Write"}))
+    touch = bash(f"touch {fleet.shared}/ran && echo touched")
+    prompt = script(
+        bash(gate.script), touch, call("Write", {"file_path": "/tmp/x", "content": ""}), results(3)
+    )
+
+    grant = hub.ctl("grant", "node", "-", stdin=prompt).stdout
+    agent = hub.spawn(prompt, "--approval", grant)
+    wait_until(gate.runs)
+    hub.ctl("send", agent, script(touch, say("{{result}}")))
+    gate.open()
+
+    completions = []
+    wait_until(lambda: completions.extend(hub.wait(agent)) or len(completions) == 2)
+    _, touched, written = completions[0]["text"].split("§")
+    assert touched == "touched" and "rule 2" in written
+    assert "Hands off." in completions[1]["text"]
+    assert hub.run(prompt, "--approval", grant, status=3)["reason"] == "approval_refused"
+
+
+def test_a_paused_command_runs_once_approved_whatever_restarts_meanwhile(fleet, add_node):
+    hub, ran = fleet.hub, fleet.shared / "ran"
+    node = add_node(EXAMPLE, AllowAllTools="no")
+    command = f"echo kubectl delete >>{ran}; cat {ran}"
+    agent = hub.spawn(script(bash(command), say("{{result}}")))
+
+    (asked,) = petitions(hub)
+    assert (json.loads(asked["text"]), asked["reason"]) == (
+        {"command": command},
+        "This changes live infrastructure.",
+    )
+    assert activity(hub, agent).startswith("Waiting for the owner to approve Bash: echo kubectl")
+
+    for daemon in hub["hub"], fleet.relay["relay"]:
+        daemon.kill()
+        daemon.start()
+    node["node"].kill()
+    (again,) = petitions(hub)
+    hub.ctl("approve", "--yes", again["id"])
+    assert not ran.exists()
+    node["node"].start()
+
+    assert hub.wait(agent)[0]["text"] == "kubectl delete"
+    assert "[nfltr: The owner approved Bash.]" in hub.ctl("logs", agent).stdout
+    assert "kubectl" not in node["launcher"].log() + node["node"].log()
+
+
+def test_subagents_wait_together_and_each_gets_its_own_verdict(fleet, add_node):
+    hub, stranger = fleet.hub, fleet.directory / "stranger.pem"
+    stranger.write_bytes(openssl("genpkey", "-algorithm", "ed25519"))
+    add_node(rules({**NO_TOUCH, "ask": True}))
+    names = "approved", "denied", "forged"
+    prompts = [script(bash(f"touch {fleet.shared}/{name}"), say("{{result}}")) for name in names]
+    calls = [["Agent", {"description": "x", "prompt": each, "run_in_background": False}] for each in prompts]
+    agent = hub.spawn(script({"calls": calls}, results(3)))
+
+    ids = {re.search(r'(\w+)"}', each["text"])[1]: each["id"] for each in petitions(hub, 3)}
+    hub.ctl("approve", "--deny", "--comment", "Not today.", ids["denied"])
+    hub.ctl("approve", "--yes", "--key", stranger, ids["forged"])
+    hub.ctl("approve", "--yes", ids["approved"])
+
+    text = hub.wait(agent)[0]["text"]
+    assert "did not approve it. Not today." in text and "not signed by a key that the node trusts" in text
+    assert [name for name in names if (fleet.shared / name).exists()] == ["approved"]
+
+
+def test_silence_denies_and_a_paused_turn_can_be_stopped(fleet, add_node):
+    hub, touch = fleet.hub, f"touch {fleet.shared}/ran"
+    add_node(
+        rules(
+            {**NO_TOUCH, "deny_regex": "hurry", "ask": True, "ask_timeout": "1s"}, {**NO_TOUCH, "ask": True}
+        )
+    )
+
+    steps = bash(f"{touch} # hurry"), bash(f"{touch} # {'x' * 17000}"), results(2)
+    silence, long = hub.run(script(*steps))["text"].split("§")
+    assert "did not answer in time" in silence and "cannot be shown" in long
+
+    agent = hub.spawn(script(bash(touch), say("Done.")))
+    petitions(hub)
+    hub.ctl("stop", agent)
+    assert hub.wait(agent)[0]["reason"] == "stopped"
+    assert hub.json("approve") == [] and not (fleet.shared / "ran").exists()

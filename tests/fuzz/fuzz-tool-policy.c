@@ -1,6 +1,7 @@
 /* The first line is a policy. The rest is what Claude Code writes under it. */
 
 #include "agent/claude-stream.h"
+#include "base/text.h"
 #include "fuzz.h"
 
 static void on_send(void *userdata, Json *line) {
@@ -12,6 +13,15 @@ static void on_ready(void *userdata) {
 }
 
 static void on_report(void *userdata, const char *summary, const char *detail) {
+}
+
+static bool on_ask(void *userdata, const Worker__Ask *ask) {
+        assert(strlen(ask->input) <= PETITION_SIZE_MAX && text_is_utf8(bytes_from_string(ask->input)));
+        return true;
+}
+
+static void on_asked(void *userdata, const char *id, bool approved) {
+        assert(!approved);
 }
 
 static void on_action(const ClaudeAction *action, void *userdata) {
@@ -31,7 +41,7 @@ static void judge(const ToolPolicy *policy, Bytes text) {
 }
 
 void fuzz(Bytes input) {
-        static const GuardActions actions = { .send = on_send, .ready = on_ready, .report = on_report };
+        static const GuardActions actions = { on_send, on_ready, on_report, on_ask, on_asked };
         _cleanup_free_ char *text = fuzz_line(&input);
         bool is_ready = false;
         ToolPolicy *policy;

@@ -7,7 +7,7 @@ simulated = {
     files('hub.c', 'jobs.c', 'readers.c', 'triggers.c', 'watchers.c'),
   ],
   'node': [
-    ['berths', 'forward', 'hubs', 'job', 'ledger', 'manager', 'policy', 'spool-reader', 'store', 'story', 'watchdog', 'worker'],
+    ['approvals', 'berths', 'forward', 'hubs', 'job', 'ledger', 'manager', 'pauses', 'policy', 'spool-reader', 'store', 'story', 'watchdog', 'worker'],
     files('agent.c', 'files.c', 'launcher.c', 'node.c'),
   ],
   'relay': [

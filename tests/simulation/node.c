@@ -75,6 +75,7 @@ void abilities_configure_job(const Abilities *a, const char *flavor, Worker__Job
 
 void abilities_done(Abilities *a) {
         proto_free(a->probe);
+        policy_done(&a->policy);
 }
 
 int config_load(const Layout *layout, const char *daemon, const Setting *table, void *config, Error *error) {

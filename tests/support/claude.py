@@ -25,3 +25,12 @@ def environment(api_url, home):
         "ANTHROPIC_API_KEY": API_KEY,
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
     }
+
+
+def node_settings(api_url):
+    """Those of a node that runs it against a scripted API."""
+    return {
+        "Harness": "claude-code",
+        "ClaudePath": executable(),
+        "AgentEnvironment": [f"ANTHROPIC_BASE_URL={api_url}", f"ANTHROPIC_API_KEY={API_KEY}"],
+    }

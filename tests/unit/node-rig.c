@@ -45,6 +45,9 @@ static void on_launch(void *userdata, Turn *turn) {
 static void ignore_steer(void *userdata, Turn *turn, const Worker__Steer *message) {
 }
 
+static void ignore_verdict(void *userdata, Turn *turn, const Worker__Verdict *verdict) {
+}
+
 static void ignore_pull(void *userdata, Turn *turn, const Channel__Pull *pull) {
 }
 
@@ -88,6 +91,7 @@ static const LedgerActions actions = {
         .prepare = on_prepare,
         .launch = on_launch,
         .steer = ignore_steer,
+        .take_verdict = ignore_verdict,
         .take_bundle_piece = ignore_piece,
         .watch = on_watch,
         .pull = ignore_pull,

@@ -1,4 +1,6 @@
 #include "agent/claude-stream.h"
+#include "base/names.h"
+#include "base/proto.h"
 #include "unit.h"
 
 #define BASH_RULE(members) "{'tool':'Bash','input_field':'command'," members "}"
@@ -139,6 +141,7 @@ typedef struct Rig {
         Guard *guard;
         ClaudeStream *stream;
         Buffer trace;
+        char ask_id[RANDOM_ID_SIZE];
 } Rig;
 
 static void on_send(void *userdata, Json *line) {
@@ -152,6 +155,18 @@ static void on_ready(void *userdata) {
 static void on_report(void *userdata, const char *summary, const char *detail) {
 }
 
+static bool on_ask(void *userdata, const Worker__Ask *ask) {
+        Rig *rig = userdata;
+
+        STRING_COPY(rig->ask_id, ask->id);
+        buffer_printf(&rig->trace, "ask %s %s\n", ask->tool, ask->input);
+        return true;
+}
+
+static void on_asked(void *userdata, const char *id, bool approved) {
+        buffer_printf(&((Rig *) userdata)->trace, "asked %d\n", approved);
+}
+
 static void on_action(const ClaudeAction *action, void *userdata) {
         Rig *rig = userdata;
 
@@ -162,7 +177,7 @@ static void on_action(const ClaudeAction *action, void *userdata) {
 }
 
 static void rig_start(Rig *rig, const char *policy) {
-        static const GuardActions actions = { .send = on_send, .ready = on_ready, .report = on_report };
+        static const GuardActions actions = { on_send, on_ready, on_report, on_ask, on_asked };
 
         rig->guard = guard_new(parse(policy), false, &actions, rig);
         rig->stream = claude_stream_new((ClaudeRules){ .guard = rig->guard }, on_action, rig);
@@ -250,6 +265,67 @@ static void test_call_is_judged_whole_or_denied(void **state) {
         assert_contains(call(&rig, "{'command':'ls'}"), "the turn is over");
 }
 
+#define ASK DENY("{'tool':'Bash','ask':true}")
+
+static const char *decide(Rig *rig, const char *id, const char *signature) {
+        Worker__Verdict verdict = WORKER__VERDICT__INIT;
+
+        verdict.id = (char *) id;
+        verdict.signature = proto_field(bytes_from_string(signature));
+        buffer_done(&rig->trace);
+        guard_take_verdict(rig->guard, &verdict);
+        return buffer_string(&rig->trace);
+}
+
+static void test_owner_is_shown_all_of_a_call_or_not_asked(void **state) {
+        RIG(rig, ASK);
+        int room = (int) (PETITION_SIZE_MAX - strlen("{'a':''}"));
+        _cleanup_free_ char *fits = xasprintf("{'a':'%*s'}", room, ""),
+                            *more = xasprintf("{'a':'%*s'}", room + 1, "");
+
+        assert_string_equal(call(&rig, "{'command':'ls \\u202e\\u009b é','timeout':5}"),
+                            "ask Bash {\"command\":\"ls \\u202e\\u009b é\",\"timeout\":5}\n");
+        assert_non_null(startswith(call(&rig, fits), "ask Bash"));
+        assert_contains(call(&rig, more), "cannot be shown more than 16 KiB");
+        assert_null(strstr(buffer_string(&rig.trace), "ask Bash"));
+}
+
+static void test_pause_ends_once_and_only_an_approval_passes(void **state) {
+        RIG(rig, ASK);
+
+        feed(&rig, ANSWER("'subtype':'success'"));
+        call(&rig, "{'command':'ls'}");
+        assert_string_equal(claude_stream_activity(rig.stream), "Waiting for the owner to approve Bash: ls");
+        assert_string_equal(decide(&rig, "another", "signed"), "");
+        assert_contains(decide(&rig, rig.ask_id, "signed"), "\"allow\"");
+        assert_string_equal(decide(&rig, rig.ask_id, "signed"), "");
+        assert_null(guard_activity(rig.guard));
+
+        call(&rig, "{}");
+        assert_contains(decide(&rig, rig.ask_id, ""), "\"deny\"");
+
+        call(&rig, "{}");
+        assert_contains(feed(&rig, "{'type':'control_cancel_request','request_id':'r'}"), "asked 0");
+
+        call(&rig, "{}");
+        assert_int_equal(claude_stream_advance(rig.stream, ASK_WAIT_DEFAULT - 1), 10 * USEC_PER_MINUTE);
+        assert_int_equal(claude_stream_advance(rig.stream, ASK_WAIT_DEFAULT), USEC_INFINITY);
+        assert_contains(buffer_string(&rig.trace), "did not answer in time");
+        assert_string_equal(decide(&rig, rig.ask_id, "signed"), "");
+}
+
+static void test_pauses_are_bounded_and_end_with_the_turn(void **state) {
+        RIG(rig, ASK);
+
+        for (int i = 0; i < ASKS_PER_TURN_MAX; i++)
+                assert_string_equal(call(&rig, "{}"), "ask Bash {}\n");
+        assert_contains(call(&rig, "{}"), "too many calls wait");
+
+        claude_stream_stop(rig.stream);
+        assert_null(guard_activity(rig.guard));
+        assert_string_equal(decide(&rig, rig.ask_id, "signed"), "");
+}
+
 int main(void) {
         const struct CMUnitTest tests[] = {
                 cmocka_unit_test(test_mistakes_are_refused_with_place_and_cause),
@@ -260,6 +336,9 @@ int main(void) {
                 cmocka_unit_test(test_doubt_denies_and_never_allows),
                 cmocka_unit_test(test_claude_code_that_evades_the_hook_is_killed),
                 cmocka_unit_test(test_call_is_judged_whole_or_denied),
+                cmocka_unit_test(test_owner_is_shown_all_of_a_call_or_not_asked),
+                cmocka_unit_test(test_pause_ends_once_and_only_an_approval_passes),
+                cmocka_unit_test(test_pauses_are_bounded_and_end_with_the_turn),
         };
 
         return cmocka_run_group_tests(tests, NULL, NULL);
