@@ -338,3 +338,30 @@ def test_a_snapshot_has_as_many_whole_petitions_as_fit(fleet, phone):
         tool(fleet.hub, "AskOwner", question=text)
     snapshot = phone.watch()
     assert snapshot["petitions_open"] == 6 and [each["text"] for each in snapshot["petitions"]] == texts[:4]
+
+
+def test_a_restored_relay_gets_back_the_paired_devices_and_not_the_revoked(fleet, crypto, phone, tmp_path):
+    fleet.relay.ctl("backup", "--only", "relay", tmp_path / "backup")
+    fleet.hub.ctl("devices", "--revoke", phone.id)
+    newer = Device(fleet, crypto).pair()
+    fleet.relay["relay"].stop()
+    fleet.relay.ctl("restore", "--force", "--dir", fleet.relay.directory, tmp_path / "backup")
+    fleet.relay["relay"].start()
+    assert newer.hello().watch()["mode"] == "approve"
+    wait_until(lambda: not phone.mail.exist())
+
+
+def test_a_link_ends_with_its_terminal_with_the_next_link_and_with_the_hub(fleet, crypto):
+    device = Device(fleet, crypto)
+    with Pairing(fleet.hub) as first, Pairing(fleet.hub) as second:
+        assert first.process.wait(30) == 3 and "replaced" in first.process.stderr.read()
+        device.use_link(second.link)
+        second.question()
+        fleet.hub["hub"].restart()
+        assert second.answer("y") != 0
+    wait_until(lambda: not device.mail.exist())
+
+    with Pairing(fleet.hub) as third:
+        device.use_link(third.link, secret="")
+    wait_until(lambda: not device.mail.exist())
+    assert paired(fleet.hub) == []
