@@ -165,6 +165,10 @@
       <arg type="s" name="name" direction="in" />
       <arg type="s" name="secret" direction="out" />
     </method>
+    <method name="ReadHookCurlConfig">
+      <arg type="s" name="name" direction="in" />
+      <arg type="s" name="config" direction="out" />
+    </method>
     <signal name="Event">
       <arg type="t" name="seq" />
       <arg type="s" name="kind" />

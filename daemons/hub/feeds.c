@@ -275,8 +275,11 @@ static void on_listed(const void *response, const Error *error, void *userdata) 
 void feeds_relay_up(Manager *m) {
         Feed *f;
 
-        TAILQ_FOREACH(f, &m->feeds, link)
+        TAILQ_FOREACH(f, &m->feeds, link) {
                 f->is_pausing = false;
+                /* A restored relay has old posts again. If they fill the mailbox, no new one would come. */
+                f->acknowledged = 0;
+        }
         request_cancel(m->hook_listing);
         m->hook_listing = feeds_list(m, on_listed, m);
         feeds_poke(m);

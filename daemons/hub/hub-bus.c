@@ -3,6 +3,7 @@
 #include "hub/hooks.h"
 #include "hub/story.h"
 #include "hub/views.h"
+#include "net/key-file.h"
 
 /* A prompt of the largest size in which every byte is escaped, and then some. */
 #define ARGUMENTS_SIZE_MAX (7 * PROMPT_SIZE_MAX)
@@ -186,6 +187,7 @@ static int method_peek_inbox(sd_bus_message *call, void *userdata, sd_bus_error 
 /* It is no tool, so that no model is offered it. */
 static int method_read_hook_secret(sd_bus_message *call, void *userdata, sd_bus_error *bus_error) {
         char secret[KEY_HEX_SIZE];
+        Manager *m = userdata;
         const char *name;
         Hook *hook;
         ToolCall t;
@@ -199,7 +201,19 @@ static int method_read_hook_secret(sd_bus_message *call, void *userdata, sd_bus_
                 return bus_reply_error(call, &error);
 
         hook_secret(t.engine, hook, secret);
-        return manager_reply_values(userdata, call, "s", secret);
+        if (streq(sd_bus_message_get_member(call), "ReadHookSecret"))
+                return manager_reply_values(m, call, "s", secret);
+        if (hook_is_github(hook))
+                return bus_refuse(call, ERROR_INVALID_ARGUMENT,
+                                  "This hook takes GitHub's signature, which curl cannot make. Add one "
+                                  "without --github.");
+        if (member_require_joined(&m->member, &error) < 0)
+                return bus_reply_error(call, &error);
+
+        _cleanup_free_ char *config =
+                hook_curl_config(&member_identity(&m->member)->relay, hook->id, secret);
+
+        return manager_reply_values(m, call, "s", config);
 }
 
 static int get_property(sd_bus *bus, const char *path, const char *interface, const char *property,
@@ -231,6 +245,8 @@ static const sd_bus_vtable *hub_vtable(void) {
                 BUS_METHOD("PeekInbox", SD_BUS_ARGS("t", after_seq, "t", timeout_ms),
                            SD_BUS_RESULT("s", result), method_peek_inbox),
                 BUS_METHOD("ReadHookSecret", SD_BUS_ARGS("s", name), SD_BUS_RESULT("s", secret),
+                           method_read_hook_secret),
+                BUS_METHOD("ReadHookCurlConfig", SD_BUS_ARGS("s", name), SD_BUS_RESULT("s", config),
                            method_read_hook_secret),
                 SD_BUS_SIGNAL_WITH_ARGS("Event", SD_BUS_ARGS("t", seq, "s", kind, "s", source), 0),
                 SD_BUS_SIGNAL_WITH_ARGS(

@@ -7,26 +7,42 @@
 #define PIN_PREFIX "sha256//"
 #define PIN_LENGTH 44
 
+static void append_curl_options(Buffer *text, const RelayAddress *relay, const char *secret) {
+        char pin[PIN_LENGTH + 1];
+
+        buffer_printf(text, "header = \"" HEADER_PREFIX "%s\"\nproto = \"=https\"\n", secret);
+        EVP_EncodeBlock((uint8_t *) pin, relay->pin.bytes, KEY_SIZE);
+        if (relay->is_pinned)
+                buffer_printf(text,
+                              "# curl checks the relay's own key, in place of a CA's word.\n"
+                              "pinnedpubkey = \"" PIN_PREFIX "%s\"\n"
+                              "insecure\n",
+                              pin);
+}
+
+char *hook_curl_config(const RelayAddress *relay, const char *hook_id, const char *secret) {
+        _cleanup_free_ char *address = format_address(relay->host, relay->port);
+        Buffer text = {};
+
+        buffer_printf(&text,
+                      "# The secret of an nfltr hook, for `curl -K`.\n"
+                      "url = \"" URL_PREFIX "%s/hooks/%s\"\n",
+                      address, hook_id);
+        append_curl_options(&text, relay, secret);
+        return buffer_take_string(&text);
+}
+
 char *key_file_format(const KeyFile *file) {
         _cleanup_free_ char *address = format_address(file->relay.host, file->relay.port);
-        char key[KEY_HEX_SIZE], pin[PIN_LENGTH + 1];
+        char key[KEY_HEX_SIZE];
         Buffer text = {};
 
         hex_encode(KEY_BYTES(file->key), key);
         buffer_printf(&text,
                       "# A secret key to an nfltr relay, for `nfltrctl --key-file` and `curl -K`.\n"
-                      "# relay = \"" URL_PREFIX "%s\"\n"
-                      "header = \"" HEADER_PREFIX "%s\"\n"
-                      "proto = \"=https\"\n",
-                      address, key);
-
-        EVP_EncodeBlock((uint8_t *) pin, file->relay.pin.bytes, KEY_SIZE);
-        if (file->relay.is_pinned)
-                buffer_printf(&text,
-                              "# curl checks the relay's own key, in place of a CA's word.\n"
-                              "pinnedpubkey = \"" PIN_PREFIX "%s\"\n"
-                              "insecure\n",
-                              pin);
+                      "# relay = \"" URL_PREFIX "%s\"\n",
+                      address);
+        append_curl_options(&text, &file->relay, key);
         return buffer_take_string(&text);
 }
 

@@ -12,5 +12,7 @@ typedef struct KeyFile {
 } KeyFile;
 
 char *key_file_format(const KeyFile *file);
+/* The same for the sender of a bearer hook, with its URL. */
+char *hook_curl_config(const RelayAddress *relay, const char *hook_id, const char *secret);
 /* Other options of curl's are ignored. */
 int key_file_parse(Bytes text, KeyFile *ret, Error *error);

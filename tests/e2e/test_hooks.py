@@ -3,7 +3,9 @@
 import http.client
 import json
 import random
+import re
 import stat
+import subprocess
 import threading
 import urllib.parse
 from pathlib import Path
@@ -64,6 +66,23 @@ def test_a_post_is_printed_once_and_its_secret_is_in_one_private_file(fleet):
     hub.ctl("hook", "revoke", "deploys")
     wait_until(lambda: hook.post(b"late")[0] == 401)
     assert not path.exists() and hub.json("wait")["events"] == []
+
+
+def test_curl_posts_with_what_the_command_line_prints_and_a_key_drops_the_repeat(fleet):
+    hub = fleet.hub
+    add_hook(fleet, "deploys")
+    config = hub.ctl("hook", "secret", "deploys", "--curl").stdout
+
+    def post(config, body):
+        command = ["curl", "-q", "-fsS", "--noproxy", "*", "-K", "-", "-H", f"Idempotency-Key: {body}"]
+        return subprocess.run([*command, "-d", body], input=config, text=True, capture_output=True)
+
+    assert [json.loads(post(config, body).stdout)["duplicate"] for body in "aab"] == [False, True, False]
+    assert [each["text"] for each in collect(hub, 2)] == ["a", "b"]
+    assert "pinned" in post(re.sub("sha256//.{8}", "sha256//AAAAAAAA", config), "c").stderr
+
+    add_hook(fleet, "ci", "--github")
+    assert "signature" in hub.ctl("hook", "secret", "ci", "--curl", status=2).stderr
 
 
 def test_a_session_gets_no_secret_and_a_large_body_framed_in_pages(fleet):
@@ -195,6 +214,27 @@ def test_a_restored_hub_revives_no_revoked_hook_and_leaves_no_unknown_one_open(f
     assert events["kept"]["text"] == "meanwhile" and "backup" in events["revoked"]["error"]
     wait_until(lambda: later.post(b"")[0] == 401)
     assert list(hooks(hub)) == ["kept"] and revoked.post(b"")[0] == 401
+
+
+def test_posts_that_a_restored_relay_has_again_neither_repeat_nor_take_room(fleet):
+    hub, relay, hook, file = fleet.hub, fleet.relay, add_hook(fleet, "ci"), fleet.directory / "backup"
+
+    def await_empty_mailbox():
+        wait_until(lambda: "\nnfltr_relay_envelopes 0\n" in relay.ctl("metrics").stdout)
+
+    hub["hub"].stop()
+    hook.post(b"old")
+    relay.ctl("backup", file)
+    hub["hub"].start()
+    collect(hub, 1)
+    await_empty_mailbox()
+
+    relay["relay"].stop()
+    relay.ctl("restore", "--force", file)
+    relay["relay"].start()
+    await_empty_mailbox()
+    hook.post(b"new")
+    assert [(each["number"], each["text"]) for each in collect(hub, 1)] == [(2, "new")]
 
 
 def test_a_hook_moves_to_another_relay_with_its_secret_and_says_so(fleet):

@@ -1,11 +1,13 @@
 #include "nfltrctl/hook-secret.h"
 #include "base/fs.h"
 
-int hook_secret_read(Client *hub, const char *hub_id, const char *name, char **ret, Error *error) {
+int hook_secret_read(Client *hub, const char *hub_id, const char *name, bool is_for_curl, char **ret,
+                     Error *error) {
         _cleanup_free_ char *path = bus_object_path(HUB_HUBS_PATH, hub_id);
 
-        return client_call_string(hub, (Method){ "ReadHookSecret", path, HUB_INTERFACE }, ret, error, "s",
-                                  name);
+        return client_call_string(
+                hub, (Method){ is_for_curl ? "ReadHookCurlConfig" : "ReadHookSecret", path, HUB_INTERFACE },
+                ret, error, "s", name);
 }
 
 int hook_secret_follow(Client *hub, const char *hub_id, ToolId tool, Json *result, Error *error) {
@@ -35,7 +37,7 @@ int hook_secret_follow(Client *hub, const char *hub_id, ToolId tool, Json *resul
                 return 0;
         }
 
-        int r = hook_secret_read(hub, hub_id, name, &secret, error);
+        int r = hook_secret_read(hub, hub_id, name, false, &secret, error);
         if (r < 0)
                 return r;
         if ((r = make_directory(directory, 0700)) < 0 ||

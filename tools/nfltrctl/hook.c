@@ -50,8 +50,9 @@ static int run_hook_add(const Cli *cli, Error *error) {
         putchar('\n');
         (void) fflush(stdout);
         print_note("Its secret is in %s. %s", json_get_string(result, "secret_file"),
-                   cli_option(cli, "github") ? "Give it to GitHub as the webhook's secret." :
-                                               "A post needs the header \"Authorization: Bearer SECRET\".");
+                   cli_option(cli, "github") ?
+                           "Give it to GitHub as the webhook's secret." :
+                           "`nfltrctl hook secret NAME --curl` gives all that `curl -K` needs to post.");
         return 0;
 }
 
@@ -87,24 +88,33 @@ static int run_hook_secret(const Cli *cli, Error *error) {
                             *name = text_line(bytes_from_string(*cli->operands), NAME_SIZE);
         _cleanup_json_ Json *result = json_new_object();
         _cleanup_client_ Client hub = {};
+        bool is_for_curl = cli_option(cli, "curl");
         int r;
 
         if ((r = client_open(&hub, cli, &hub_service, error)) < 0 ||
             (r = hub_choose_id(&hub, cli, NULL, &hub_id, error)) < 0 ||
-            (r = hook_secret_read(&hub, hub_id, name, &secret, error)) < 0)
+            (r = hook_secret_read(&hub, hub_id, name, is_for_curl, &secret, error)) < 0)
                 return r;
 
-        json_set_string(result, "secret", secret);
+        json_set_string(result, is_for_curl ? "curl_config" : "secret", secret);
         if (cli->json)
                 print_json(result);
         else
-                puts(secret);
+                printf(is_for_curl ? "%s" : "%s\n", secret);
         return 0;
 }
 
-const Verb verb_hook_secret = { "hook secret",         "NAME", "Print a hook's secret",
-                                run_hook_secret,       1,      1,
-                                OPTIONS(HUB_ID_OPTION) };
+const Verb verb_hook_secret = {
+        "hook secret",
+        "NAME",
+        "Print a hook's secret",
+        run_hook_secret,
+        1,
+        1,
+        OPTIONS({ "curl", NULL, "With the URL and the relay's pin, as a file for `curl -K`" },
+                HUB_ID_OPTION),
+        .details = "  nfltrctl hook secret deploys --curl | curl -fsS -K - -d 'v2 is live'\n",
+};
 
 static char *format_count(uint64_t n) {
         return xasprintf("%" PRIu64, n);
