@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "hub/bus.h"
+#include "hub/monitors.h"
 #include "hub/views.h"
 
 #define OVERVIEW_ROWS_MAX 2000U
@@ -137,6 +138,28 @@ static void set_nodes(Json *view, const Model *model, size_t skip, size_t n_max)
         json_set_unsigned(view, "nodes_connected", n_connected);
 }
 
+/* What may yet give an event or spawn an agent, for each hub id that has any. */
+static void set_sources(Json *view, const Model *model) {
+        Json *all = json_set(view, "sources", json_new_object());
+        const Hub *hub;
+
+        TAILQ_FOREACH(hub, &model->hubs, link) {
+                size_t n = hub_count_sources(hub), n_monitors = 0;
+                const Monitor *m;
+
+                if (n == 0)
+                        continue;
+
+                Json *counts = json_set(all, hub->id, json_new_object());
+
+                TAILQ_FOREACH(m, &hub->monitors, link)
+                        n_monitors += m->state != MONITOR_ENDED;
+                json_set_unsigned(counts, "monitors", n_monitors);
+                json_set_unsigned(counts, "schedules", n - n_monitors - hub->n_hooks);
+                json_set_unsigned(counts, "hooks", hub->n_hooks);
+        }
+}
+
 /* It promises nothing, so it waits for no sync, and watching causes none. */
 static int method_overview(sd_bus_message *call, void *userdata, sd_bus_error *bus_error) {
         uint32_t first_node, n_nodes, first_agent, n_agents;
@@ -149,6 +172,7 @@ static int method_overview(sd_bus_message *call, void *userdata, sd_bus_error *b
 
         set_nodes(view, &m->engine.model, first_node, MIN(n_nodes, OVERVIEW_ROWS_MAX));
         set_agents(view, &m->engine.model, first_agent, MIN(n_agents, OVERVIEW_ROWS_MAX));
+        set_sources(view, &m->engine.model);
         json_set(view, "fleet", view_fleet(m));
         return bus_reply_json(call, view);
 }

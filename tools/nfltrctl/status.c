@@ -2,12 +2,13 @@
 
 #include "nfltrctl/client.h"
 #include "nfltrctl/terminal.h"
+#include "nfltrctl/top.h"
 #include "nfltrctl/verbs.h"
 
 #define STATUS_TIMEOUT (10 * USEC_PER_SEC)
 
 static void add_hub_ids(Client *hub, Json *status) {
-        _cleanup_json_ Json *arguments = json_new_object(), *nodes = NULL;
+        _cleanup_json_ Json *overview = NULL;
         _cleanup_message_ sd_bus_message *reply = NULL;
         uint32_t n_pending, n_undelivered;
         const char *id, *holder, *path;
@@ -15,11 +16,12 @@ static void add_hub_ids(Client *hub, Json *status) {
 
         /* A look at the status should not ask for a password. Who may not see this does without. */
         (void) sd_bus_set_allow_interactive_authorization(hub->bus, false);
-        if (hub_call_tool(hub, CLI_HUB_ID, TOOL_LIST_NODES, arguments, &nodes, &ignored) < 0 ||
+        if (overview_fetch(hub, (Window){}, (Window){}, &overview, &ignored) < 0 ||
             client_call(hub, (Method){ "ListHubs" }, &reply, &ignored, "") < 0)
                 return;
 
-        json_set(status, "fleet", json_object_get(json_get(nodes, "fleet")));
+        json_set(status, "fleet", json_object_get(json_get(overview, "fleet")));
+        json_set(status, "sources", json_object_get(json_get(overview, "sources")));
         Json *hubs = json_set(status, "hub_ids", json_new_array());
 
         (void) sd_bus_message_enter_container(reply, 'a', "(ssuuo)");
@@ -99,11 +101,14 @@ static void print_hub(Json *s) {
 
         for (size_t i = 0; i < json_length(hubs); i++) {
                 Json *hub = json_at(hubs, i);
-                const char *holder = json_get_string(hub, "holder");
+                const char *holder = json_get_string(hub, "holder"),
+                           *id = strempty(json_get_string(hub, "hub_id"));
+                _cleanup_buffer_ Buffer sources = {};
 
-                LINE("Hub id", "%s: %" PRIu64 " at work, %" PRIu64 " undelivered%s%s",
-                     strempty(json_get_string(hub, "hub_id")), json_get_unsigned(hub, "pending"),
-                     json_get_unsigned(hub, "undelivered"), holder ? "; held by " : "", strempty(holder));
+                overview_append_sources(&sources, json_get(s, "sources"), id);
+                LINE("Hub id", "%s: %" PRIu64 " at work, %" PRIu64 " undelivered%s%s%s", id,
+                     json_get_unsigned(hub, "pending"), json_get_unsigned(hub, "undelivered"),
+                     buffer_string(&sources), holder ? "; held by " : "", strempty(holder));
         }
 }
 
@@ -111,6 +116,8 @@ static void print_node(Json *s) {
         print_membership(s);
         LINE("Agents", "%" PRIu64 " of %" PRIu64 " slots in use", json_get_unsigned(s, "running_agents"),
              json_get_unsigned(s, "max_agents"));
+        if (json_get_unsigned(s, "monitors") > 0)
+                LINE("Monitors", "%" PRIu64, json_get_unsigned(s, "monitors"));
         if (json_get_bool(s, "draining"))
                 LINE("Draining", "it takes no new turn until `nfltrctl node resume`");
 

@@ -21,17 +21,35 @@ uint32_t overview_count_agents(Json *o) {
                json_get_unsigned(o, "agents_ended");
 }
 
+void overview_append_sources(Buffer *out, Json *sources, const char *hub_id) {
+        static const char *const kinds[] = { "monitors", "schedules", "hooks" };
+
+        for (size_t i = 0; i < ELEMENTSOF(kinds) && json_object_is_type(sources, json_type_object); i++) {
+                uint64_t n = 0;
+
+                json_object_object_foreach(sources, id, counts)
+                        n += !hub_id || streq(id, hub_id) ? json_get_unsigned(counts, kinds[i]) : 0;
+                if (n > 0)
+                        buffer_printf(out, ", %" PRIu64 " %.*s", n, (int) strlen(kinds[i]) - (n == 1),
+                                      kinds[i]);
+        }
+}
+
 void overview_draw_summary(Json *o, size_t width, Pen pen) {
         _cleanup_free_ char *tokens = format_tokens(json_get(o, "usage")),
                             *cost = format_cost(json_get(o, "usage"),
                                                 json_get_unsigned(o, "agents_running") > 0);
-        _cleanup_free_ char *text =
-                xasprintf("Nodes: %" PRIu64 "/%" PRIu64 " up   Agents: %" PRIu64 " running, %" PRIu64
-                          " pending, %" PRIu64 " ended   %s tokens, %s",
-                          json_get_unsigned(o, "nodes_connected"), json_get_unsigned(o, "nodes_known"),
-                          json_get_unsigned(o, "agents_running"), json_get_unsigned(o, "agents_pending"),
-                          json_get_unsigned(o, "agents_ended"), tokens, cost);
-        _cleanup_free_ char *line = text_fit(text, width);
+        _cleanup_buffer_ Buffer text = {};
+
+        buffer_printf(&text,
+                      "Nodes: %" PRIu64 "/%" PRIu64 " up   Agents: %" PRIu64 " running, %" PRIu64
+                      " pending, %" PRIu64 " ended   %s tokens, %s",
+                      json_get_unsigned(o, "nodes_connected"), json_get_unsigned(o, "nodes_known"),
+                      json_get_unsigned(o, "agents_running"), json_get_unsigned(o, "agents_pending"),
+                      json_get_unsigned(o, "agents_ended"), tokens, cost);
+        overview_append_sources(&text, json_get(o, "sources"), NULL);
+
+        _cleanup_free_ char *line = text_fit(buffer_string(&text), width);
 
         pen(STYLE_HEADING, line);
         pen(STYLE_PLAIN, "\n");

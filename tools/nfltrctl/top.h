@@ -13,6 +13,8 @@ typedef struct Window {
 /* Gives the result of the hub's Overview. */
 int overview_fetch(Client *hub, Window nodes, Window agents, Json **ret, Error *error);
 uint32_t overview_count_agents(Json *overview);
+/* Appends such as ", 2 monitors, 1 hook", for one hub id or, with NULL, for all. */
+void overview_append_sources(Buffer *out, Json *sources, const char *hub_id);
 /* The totals, on one line. */
 void overview_draw_summary(Json *overview, size_t width, Pen pen);
 /* Why the hub is not connected, or NULL. */
