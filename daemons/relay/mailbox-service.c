@@ -200,12 +200,15 @@ static void on_payload(Exchange *x) {
 
 /* It is raw for the sake of the header, which is where HTTP clients put an idempotency key. */
 static int serve_plain_append(Exchange *x, const void *message, Error *error) {
-        const char *key = call_header(x->headers, "idempotency-key");
+        const char *key = call_header(x->headers, "idempotency-key"),
+                   *length = call_header(x->headers, "content-length");
         Mailbox__AppendRequest *request = x->request;
 
         if (request->payload.data)
                 return error_set(error, ERROR_INVALID_ARGUMENT,
                                  "The payload is the request's body, not in its query.");
+        if (length && parse_unsigned(length, 0, PAYLOAD_SIZE_MAX, &(uint64_t){ 0 }) < 0)
+                return error_set(error, payload_too_large.code, "%s", payload_too_large.message);
         if (!isempty(key)) {
                 if (request->idempotency_key != protobuf_c_empty_string)
                         free(request->idempotency_key);

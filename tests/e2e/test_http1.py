@@ -41,10 +41,11 @@ def test_requests_follow_one_another_however_they_are_cut(http1):
 
 
 def test_a_body_is_invited_only_if_it_is_wanted(http1):
-    def announce(size):
+    def announce(size, verb="PUT", path=path_of(b"hi")):
         peer = http1()
-        return peer.send(peer.head("PUT", path_of(b"hi"), f"Content-Length: {size}", "Expect: 100-Continue"))
+        return peer.send(peer.head(verb, path, f"Content-Length: {size}", "Expect: 100-Continue"))
 
+    assert announce(2**20 + 1, "POST", "/v1/mailboxes/jobs").refusal() == (413, "LIMIT_EXCEEDED")
     refused = announce(2**40)
     assert refused.refusal() == (413, "LIMIT_EXCEEDED") and refused.input.read() == b""
     invited = announce(2)

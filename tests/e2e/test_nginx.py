@@ -136,11 +136,13 @@ def test_an_idle_fleet_outlasts_nginxs_timeouts_of_a_minute(start):
     fleet = start()
     curl = curl_of(fleet)
     cursor = curl("/v1/presence").json()["cursor"]
-    finish, n_streams, started = begin_turn(fleet), fleet.link.n_connections + 1, time.monotonic()
+    finish, n_streams, started = begin_turn(fleet), fleet.link.n_connections + 2, time.monotonic()
 
-    # A watch ends well before them, whatever it asks for.
+    # A pull and a watch end well before them, whatever they ask for.
+    pull = curl.start("/v1/mailboxes/empty?wait_ms=600000")
     watch = curl(f"/v1/presence/events?wait_ms=600000&cursor={cursor}").json()
     assert watch == {"events": [], "cursor": cursor, "reset": False} and time.monotonic() - started >= 25
+    assert curl.finish(pull).json() == {"envelopes": []}
     time.sleep(38)
     finish()
     assert fleet.link.n_connections == n_streams
