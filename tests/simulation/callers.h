@@ -35,6 +35,10 @@ void watchers_restart(Host *hub);
 void watchers_excuse(Host *hub);
 bool watchers_are_done(void);
 
+/* observer.c: presence, in one seed of four. */
+void observer_plan(void);
+bool observer_is_up_to_date(void);
+
 /* hub.c */
 bool hub_is_idle(const Host *hub);
 /* The ids and attempts of the turns that are with a node which has not announced its absence. */

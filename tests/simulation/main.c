@@ -69,7 +69,7 @@ static bool is_over(void) {
         for (Host *host = world.hubs; host < world.hosts + world.n_hosts; host++)
                 if (host->role == ROLE_HUB ? !hub_is_idle(host) : host->is_running && workers_remain(host))
                         return false;
-        return jobs_are_done() && triggers_are_done() && watchers_are_done();
+        return jobs_are_done() && triggers_are_done() && watchers_are_done() && observer_is_up_to_date();
 }
 
 /* Returns false if a fault has struck meanwhile. */
@@ -109,6 +109,7 @@ static bool check_that_turns_end(void) {
         if (!run_until_over(QUEUE_BOUND))
                 return false;
         triggers_conclude();
+        require(observer_is_up_to_date(), "Presence has missed a change.");
         require(is_over(), "A turn has not ended, or has left its worker or files behind.");
         return true;
 }
@@ -125,6 +126,7 @@ static uint64_t run(uint64_t seed, unsigned boundary, Death death) {
         usec_t window = roll_span(RUN_TIME_MAX);
         triggers_plan(window);
         watchers_plan(window);
+        observer_plan();
         faults_plan(times, jobs_plan(window, times));
         for (Host *node = world.nodes; node < world.nodes + world.n_nodes; node++)
                 if (one_in(4)) {

@@ -4,15 +4,15 @@ simulated = {
     ['budget', 'calendar', 'constraints', 'delivery', 'doubt', 'engine', 'event-store', 'events', 'feeds', 'hooks',
       'links', 'manager', 'model', 'monitor-store', 'monitors', 'placement', 'reconcile', 'requests', 'schedules', 'silence', 'store', 'story',
       'triggers'],
-    files('hub.c', 'jobs.c', 'readers.c', 'triggers.c', 'watchers.c'),
+    files('hub.c', 'jobs.c', 'observer.c', 'readers.c', 'triggers.c', 'watchers.c'),
   ],
   'node': [
     ['berths', 'forward', 'hubs', 'job', 'ledger', 'manager', 'spool-reader', 'store', 'story', 'watchdog', 'worker'],
     files('agent.c', 'files.c', 'launcher.c', 'node.c'),
   ],
   'relay': [
-    ['api', 'drain', 'feed', 'listing', 'mailbox', 'mailbox-service', 'mailbox-tables', 'route', 'router', 'server',
-      'strangers', 'streams', 'webhook', 'webhook-service'],
+    ['api', 'drain', 'feed', 'listing', 'mailbox', 'mailbox-service', 'mailbox-tables', 'presence-service', 'route',
+      'router', 'server', 'strangers', 'streams', 'webhook', 'webhook-service'],
     files('mail.c', 'relay.c'),
   ],
 }

@@ -2,6 +2,7 @@
 
 #include "mail.h"
 #include "relay/mailbox-service.h"
+#include "relay/presence-service.h"
 #include "relay/server.h"
 #include "relay/streams.h"
 #include "world.h"
@@ -13,7 +14,7 @@ struct Store {
         size_t n_submitted, n_done;
 };
 
-static const ApiMethod *const services[] = { mailbox_methods, NULL };
+static const ApiMethod *const services[] = { mailbox_methods, presence_methods, NULL };
 static Store the_store;
 static char stamps[HOSTS_MAX][RANDOM_ID_SIZE];
 
@@ -25,6 +26,14 @@ static Key key_hash(const Host *host) {
         Key key = host_key(host);
 
         return sha256(KEY_BYTES(key));
+}
+
+const char *relay_instance_of(const Host *host) {
+        const Manager *m = world.relay->manager;
+        Key hash = key_hash(host);
+        const Machine *machine = world.relay->is_running ? router_authenticate(&m->router, &hash) : NULL;
+
+        return machine && machine->session ? machine->instance_id : "";
 }
 
 static void do_job(void *userdata) {

@@ -242,6 +242,13 @@ SAFEGUARDS = [
         ";",
     ),
     safeguard(
+        "a presence cursor from another relay process is reset",
+        "Presence has missed",
+        "relay/feed.c",
+        "if (!rest || *rest != '-')",
+        "if (!rest) { *ret_revision = feed->revision; return 0; } if (*rest != '-')",
+    ),
+    safeguard(
         "a schedule's run shares a commit with its next time",
         "item . came twice",
         "hub/schedules.c",

@@ -148,3 +148,5 @@ Key host_key(const Host *host);
 /* relay.c, hub.c, node.c */
 extern const Program relay_program, hub_program, node_program;
 void relay_reset(void);
+/* That of the host's session, or "" if it has none. */
+const char *relay_instance_of(const Host *host);
