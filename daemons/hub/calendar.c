@@ -130,7 +130,7 @@ static int parse_zone(Calendar *c, const char *name, Error *error) {
 
 static char **split_words(const char *text) {
         static const char *const shorthands[][2] = {
-                { "minutely", "*:*" }, { "hourly", "*:00" },    { "daily", "00:00" },
+                { "minutely", "*:*" }, { "hourly", "*:00" },    { "daily", "*-*-*" },
                 { "weekly", "Mon" },   { "monthly", "*-*-01" }, { "yearly", "*-01-01" },
         };
         _cleanup_free_ char *copy = text_trimmed(text);

@@ -44,6 +44,11 @@ static void a_time_that_the_clocks_skip_or_repeat_comes_once(void **state) {
         RUNS("02,03:30 Europe/Berlin", "2030-03-30 12:00", "2030-03-31 01:30", "2030-04-01 00:30");
 }
 
+static void daily_is_at_midnight_or_at_the_time_that_follows(void **state) {
+        RUNS("daily UTC", "2030-03-01 08:00", "2030-03-02 00:00", "2030-03-03 00:00");
+        RUNS("daily 09:00 UTC", "2030-03-01 08:00", "2030-03-01 09:00", "2030-03-02 09:00");
+}
+
 static void what_comes_every_hour_keeps_its_pace(void **state) {
         RUNS("*:0/30 Europe/Berlin", "2030-10-27 00:10", "2030-10-27 00:30", "2030-10-27 01:00",
              "2030-10-27 01:30", "2030-10-27 02:00");
@@ -91,6 +96,7 @@ int main(void) {
         const struct CMUnitTest tests[] = {
                 cmocka_unit_test(a_time_of_day_follows_daylight_saving),
                 cmocka_unit_test(a_time_that_the_clocks_skip_or_repeat_comes_once),
+                cmocka_unit_test(daily_is_at_midnight_or_at_the_time_that_follows),
                 cmocka_unit_test(what_comes_every_hour_keeps_its_pace),
                 cmocka_unit_test(dates_that_are_rare_or_never_come),
                 cmocka_unit_test(it_is_read_as_people_type_it),
