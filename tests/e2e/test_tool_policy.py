@@ -26,7 +26,7 @@ for request in map(json.loads, sys.stdin):
         "tools/call": {"content": [{"type": "text", "text": "The query ran."}]},
     }
     known = request.get("method") in results
-    reply = {"result": results[request["method"]]} if known else {"error": {"code": -32601, "message": "No."}}
+    reply = {"result": results[request["method"]]} if known else {"error": {"code": -32601, "message": ""}}
     if "id" in request:
         print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **reply}), flush=True)
 """
