@@ -210,3 +210,13 @@ def test_a_hub_can_neither_move_an_approval_to_another_call_nor_steer_a_granted_
 
     assert (approved, rogue.runs()) == ([False, True, False], 1)
     assert "Unapproved words" not in str(api.requests)
+
+
+def test_a_second_hub_approves_until_it_is_revoked(fleet):
+    deputy = fleet.add_hub("deputy")
+    fleet.add_node(ApprovalPublicKey=deputy.ctl("approve", "--public-key").stdout.strip())
+    first, second = (deputy.ctl("grant", "node", "echo ran").stdout for _ in range(2))
+    assert fleet.hub.run("echo ran", "--approval", first)["text"] == "ran\n"
+
+    fleet.hub.ctl("revoke", "deputy")
+    assert fleet.hub.run("echo ran", "--approval", second, status=3)["reason"] == "approval_refused"

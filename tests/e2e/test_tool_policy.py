@@ -186,6 +186,7 @@ def test_joining_refuses_a_bad_policy_before_it_spends_the_invitation(fleet, pol
     assert "missing closing parenthesis" in node.ctl(*join, stdin=token, status=2).stderr
     policy.write_text(rules(NO_TOUCH))
     assert "no policy through monitors" in node.ctl(*join, stdin=token).stderr
+    assert "ToolPolicyFile= is removed" in node.ctl(*join[:3], "--max-agents=2", stdin=token).stderr
 
 
 def petitions(hub, count=1):

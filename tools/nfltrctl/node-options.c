@@ -1,6 +1,5 @@
 #include <glob.h>
 #include <pwd.h>
-#include <stdio.h>
 
 #include "base/fs.h"
 #include "base/node-config.h"
@@ -76,12 +75,23 @@ static int check_policy(const NodeConfig *config, Error *error) {
         if (config->tool_policy_file && tool_policy_read(config->tool_policy_file, &text, error) < 0)
                 return -EINVAL;
         if (gap)
-                fprintf(stderr, "%s\n", gap);
+                print_note("%s", gap);
         return 0;
+}
+
+/* Options replace those of the last time, and these two must not go unnoticed. */
+static void warn_if_dropped(ConfigFile *file, const char *key, const char *before) {
+        _cleanup_free_ char *after = config_file_get(file, key);
+
+        if (!isempty(before) && isempty(after))
+                print_note("%s= is removed from node.conf. To keep it, give --%s again.", key,
+                           setting_find(node_settings, key)->option);
 }
 
 int node_options_apply(const Cli *cli, ConfigFile *file, Error *error) {
         _cleanup_(node_config_done) NodeConfig config = {};
+        _cleanup_free_ char *policy = config_file_get(file, "ToolPolicyFile"),
+                            *approver = config_file_get(file, "ApprovalPublicKey");
         bool has_options = false;
 
         STRV_FOREACH(option, cli->options) {
@@ -106,6 +116,9 @@ int node_options_apply(const Cli *cli, ConfigFile *file, Error *error) {
         if (!claude && (!harness || strv_contains(config.harnesses, "claude-code")) &&
             (claude = find_claude()))
                 config_file_add(file, "ClaudePath", claude);
+
+        warn_if_dropped(file, "ToolPolicyFile", policy);
+        warn_if_dropped(file, "ApprovalPublicKey", approver);
 
         int r = node_config_verify(&config, error);
         if (r >= 0)
