@@ -1,4 +1,4 @@
-"""Headless Chromium, driven through its DevTools pipe. A tab is used as a person would: by labels and clicks."""
+"""Headless Chromium, through its DevTools pipe. A tab is used as by a person: by labels and clicks."""
 
 import base64
 import hashlib
@@ -31,6 +31,17 @@ FIND = """(name, near) => {
     return [...document.querySelectorAll("button, summary, input, textarea, select")]
         .filter((e) => e.checkVisibility() && names(e).trim() === name)
         .sort((a, b) => distance(a) - distance(b))[0];
+}"""
+
+# hurry() makes every timer of a second or more fire now.
+HURRY = """{
+    const real = setTimeout, pending = new Map();
+    window.setTimeout = (act, ms) => {
+        const id = real(() => (pending.delete(id), act()), ms);
+        if (ms >= 1000) pending.set(id, act);
+        return id;
+    };
+    window.hurry = () => [...pending].forEach(([id, act]) => (pending.delete(id), clearTimeout(id), act()));
 }"""
 
 
@@ -80,9 +91,9 @@ class Browser:
     def start_call(self, method, session=None, /, **parameters):
         message = {"id": next(self.serials), "method": method, "params": parameters}
         future = self.calls[message["id"]] = Future()
+        message |= {"sessionId": session} if session else {}
         with self.lock:
-            self.process.stdin.write(json.dumps(message | ({"sessionId": session} if session else {})).encode())
-            self.process.stdin.write(b"\0")
+            self.process.stdin.write(json.dumps(message).encode() + b"\0")
             self.process.stdin.flush()
         return future
 
@@ -125,8 +136,9 @@ class Tab:
         )["targetId"]
         self.session = browser.call("Target.attachToTarget", targetId=self.target, flatten=True)["sessionId"]
         browser.tabs[self.session] = self
-        for domain in "Runtime", "Log", "Network", "WebAuthn":
+        for domain in "Runtime", "Log", "Network", "Page", "WebAuthn":
             self.call(f"{domain}.enable")
+        self.call("Page.addScriptToEvaluateOnNewDocument", source=HURRY)
         self.call("Emulation.setFocusEmulationEnabled", enabled=True)
         options = {"protocol": "ctap2", "transport": "internal", "hasResidentKey": True}
         options |= {"hasUserVerification": True, "isUserVerified": True}
@@ -187,9 +199,9 @@ class Tab:
         except BrowserError:  # It is between two documents.
             return ""
 
-    def await_text(self, text, is_there=True):
+    def await_text(self, text, is_there=True, hurry=False):
         try:
-            wait_until(lambda: (text in self.text()) == is_there)
+            wait_until(lambda: (text in self.text()) == is_there or (hurry and self.evaluate("hurry()")))
         except AssertionError:
             print(f"--- the page\n{self.text()}\n{self.faults}", file=sys.stderr)
             raise
