@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from support import claude
-from support.browser import DESKTOP, PHONE, Browser
+from support.browser import DESKTOP, HOST, PHONE, Browser
 from support.devices import Pairing, b64, cryptography, unb64
 from support.fleet import reload, wait_until
 from support.mcp import Session
@@ -321,7 +321,9 @@ def test_dead_links_a_no_and_a_device_without_a_passkey(fleet, node, browser, se
 def test_behind_a_certificate_warning_the_page_says_what_is_missing(bare_fleet, browser):
     bare_fleet.start_relay()
     tab = browser.new_device()
-    with Pairing(bare_fleet.add_owner(), "--origin", f"localhost:{bare_fleet.port}") as pairing:
+    with Pairing(bare_fleet.add_owner(), "--origin", f"{HOST}:{bare_fleet.port}") as pairing:
+        # Chromium lets a virtual authenticator ignore the certificate.
+        tab.call("WebAuthn.disable")
         tab.call("Page.navigate", url=pairing.link)
         tab.click("Advanced")
         tab.evaluate("document.getElementById('proceed-link').click()")

@@ -10,12 +10,15 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from concurrent.futures import Future
 from pathlib import Path
 
 from support.fleet import TIMEOUT, wait_until
 
 AXE = Path(__file__).resolve().parents[1] / "node_modules" / "axe-core" / "axe.min.js"
+# Not localhost, to which Chromium forgives a bad certificate.
+HOST = "relay.test"
 PHONE, DESKTOP = (390, 780), (1200, 780)
 FLAGS = """--headless --remote-debugging-pipe --no-first-run --disable-gpu --disable-quic --disable-sync
     --disable-background-networking --disable-component-update --disable-extensions --no-proxy-server
@@ -46,7 +49,7 @@ HURRY = """{
 
 
 class Browser:
-    """It trusts `certificate`, for localhost and 127.0.0.1, as if a CA had issued it."""
+    """It trusts `certificate`, for HOST and 127.0.0.1, as if a CA had issued it."""
 
     def __init__(self):
         self.directory = Path(tempfile.mkdtemp(prefix="nfltr-browser-"))
@@ -56,6 +59,7 @@ class Browser:
         assert program, "Chromium is not on PATH. Run: tools/dependencies e2e"
         flags = [f"--user-data-dir={self.directory}/profile", *FLAGS]
         flags += [f"--ignore-certificate-errors-spki-list={self.make_certificate()}"]
+        flags += [f"--host-resolver-rules=MAP {HOST} 127.0.0.1"]
         flags += ["--no-sandbox"] * (os.geteuid() == 0)
         self.process = subprocess.Popen(
             ["sh", "-c", LAUNCH, "sh", program, *flags],
@@ -68,8 +72,8 @@ class Browser:
 
     def make_certificate(self):
         """Returns the hash of its key."""
-        request = "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=localhost".split()
-        request += ["-addext", "subjectAltName=DNS:localhost,IP:127.0.0.1"]
+        request = "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=relay".split()
+        request += ["-addext", f"subjectAltName=DNS:{HOST},IP:127.0.0.1"]
         subprocess.run(
             ["openssl", *request, "-keyout", self.key, "-out", self.certificate],
             check=True,
@@ -200,8 +204,18 @@ class Tab:
             return ""
 
     def await_text(self, text, is_there=True, hurry=False):
+        """With `hurry`, the page's long timers fire early: ever more rarely, to let an answer through."""
+        started, delay = time.monotonic(), 0.25
+
+        def has_come():
+            nonlocal delay
+            if hurry and time.monotonic() > started + delay:
+                self.evaluate("hurry()")
+                delay *= 2
+            return (text in self.text()) == is_there
+
         try:
-            wait_until(lambda: (text in self.text()) == is_there or (hurry and self.evaluate("hurry()")))
+            wait_until(has_come)
         except AssertionError:
             print(f"--- the page\n{self.text()}\n{self.faults}", file=sys.stderr)
             raise

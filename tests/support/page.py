@@ -3,7 +3,7 @@
 import base64
 import json
 
-from support.browser import BrowserError
+from support.browser import HOST, BrowserError
 from support.devices import Pairing
 from support.fleet import wait_until
 
@@ -12,7 +12,7 @@ def start_fleet(fleet, browser, **hub_settings):
     """With a certificate that the browser trusts."""
     fleet.start_relay(Certificate=browser.certificate, PrivateKey=browser.key, Pin="yes")
     fleet.hub = fleet.add_owner(**hub_settings)
-    fleet.origin = f"https://localhost:{fleet.port}"
+    fleet.origin = f"https://{HOST}:{fleet.port}"
     return fleet
 
 
