@@ -5,7 +5,9 @@ With NFLTR_SCREENSHOTS=DIRECTORY, each state that is checked is also saved there
 
 import json
 import os
+import random
 import signal
+import unicodedata
 from pathlib import Path
 
 import pytest
@@ -25,6 +27,16 @@ EXPORT_KEY = """(async () => {
     const { privateKey } = (await (await import("./store.js")).loadDevice()).keys;
     return crypto.subtle.exportKey("jwk", privateKey).catch((error) => `${privateKey.type} ${error.name}`);
 })()"""
+
+# The boxes of a card for each tool input, with what is marked in brackets.
+SHOW_COMMANDS = """async (texts) => {
+    const petitions = texts.map((text, id) => ({ id, kind: "command", text }));
+    const hub = { device: {}, now: Date.now };
+    (await import("./petitions.js")).showPetitions(hub, { petitions, petitions_open: 0 });
+    const part = (node) => node.localName === "mark" ? [node.textContent] : node.textContent;
+    const boxes = (card) => [...card.querySelectorAll("pre")].map((box) => [...box.childNodes].map(part));
+    return [...document.querySelectorAll("#petitions > li")].map(boxes);
+}"""
 
 
 @pytest.fixture(scope="session")
@@ -125,7 +137,7 @@ def test_from_pairing_to_a_tool_call_that_is_blocked_and_then_allowed(fleet, bro
     assert [each["state"] for each in fleet.hub.wait(agent)] == ["completed"]
     assert [path.name for path in fleet.shared.glob("pushed*")] == ["pushed"]
     assert tab.evaluate("document.querySelectorAll('main :is(img, script, b)').length") == 0
-    assert "Approved." in tab.text() and "$0.00" in tab.text()
+    assert "Approved." in tab.text() and "<$0.01" in tab.text()
     check_looks(tab, "result", ())
 
     asked = [(request["url"], request["headers"]) for request in tab.requests]
@@ -133,7 +145,7 @@ def test_from_pairing_to_a_tool_call_that_is_blocked_and_then_allowed(fleet, bro
     stored = [path.read_bytes() for path in fleet.relay.directory.rglob("*") if path.is_file()]
     assert len(posts(tab)) >= 5 and len(relay.seen) >= 7
     at_relay = b"".join([*posts(tab), *relay.seen, *stored, json.dumps(asked).encode()])
-    for plain in "Walrus", "touch ", "petition", "snapshot", agent, secret:
+    for plain in "Walrus", "touch ", "digest", "snapshot", agent, secret:
         assert plain.encode() not in at_relay
 
     assert tab.faults == []
@@ -255,6 +267,37 @@ def test_the_page_believes_nothing_that_a_dishonest_relay_makes_up_or_repeats(fl
     tab.type("Your answer", "No.")
     tab.click("Send answer")
     assert heard(session) == ("answer", "No.")
+
+
+def test_a_command_is_shown_with_nothing_lost_and_nothing_invisible(fleet, browser):
+    tab = browser.new_device()
+    tab.open(f"{fleet.origin}/owner/")
+    tab.await_text("Not paired")
+    dice = random.Random(1)
+    alphabet = [
+        *range(0x180),
+        *range(0x2000, 0x2070),
+        0x61C,
+        0x3164,
+        0xD800,
+        0xFE0F,
+        0xFEFF,
+        0xE0041,
+        0x1F642,
+    ]
+    commands = ["".join(map(chr, dice.choices(alphabet, k=60))) for _ in range(40)] + ["\u200b" * 200]
+    ambiguous = ['{"command":"rm","command":"ls"}', '{"pid":9007199254740993}', '{"a":', "[1]", "{}"]
+    inputs = ambiguous + [json.dumps({"command": command, "n": [1]}) for command in commands]
+
+    cards = tab.evaluate(f"({SHOW_COMMANDS})({json.dumps(inputs)})")
+    assert cards[: len(ambiguous)] == [[[text]] for text in ambiguous]
+    for command, (parts, other) in zip(commands, cards[len(ambiguous) :], strict=True):
+        plain = "".join(part for part in parts if isinstance(part, str))
+        assert not {c for c in plain if unicodedata.category(c)[0] in "CZ" or c in "\u3164\ufe0f"} - {
+            *" \n\t"
+        }
+        read = [p if isinstance(p, str) else [chr(int(n[2:], 16)) for n in p[0].split()] for p in parts]
+        assert ("".join(map("".join, read)), other) == (command, ["[1]"])
 
 
 def test_the_page_says_who_is_away_and_comes_back(fleet, phone, session):

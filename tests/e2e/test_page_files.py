@@ -1,9 +1,11 @@
 """How the relay serves the owner's page to a stranger."""
 
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
+from support.http2 import DATA, END_STREAM, HEADERS, RST_STREAM, WINDOW_UPDATE, RawClient, frame, headers
 from support.plain import VERSIONS, Curl
 
 SOURCES = Path(__file__).resolve().parents[2] / "daemons" / "relay" / "page"
@@ -34,3 +36,19 @@ def test_every_source_is_served_as_it_is_under_the_policy(fleet, version):
     for path in "tsconfig.json", "..", "../page.c", "%2e%2e%2fpage.c", "main.js/":
         assert curl(f"/owner/{path}", "--path-as-is").status == 404
     assert curl("/owner/", body=b"x").status == 404
+
+
+def test_a_stranger_may_load_it_three_times_and_stall_or_leave_at_any_point(fleet):
+    fields = {":method": "GET", ":scheme": "https", ":authority": "relay", ":path": "/owner/style.css"}
+    streams = range(1, 2 * 3 * len(FILES), 2)
+
+    with closing(RawClient(fleet.port, window=0)) as client:
+        client.send(*(headers(stream, fields, END_STREAM) for stream in streams))
+        client.expect(HEADERS, streams[-1])
+        client.send(frame(RST_STREAM, 1, bytes(4)), frame(WINDOW_UPDATE, 3, (65535).to_bytes(4, "big")))
+
+        body = b""
+        while not (data := client.expect(DATA, 3))[1] & END_STREAM:
+            body += data[3]
+        assert body + data[3] == (SOURCES / "style.css").read_bytes()
+        assert fleet.relay["relay"].stop() == 0

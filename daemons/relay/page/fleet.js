@@ -16,7 +16,8 @@ const moment = new Intl.DateTimeFormat([], {
 /** A plus says that some cost was not reported. @param {Usage} usage */
 function formatCost({ cost_usd: dollars, cost_unreported: isPartial }) {
   if (dollars === 0 && isPartial) return "unknown";
-  return `$${dollars.toFixed(dollars > 0 && dollars < 0.01 ? 4 : 2)}${isPartial ? "+" : ""}`;
+  if (dollars > 0 && dollars < 0.01 && !isPartial) return "<$0.01";
+  return `$${dollars.toFixed(2)}${isPartial ? "+" : ""}`;
 }
 
 /** @param {string | null} title @param {string} status @param {(string | null | false)[]} facts */

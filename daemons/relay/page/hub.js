@@ -4,6 +4,7 @@ import { RelayError, sleep } from "./mailboxes.js";
 import { PATIENCE_MS, Refusal, Session, Silence } from "./session.js";
 
 const WATCH_INTERVAL_MS = 20_000;
+const WATCH_LASTS_MS = 60_000;
 const BACKOFF_MAX_MS = 30_000;
 
 /** @typedef {"connecting" | "live" | "asleep" | "unreachable" | "refused" | "revoked"} HubState */
@@ -67,7 +68,11 @@ export class Hub {
     await session.open(patience());
     for (;;) {
       await session.watch(patience());
+
+      const watched = Date.now();
       await Promise.race([rest(WATCH_INTERVAL_MS), session.ended]);
+      // After a time in a pocket the view is not live, and the connection may be dead.
+      if (Date.now() - watched > WATCH_LASTS_MS) throw new Error("The watch has lapsed.");
     }
   }
 
@@ -85,9 +90,12 @@ export class Hub {
         await this.#watch(session);
       } catch (error) {
         session.end(error);
-        this.state = stateAfter(error);
-        this.problem = /** @type {Error} */ (error).message;
       }
+
+      /** @type {Error} */
+      const cause = await session.ended.catch((error) => error);
+      this.state = stateAfter(cause);
+      this.problem = cause.message;
       if (this.state === "revoked" || this.state === "refused") this.snapshot = undefined;
       this.#onChange();
       await rest(this.state === "asleep" ? 0 : Math.min(250 * 2 ** this.#failures, BACKOFF_MAX_MS));

@@ -27,7 +27,11 @@ export class InstructionForm {
       await this.#draft.submit((text) => this.#hub.send({ type: "instruct", hub_id: hubId, text }));
       setNotice(notice, `Sent to ${hubId}.`, "good");
     } catch (error) {
-      setNotice(notice, describeFailure(error, "It may have arrived, and would then arrive twice."), "bad");
+      setNotice(
+        notice,
+        describeFailure(error, "It may have arrived, so look before you send it again."),
+        "bad",
+      );
     }
     this.#isBusy = false;
     this.update();

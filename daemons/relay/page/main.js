@@ -17,7 +17,8 @@ const STATE_NAMES = {
 
 /** @param {Hub} hub */
 function describeState({ state, problem, device }) {
-  if (state === "asleep") return `${device.hub} does not answer. It may be asleep, stopped or offline.`;
+  if (state === "asleep")
+    return `The hub ${device.hub} does not answer. It may be asleep, stopped or offline.`;
   if (state === "unreachable") return `${problem} Is this device online?`;
   return state === "refused" ? problem : "";
 }

@@ -9,7 +9,7 @@ import { Doubt, Refusal } from "./session.js";
 const SETTLE_MS = 700;
 const TITLES = {
   question: "Question",
-  grant: "Lift the rules for this task?",
+  grant: "Grant this task?",
   command: "Allow this tool call?",
 };
 
@@ -78,7 +78,8 @@ function formatTimeLeft(ms) {
   const minutes = Math.floor(seconds / 60);
 
   if (seconds <= 0) return "Expired";
-  if (minutes >= 60) return `${Math.floor(minutes / 60)} h ${minutes % 60} min left`;
+  if (minutes >= 120) return `${Math.floor(minutes / 60)} h left`;
+  if (minutes >= 60) return `${minutes} min left`;
   return `${minutes}:${String(seconds % 60).padStart(2, "0")} left`;
 }
 
@@ -119,6 +120,8 @@ class Card {
       ),
       petition.reason && make("p", "quote", prose(petition.reason)),
       subject,
+      petition.kind === "grant" &&
+        make("p", "faint", "For one turn, it may then do what that node denies unless approved."),
       makeWarning(petition, subject),
       isQuestion && this.#makeField(),
       this.#notice,
