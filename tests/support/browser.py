@@ -1,4 +1,4 @@
-"""Headless Chromium, driven through its DevTools pipe. A tab is used as a person would: by labels and clicks."""
+"""Headless Chromium, through its DevTools pipe. A tab is used as by a person: by labels and clicks."""
 
 import base64
 import hashlib
@@ -10,12 +10,15 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from concurrent.futures import Future
 from pathlib import Path
 
 from support.fleet import TIMEOUT, wait_until
 
 AXE = Path(__file__).resolve().parents[1] / "node_modules" / "axe-core" / "axe.min.js"
+# Not localhost, to which Chromium forgives a bad certificate.
+HOST = "relay.test"
 PHONE, DESKTOP = (390, 780), (1200, 780)
 FLAGS = """--headless --remote-debugging-pipe --no-first-run --disable-gpu --disable-quic --disable-sync
     --disable-background-networking --disable-component-update --disable-extensions --no-proxy-server
@@ -33,9 +36,20 @@ FIND = """(name, near) => {
         .sort((a, b) => distance(a) - distance(b))[0];
 }"""
 
+# hurry() makes every timer of a second or more fire now.
+HURRY = """{
+    const real = setTimeout, pending = new Map();
+    window.setTimeout = (act, ms) => {
+        const id = real(() => (pending.delete(id), act()), ms);
+        if (ms >= 1000) pending.set(id, act);
+        return id;
+    };
+    window.hurry = () => [...pending].forEach(([id, act]) => (pending.delete(id), clearTimeout(id), act()));
+}"""
+
 
 class Browser:
-    """It trusts `certificate`, for localhost and 127.0.0.1, as if a CA had issued it."""
+    """It trusts `certificate`, for HOST and 127.0.0.1, as if a CA had issued it."""
 
     def __init__(self):
         self.directory = Path(tempfile.mkdtemp(prefix="nfltr-browser-"))
@@ -45,6 +59,7 @@ class Browser:
         assert program, "Chromium is not on PATH. Run: tools/dependencies e2e"
         flags = [f"--user-data-dir={self.directory}/profile", *FLAGS]
         flags += [f"--ignore-certificate-errors-spki-list={self.make_certificate()}"]
+        flags += [f"--host-resolver-rules=MAP {HOST} 127.0.0.1"]
         flags += ["--no-sandbox"] * (os.geteuid() == 0)
         self.process = subprocess.Popen(
             ["sh", "-c", LAUNCH, "sh", program, *flags],
@@ -57,8 +72,8 @@ class Browser:
 
     def make_certificate(self):
         """Returns the hash of its key."""
-        request = "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=localhost".split()
-        request += ["-addext", "subjectAltName=DNS:localhost,IP:127.0.0.1"]
+        request = "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=relay".split()
+        request += ["-addext", f"subjectAltName=DNS:{HOST},IP:127.0.0.1"]
         subprocess.run(
             ["openssl", *request, "-keyout", self.key, "-out", self.certificate],
             check=True,
@@ -80,9 +95,9 @@ class Browser:
     def start_call(self, method, session=None, /, **parameters):
         message = {"id": next(self.serials), "method": method, "params": parameters}
         future = self.calls[message["id"]] = Future()
+        message |= {"sessionId": session} if session else {}
         with self.lock:
-            self.process.stdin.write(json.dumps(message | ({"sessionId": session} if session else {})).encode())
-            self.process.stdin.write(b"\0")
+            self.process.stdin.write(json.dumps(message).encode() + b"\0")
             self.process.stdin.flush()
         return future
 
@@ -125,8 +140,9 @@ class Tab:
         )["targetId"]
         self.session = browser.call("Target.attachToTarget", targetId=self.target, flatten=True)["sessionId"]
         browser.tabs[self.session] = self
-        for domain in "Runtime", "Log", "Network", "WebAuthn":
+        for domain in "Runtime", "Log", "Network", "Page", "WebAuthn":
             self.call(f"{domain}.enable")
+        self.call("Page.addScriptToEvaluateOnNewDocument", source=HURRY)
         self.call("Emulation.setFocusEmulationEnabled", enabled=True)
         options = {"protocol": "ctap2", "transport": "internal", "hasResidentKey": True}
         options |= {"hasUserVerification": True, "isUserVerified": True}
@@ -187,9 +203,19 @@ class Tab:
         except BrowserError:  # It is between two documents.
             return ""
 
-    def await_text(self, text, is_there=True):
+    def await_text(self, text, is_there=True, hurry=False):
+        """With `hurry`, the page's long timers fire early: ever more rarely, to let an answer through."""
+        started, delay = time.monotonic(), 0.25
+
+        def has_come():
+            nonlocal delay
+            if hurry and time.monotonic() > started + delay:
+                self.evaluate("hurry()")
+                delay *= 2
+            return (text in self.text()) == is_there
+
         try:
-            wait_until(lambda: (text in self.text()) == is_there)
+            wait_until(has_come)
         except AssertionError:
             print(f"--- the page\n{self.text()}\n{self.faults}", file=sys.stderr)
             raise
