@@ -390,8 +390,17 @@ class Host:
     def shut_down(self, timeout=120):
         """Stops every unit in order, as `systemctl poweroff` does."""
         self._nspawn.terminate()
-        self._nspawn.wait(timeout)
+        wait_until(self._is_shut_down, timeout, f"the shutdown of {self.name}")
         self.crash()
+
+    def _is_shut_down(self):
+        # A shutdown stops every process for a moment. nsenter then stops too, out of the host's reach,
+        # and its unreaped child keeps the host from ending.
+        with contextlib.suppress(OSError):
+            for pid in (self._cgroup / "payload/init.scope/cgroup.procs").read_text().split():
+                if Path(f"/proc/{pid}/comm").read_text() == "nsenter\n":
+                    os.kill(int(pid), signal.SIGCONT)
+        return self._nspawn.poll() is not None
 
     def reboot(self):
         self.shut_down()
