@@ -41,6 +41,8 @@ void report_latencies(const char *what, Buffer *latencies, usec_t started) {
                 die("Nothing was answered.");
 
         qsort(sorted, n, sizeof(usec_t), compare);
-        printf("{\"%s\": %zu, \"seconds\": %f, \"cpu_seconds\": %f, \"p50_us\": %" PRIu64 ", \"p99_us\": %" PRIu64 "}\n",
-               what, n, (double) elapsed / USEC_PER_SEC, (double) cpu / USEC_PER_SEC, sorted[n / 2], sorted[n * 99 / 100]);
+        printf("{\"%s\": %zu, \"seconds\": %f, \"cpu_seconds\": %f, \"p50_us\": %" PRIu64
+               ", \"p99_us\": %" PRIu64 "}\n",
+               what, n, (double) elapsed / USEC_PER_SEC, (double) cpu / USEC_PER_SEC, sorted[n / 2],
+               sorted[n * 99 / 100]);
 }

@@ -12,7 +12,8 @@ static void check_put(const char *range, const char *length, const char *digest)
         const BlobPart *part = &request.part;
         Error error;
 
-        if (blob_parse_put(unless_empty(range), unless_empty(length), unless_empty(digest), &request, &error) < 0)
+        if (blob_parse_put(unless_empty(range), unless_empty(length), unless_empty(digest), &request,
+                           &error) < 0)
                 return assert(error.code == ERROR_INVALID_ARGUMENT || error.code == ERROR_LIMIT_EXCEEDED);
 
         assert(part->start <= part->end && part->end <= part->size);
@@ -21,7 +22,8 @@ static void check_put(const char *range, const char *length, const char *digest)
         else if (isempty(range))
                 assert(part->start == 0 && part->end == part->size);
         else
-                assert(part->start < part->end && part->end - part->start <= BLOB_PART_SIZE_MAX && part->size < INT64_MAX &&
+                assert(part->start < part->end && part->end - part->start <= BLOB_PART_SIZE_MAX &&
+                       part->size < INT64_MAX &&
                        (part->digest_kind != DIGEST_NONE || part->end == part->size));
 }
 
@@ -30,7 +32,8 @@ static void check_range(const char *range) {
         uint64_t start, end;
 
         for (size_t i = 0; i < ELEMENTSOF(sizes); i++)
-                assert(blob_parse_range(range, sizes[i], &start, &end) <= 0 || (start < end && end <= sizes[i]));
+                assert(blob_parse_range(range, sizes[i], &start, &end) <= 0 ||
+                       (start < end && end <= sizes[i]));
 }
 
 static void check_name(const char *name) {
@@ -52,7 +55,8 @@ static void check_name(const char *name) {
 }
 
 void fuzz(Bytes input) {
-        _cleanup_free_ char *first = fuzz_line(&input), *second = fuzz_line(&input), *third = fuzz_line(&input);
+        _cleanup_free_ char *first = fuzz_line(&input), *second = fuzz_line(&input),
+                            *third = fuzz_line(&input);
 
         check_put(first, second, third);
         check_range(first);
@@ -62,7 +66,8 @@ void fuzz(Bytes input) {
 #define HASH "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
 
 void fuzz_make_seeds(void) {
-        fuzz_add_text("bytes 0-4/9\n5\nmd5=:AA==:, sha-256=:47DEQpj8HBSa+/TImW+5JCeuQeRkm5NMpJWZG3hSuFU=:;a=b\n");
+        fuzz_add_text(
+                "bytes 0-4/9\n5\nmd5=:AA==:, sha-256=:47DEQpj8HBSa+/TImW+5JCeuQeRkm5NMpJWZG3hSuFU=:;a=b\n");
         fuzz_add_text("bytes */18446744073709551615\n0\n");
         fuzz_add_text("bytes=5-9223372036854775807\n");
         fuzz_add_text("bytes=-5\n");
