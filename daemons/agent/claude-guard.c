@@ -14,6 +14,7 @@
 #define ID_SIZE_MAX 200
 
 #define WAITING "Waiting for the owner to approve "
+#define DIRECTORY_KEY "(working directory)"
 #define DENIED "denied"
 #define PASSED "passed"
 
@@ -37,6 +38,8 @@ struct Guard {
         void *userdata;
 
         usec_t start_by;
+        /* Where the turn began. */
+        char *directory;
         bool is_accepted, is_proven, is_closed;
         /* TOOL_USE_ID=DENIED or TOOL_USE_ID=PASSED, of the first CALLS_MAX calls. */
         char **calls;
@@ -58,6 +61,7 @@ Guard *guard_free(Guard *g) {
                 return NULL;
 
         tool_policy_free(g->policy);
+        free(g->directory);
         strv_free(g->calls);
         return mfree(g);
 }
@@ -150,7 +154,14 @@ static void report(Guard *g, const char *what, const Call *call, const char *det
         g->actions->report(g->userdata, summary, detail);
 }
 
-static void begin_pause(Guard *g, const Call *call, Json *input, const Ruling *ruling, usec_t now) {
+static void begin_pause(Guard *g, const Call *call, Json *input, const char *directory, const Ruling *ruling,
+                        usec_t now) {
+        if (json_object_object_get_ex(input, DIRECTORY_KEY, NULL))
+                return deny(g, call, "the call is malformed", "");
+        /* An earlier cd changes what a command does. In the input, it is both shown and signed. */
+        if (directory && !streq(directory, strempty(g->directory)))
+                json_set_string(input, DIRECTORY_KEY, directory);
+
         /* Escaped so that no character can hide from the owner. */
         _cleanup_free_ char *shown = json_format_for_bus(input);
         Worker__Ask ask = WORKER__ASK__INIT;
@@ -230,7 +241,7 @@ static void judge(Guard *g, const Call *call, Bytes whole, usec_t now) {
         if (ruling.kind == RULING_DENY)
                 deny_by_rule(g, call, &ruling);
         else if (ruling.kind == RULING_ASK)
-                begin_pause(g, call, input, &ruling, now);
+                begin_pause(g, call, input, json_get_string(hook, "cwd"), &ruling, now);
         else
                 pass(g, call, ruling.kind == RULING_ALLOW);
 }
@@ -246,7 +257,8 @@ static int on_request(Guard *g, Json *line, Bytes whole, usec_t now, Error *erro
         if (json_string_is(request, "callback_id", TOOL_HOOK))
                 judge(g, &call, whole, now);
         else if (json_string_is(request, "callback_id", PROOF_HOOK)) {
-                g->is_proven = true;
+                if (!EXCHANGE(g->is_proven, true))
+                        g->directory = xstrdup(strempty(json_get_string(hook, "cwd")));
                 reply(g, call.request_id, NULL, NULL);
         } else
                 return fail(error, "made a request that nfltr does not know");

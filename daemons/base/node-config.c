@@ -6,7 +6,6 @@
 #include "base/text.h"
 
 #define HARNESSES_MAX 32
-#define APPROVERS_MAX 32
 #define DESCRIPTION_SIZE_MAX 1000
 
 /* As in systemd, a list grows with each line, and an empty value resets it. */

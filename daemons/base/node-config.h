@@ -3,6 +3,8 @@
 #include "base/layout.h"
 #include "base/setting.h"
 
+#define APPROVERS_MAX 32
+
 /* A section [Repository PATTERN] of node.conf. */
 typedef struct RepositoryConfig {
         char *pattern;

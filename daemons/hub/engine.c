@@ -138,6 +138,7 @@ static void send_dispatch(Engine *e, Turn *turn, Channel__TurnReference *referen
                 if (constraints->repo || constraints->mutates || !isempty(turn->node->offer->checkout))
                         dispatch.workspace = &workspace;
         }
+        turn->awaits_events = true;
         e->actions->send(e->userdata, turn->node, MESSAGE(DISPATCH, dispatch, &dispatch));
 }
 

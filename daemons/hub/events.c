@@ -166,7 +166,7 @@ void take_events(Engine *e, Node *node, const Channel__Events *events) {
         if (has_started)
                 turn_set_state(&e->model, turn, TURN_RUNNING);
         /* Only now is there a worker to hear them. */
-        if (has_started || events->n_events == 0) {
+        if (EXCHANGE(turn->awaits_events, false) || has_started || events->n_events == 0) {
                 send_messages(e, turn);
                 send_verdicts(e, turn);
         }

@@ -98,6 +98,8 @@ struct Turn {
         char ledger_id[RANDOM_ID_SIZE];
         /* The node has yet to give its outcome. This outlasts a turn that the hub has ended. */
         bool is_owed;
+        /* No events have come since the last Dispatch, which may have been the first on a new channel. */
+        bool awaits_events;
         uint64_t last_event, sizes[_PART_MAX];
         /* The ids of messages that the harness has not consumed. */
         char **messages;

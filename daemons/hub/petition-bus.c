@@ -109,7 +109,15 @@ static int method_tell(sd_bus_message *call, void *userdata, sd_bus_error *bus_e
                         call, hub ? &(Error){ ERROR_LIMIT_EXCEEDED, "The request id is too long." } :
                                     &(Error){ ERROR_NOT_FOUND,
                                               "There is no such hub id. `nfltrctl status` lists them." });
-        return finish(m, call, engine_instruct(e, hub, bytes_from_string(text), request_id, &error), &error);
+
+        r = engine_instruct(e, hub, bytes_from_string(text), request_id, &error);
+        if (r > 0) {
+                const char *uid = bus_caller_uid(call);
+
+                audit(m->gate, RECORD(DECIDED, .hub_id = hub->id, .uid = uid),
+                      "Uid %s has instructed the hub id %s.", uid, hub->id);
+        }
+        return finish(m, call, r, &error);
 }
 
 static int method_grant(sd_bus_message *call, void *userdata, sd_bus_error *bus_error) {

@@ -1,4 +1,5 @@
 #include "hub/petitions.h"
+#include "base/node-config.h"
 #include "base/proto.h"
 #include "base/text.h"
 #include "hub/engine-private.h"
@@ -280,6 +281,27 @@ int engine_answer(Engine *e, const char *id, Bytes text, Error *error) {
         return 0;
 }
 
+/* The node has the last word. But it takes a bad approval for a denial, which the owner cannot take back. */
+static int check_approver(const Engine *e, const Petition *p, const char *proof, Error *error) {
+        const Node *node = model_node(&e->model, field(p, "machine"));
+        const Channel__Offer *offer = node ? node->offer : NULL;
+        Key key;
+
+        if (!offer || (!offer->distrusts_owner &&
+                       petition_is_signed_by(&e->fleet_key, p->shown, proof, &e->fleet_key)))
+                return 0;
+        for (size_t i = 0; i < MIN(offer->n_approvers, (size_t) APPROVERS_MAX); i++)
+                if (PROTO_COPY(key.bytes, offer->approvers[i]) &&
+                    petition_is_signed_by(&e->fleet_key, p->shown, proof, &key))
+                        return 0;
+
+        return error_set(
+                error, ERROR_APPROVAL_REFUSED,
+                "The node %s does not trust the key that signed, so this still waits. Use `nfltrctl "
+                "approve --key` with one that its ApprovalPublicKey= names.",
+                node->name);
+}
+
 int engine_decide(Engine *e, const char *id, const Decision *d, Error *error) {
         PastRequest request = { .digest = hmac_sha256(&d->digest, BYTES(&d->approves, 1)) };
         Petition *p = NULL;
@@ -308,6 +330,9 @@ int engine_decide(Engine *e, const char *id, const Decision *d, Error *error) {
                                                                   e->time_of_day + GRANT_TTL_DEFAULT);
         const char *outcome = d->approves ? "approved" : "denied";
 
+        if (d->approves && (r = check_approver(e, p, proof, error)) < 0)
+                return r;
+
         remember_request(e, &of_owner, id, &request);
         if (p->kind == PETITION_GRANT) {
                 conclude(e, p, outcome, bytes_from_string(d->approves ? proof : comment));
@@ -335,5 +360,5 @@ int engine_instruct(Engine *e, Hub *hub, Bytes text, const char *request_id, Err
 
         remember_request(e, hub, request_id, &request);
         post_from_owner(e, hub, "owner", "message", text_trim(text));
-        return 0;
+        return 1;
 }

@@ -62,7 +62,8 @@ typedef struct Decision {
 } Decision;
 
 int engine_decide(Engine *e, const char *id, const Decision *decision, Error *error);
-/* A message for a hub id's inbox. A @request_id, which may be NULL, makes it harmless to repeat. */
+/* A message for a hub id's inbox. A @request_id, which may be NULL, makes it harmless to repeat. Returns 0
+ * for a repeat, and else 1. */
 int engine_instruct(Engine *e, Hub *hub, Bytes text, const char *request_id, Error *error);
 
 /* For the rest of the engine */

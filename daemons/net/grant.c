@@ -115,7 +115,7 @@ char *petition_sign(const Key *private_key, const Key *fleet_key, Json *petition
         PausedCall call = paused_call_from_json(fleet_key, petition);
         uint8_t signature[SIGNATURE_SIZE];
         char hex[2 * SIGNATURE_SIZE + 1];
-        Key prompt_hash = sha256(bytes_from_string(call.input));
+        Key prompt_hash = sha256(json_get_bytes(petition, "text"));
 
         if (!json_string_is(petition, "kind", "command"))
                 return grant_make(private_key, fleet_key, call.node, expires, &prompt_hash);
@@ -123,4 +123,18 @@ char *petition_sign(const Key *private_key, const Key *fleet_key, Json *petition
         verdict_sign(private_key, &call, signature);
         hex_encode(BYTES_OF(signature), hex);
         return xstrdup(hex);
+}
+
+bool petition_is_signed_by(const Key *fleet_key, Json *petition, const char *proof, const Key *public_key) {
+        PausedCall call = paused_call_from_json(fleet_key, petition);
+        uint8_t signature[SIGNATURE_SIZE];
+        Error ignored;
+        Grant grant;
+
+        if (json_string_is(petition, "kind", "command"))
+                return hex_decode(proof, signature, sizeof(signature)) >= 0 &&
+                       verdict_is_signed_by(&call, BYTES_OF(signature), public_key);
+        return grant_parse(proof, &grant, &ignored) >= 0 &&
+               grant_check(&grant, call.node, json_get_bytes(petition, "text"), 0, &ignored) >= 0 &&
+               grant_is_signed_by(&grant, fleet_key, public_key);
 }

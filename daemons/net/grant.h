@@ -44,3 +44,5 @@ bool verdict_is_signed_by(const PausedCall *call, Bytes signature, const Key *pu
 /* Approves a petition as the owner is shown it. Returns a grant, or for a command the signature in
  * hexadecimal. */
 char *petition_sign(const Key *private_key, const Key *fleet_key, Json *petition, usec_t expires);
+/* Whether petition_sign() gave @proof with that key's private half. */
+bool petition_is_signed_by(const Key *fleet_key, Json *petition, const char *proof, const Key *public_key);

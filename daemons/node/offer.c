@@ -70,6 +70,15 @@ Channel__Offer *abilities_offer(const Abilities *a) {
         STRV_FOREACH(pattern, a->config.allow_repos)
                 offer->repositories[offer->n_repositories++] = xstrdup(*pattern);
 
+        offer->distrusts_owner = !a->policy.owner_approves;
+        offer->approvers = new0(ProtobufCBinaryData, a->policy.n_approvers);
+        for (size_t i = 0; i < a->policy.n_approvers; i++) {
+                Key *copy = new0(Key, 1);
+
+                *copy = a->policy.approvers[i];
+                offer->approvers[offer->n_approvers++] = proto_field(KEY_BYTES(*copy));
+        }
+
         offer->labels = new0(Channel__Label *, strv_length(a->config.labels));
         STRV_FOREACH(pair, a->config.labels) {
                 Channel__Label *label = offer->labels[offer->n_labels++] = new0(Channel__Label, 1);

@@ -250,19 +250,30 @@ def test_subagents_wait_together_and_each_gets_its_own_verdict(fleet, add_node):
     hub, stranger = fleet.hub, fleet.directory / "stranger.pem"
     stranger.write_bytes(openssl("genpkey", "-algorithm", "ed25519"))
     add_node(rules({**NO_TOUCH, "ask": True}))
-    names = "approved", "denied", "forged"
+    names = "approved", "denied"
     prompts = [script(bash(f"touch {fleet.shared}/{name}"), say("{{result}}")) for name in names]
     calls = [["Agent", {"description": "x", "prompt": each, "run_in_background": False}] for each in prompts]
-    agent = hub.spawn(script({"calls": calls}, results(3)))
+    agent = hub.spawn(script({"calls": calls}, results(2)))
 
-    ids = {re.search(r'(\w+)"}', each["text"])[1]: each["id"] for each in petitions(hub, 3)}
+    ids = {re.search(r'(\w+)"}', each["text"])[1]: each["id"] for each in petitions(hub, 2)}
     hub.ctl("approve", "--deny", "--comment", "Not today.", ids["denied"])
-    hub.ctl("approve", "--yes", "--key", stranger, ids["forged"])
+    assert "still waits" in hub.ctl("approve", "--yes", "--key", stranger, ids["approved"], status=3).stderr
     hub.ctl("approve", "--yes", ids["approved"])
 
     text = hub.wait(agent)[0]["text"]
-    assert "did not approve it. Not today." in text and "not signed by a key that the node trusts" in text
+    assert "did not approve it. Not today." in text
     assert [name for name in names if (fleet.shared / name).exists()] == ["approved"]
+
+
+def test_the_owner_is_shown_where_a_command_runs_once_the_agent_has_moved(fleet, add_node):
+    hub = fleet.hub
+    add_node(rules({**NO_TOUCH, "ask": True}))
+    agent = hub.spawn(script(bash("mkdir live && cd live"), bash("touch x && pwd"), say("{{result}}")))
+
+    (asked,) = petitions(hub)
+    directory = json.loads(asked["text"])["(working directory)"]
+    assert f"  (working directory):\n  | {directory}\n" in hub.ctl("approve", "--yes", asked["id"]).stdout
+    assert hub.wait(agent)[0]["text"] == directory and directory.endswith("/live")
 
 
 def test_silence_denies_and_a_paused_turn_can_be_stopped(fleet, add_node):

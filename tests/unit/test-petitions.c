@@ -17,9 +17,14 @@ static Turn *the_turn(void) {
         return agent_latest_turn(TAILQ_FIRST(&rig->hub->agents));
 }
 
+static void set_keys(void) {
+        e->fleet_key = ed25519_public_of(&e->approver_key);
+}
+
 static int set_up(void **state) {
         rig = hub_rig_new(1);
         e = &rig->engine;
+        set_keys();
         hub_rig_link(rig, 0);
         hub_rig_link(rig, 1);
         hub_rig_settle(rig);
@@ -83,6 +88,7 @@ static void an_approval_is_of_that_input_and_is_sent_until_the_worker_has_heard(
 
         hub_rig_commit(rig);
         hub_rig_restart(rig);
+        set_keys();
         hub_rig_link(rig, 0);
         hub_rig_settle(rig);
         report(0, NULL);
@@ -93,6 +99,33 @@ static void an_approval_is_of_that_input_and_is_sent_until_the_worker_has_heard(
         report(0, NULL);
         assert_int_equal(take_verdict(INPUT), -1);
         assert_int_equal(e->model.n_petitions, 0);
+}
+
+static void a_verdict_that_a_cut_has_lost_is_sent_though_the_node_has_news(void **state) {
+        ask(0, INPUT);
+        hub_rig_cut(rig, 0);
+        assert_int_equal(decide(true), 0);
+        hub_rig_link(rig, 0);
+        while (!hub_rig_node(rig, 0)->is_connected)
+                assert_true(hub_rig_step_to_hub(rig, 0) || hub_rig_step_to_node(rig, 0));
+
+        report(0, &(Worker__Event){ .kind_case = WORKER__EVENT__KIND_ASKED,
+                                    .asked = &(Worker__Asked){ .id = "another" } });
+        assert_int_equal(take_verdict(INPUT), 1);
+}
+
+static void a_grant_is_for_all_of_the_text_that_was_shown(void **state) {
+        _cleanup_json_ Json *shown = json_new_object();
+        Grant grant;
+        Error error;
+
+        json_set_string(shown, "machine", "n0");
+        json_set(shown, "text", json_new_text(BYTES_OF("Publish\0 nothing")));
+
+        _cleanup_free_ char *text = petition_sign(&e->approver_key, &e->fleet_key, shown, USEC_PER_HOUR);
+
+        assert_int_equal(grant_parse(text, &grant, &error), 0);
+        assert_true(grant_check(&grant, "n0", bytes_from_string("Publish"), 0, &error) < 0);
 }
 
 static void a_denial_can_be_repeated_but_not_taken_back(void **state) {
@@ -131,6 +164,8 @@ static void a_node_cannot_ask_for_anothers_turn_or_bury_the_owner(void **state) 
 int main(void) {
         const struct CMUnitTest tests[] = {
                 TEST(an_approval_is_of_that_input_and_is_sent_until_the_worker_has_heard),
+                TEST(a_verdict_that_a_cut_has_lost_is_sent_though_the_node_has_news),
+                TEST(a_grant_is_for_all_of_the_text_that_was_shown),
                 TEST(a_denial_can_be_repeated_but_not_taken_back),
                 TEST(a_pause_ends_with_its_time_or_its_turn),
                 TEST(a_node_cannot_ask_for_anothers_turn_or_bury_the_owner),

@@ -285,6 +285,7 @@ static void test_owner_is_shown_all_of_a_call_or_not_asked(void **state) {
 
         assert_string_equal(call(&rig, "{'command':'ls \\u202e\\u009b é','timeout':5}"),
                             "ask Bash {\"command\":\"ls \\u202e\\u009b é\",\"timeout\":5}\n");
+        assert_contains(call(&rig, "{'(working directory)':'/tmp'}"), "malformed");
         assert_non_null(startswith(call(&rig, fits), "ask Bash"));
         assert_contains(call(&rig, more), "cannot be shown more than 16 KiB");
         assert_null(strstr(buffer_string(&rig.trace), "ask Bash"));

@@ -7,6 +7,8 @@
 #include "nfltrctl/petitions.h"
 #include "nfltrctl/terminal.h"
 
+#define GOES_ON "  + "
+
 int petitions_fetch(Client *hub, Json **ret, Error *error) {
         _cleanup_message_ sd_bus_message *reply = NULL;
 
@@ -44,13 +46,25 @@ static void append_unambiguous(Buffer *out, Bytes text) {
                 ucs4_t c;
                 int n = u8_mbtouc(&c, text.data, text.size);
 
-                if (!text_is_printable(c) || uc_is_property_default_ignorable_code_point(c) ||
+                if (!text_is_printable(c) || c == '\t' || uc_is_property_default_ignorable_code_point(c) ||
                     (c > 0x7f && uc_is_property_white_space(c)))
                         buffer_printf(out, "<U+%04X>", (unsigned) c);
                 else
                         buffer_append(out, bytes_head(text, n));
                 text = bytes_skip(text, n);
         }
+}
+
+/* Breaks it here, since a row that the terminal wraps would have no margin. */
+static void print_rows(const char *margin, const char *line) {
+        size_t width = MAX(terminal_width(stdout), (size_t) 10) - strlen(GOES_ON);
+
+        do {
+                size_t n = text_fitting_size(line, width);
+
+                printf("%s%.*s\n", EXCHANGE(margin, GOES_ON), (int) n, line);
+                line += n;
+        } while (*line);
 }
 
 /* Behind a bar, so that it cannot pose as one of our own lines. */
@@ -64,7 +78,7 @@ static void print_quoted(const char *label, Bytes text) {
         bool is_first = true;
         for (char *rest = (char *) buffer_string(&shown), *line;
              (line = strsep(&rest, "\n")) && (rest || *line);)
-                printf(EXCHANGE(is_first, false) ? "  %s\n" : "  | %s\n", line);
+                print_rows(EXCHANGE(is_first, false) ? "  " : "  | ", line);
 }
 
 static void print_input(Bytes text) {

@@ -52,8 +52,7 @@ size_t text_width(const char *text) {
         return u8_strwidth((const uint8_t *) text, "UTF-8");
 }
 
-/* How many bytes of printable @text fit into @width columns. */
-static size_t fitting_size(const char *text, size_t width) {
+size_t text_fitting_size(const char *text, size_t width) {
         const uint8_t *end = (const uint8_t *) text, *next;
         size_t used = 0;
         ucs4_t c;
@@ -74,12 +73,12 @@ char *text_fit(const char *text, size_t width) {
 
         if (text_width(line) <= width)
                 return TAKE_PTR(line);
-        return width == 0 ? xstrdup("") : xasprintf("%.*s…", (int) fitting_size(line, width - 1), line);
+        return width == 0 ? xstrdup("") : xasprintf("%.*s…", (int) text_fitting_size(line, width - 1), line);
 }
 
 /* A word that is too long stays whole, since it may be a path or a command to copy. */
 static size_t line_size(const char *text, size_t width) {
-        size_t whole = strcspn(text, "\n"), fitting = fitting_size(text, width);
+        size_t whole = strcspn(text, "\n"), fitting = text_fitting_size(text, width);
 
         if (whole <= fitting)
                 return whole;

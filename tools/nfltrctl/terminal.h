@@ -29,6 +29,8 @@ void print_styled(FILE *file, Style style, const char *text);
 
 /* How many columns printable @text takes. */
 size_t text_width(const char *text);
+/* How many bytes of printable @text fit into @width columns. */
+size_t text_fitting_size(const char *text, size_t width);
 /* Any @text as one printable line of at most @width columns, ending in "…" if it was cut. */
 char *text_fit(const char *text, size_t width);
 /* Prints any @text and a newline on standard output, where the cursor is at column @indent. Further lines
