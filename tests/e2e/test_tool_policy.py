@@ -84,6 +84,12 @@ def test_the_manuals_example_denies_and_allows_without_allow_all_tools(fleet, ad
     chained = script(bash("npm publish"), bash("python3 -m pytest --version; python3 -c 1"), say("Done."))
     assert fleet.hub.run(chained, status=1)["reason"] == "tools_not_allowed"
 
+    release = script(bash("npm publish --help"), say("Done."))
+    assert (
+        fleet.hub.run(release, "--approval", fleet.hub.ctl("grant", "node", release).stdout)["text"]
+        == "Done."
+    )
+
 
 def test_subagents_mcp_tools_and_long_commands_are_judged(fleet, add_node):
     (fleet.shared / "db.py").write_text(MCP_SERVER)
