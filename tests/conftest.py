@@ -3,6 +3,7 @@
 import ctypes
 import fcntl
 import os
+import signal
 import socket
 import struct
 from pathlib import Path
@@ -40,6 +41,9 @@ def isolate_network():
 
 
 def pytest_configure(config):
+    # A job in the background ignores SIGINT, and so would the programs that the tests send it to.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
     # A namespace is joined thread by thread, so this must precede the imports that start threads.
     try:
         isolate_network()

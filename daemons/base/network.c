@@ -35,12 +35,6 @@ void network_follow_environment(void) {
         follows_environment = true;
 }
 
-const char *first_set(const char *preferred, const char *other) {
-        if (!isempty(getenv(preferred)))
-                return preferred;
-        return isempty(getenv(other)) ? NULL : other;
-}
-
 static int load_environment(NetworkConfig *config, Error *error) {
         const char *proxy = first_set("https_proxy", "HTTPS_PROXY"),
                    *exceptions = first_set("no_proxy", "NO_PROXY");

@@ -17,8 +17,6 @@ void network_set_directory(const char *directory);
 const char *network_directory(void);
 /* For a command: where there is no directory, the proxy is the environment's. */
 void network_follow_environment(void);
-/* Whichever of the two variables is set, or NULL. */
-const char *first_set(const char *preferred, const char *other);
 
 int network_config_load(NetworkConfig *config, Error *error);
 void network_config_done(NetworkConfig *config);

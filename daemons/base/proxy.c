@@ -97,3 +97,9 @@ bool proxy_is_bypassed(const char *no_proxy, const char *host, uint16_t port) {
                         return true;
         return false;
 }
+
+const char *first_set(const char *preferred, const char *other) {
+        if (!isempty(getenv(preferred)))
+                return preferred;
+        return isempty(getenv(other)) ? NULL : other;
+}

@@ -22,3 +22,5 @@ void proxy_done(Proxy *proxy);
 /* Whether @host is loopback, or in @no_proxy: a list of names, which cover their subdomains, addresses,
  * networks such as 10.0.0.0/8, or a star. An entry with a port covers only that. */
 bool proxy_is_bypassed(const char *no_proxy, const char *host, uint16_t port);
+/* Whichever of the two variables is set, or NULL. */
+const char *first_set(const char *preferred, const char *other);

@@ -166,7 +166,7 @@ static int run_revoke(const Cli *cli, Error *error) {
 
 const Verb verb_revoke = {
         "revoke",
-        "NAME",
+        "MACHINE|SCRIPT",
         "Shut a machine or a script out of the fleet for good",
         run_revoke,
         1,
