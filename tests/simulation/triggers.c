@@ -174,7 +174,7 @@ static Item *item_of(Manager *m, const Completion *c) {
         _cleanup_proto_ Worker__Input *input = c->turn ? store_writes.load_input(m->db, c->turn) : NULL;
         _cleanup_buffer_ Buffer text = {};
 
-        if (c->event)
+        if (!c->turn)
                 load_event_text(m->db, c, 0, SIZE_MAX, &text);
         else
                 buffer_append(&text,
