@@ -100,21 +100,24 @@ def test_put_goes_on_from_the_parts_that_are_held(fleet, relay, file, held):
 
 
 def test_both_resume_by_themselves_when_the_relay_is_killed(fleet, relay, file, tmp_path):
-    def survives(is_under_way, *arguments):
+    def survive(n_bytes, is_under_way, *arguments):
+        link.hold_after = n_bytes
         with fleet.hub.popen("blob", *arguments, *options) as process:
             wait_until(is_under_way)
             relay.daemon.kill()
+            link.hold_after = None
             relay.start()
             notes = process.communicate(timeout=TIMEOUT)[1]
-        return process.returncode == 0 and "Resuming." in notes and "MiB" not in notes
+        assert process.returncode == 0 and "Resuming." in notes and "MiB" not in notes, notes
 
-    with closing(Link(fleet.port, rates=(10 * MIB, 10 * MIB))) as link:
+    with closing(Link(fleet.port)) as link:
         options = through(fleet, link)
-        assert survives(lambda: any(name.endswith(".part") for name in relay.files()), "put", file)
+        # More than the first part of 4 MiB has to be under way, or that part may not be synced yet.
+        survive(6 * MIB, lambda: relay.metric("blob_received_bytes_total") > 5 * MIB, "put", file)
         assert relay.metric("blob_received_bytes_total") <= len(DATA) - 4 * MIB
 
         left = tmp_path / f".nfltr-{NAME}.part"
-        assert survives(lambda: left.exists() and left.stat().st_size, "get", NAME, "-o", tmp_path / "copy")
+        survive(MIB, lambda: left.exists() and left.stat().st_size, "get", NAME, "-o", tmp_path / "copy")
         assert (tmp_path / "copy").read_bytes() == DATA and relay.metric("blob_sent_bytes_total") < len(DATA)
 
     link.listener.close()

@@ -1,6 +1,7 @@
 """Clients of the relay's blobs: stock gRPC, curl, and HTTP/1.1 by hand."""
 
 import base64
+import contextlib
 import hashlib
 import http.client
 import socket
@@ -157,7 +158,10 @@ class BlobRelay:
         self.fleet.relay.ctl("relay", "accounts")
 
     def files(self):
-        return {path.name: path.stat().st_size for path in self.directory.glob("*")}
+        while True:
+            # The relay may rename one meanwhile.
+            with contextlib.suppress(FileNotFoundError):
+                return {path.name: path.stat().st_size for path in self.directory.glob("*")}
 
     def metric(self, name):
         lines = self.fleet.relay.ctl("metrics").stdout.splitlines()

@@ -24,6 +24,8 @@ class Link:
     def __init__(self, target, rates=(None, None), max_age=None):
         self.target, self.rates, self.max_age = target, rates, max_age
         self.n_connections = self.n_frozen = 0
+        # While this is set, a connection waits once it has carried that many bytes one way.
+        self.hold_after = None
         self.listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
         self.port = self.listener.getsockname()[1]
         self.loop, self.closing = asyncio.new_event_loop(), asyncio.Event()
@@ -42,11 +44,15 @@ class Link:
             await asyncio.gather(*tasks, return_exceptions=True)
 
     async def copy(self, number, reader, writer, rate):
+        n_carried = 0
         with suppress(OSError):
             while (data := await reader.read(rate // 20 if rate else 1 << 16)) and number > self.n_frozen:
                 writer.write(data)
                 await writer.drain()
                 await asyncio.sleep(len(data) / rate if rate else 0)
+                n_carried += len(data)
+                while self.hold_after and n_carried >= self.hold_after:
+                    await asyncio.sleep(0.02)
         if number <= self.n_frozen:
             await self.closing.wait()
         writer.close()
