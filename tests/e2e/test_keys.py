@@ -1,7 +1,9 @@
 """A script's key reaches the relay's mailboxes, presence and blobs, and nothing else."""
 
 import json
+import os
 import re
+import signal
 import subprocess
 from pathlib import Path
 
@@ -217,7 +219,9 @@ def test_an_account_has_500_scripts_and_their_list_fits(fleet, client):
 def test_the_manuals_script_follows_presence_across_a_restart_of_the_relay(fleet):
     manual = (Path(__file__).resolve().parents[2] / "docs" / "api.md").read_text()
     command = ["sh", "-ec", re.search(r"```sh\n(#!.*?)```", manual, re.S)[1], "follow", add_key(fleet)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, env={"PATH": "/usr/bin"}) as script:
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, env={"PATH": "/usr/bin"}, start_new_session=True
+    ) as script:
         try:
             answers = map(json.loads, script.stdout)
             assert [peer["name"] for peer in next(answers)["peers"]] == ["owner"]
@@ -228,7 +232,7 @@ def test_the_manuals_script_follows_presence_across_a_restart_of_the_relay(fleet
             fleet.relay["relay"].restart()
             assert "peers" in next(answers)
         finally:
-            script.terminate()
+            os.killpg(script.pid, signal.SIGTERM)
 
 
 def test_revoking_ends_an_upload(fleet):
