@@ -350,9 +350,8 @@ int engine_start_monitor(Engine *e, Hub *hub, Json *definition, Monitor **ret, E
                 return error_set(error, ERROR_INVALID_ARGUMENT, "A monitor's name is " NAME_RULE ".");
         if (text_trim(command).size == 0)
                 return error_set(error, ERROR_INVALID_ARGUMENT, "The command is empty.");
-        if (!isempty(json_get_string(definition, "request_id")) &&
-            engine_find_monitor(hub, plan.name, ret, error) >= 0 &&
-            json_object_equal((*ret)->definition, definition))
+        if (engine_find_monitor(hub, plan.name, ret, error) >= 0 &&
+            trigger_is_repeat((*ret)->definition, definition))
                 return 0;
         if (choose_node(e, json_get(definition, "constraints"), &plan.node, error) < 0 ||
             make_room(e, hub, plan.name, error) < 0)

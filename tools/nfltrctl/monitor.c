@@ -73,24 +73,9 @@ static int run_monitor_list(const Cli *cli, Error *error) {
                 { "COMMAND", .width_min = 12, .dispensability = 3 },
                 {},
         };
-        _cleanup_(table_done) Table table = table_new(columns);
-        _cleanup_json_ Json *result = NULL;
 
-        int r = fetch_list(cli, TOOL_LIST_MONITORS, "monitors", &result, error);
-        if (r < 0)
-                return r;
-
-        Json *monitors = json_get(result, "monitors");
-        for (size_t i = 0; i < json_length(monitors); i++)
-                add_row(&table, json_at(monitors, i));
-
-        if (cli->json)
-                print_json(result);
-        else if (json_length(monitors) == 0)
-                print_note("No monitors in this hub id. `nfltrctl monitor start` makes one.");
-        else
-                table_draw(&table, terminal_width(stdout), pen_stdout);
-        return 0;
+        return print_list(cli, TOOL_LIST_MONITORS, "monitors", columns, add_row,
+                          "No monitors in this hub id. `nfltrctl monitor start` makes one.", error);
 }
 
 const Verb verb_monitor_list = { "monitor list",        "", "List the monitors of one hub id",
