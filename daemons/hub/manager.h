@@ -25,7 +25,7 @@ typedef struct Manager {
         Member member;
         BusService *bus;
         Ticker ticker;
-        Tally tally;
+        Totals tally;
         /* The last that the relay has named in this session. */
         char relay_stamp[RANDOM_ID_SIZE];
         /* Since the start, so the store has been held against a stamp. */

@@ -1,7 +1,7 @@
 #include "hub/metrics.h"
 #include "hub/views.h"
 
-void tally_add(Tally *tally, Worker__State state, ErrorCode reason, usec_t duration) {
+void tally_add(Totals *tally, Worker__State state, ErrorCode reason, usec_t duration) {
         /* A node may send any number. */
         if ((size_t) state >= ELEMENTSOF(tally->by_state))
                 state = WORKER__STATE__STATE_FAILED;
@@ -52,7 +52,7 @@ static void add_turns(Metrics *out, const Model *model) {
         metrics_add(out, "completions_unread", n_unread, "Results that nobody has collected.");
 }
 
-static void add_tally(Metrics *out, const Tally *tally) {
+static void add_tally(Metrics *out, const Totals *tally) {
         metrics_begin(out, "turns_ended_total", "Turns that have ended, by outcome.");
         for (Worker__State state = 0; state < ELEMENTSOF(tally->by_state); state++)
                 metrics_sample(out, "state", state_name(state), tally->by_state[state]);

@@ -7,11 +7,11 @@
 #include "worker.pb-c.h"
 
 /* The turns that have ended since start-up. */
-typedef struct Tally {
+typedef struct Totals {
         uint64_t by_state[WORKER__STATE__STATE_CANCELLED + 1], by_reason[N_ERROR_CODES];
         Histogram durations;
-} Tally;
+} Totals;
 
-void tally_add(Tally *tally, Worker__State state, ErrorCode reason, usec_t duration);
+void tally_add(Totals *tally, Worker__State state, ErrorCode reason, usec_t duration);
 
 int hub_method_metrics(sd_bus_message *call, void *userdata, sd_bus_error *bus_error);

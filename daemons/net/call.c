@@ -199,7 +199,7 @@ void call_dispatch(Call *call) {
         if (!call->handler)
                 buffer_done(&call->input);
         if (call->handler ? !call->holds_credit :
-                            call->is_plain && call->connection->share && !call->connection->gateway)
+                            call->is_plain && call->connection->tally && !call->connection->gateway)
                 call_credit(call, call->n_uncredited);
         call_recount(call, n_sent > 0);
 

@@ -77,7 +77,7 @@ static bool tls_would_block(Connection *c, int result) {
 }
 
 static bool is_stranger(const Connection *c) {
-        return c->is_server && !c->share;
+        return c->is_server && !c->tally;
 }
 
 static void deliver(Connection *c, Bytes input) {
@@ -279,7 +279,7 @@ static bool sends_too_much(const Connection *c) {
         const Call *call;
 
         TAILQ_FOREACH(call, &c->calls, link)
-                n_held += call->share ? 0 : call->input.size;
+                n_held += call->tally ? 0 : call->input.size;
 
         return n_held > STRANGER_HELD_MAX ||
                BIO_number_read(SSL_get_rbio(c->ssl)) >
@@ -299,7 +299,7 @@ static void check_health(Connection *c, usec_t started) {
                 fail_for(c, "it is no longer needed");
         else if (is_stranger(c) && sends_too_much(c))
                 fail_for(c, "it sends too much without a key");
-        else if (c->share && !connection_recount(c, started))
+        else if (c->tally && !connection_recount(c, started))
                 fail_for(c, "its account holds too much memory");
 }
 
@@ -357,7 +357,7 @@ void connection_process(Connection *c, bool is_readable) {
         }
 
         /* Not a deferred source: one that arms itself again goes before every socket, for ever. */
-        if (!is_done && c->share)
+        if (!is_done && c->tally)
                 connection_wait(c);
         else if (!is_done)
                 timer_arm(c->event, &c->resume, 0, on_resume, c);

@@ -11,7 +11,7 @@
 #define QUEUED_FRAME_SIZE 256
 
 static void set_held(Call *call, size_t size, bool has_moved) {
-        Share *account = call->share->account;
+        Tally *account = call->tally->account;
         size_t before = EXCHANGE(call->n_held, size);
 
         account->n_bytes += size - before;
@@ -21,8 +21,8 @@ static void set_held(Call *call, size_t size, bool has_moved) {
                 TAILQ_INSERT_TAIL(&account->holders, call, holder_link);
 }
 
-void call_charge(Call *call, Share *machine) {
-        call->share = share_ref(machine);
+void call_charge(Call *call, Tally *machine) {
+        call->tally = tally_ref(machine);
         machine->n_calls++;
         machine->account->n_calls++;
 }
@@ -30,10 +30,10 @@ void call_charge(Call *call, Share *machine) {
 void call_recount(Call *call, bool has_moved) {
         Call *stalled;
 
-        if (!call->share)
+        if (!call->tally)
                 return;
 
-        Share *account = call->share->account;
+        Tally *account = call->tally->account;
 
         set_held(call, call->input.capacity + call->output.capacity, has_moved);
         while (account->n_bytes > ACCOUNT_BYTES_MAX && (stalled = TAILQ_FIRST(&account->holders))) {
@@ -43,23 +43,23 @@ void call_recount(Call *call, bool has_moved) {
 }
 
 void call_discharge(Call *call) {
-        if (!call->share)
+        if (!call->tally)
                 return;
 
         set_held(call, 0, false);
-        call->share->n_calls--;
-        call->share->account->n_calls--;
-        call->share = share_unref(call->share);
+        call->tally->n_calls--;
+        call->tally->account->n_calls--;
+        call->tally = tally_unref(call->tally);
 }
 
-void connection_charge(Connection *c, Share *machine) {
-        c->share = share_ref(machine);
+void connection_charge(Connection *c, Tally *machine) {
+        c->tally = tally_ref(machine);
         machine->n_connections++;
         machine->account->n_connections++;
 }
 
 bool connection_recount(Connection *c, usec_t started) {
-        Share *account = c->share->account;
+        Tally *account = c->tally->account;
         usec_t now = clock_now(CLOCK_MONOTONIC);
         size_t size =
                 c->unsent.capacity + QUEUED_FRAME_SIZE * nghttp2_session_get_outbound_queue_size(c->session);
@@ -72,27 +72,27 @@ bool connection_recount(Connection *c, usec_t started) {
 }
 
 void connection_discharge(Connection *c) {
-        if (!c->share)
+        if (!c->tally)
                 return;
 
-        Share *account = c->share->account;
+        Tally *account = c->tally->account;
 
         if (c->is_waiting)
                 TAILQ_REMOVE(&account->waiting, c, waiting_link);
         account->n_bytes -= c->n_held;
         account->n_connections--;
-        c->share->n_connections--;
-        c->share = share_unref(c->share);
+        c->tally->n_connections--;
+        c->tally = tally_unref(c->tally);
 }
 
 bool connection_must_wait(const Connection *c) {
-        return c->share && c->share->account->busy_until > clock_now(CLOCK_MONOTONIC) + BURST;
+        return c->tally && c->tally->account->busy_until > clock_now(CLOCK_MONOTONIC) + BURST;
 }
 
 /* However many connections wait, their account is one source to the loop. */
 static int on_turn(sd_event_source *source, usec_t now, void *userdata) {
         usec_t end = clock_now(CLOCK_MONOTONIC) + TURN_LENGTH;
-        Share *account = share_ref(userdata);
+        Tally *account = tally_ref(userdata);
         Connection *c;
 
         /* One that queues again waits for the next turn, so that the loop sees who else is ready. */
@@ -106,12 +106,12 @@ static int on_turn(sd_event_source *source, usec_t now, void *userdata) {
 
         if (c)
                 timer_arm(c->event, &account->turn, 0, on_turn, account);
-        share_unref(account);
+        tally_unref(account);
         return 0;
 }
 
 void connection_wait(Connection *c) {
-        Share *account = c->share->account;
+        Tally *account = c->tally->account;
 
         if (TAILQ_EMPTY(&account->waiting))
                 timer_arm(c->event, &account->turn, 0, on_turn, account);

@@ -271,7 +271,7 @@ void gateway_respond(Gateway *g, unsigned status, const char *const *fields) {
                 t->framing = NO_BODY;
 
         /* A stranger's time would run out in the middle of a later request. */
-        t->may_be_followed &= t->has_request && g->connection->share;
+        t->may_be_followed &= t->has_request && g->connection->tally;
         buffer_printf(out, "%s%s\r\n", t->framing == BY_CHUNKS ? "transfer-encoding: chunked\r\n" : "",
                       t->may_be_followed ? "" : "connection: close\r\n");
 }

@@ -38,7 +38,7 @@ struct Call {
         bool is_ready, is_new, has_input, is_closed;
         size_t n_sent;
 
-        Share *share;
+        Tally *tally;
         size_t n_held;
 };
 
@@ -81,7 +81,7 @@ struct Connection {
         /* Plain requests that had a body to come. */
         size_t n_bodies;
         char origin[INET6_ADDRSTRLEN];
-        Share *share;
+        Tally *tally;
         size_t n_held;
         bool is_waiting;
         unsigned queued_in_turn;

@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
-#include "net/share.h"
+#include "net/tally.h"
 #include "net/tls.h"
 
 /* gRPC on HTTP/2 on TLS, for both ends. Handlers run outside nghttp2, so they may call anything here.
@@ -64,7 +64,7 @@ X509 *connection_peer_certificate(const Connection *connection);
 /* For a server: the client's IPv4 address or IPv6 /64, as text. */
 const char *connection_origin(const Connection *connection);
 /* For a server, once. Until then the client is a stranger, who may send very little. */
-void connection_charge(Connection *connection, Share *machine);
+void connection_charge(Connection *connection, Tally *machine);
 
 typedef struct CallHandler {
         /* call_input() has grown, or the peer has sent all it will. */
@@ -79,7 +79,7 @@ Call *call_start(Connection *connection, const CallHeaders *headers, const CallH
                  void *userdata);
 void call_set_handler(Call *call, const CallHandler *handler, void *userdata);
 /* For a server, from on_call. The charge lasts until the status has been sent. */
-void call_charge(Call *call, Share *machine);
+void call_charge(Call *call, Tally *machine);
 /* For a server, whose handler keeps none of it: even a stranger may send a body of @size. */
 void call_allow_body(Call *call, size_t size);
 

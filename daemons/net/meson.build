@@ -30,7 +30,7 @@ net = declare_dependency(
     'proxy-answer.c',
     'relay-check.c',
     'request.c',
-    'share.c',
+    'tally.c',
     'tls.c',
     'token.c',
     'uplink.c',

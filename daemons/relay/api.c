@@ -165,8 +165,8 @@ void exchange_respond(Exchange *x, unsigned status, const char *const *fields) {
                 call_respond(x->call, status, fields);
 }
 
-int exchange_charge(Exchange *x, Share *share, Error *error) {
-        return x->call ? client_vouch(x->client, x->call, share, error) : 0;
+int exchange_charge(Exchange *x, Tally *tally, Error *error) {
+        return x->call ? client_vouch(x->client, x->call, tally, error) : 0;
 }
 
 /* Until the service has the exchange, nobody else would end it. */

@@ -101,7 +101,7 @@ void exchange_wait(Exchange *x, usec_t timeout, ExchangeHandler on_over);
 void exchange_respond(Exchange *x, unsigned status, const char *const *fields);
 /* For a raw method that knows a stranger by other means, such as a webhook's secret. The connection loses a
  * stranger's limits on bytes, calls and time, and is charged to @share, from share_new(account->share). */
-int exchange_charge(Exchange *x, Share *share, Error *error);
+int exchange_charge(Exchange *x, Tally *tally, Error *error);
 
 /* For server.c and the manager. */
 const ApiMethod *api_find_rpc(const Manager *m, const char *path);

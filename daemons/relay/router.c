@@ -202,7 +202,7 @@ static Account *ensure_account(Router *router, const char *name) {
 
         account = new0(Account, 1);
         STRING_COPY(account->name, name);
-        account->share = share_new(NULL);
+        account->tally = tally_new(NULL);
         TAILQ_INIT(&account->machines);
         TAILQ_INIT(&account->present_hubs);
         TAILQ_INIT(&account->guests);
@@ -240,7 +240,7 @@ static void machine_free(Router *router, Machine *machine, const Error *why) {
                 count(router, machine, -1);
         }
         index_remove(&router->machines_by_key, machine->key_hash);
-        share_unref(machine->share);
+        tally_unref(machine->tally);
         free(machine);
 }
 
@@ -248,7 +248,7 @@ static Machine *machine_new(Router *router, Account *account, const char *name, 
                             const Key *key_hash) {
         Machine *machine = new0(Machine, 1);
 
-        *machine = (Machine){ .account = account, .role = role, .share = share_new(account->share) };
+        *machine = (Machine){ .account = account, .role = role, .tally = tally_new(account->tally) };
         STRING_COPY(machine->name, name);
         hex_encode(KEY_BYTES(*key_hash), machine->key_hash);
         TAILQ_INIT(&machine->outgoing);
@@ -362,7 +362,7 @@ void router_done(Router *router) {
                         machine_free(router, machine, &relay_draining);
                 index_remove(&router->accounts_by_name, account->name);
                 feed_reset(&account->feed);
-                share_unref(account->share);
+                tally_unref(account->tally);
                 free(account);
         }
         TAILQ_INIT(&router->accounts);

@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "base/index.h"
 #include "net/certificate.h"
-#include "net/share.h"
+#include "net/tally.h"
 #include "relay.pb-c.h"
 #include "relay/feed.h"
 
@@ -34,7 +34,7 @@ struct Machine {
         Role role;
         /* A script of the same name, which ends with this machine and is in no list; and the way back. */
         Machine *deputy, *principal;
-        Share *share;
+        Tally *tally;
         char stamp[RANDOM_ID_SIZE];
         size_t n_unsynced_stamps;
 
@@ -53,7 +53,7 @@ struct Machine {
 
 struct Account {
         char name[NAME_SIZE];
-        Share *share;
+        Tally *tally;
         /* Scripts are in the list and the index of machines, but counted apart. */
         size_t n_machines, n_scripts, n_guests;
         Index machines_by_name;

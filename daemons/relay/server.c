@@ -35,7 +35,7 @@ static void client_close(Client *c) {
         TAILQ_REMOVE(&c->manager->clients, c, link);
         c->manager->n_clients--;
         strangers_remove(&c->manager->strangers, &c->stranger);
-        share_unref(c->share);
+        tally_unref(c->tally);
         connection_close(TAKE_PTR(c->connection), NULL);
         sd_event_source_disable_unref(c->timer);
         client_unref(c);
@@ -47,7 +47,7 @@ static int on_timer(sd_event_source *source, usec_t now, void *userdata) {
                 MAX(connection_last_heard(c->connection) + SILENCE_TIMEOUT, c->busy_until + ANSWER_TIMEOUT);
         usec_t left = usec_until(deadline, steady_now());
 
-        if (c->share && left > 0 &&
+        if (c->tally && left > 0 &&
             (c->is_vouched_for || router_authenticate(&c->manager->router, &c->key_hash)))
                 timer_arm(c->manager->daemon->event, &c->timer, left, on_timer, c);
         else
@@ -78,24 +78,24 @@ static int refuse_excess(const char *what, size_t n_max, Error *error) {
                          what, PER_ACCOUNT_MAX);
 }
 
-static int admit_connection(Client *c, Share *share, size_t n_max, Error *error) {
-        if (share->n_connections >= n_max || share->account->n_connections >= PER_ACCOUNT_MAX)
+static int admit_connection(Client *c, Tally *tally, size_t n_max, Error *error) {
+        if (tally->n_connections >= n_max || tally->account->n_connections >= PER_ACCOUNT_MAX)
                 return refuse_excess("connections", n_max, error);
 
         strangers_remove(&c->manager->strangers, &c->stranger);
-        c->share = share_ref(share);
-        connection_charge(c->connection, share);
+        c->tally = tally_ref(tally);
+        connection_charge(c->connection, tally);
         return 0;
 }
 
-int client_vouch(Client *c, Call *call, Share *share, Error *error) {
-        if (c->share || !c->connection)
+int client_vouch(Client *c, Call *call, Tally *tally, Error *error) {
+        if (c->tally || !c->connection)
                 return 0;
-        if (admit_connection(c, share, PER_NODE_MAX, error) < 0)
+        if (admit_connection(c, tally, PER_NODE_MAX, error) < 0)
                 return -EDQUOT;
 
         c->is_vouched_for = true;
-        call_charge(call, share);
+        call_charge(call, tally);
         return 0;
 }
 
@@ -104,21 +104,21 @@ static int admit_call(Client *c, Call *call, const Machine *machine, const Key *
                       Error *error) {
         int r = 0;
 
-        if (machine && !c->share &&
-            (r = admit_connection(c, machine->share, allowance(machine), error)) >= 0) {
+        if (machine && !c->tally &&
+            (r = admit_connection(c, machine->tally, allowance(machine), error)) >= 0) {
                 c->key_hash = *key_hash;
                 c->account = machine->account;
         }
-        if (!c->share)
+        if (!c->tally)
                 return (c->cost += cost) > STRANGER_COST_MAX ? -ECONNABORTED : r;
 
-        Share *share = machine ? machine->share : c->share;
+        Tally *tally = machine ? machine->tally : c->tally;
         size_t n_max = allowance(machine ?: router_authenticate(&c->manager->router, &c->key_hash));
 
-        call_charge(call, share);
-        if (share->n_calls > n_max + STREAMS_MAX || share->account->n_calls > PER_ACCOUNT_MAX + STREAMS_MAX)
+        call_charge(call, tally);
+        if (tally->n_calls > n_max + STREAMS_MAX || tally->account->n_calls > PER_ACCOUNT_MAX + STREAMS_MAX)
                 return -ECONNABORTED;
-        if (share->n_calls > n_max || share->account->n_calls > PER_ACCOUNT_MAX)
+        if (tally->n_calls > n_max || tally->account->n_calls > PER_ACCOUNT_MAX)
                 return refuse_excess("calls", n_max, error);
         return 0;
 }

@@ -18,7 +18,7 @@ typedef struct Client {
         unsigned cost;
         /* The first valid key on the connection, its machine's share, and its account. */
         Key key_hash;
-        Share *share;
+        Tally *tally;
         Account *account;
         /* It has shown no key, but a service knows it. */
         bool is_vouched_for;
@@ -33,6 +33,6 @@ void server_stop(Manager *m);
 Client *client_ref(Client *c);
 void client_unref(Client *c);
 /* See exchange_charge(). */
-int client_vouch(Client *c, Call *call, Share *share, Error *error);
+int client_vouch(Client *c, Call *call, Tally *tally, Error *error);
 
 extern const Error unknown_key, no_such_method;

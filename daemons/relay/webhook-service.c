@@ -137,9 +137,9 @@ int webhook_vouch(Webhook *w, Exchange *x, Error *error) {
         const Account *account =
                 INDEX_FIND(&x->manager->router.accounts_by_name, w->identity.account, Account, name);
 
-        if (account && !w->share)
-                w->share = share_new(account->share);
-        return w->share ? exchange_charge(x, w->share, error) : 0;
+        if (account && !w->tally)
+                w->tally = tally_new(account->tally);
+        return w->tally ? exchange_charge(x, w->tally, error) : 0;
 }
 
 static void judge(Delivery *d) {

@@ -70,7 +70,7 @@ void webhooks_remove(Webhooks *webhooks, Webhook *w) {
         index_remove(&webhooks->by_id, w->identity.id);
         TAILQ_REMOVE(&webhooks->all, w, link);
         buffer_done(&w->admissions);
-        share_unref(w->share);
+        tally_unref(w->tally);
         free(w);
 }
 

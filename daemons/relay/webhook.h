@@ -6,7 +6,7 @@
 #include "base/names.h"
 #include "mailbox.pb-c.h"
 #include "net/crypto.h"
-#include "net/share.h"
+#include "net/tally.h"
 
 /* What a post has to pass before it may cost the store anything: the secret, the size and the rate. No I/O.
  */
@@ -66,7 +66,7 @@ typedef struct Webhook {
         /* Refusals that the store has yet to hear of. */
         PostTally unsaved;
         /* What its senders take of the relay. NULL until the adapter sets it. */
-        Share *share;
+        Tally *tally;
         TAILQ_ENTRY(Webhook) link;
 } Webhook;
 

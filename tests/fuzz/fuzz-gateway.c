@@ -49,7 +49,7 @@ static Buffer converse(Bytes input, size_t step) {
         context = context ?: tls_server_context_new();
         Connection *c = connection_accept(unplugged_event(), socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0),
                                           context, &handler, NULL);
-        Share *account = share_new(NULL), *machine = share_new(account);
+        Tally *account = tally_new(NULL), *machine = tally_new(account);
 
         connection_charge(c, machine);
         c->gateway = gateway_new(c);
@@ -60,8 +60,8 @@ static Buffer converse(Bytes input, size_t step) {
 
         buffer_printf(&story, "%d", gateway_state(c->gateway) == GATEWAY_OPEN);
         connection_close(c, NULL);
-        share_unref(machine);
-        share_unref(account);
+        tally_unref(machine);
+        tally_unref(account);
         assert(n_open == 0);
         return EXCHANGE(story, (Buffer){});
 }

@@ -27,7 +27,7 @@ static const char *const paths[] = {
         RELAY_METHOD("Redeem"),
         RELAY_METHOD("Invite"),
         RELAY_METHOD("Revoke"),
-        RELAY_METHOD("Share"),
+        RELAY_METHOD("Tally"),
         RELAY_METHOD("Admit"),
         RELAY_METHOD("Connect"),
         RELAY_METHOD("Dial"),
@@ -185,17 +185,17 @@ void fuzz_make_seeds(void) {
         Relay__RedeemRequest redeem = RELAY__REDEEM_REQUEST__INIT;
         Relay__InviteRequest invite = RELAY__INVITE_REQUEST__INIT;
         Relay__RevokeRequest revoke = RELAY__REVOKE_REQUEST__INIT;
-        Relay__ShareRequest share = RELAY__SHARE_REQUEST__INIT;
+        Relay__ShareRequest tally = RELAY__SHARE_REQUEST__INIT;
         Relay__AdmitRequest admit = RELAY__ADMIT_REQUEST__INIT;
         Mailbox__AppendRequest append = MAILBOX__APPEND_REQUEST__INIT;
         Relay__Hello hello = RELAY__HELLO__INIT;
         Key key = {};
 
-        redeem.ticket = redeem.key_hash = invite.ticket_hash = share.ticket_hash = admit.key_hash =
+        redeem.ticket = redeem.key_hash = invite.ticket_hash = tally.ticket_hash = admit.key_hash =
                 proto_field(KEY_BYTES(key));
         append.mailbox = redeem.name = invite.name = revoke.name = admit.name = (char *) "guest";
         invite.role = admit.role = TRUST__ROLE__ROLE_NODE;
-        invite.ttl_seconds = share.ttl_seconds = 60;
+        invite.ttl_seconds = tally.ttl_seconds = 60;
         hello.version = RELAY_PROTOCOL_VERSION;
         first.kind_case = RELAY__SESSION_REQUEST__KIND_HELLO;
         first.hello = &hello;
@@ -205,7 +205,7 @@ void fuzz_make_seeds(void) {
         add_seeds(REDEEM, &redeem, NULL);
         add_seeds(INVITE, &invite, NULL);
         add_seeds(REVOKE, &revoke, NULL);
-        add_seeds(SHARE, &share, NULL);
+        add_seeds(SHARE, &tally, NULL);
         add_seeds(ADMIT, &admit, NULL);
         for (size_t method = CONNECT; method < ELEMENTSOF(paths); method++)
                 add_seeds(method, &first, &second);

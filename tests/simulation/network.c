@@ -303,10 +303,10 @@ const char *connection_origin(const Connection *c) {
         return c->peer->host->name;
 }
 
-void connection_charge(Connection *c, Share *machine) {
+void connection_charge(Connection *c, Tally *machine) {
 }
 
-void call_charge(Call *call, Share *machine) {
+void call_charge(Call *call, Tally *machine) {
 }
 
 static Call *call_new(Connection *c) {

@@ -9,12 +9,12 @@
 
 #define TALLIES_MAX 128
 
-typedef struct Tally {
+typedef struct Totals {
         const char *what;
         uint64_t n;
-} Tally;
+} Totals;
 
-static Tally tallies[TALLIES_MAX];
+static Totals tallies[TALLIES_MAX];
 
 static void print_line(const char *agent_id, const char *format, va_list ap) {
         printf("%10.3f %-5s %s%s", (double) world.now / USEC_PER_SEC,
@@ -67,7 +67,7 @@ void violation(const char *format, ...) {
 }
 
 void tally(const char *what) {
-        Tally *t = tallies;
+        Totals *t = tallies;
 
         while (t->what && t->what != what)
                 t++;
@@ -77,12 +77,12 @@ void tally(const char *what) {
 }
 
 static int compare_tallies(const void *a, const void *b) {
-        return strcmp(strempty(((const Tally *) a)->what), strempty(((const Tally *) b)->what));
+        return strcmp(strempty(((const Totals *) a)->what), strempty(((const Totals *) b)->what));
 }
 
 void print_tallies(void) {
-        qsort(tallies, TALLIES_MAX, sizeof(Tally), compare_tallies);
-        for (const Tally *t = tallies; t < tallies + TALLIES_MAX; t++)
+        qsort(tallies, TALLIES_MAX, sizeof(Totals), compare_tallies);
+        for (const Totals *t = tallies; t < tallies + TALLIES_MAX; t++)
                 if (t->what)
                         printf("%12" PRIu64 "  %s\n", t->n, t->what);
 }

@@ -6,11 +6,11 @@
 #define ACCOUNT_BYTES_MAX (256 * MIB)
 
 /* What a machine, or a whole account, takes of a relay. It lives until the last charge to it has ended. */
-typedef struct Share Share;
-struct Share {
+typedef struct Tally Tally;
+struct Tally {
         size_t n_ref;
         /* Of a machine. Whatever is charged to the machine is charged to this too. */
-        Share *account;
+        Tally *account;
         size_t n_calls, n_connections;
 
         /* The rest is kept only for an account, by fairness.c. */
@@ -25,6 +25,6 @@ struct Share {
 };
 
 /* @account is NULL for an account's own. */
-Share *share_new(Share *account);
-Share *share_ref(Share *share);
-Share *share_unref(Share *share);
+Tally *tally_new(Tally *account);
+Tally *tally_ref(Tally *tally);
+Tally *tally_unref(Tally *tally);
