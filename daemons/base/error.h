@@ -32,6 +32,11 @@ typedef enum ErrorFlags {
         X(BLOB_UPLOAD_GAP, "BLOB_UPLOAD_GAP", RETRY_SAFE, 11, "A part starts past the bytes that the relay holds. Resume where they end.") \
         X(BLOB_STALLED, "BLOB_STALLED", RETRYABLE | RETRY_SAFE, 4, "A blob's transfer has moved no bytes for too long.") \
         X(STREAM_ERROR, "stream_error", RETRYABLE, 14, "A connection failed or was cut.") \
+        X(PEER_SILENT, "peer_silent", RETRYABLE, 14, "The other end of a link has sent nothing for too long.") \
+        X(GOING_AWAY, "going_away", RETRYABLE, 14, "A link takes no new sessions, or has cut those that outlasted it.") \
+        X(CONNECTION_RESET, "connection_reset", 0, 10, "The program at the other end of a tunnel has reset its connection.") \
+        X(TARGET_UNREACHABLE, "target_unreachable", RETRYABLE | RETRY_SAFE, 14, "Nothing answers at the address that is exposed or shared.") \
+        X(TUNNEL_CLOSED, "tunnel_closed", 0, 1, "The tunnel or share was removed, or has expired.") \
         X(PEER_UNTRUSTED, "peer_untrusted", RETRY_SAFE, 16, "The other side's key is not the expected one, or is revoked.") \
         X(STORAGE_FULL, "storage_full", RETRYABLE | RETRY_SAFE, 8, "The disk is full, so nothing was recorded.") \
         X(NOT_JOINED, "not_joined", RETRY_SAFE, 9, "This machine has not joined a fleet.") \

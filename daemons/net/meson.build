@@ -31,6 +31,7 @@ net = declare_dependency(
     'relay-check.c',
     'request.c',
     'tally.c',
+    'target.c',
     'tls.c',
     'token.c',
     'uplink.c',
