@@ -62,12 +62,12 @@ static void put_hook(void *userdata, const Mailbox *box) {
         const Hook *h = box->hook;
         const uint64_t *n = h->tally.n;
 
-        DB_WRITE(db_of(userdata), "REPLACE INTO hooks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        DB_WRITE(db_of(userdata), "REPLACE INTO hooks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                  DB_INT(box->id), DB_TEXT(h->identity.machine), DB_INT(h->identity.kind),
                  DB_BLOB(BYTES(h->identity.verifier, h->identity.verifier_size)), DB_INT(h->created),
                  DB_INT(h->n_untold), DB_INT(n[POST_ACCEPTED]), DB_INT(n[POST_DUPLICATE]),
                  DB_INT(n[POST_RATE_LIMITED]), DB_INT(n[POST_MAILBOX_FULL]), DB_INT(n[POST_TOO_LARGE]),
-                 DB_INT(n[POST_UNAUTHENTICATED]));
+                 DB_INT(n[POST_UNAUTHENTICATED]), DB_INT(h->n_expired));
 }
 
 static void put_envelope(void *userdata, const Mailbox *box, const Mailbox__Envelope *e) {
@@ -153,7 +153,9 @@ static bool read_hook(Row *row, const char *id, Hook *ret) {
         request.id = (char *) id;
         request.kind = (Mailbox__HookKind) row_int_up_to(row, 6, MAILBOX__HOOK_KIND__HOOK_KIND_TO_DEVICE);
         request.verifier = proto_field(row_bytes(row, 7));
-        *ret = (Hook){ .created = row_int(row, 8), .n_untold = row_int(row, 9) };
+        *ret = (Hook){ .created = row_int(row, 8),
+                       .n_untold = row_int(row, 9),
+                       .n_expired = row_int(row, 10 + N_POST_OUTCOMES) };
         for (int i = 0; i < N_POST_OUTCOMES; i++)
                 ret->tally.n[i] = row_int(row, 10 + i);
         return hook_identity_make(row_text(row, 1), row_text(row, 5), &request, &ret->identity, &error) >= 0;

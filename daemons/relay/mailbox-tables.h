@@ -16,7 +16,7 @@ typedef struct MailboxTables {
         bool is_restored;
 } MailboxTables;
 
-/* One migration. Never edit it. */
+/* Each is one migration. Never edit them. */
 #define MAILBOX_SCHEMA                                                                                    \
         "CREATE TABLE mailboxes ("                                                                        \
         "  id INTEGER PRIMARY KEY, account TEXT NOT NULL, name TEXT NOT NULL, acked INTEGER NOT NULL) "   \
@@ -38,6 +38,8 @@ typedef struct MailboxTables {
         "  marks BLOB NOT NULL) STRICT;"                                                                  \
         "CREATE TABLE last_seq (seq INTEGER NOT NULL, is_backup INTEGER NOT NULL) STRICT;"                \
         "INSERT INTO last_seq VALUES (0, 0)"
+
+#define MAILBOX_EXPIRY_SCHEMA "ALTER TABLE hooks ADD COLUMN expired INTEGER NOT NULL DEFAULT 0"
 
 /* To be run on a backup. */
 #define MAILBOX_LAST_WORDS "UPDATE last_seq SET is_backup = 1"

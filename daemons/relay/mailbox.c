@@ -162,7 +162,24 @@ static Mailbox *drop_if_unused(Mailboxes *all, Mailbox *box) {
         return NULL;
 }
 
-/* Likewise. It takes NULL too. */
+/* A webhook's sender was told that all is well, so its reader must learn of the loss. */
+static void count_expired_post(Mailboxes *all, Mailbox *box, const Slot *slot) {
+        if (!box->hook || hook_is_of_device(&box->hook->identity))
+                return;
+
+        _cleanup_proto_ Mailbox__Envelope *envelope = all->storage->get_envelope(all->userdata, slot->seq);
+
+        box->hook->n_expired += 1 + (envelope ? envelope->dropped_before : 0);
+        all->storage->put_hook(all->userdata, box);
+
+        /* Its row may outlast a restart, and would be counted again. */
+        if (box->slots.size == 0) {
+                box->acked = slot->seq;
+                all->storage->put_mailbox(all->userdata, box);
+        }
+}
+
+/* Like drop_if_unused(). It takes NULL too. */
 static Mailbox *expire(Mailboxes *all, Mailbox *box, usec_t now) {
         if (!box || now < box->due)
                 return box;
@@ -172,9 +189,10 @@ static Mailbox *expire(Mailboxes *all, Mailbox *box, usec_t now) {
 
         box->due = USEC_INFINITY;
         ITEM_FOREACH(Slot, slot, slots)
-                if (slot->expires <= now)
+                if (slot->expires <= now) {
+                        count_expired_post(all, box, slot);
                         drop_slot(all, box, slot);
-                else {
+                } else {
                         buffer_append(&box->slots, BYTES(slot, sizeof(*slot)));
                         box->due = MIN(box->due, slot->expires);
                 }
@@ -409,6 +427,9 @@ static int pull(Mailboxes *all, MailboxJob *job, usec_t now, Error *error) {
                 if (!envelope)
                         break;
 
+                if (box->hook && slot == ITEMS(Slot, box->slots))
+                        envelope->dropped_before += box->hook->n_expired;
+
                 size += mailbox__envelope__get_packed_size(envelope) + ENVELOPE_OVERHEAD;
                 if (size > size_max && response->n_envelopes > 0)
                         break;
@@ -440,6 +461,8 @@ static int ack(Mailboxes *all, MailboxJob *job, usec_t now, Error *error) {
                 response->removed++;
         }
         buffer_consume(&box->slots, response->removed * sizeof(Slot));
+        if (response->removed > 0 && box->hook && EXCHANGE(box->hook->n_expired, 0) > 0)
+                all->storage->put_hook(all->userdata, box);
         if (response->removed > 0 && drop_if_unused(all, box))
                 all->storage->put_mailbox(all->userdata, box);
         return 0;

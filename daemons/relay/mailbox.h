@@ -62,6 +62,9 @@ typedef struct Hook {
         PostTally tally;
         /* The next envelope's dropped_before. */
         uint64_t n_untold;
+        /* What has expired since the last acknowledgement, and what that told of. The oldest envelope tells
+         * it. */
+        uint64_t n_expired;
 } Hook;
 
 typedef struct Pool Pool;

@@ -34,6 +34,7 @@ static const char *const migrations[] = {
         "  ticket_hash BLOB PRIMARY KEY, account TEXT NOT NULL, expires INTEGER NOT NULL) STRICT",
         "ALTER TABLE machines ADD COLUMN deputy_hash BLOB NOT NULL DEFAULT x''",
         MAILBOX_SCHEMA,
+        MAILBOX_EXPIRY_SCHEMA,
         NULL,
 };
 

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from support import mailboxes, wire
+from support.clock import shift_clock
 from support.fleet import wait_until
 from support.footprint import KIB, MIB
 from support.mailboxes import Grpc, come_back, curl, n_commits, number, refused
@@ -129,6 +130,27 @@ def test_a_post_over_64_kib_is_counted_and_told_of(rpc, kind, version):
     list(hook.post_many([b"a", b"b"]))
     assert [each.dropped_before for each in rpc.pull(hook.mailbox)] == [2, 0]
     assert counters(rpc, hook) == {"accepted": 2, "rejected_too_large": 2}
+
+
+def test_posts_that_expire_are_told_of_once(bare_fleet, owner, rpc):
+    def come_back_a_month_later():
+        relay.stop(signal.SIGKILL)
+        shift_clock(relay)
+        owner.connection = wire.Client(bare_fleet, owner.key).connection
+
+    relay, hook = bare_fleet.relay["relay"], rpc.create_hook()
+    assert hook.post(bytes(65 * KIB))[0] == 413
+    list(hook.post_many([b"a", b"b"]))
+    come_back_a_month_later()
+    list(hook.post_many([b"c", b"d"]))
+
+    for _ in range(2):
+        got = rpc.pull(hook.mailbox)
+        assert [(each.payload, each.dropped_before) for each in got] == [(b"c", 3), (b"d", 0)]
+        come_back_a_month_later()
+
+    rpc.ack(hook.mailbox, got[0].seq)
+    assert [each.dropped_before for each in rpc.pull(hook.mailbox)] == [0]
 
 
 def test_refusals_for_room_and_rate_are_counted_across_a_crash(bare_fleet, owner, rpc):

@@ -20,6 +20,7 @@ int mail_start(Manager *m, Error *error) {
         static const char *const migrations[] = {
                 "CREATE TABLE machines (account, name);"
                 "INSERT INTO machines VALUES ('default', 'hub0'), ('default', 'hub1');" MAILBOX_SCHEMA,
+                MAILBOX_EXPIRY_SCHEMA,
                 NULL,
         };
 

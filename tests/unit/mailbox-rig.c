@@ -6,6 +6,7 @@ void mailbox_rig_init(MailboxRig *rig) {
                 "CREATE TABLE machines (account, name);"
                 "INSERT INTO machines VALUES ('a', 'x'), ('a', 'y'), ('b', 'x'), ('b', 'y')",
                 MAILBOX_SCHEMA,
+                MAILBOX_EXPIRY_SCHEMA,
                 NULL,
         };
         Error error;
