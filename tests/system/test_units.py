@@ -68,3 +68,18 @@ def test_metrics_report_a_stopped_hub_and_do_not_start_it(operator):
     ).stdout.splitlines()
     assert {"nfltr_hub_up 0", "nfltr_node_up 1", "nfltr_relay_up 1"} <= set(lines)
     assert operator.systemctl("is-active", "nfltr-hub", status=3) == "inactive"
+
+
+def test_the_hardened_relay_keeps_blobs_and_mail_through_a_kill(root):
+    # So large that it goes in parts, and is written out while it arrives.
+    root.run("head -c 24M /dev/urandom >/root/file && nfltrctl key add script -o /root/key")
+    name = root.run("nfltrctl blob put /root/file").stdout.strip()
+    seq = root.run("nfltrctl mailbox append builds ready").stdout.strip()
+    assert root.systemctl("show", "--value", "--property=NRestarts", "nfltr-relay") == "0"
+    root.systemctl("kill", "--signal=SIGKILL", "nfltr-relay")
+
+    root.run(f"nfltrctl blob get {name} --key-file /root/key -o /root/copy && cmp /root/file /root/copy")
+    assert root.run("nfltrctl mailbox pull builds --max 1").stdout == "ready"
+    root.run(f"nfltrctl mailbox ack builds {seq} && nfltrctl blob delete {name}")
+    assert root.run(f"find {root.state}/relay/blobs -type f").stdout == ""
+    assert root.systemctl("show", "--value", "--property=NRestarts", "nfltr-relay") == "1"
