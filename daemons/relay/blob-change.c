@@ -6,7 +6,9 @@
 #include "relay/blob-private.h"
 
 /* Each task costs two wake-ups. This must stay below a stream's window. */
+#ifndef BATCH_SIZE
 #define BATCH_SIZE (256 * KIB)
+#endif
 /* Whoever resumes an upload should not have to wait until its dead connection has stalled. */
 #define PATIENCE (2 * USEC_PER_SEC)
 

@@ -20,10 +20,12 @@ static void unreachable(void) {
 
 /* Only joining, revoking, git, health and plain HTTP use these. */
 #define ABSENT(name) void name(void) __attribute__((alias("unreachable")))
+ABSENT(absent_remove_tree);
 ABSENT(cipher_binding);
 ABSENT(call_allow_body);
 ABSENT(call_finish_with_text);
 ABSENT(call_header);
+ABSENT(call_is_body_coming);
 ABSENT(call_respond);
 ABSENT(deputy_method);
 ABSENT(health_serve_call);
@@ -32,8 +34,6 @@ ABSENT(helper_remove);
 ABSENT(helper_start);
 ABSENT(identity_revoke);
 ABSENT(identity_save);
-ABSENT(inspection_start);
-ABSENT(inspection_take);
 ABSENT(join_start);
 ABSENT(owner_on_incoming);
 ABSENT(owner_on_leaving_relay);

@@ -7,6 +7,8 @@
 /* jobs.c: spawns, messages and stops, at times that the seed decides. Returns those times. */
 size_t jobs_plan(usec_t window, usec_t ret_times[static JOBS_MAX]);
 bool jobs_are_done(void);
+/* Empty if the job that it has picked has no agent yet. */
+const char *jobs_pick_agent(Host **ret_hub);
 /* After a restore nobody repeats what they had asked before. */
 void jobs_forget(Host *hub);
 
@@ -38,6 +40,12 @@ bool watchers_are_done(void);
 /* observer.c: presence, in one seed of four. */
 void observer_plan(void);
 bool observer_is_up_to_date(void);
+
+/* inspectors.c: looks into workspaces, some while after those times. */
+void inspectors_plan(const usec_t *times, size_t n_times);
+void inspectors_disconnect(Host *hub);
+void inspectors_restart(Host *hub);
+bool inspectors_are_done(void);
 
 /* hub.c */
 bool hub_is_idle(const Host *hub);

@@ -227,15 +227,7 @@ static Target target_of(const Host *host) {
         return host == world.relay ? ON_RELAY : host->role == ROLE_NODE ? ON_NODE : ON_HUB;
 }
 
-static void inject(void *userdata) {
-        const Fault *fault = userdata;
-        usec_t duration = one_in(3) ? roll(DURATION_MAX) : roll_span(DURATION_MAX);
-        Host *host;
-
-        do
-                host = &world.hosts[roll(world.n_hosts)];
-        while (!(fault->targets & target_of(host)));
-
+static void inject_at(const Fault *fault, Host *host, usec_t duration) {
         trace("%s at %s, %.3f s", fault->name ?: "a fault is prepared", host->name,
               (double) duration / USEC_PER_SEC);
         if (fault->name)
@@ -251,6 +243,34 @@ static void inject(void *userdata) {
                         audit_excuse(node, EXCUSE_ANY_FAILURE);
 
         fault->inject(host, duration);
+}
+
+static void inject(void *userdata) {
+        const Fault *fault = userdata;
+        usec_t duration = one_in(3) ? roll(DURATION_MAX) : roll_span(DURATION_MAX);
+        Host *host;
+
+        do
+                host = &world.hosts[roll(world.n_hosts)];
+        while (!(fault->targets & target_of(host)));
+        inject_at(fault, host, duration);
+}
+
+static void inject_at_relay(void *userdata) {
+        const Fault *fault;
+
+        do
+                fault = &faults[roll(ELEMENTSOF(faults))];
+        while (!(fault->targets & ON_RELAY));
+        inject_at(fault, world.relay, roll_span(HICCUP_MAX));
+}
+
+void faults_plan_for_relay(usec_t delay) {
+        later(NULL, lasting(delay) - world.now, inject_at_relay, NULL);
+}
+
+void faults_cut_relays_power(void) {
+        inject_at(&(Fault){ "fault: power loss after the last blob", ON_RELAY, cut_power }, world.relay, 0);
 }
 
 void faults_plan(const usec_t *times, size_t n_times) {

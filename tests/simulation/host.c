@@ -4,6 +4,7 @@
 #include <systemd/sd-id128.h>
 
 #include "base/bus-service.h"
+#include "blobs.h"
 #include "workers.h"
 
 #define RESTART_DELAY (100 * USEC_PER_MSEC)
@@ -62,6 +63,8 @@ void host_end(Host *host, Death how, usec_t downtime) {
                 host->asleep_until = 0;
                 network_cut(host, true);
         }
+        if (how == DEATH_POWER_LOSS && host == world.relay)
+                filesystem_lose_power();
         if (host->role == ROLE_NODE)
                 workers_on_death(host, how);
 

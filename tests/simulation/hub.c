@@ -2,7 +2,6 @@
 
 #include "bus.h"
 #include "hub/devices.h"
-#include "hub/inspection.h"
 #include "hub/owner.h"
 
 sd_bus_message *sd_bus_message_ref(sd_bus_message *m) {
@@ -35,6 +34,18 @@ int sd_bus_send(sd_bus *bus, sd_bus_message *m, uint64_t *cookie) {
         return bus_reply_error(m, NULL);
 }
 
+int sd_bus_message_new_method_return(sd_bus_message *call, sd_bus_message **ret) {
+        *ret = new0(sd_bus_message, 1);
+        **ret = (sd_bus_message){ 1, call->on_reply, call->userdata };
+        return 0;
+}
+
+int sd_bus_message_appendv(sd_bus_message *m, const char *types, va_list ap) {
+        assert(streq(types, "s"));
+        buffer_append(&m->answers, bytes_from_string(va_arg(ap, const char *)));
+        return 0;
+}
+
 void bus_reply(sd_bus_message reply) {
         sd_bus_message *m = new0(sd_bus_message, 1);
 
@@ -48,6 +59,7 @@ int manager_serve_bus(Manager *m, Error *error) {
 
 void bus_service_forget_callers(BusService *service) {
         readers_disconnect(world.current);
+        inspectors_disconnect(world.current);
         triggers_read(world.current);
         watchers_read(world.current);
 }
@@ -66,9 +78,6 @@ void hub_bus_completed(void *userdata, const Completion *c) {
 }
 
 void owner_retry_revocations(Manager *m) {
-}
-
-void inspections_node_gone(Manager *m, const char *name) {
 }
 
 void devices_start(Manager *m) {
@@ -113,6 +122,7 @@ char **hub_placed_turns(const Host *host) {
 static int start(Host *host, Error *error) {
         int r = manager_init(host->manager = new0(Manager, 1), &host->daemon, error);
 
+        inspectors_restart(host);
         readers_restart(host);
         triggers_restart(host);
         watchers_restart(host);
@@ -121,6 +131,7 @@ static int start(Host *host, Error *error) {
 
 static void stop(Host *host) {
         readers_disconnect(host);
+        inspectors_disconnect(host);
         manager_done(host->manager);
 }
 

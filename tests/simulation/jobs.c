@@ -137,6 +137,13 @@ size_t jobs_plan(usec_t window, usec_t ret_times[static JOBS_MAX]) {
         return n_jobs;
 }
 
+const char *jobs_pick_agent(Host **ret_hub) {
+        const Job *job = &jobs[roll(n_jobs)];
+
+        *ret_hub = job->hub;
+        return job->agent_id;
+}
+
 bool jobs_are_done(void) {
         for (const Job *job = jobs; job < jobs + n_jobs; job++)
                 if (!job->is_done && !job->is_void)

@@ -69,6 +69,8 @@ static int on_turn(sd_event_source *source, usec_t now, void *userdata) {
 
 void launcher_submit(LauncherClient *l, const LauncherRequest *request) {
         crash_point(l->host);
+        if (request->operation == LAUNCHER__OPERATION__OPERATION_INSPECT)
+                return sight_start(l->host, request, l->frozen_until);
         if (!host_is_live(l->host)) {
                 if (request->operation == LAUNCHER__OPERATION__OPERATION_LAUNCH)
                         process_release(process_of(request->fds[0]));
@@ -99,6 +101,10 @@ void launcher_freeze(Host *node, usec_t until) {
         launcher_of(node)->frozen_until = MAX(launcher_of(node)->frozen_until, until);
 }
 
+bool launcher_is_frozen(Host *node) {
+        return launcher_of(node)->frozen_until > world.now;
+}
+
 void launcher_on_death(Host *node, Death how) {
         LauncherClient *l = launcher_of(node);
         Request *r;
@@ -112,6 +118,7 @@ void launcher_on_death(Host *node, Death how) {
 }
 
 void launcher_reset(void) {
+        sights_reset();
         for (LauncherClient *l = launchers; l < launchers + NODES_PER_WORLD; l++) {
                 while (!STAILQ_EMPTY(&l->requests))
                         drop_request(l);

@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <getopt.h>
 #include <inttypes.h>
 #include <signal.h>
@@ -5,6 +6,7 @@
 #include <stdio.h>
 
 #include "base/parse.h"
+#include "blobs.h"
 #include "callers.h"
 #include "faults.h"
 #include "workers.h"
@@ -13,6 +15,7 @@
 /* Time for an announced absence to run out, and then for the longest queue. */
 #define QUEUE_BOUND USEC_PER_HOUR
 #define POLL_INTERVAL USEC_PER_SEC
+#define DESCRIPTORS_MAX 24
 
 World world;
 static uint64_t n_histories;
@@ -25,6 +28,8 @@ static void set_up(uint64_t seed, unsigned n_hubs, unsigned n_nodes) {
         world.n_hubs = n_hubs ?: (one_in(6) ? 2 : 1);
         world.n_nodes = n_nodes ?: 1 + roll(NODES_PER_WORLD);
         world.has_triggers = seed % 4 == 0;
+        world.has_inspection = seed % 4 == 1;
+        world.has_blobs = seed % 8 == 3;
         sqlite3_randomness(0, NULL);
 
         world.relay = host_add(ROLE_NONE, 0, &relay_program);
@@ -49,6 +54,8 @@ static void tear_down(Death how) {
         loop_forget(NULL);
         network_done();
         workers_done();
+        scripts_reset();
+        filesystem_done();
         audit_reset();
 }
 
@@ -65,11 +72,28 @@ static void make_fresh_disks(void) {
         world.is_tracing = is_tracing;
 }
 
+static bool looks_are_over(void) {
+        for (Host *node = world.nodes; node < world.nodes + world.n_nodes; node++)
+                if (node->is_running && node_is_inspecting(node))
+                        return false;
+        return inspectors_are_done();
+}
+
+/* A node's looks are the only real descriptors, and one that is leaked stays among the lowest. */
+static unsigned count_descriptors(void) {
+        unsigned n = 0;
+
+        for (int fd = 0; fd < DESCRIPTORS_MAX; fd++)
+                n += fcntl(fd, F_GETFD) >= 0;
+        return n;
+}
+
 static bool is_over(void) {
         for (Host *host = world.hubs; host < world.hosts + world.n_hosts; host++)
                 if (host->role == ROLE_HUB ? !hub_is_idle(host) : host->is_running && workers_remain(host))
                         return false;
-        return jobs_are_done() && triggers_are_done() && watchers_are_done() && observer_is_up_to_date();
+        return jobs_are_done() && triggers_are_done() && watchers_are_done() && observer_is_up_to_date() &&
+               scripts_are_done() && looks_are_over();
 }
 
 /* Returns false if a fault has struck meanwhile. */
@@ -110,6 +134,8 @@ static bool check_that_turns_end(void) {
                 return false;
         triggers_conclude();
         require(observer_is_up_to_date(), "Presence has missed a change.");
+        require(scripts_are_done(), "A blob has left its file or its charge behind.");
+        require(looks_are_over(), "A node has leaked a look.");
         require(is_over(), "A turn has not ended, or has left its worker or files behind.");
         return true;
 }
@@ -127,7 +153,13 @@ static uint64_t run(uint64_t seed, unsigned boundary, Death death) {
         triggers_plan(window);
         watchers_plan(window);
         observer_plan();
-        faults_plan(times, jobs_plan(window, times));
+
+        size_t n_times = jobs_plan(window, times);
+        unsigned n_descriptors = world.has_inspection ? count_descriptors() : 0;
+
+        faults_plan(times, n_times);
+        inspectors_plan(times, n_times);
+        scripts_plan(window);
         for (Host *node = world.nodes; node < world.nodes + world.n_nodes; node++)
                 if (one_in(4)) {
                         tally("fault: node joins late");
@@ -139,6 +171,8 @@ static uint64_t run(uint64_t seed, unsigned boundary, Death death) {
                 continue;
         audit_conclude();
         tear_down(DEATH_KILL);
+        require(!world.has_inspection || count_descriptors() == n_descriptors,
+                "A node has leaked descriptors.");
         n_histories++;
         return world.digest;
 }

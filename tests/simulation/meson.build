@@ -2,18 +2,18 @@
 simulated = {
   'hub': [
     ['budget', 'calendar', 'constraints', 'delivery', 'doubt', 'engine', 'event-store', 'events', 'feeds', 'hooks',
-      'links', 'manager', 'model', 'monitor-store', 'monitors', 'petitions', 'placement', 'reconcile', 'requests', 'schedules', 'silence', 'store', 'story',
-      'triggers'],
-    files('hub.c', 'jobs.c', 'observer.c', 'readers.c', 'triggers.c', 'watchers.c'),
+      'inspection', 'links', 'manager', 'model', 'monitor-store', 'monitors', 'page', 'petitions', 'placement', 'reconcile', 'requests', 'schedules', 'silence', 'store', 'story',
+      'triggers', 'views'],
+    files('hub.c', 'inspectors.c', 'jobs.c', 'observer.c', 'readers.c', 'triggers.c', 'watchers.c'),
   ],
   'node': [
-    ['approvals', 'berths', 'forward', 'hubs', 'job', 'ledger', 'manager', 'pauses', 'policy', 'spool-reader', 'store', 'story', 'watchdog', 'worker'],
-    files('agent.c', 'files.c', 'launcher.c', 'node.c'),
+    ['approvals', 'berths', 'forward', 'hubs', 'inspection', 'job', 'ledger', 'manager', 'pauses', 'policy', 'spool-reader', 'store', 'story', 'watchdog', 'worker'],
+    files('agent.c', 'files.c', 'launcher.c', 'node.c', 'sights.c'),
   ],
   'relay': [
-    ['api', 'drain', 'feed', 'listing', 'mailbox', 'mailbox-service', 'mailbox-tables', 'presence-service', 'route',
+    ['api', 'blob-headers', 'blob-service', 'drain', 'feed', 'listing', 'mailbox', 'mailbox-service', 'mailbox-tables', 'presence-service', 'route',
       'router', 'server', 'strangers', 'streams', 'webhook', 'webhook-service'],
-    files('mail.c', 'relay.c'),
+    files('blob-audit.c', 'mail.c', 'pool.c', 'relay.c', 'scripts.c'),
   ],
 }
 
@@ -31,6 +31,14 @@ foreach daemon, parts : simulated
   endforeach
   simulated_objects += static_library('simulated-' + daemon, sources, c_args: arguments, dependencies: net).extract_all_objects(recursive: false)
 endforeach
+
+blob_sources = files('filesystem.c')
+foreach name : ['change', 'disk', 'reader', 'store']
+  blob_sources += files('../../daemons/relay/blob-' + name + '.c')
+endforeach
+# A small blob is written in several batches too.
+arguments = ['-include', meson.current_source_dir() / 'filesystem.h', '-DBATCH_SIZE=64']
+simulated_objects += static_library('simulated-blobs', blob_sources, c_args: arguments, dependencies: net).extract_all_objects(recursive: false)
 
 simulate = executable(
   'simulate',

@@ -350,9 +350,15 @@ void call_hold_credit(Call *call) {
 void call_credit(Call *call, size_t n) {
 }
 
+void call_widen_window(Call *call, size_t size) {
+}
+
 void call_forward(Call *call, Buffer *bytes) {
         if (bytes->size > 0 && !call->connection->is_server && one_in(CONGESTION_ODDS))
                 call->backlog = STREAM_WINDOW;
+        /* A blob's next piece waits until the last has left. */
+        if (call->connection->peer->host->role == ROLE_SCRIPT)
+                call->backlog += bytes->size;
         if (bytes->size > 0)
                 transmit(call, PACKET_DATA, ERROR_NONE, buffer_bytes(bytes));
         buffer_done(bytes);

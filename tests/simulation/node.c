@@ -3,7 +3,6 @@
 #include "base/config.h"
 #include "node/diagnosis.h"
 #include "node/hubs.h"
-#include "node/inspection.h"
 #include "node/preparation.h"
 #include "workers.h"
 
@@ -66,6 +65,7 @@ Channel__Offer *abilities_offer(const Abilities *a) {
         offer.flavors = flavors;
         offer.n_flavors = 1;
         offer.allows_monitors = true;
+        offer.allows_inspection = world.has_inspection;
         offer.max_agents = a->config.max_agents;
         return proto_duplicate(&offer);
 }
@@ -85,9 +85,6 @@ int config_load(const Layout *layout, const char *daemon, const Setting *table, 
 }
 
 void diagnoses_cancel(Manager *m) {
-}
-
-void inspections_done(Manager *m) {
 }
 
 int manager_serve_bus(Manager *m, Error *error) {
@@ -110,6 +107,10 @@ bool node_set_draining(Host *node, bool is_draining) {
 void node_abort(Host *node) {
         if (enter(node))
                 ledger_abort(manager_ledger(node->manager));
+}
+
+bool node_is_inspecting(Host *node) {
+        return ((Manager *) node->manager)->n_inspections > 0 && !launcher_is_frozen(node);
 }
 
 void node_set_asleep(Host *node, bool is_asleep) {

@@ -44,6 +44,10 @@ void process_release(Process *p);
 void agent_start(Process *p);
 void agent_wake(Process *p);
 
+/* sights.c: it answers no sooner than @thaw. */
+void sight_start(Host *node, const LauncherRequest *request, usec_t thaw);
+void sights_reset(void);
+
 /* launcher.c */
 void launcher_on_death(Host *node, Death how);
 void launcher_reset(void);

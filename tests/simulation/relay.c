@@ -1,6 +1,8 @@
 /* The relay's router, streams and server, with a store that holds only stamps and mail. */
 
+#include "blob-audit.h"
 #include "mail.h"
+#include "relay/blob-service.h"
 #include "relay/mailbox-service.h"
 #include "relay/presence-service.h"
 #include "relay/server.h"
@@ -14,7 +16,7 @@ struct Store {
         size_t n_submitted, n_done;
 };
 
-static const ApiMethod *const services[] = { mailbox_methods, presence_methods, NULL };
+static const ApiMethod *const services[] = { mailbox_methods, presence_methods, blob_methods, NULL };
 static Store the_store;
 static char stamps[HOSTS_MAX][RANDOM_ID_SIZE];
 
@@ -85,6 +87,31 @@ Listener *listener_free(Listener *listener) {
         return NULL;
 }
 
+bool relay_has_transfers(const char *account) {
+        const Manager *m = world.relay->manager;
+
+        return m && m->blobs && blob_store_count_transfers(m->blobs, account) > 0;
+}
+
+static bool account_exists(const char *account, void *userdata) {
+        return true;
+}
+
+static int start_blobs(Manager *m, Error *error) {
+        const char *account;
+        const Host *script;
+
+        for (unsigned i = 0; (script = script_host(i, &account)); i++) {
+                Key hash = key_hash(script);
+
+                (void) router_add_machine(&m->router, account, script->name, ROLE_SCRIPT, &hash);
+        }
+
+        m->config.blobs = blob_config;
+        return blob_store_open(m->daemon->event, m->daemon->state_directory, &m->config.blobs,
+                               account_exists, NULL, &m->blobs, error);
+}
+
 static int start(Host *host, Error *error) {
         Manager *m = host->manager = new0(Manager, 1);
 
@@ -102,6 +129,8 @@ static int start(Host *host, Error *error) {
 
                 STRING_COPY(machine->stamp, stamps[i]);
         }
+        if (world.has_blobs && start_blobs(m, error) < 0)
+                return -EIO;
         return world.has_triggers && mail_start(m, error) < 0 ? -EIO : server_start(m, error);
 }
 
@@ -119,6 +148,8 @@ static void stop(Host *host) {
                 mail_stop(m);
         router_done(&m->router);
         server_stop(m);
+        blob_store_free(m->blobs);
+        require(!filesystem_is_in_use(), "The relay has leaked descriptors.");
         sd_event_source_disable_unref(m->drain_timer);
 }
 

@@ -7,6 +7,7 @@ Safeguard = namedtuple("Safeguard", "name verdict edits")
 
 TWICE = "launched twice|reached a harness twice"
 LOST = "was lost"
+WRONG = "wrong bytes"
 STUCK = "has not ended"
 BLAMED = "nothing happened to its node"
 
@@ -282,5 +283,103 @@ SAFEGUARDS = [
         "hub/monitors.c",
         "send_archive(e, node, report->open_turns[i]->agent_id);",
         ";",
+    ),
+    safeguard(
+        "a blob's bytes are synced before its name",
+        f"{LOST}|{WRONG}",
+        "relay/blob-disk.c",
+        "errno_result(fsync(fd));",
+        "0;",
+    ),
+    safeguard(
+        "a blob's name is synced before the answer",
+        LOST,
+        "relay/blob-disk.c",
+        "sync_directory(directory, w->directory);",
+        ";",
+    ),
+    safeguard(
+        "an account's directory is synced before its first blob",
+        LOST,
+        "relay/blob-disk.c",
+        'sync_ancestor(directory, "..") ?: ',
+        "",
+    ),
+    safeguard(
+        "a blob's deletion is synced before the answer",
+        "has deleted or never put",
+        "relay/blob-disk.c",
+        "sync_directory(fd, directory);",
+        ";",
+    ),
+    safeguard(
+        "a part is checked against its digest",
+        WRONG,
+        "relay/blob-disk.c",
+        "if (!part_is_intact(w))",
+        "if (false)",
+    ),
+    safeguard(
+        "a whole blob is checked against its name",
+        WRONG,
+        "relay/blob-disk.c",
+        "!hash_gives(w->hash, &name)",
+        "false",
+    ),
+    safeguard(
+        "a part past what is held is refused",
+        WRONG,
+        "relay/blob-change.c",
+        "if (w->position > resume_offset(c))",
+        "if (false)",
+    ),
+    safeguard(
+        "a put is charged before it writes",
+        "over its quota",
+        "relay/blob-store.c",
+        "if (charge > b->n_charged && ",
+        "if (false && ",
+    ),
+    safeguard(
+        "a put that ends gives its reservation back",
+        "is charged",
+        "relay/blob-store.c",
+        "b->n_reserved = 0;",
+        ";",
+    ),
+    safeguard(
+        "each account has blobs of its own",
+        "has deleted or never put",
+        "relay/blob-store.c",
+        "Shelf *shelf = INDEX_FIND(",
+        'account = "default"; Shelf *shelf = INDEX_FIND(',
+    ),
+    safeguard(
+        "a look that its node does not answer times out",
+        "no answer in time",
+        "hub/inspection.c",
+        "timer_arm(m->daemon->event, &i->timeout, ANSWER_TIMEOUT, on_timeout, i);",
+        ";",
+    ),
+    safeguard(
+        "an answer goes to the look that asked",
+        "another's answer",
+        "hub/inspection.c",
+        "i->serial == inspected->serial && ",
+        "",
+    ),
+    safeguard(
+        "a node closes the file of a look",
+        "leaked descriptors",
+        "node/inspection.c",
+        "safe_close(i->result_fd);",
+        ";",
+    ),
+    safeguard(
+        "a node answers a look only on the channel that asked",
+        "another's answer",
+        "node/inspection.c",
+        " && i->patron->outlet.generation == i->generation",
+        "",
     ),
 ]

@@ -69,6 +69,7 @@ typedef struct World {
         Death chosen_death;
         /* The relay has mailboxes, and the first hub has schedules and a hook. */
         bool has_triggers;
+        bool has_blobs, has_inspection;
         bool is_tracing;
 } World;
 
