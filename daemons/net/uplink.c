@@ -22,6 +22,8 @@ struct Uplink {
         const Identity *identity;
         const UplinkHandler *handler;
         void *userdata;
+        void (*on_link)(uint64_t call, void *userdata);
+        void *link_userdata;
         char instance_id[RANDOM_ID_SIZE], stamp[RANDOM_ID_SIZE];
 
         Connection *connection;
@@ -118,6 +120,8 @@ static void on_event(Uplink *u, const Relay__SessionEvent *event) {
                         h->on_heartbeat(u->userdata);
         } else if (event->kind_case == RELAY__SESSION_EVENT__KIND_INCOMING)
                 h->on_incoming(event->incoming->call, u->userdata);
+        else if (event->kind_case == RELAY__SESSION_EVENT__KIND_INCOMING_LINK && u->on_link)
+                u->on_link(event->incoming_link->call, u->link_userdata);
         else if (event->kind_case == RELAY__SESSION_EVENT__KIND_STAMPED) {
                 if (h->on_stamped && random_id_is_valid(event->stamped))
                         h->on_stamped(event->stamped, u->userdata);
@@ -200,6 +204,7 @@ static void dial(Uplink *u) {
         hello.n_labels = list.message.n_labels;
         hello.version = RELAY_PROTOCOL_VERSION;
         hello.instance_id = u->instance_id;
+        hello.takes_links = u->on_link != NULL;
         request.kind_case = RELAY__SESSION_REQUEST__KIND_HELLO;
         request.hello = &hello;
 
@@ -271,6 +276,11 @@ Uplink *uplink_new(sd_event *event, const Identity *identity, const UplinkHandle
         random_id_make(u->instance_id);
         timer_arm(event, &u->timer, 0, on_timer, u);
         return u;
+}
+
+void uplink_take_links(Uplink *u, void (*on_link)(uint64_t call, void *userdata), void *userdata) {
+        u->on_link = on_link;
+        u->link_userdata = userdata;
 }
 
 Uplink *uplink_free(Uplink *u) {

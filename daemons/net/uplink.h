@@ -23,6 +23,9 @@ typedef struct UplinkHandler {
 Uplink *uplink_new(sd_event *event, const Identity *identity, const UplinkHandler *handler, void *userdata);
 Uplink *uplink_free(Uplink *uplink);
 
+/* Before the loop runs again. Without it the relay sends no links. */
+void uplink_take_links(Uplink *uplink, void (*on_link)(uint64_t call, void *userdata), void *userdata);
+
 /* NULL unless the session is up. */
 Connection *uplink_connection(const Uplink *uplink);
 /* Empty while the session is up or the first attempt runs. */

@@ -14,6 +14,8 @@ void router_init(Router *router, const RouterActions *actions) {
 void router_close_route(Router *router, Route *route, const Error *why) {
         TAILQ_REMOVE(&route->from->outgoing, route, from_link);
         TAILQ_REMOVE(&route->to->incoming, route, to_link);
+        route->from->n_links -= route->is_link;
+        route->to->n_links -= route->is_link;
 
         router->actions->end(route->caller, why);
         if (route->callee)
@@ -54,11 +56,18 @@ static void announce_node(Router *router, const Machine *node) {
                 tell_presence(router, hub, node);
 }
 
-void router_close_session(Router *router, Machine *machine, const Error *why) {
+/* A link has connections of its own, and its ends notice by themselves when it is dead. */
+static void close_routes(Router *router, Machine *machine, bool spares_links) {
         TAILQ_FOREACH_SAFE(route, &machine->outgoing, from_link)
-                router_close_route(router, route, &peer_gone);
+                if (!spares_links || !route->is_link)
+                        router_close_route(router, route, &peer_gone);
         TAILQ_FOREACH_SAFE(route, &machine->incoming, to_link)
-                router_close_route(router, route, &peer_gone);
+                if (!spares_links || !route->is_link || !route->callee)
+                        router_close_route(router, route, &peer_gone);
+}
+
+void router_close_session(Router *router, Machine *machine, const Error *why) {
+        close_routes(router, machine, true);
 
         if (!machine->session)
                 return;
@@ -103,6 +112,7 @@ int router_open_session(Router *router, Machine *machine, const Relay__Hello *he
                                                                                        &replaced);
 
         machine->session = stream;
+        machine->takes_links = hello->takes_links;
         machine->session_id = ++router->last_session_id;
         STRING_COPY(machine->instance_id, hello->instance_id);
         router->n_sessions++;
@@ -140,36 +150,64 @@ static bool may_reach(const Machine *from, const Machine *to) {
         return from != to && (to->role == ROLE_OWNER || (role_is_hub(from->role) && to->role == ROLE_NODE));
 }
 
-int router_dial(Router *router, Machine *from, const char *target, void *stream, Route **ret, Error *error) {
-        Machine *to = INDEX_FIND(&from->account->machines_by_name, target, Machine, name);
+/* One answer whatever the reason, so that a refusal reveals nothing. */
+static int refuse_target(const Machine *from, Error *error) {
+        if (from->role == ROLE_SCRIPT)
+                return refuse_script(error);
+        return error_set(error, ERROR_AGENT_OFFLINE, "No machine of that name is connected.");
+}
+
+static int open_route(Router *router, Route wanted, Route **ret, Error *error) {
         Relay__Incoming incoming = RELAY__INCOMING__INIT;
+        Machine *from = wanted.from, *to = wanted.to;
         size_t n_routes = 0;
         Route *route;
 
-        if (from->role == ROLE_SCRIPT)
-                return refuse_script(error);
-        /* One answer for all three, so that a refusal reveals nothing. */
-        if (!to || !to->session || !may_reach(from, to))
-                return error_set(error, ERROR_AGENT_OFFLINE, "No machine of that name is connected.");
-
         TAILQ_FOREACH(route, &to->incoming, to_link)
-                n_routes += route->from == from;
+                n_routes += route->from == from && route->is_link == wanted.is_link;
         if (n_routes >= ROUTES_PER_PAIR_MAX)
                 return error_set(error, ERROR_LIMIT_EXCEEDED,
-                                 "At most %d streams may lead from one machine to another.",
-                                 ROUTES_PER_PAIR_MAX);
+                                 "At most %d %s may lead from one machine to another.", ROUTES_PER_PAIR_MAX,
+                                 wanted.is_link ? "links" : "streams");
 
-        route = new0(Route, 1);
-        *route = (Route){ .id = ++router->last_route_id, .from = from, .to = to, .caller = stream };
+        *(route = new0(Route, 1)) = wanted;
+        route->id = ++router->last_route_id;
         TAILQ_INSERT_TAIL(&from->outgoing, route, from_link);
         TAILQ_INSERT_HEAD(&to->incoming, route, to_link);
+        from->n_links += route->is_link;
+        to->n_links += route->is_link;
 
         incoming.call = route->id;
         incoming.from = from->name;
-        router->actions->notify(to->session, SESSION_EVENT(INCOMING, incoming, &incoming));
+        router->actions->notify(to->session, route->is_link ?
+                                                     SESSION_EVENT(INCOMING_LINK, incoming_link, &incoming) :
+                                                     SESSION_EVENT(INCOMING, incoming, &incoming));
 
         *ret = route;
         return 0;
+}
+
+int router_dial(Router *router, Machine *from, const char *target, void *stream, Route **ret, Error *error) {
+        Machine *to = INDEX_FIND(&from->account->machines_by_name, target, Machine, name);
+
+        if (from->role == ROLE_SCRIPT || !to || !to->session || !may_reach(from, to))
+                return refuse_target(from, error);
+        return open_route(router, (Route){ .from = from, .to = to, .caller = stream }, ret, error);
+}
+
+int router_link(Router *router, Machine *from, const char *target, void *stream, Route **ret, Error *error) {
+        Machine *to = INDEX_FIND(&from->account->machines_by_name, target, Machine, name);
+
+        if (!role_is_machine(from->role) || !to || !to->session)
+                return refuse_target(from, error);
+        if (!to->takes_links)
+                return error_set(error, ERROR_VERSION_REFUSED,
+                                 "%s is too old for tunnels. Upgrade nfltr there.", to->name);
+        if (MAX(from->n_links, to->n_links) >= LINKS_PER_MACHINE_MAX)
+                return error_set(error, ERROR_LIMIT_EXCEEDED, "A machine may have %d links at the relay.",
+                                 LINKS_PER_MACHINE_MAX);
+        return open_route(router, (Route){ .from = from, .to = to, .caller = stream, .is_link = true }, ret,
+                          error);
 }
 
 int router_accept(Machine *machine, uint64_t id, void *stream, Route **ret, Error *error) {
@@ -227,6 +265,7 @@ static void machine_free(Router *router, Machine *machine, const Error *why) {
                 machine_free(router, machine->deputy, why);
         if (!LIST_EMPTY(&machine->exchanges))
                 router->actions->forget(machine, why);
+        close_routes(router, machine, false);
         router_close_session(router, machine, why);
 
         if (machine->principal)

@@ -11,6 +11,8 @@
  * adapter passes in; the router only hands it back. */
 
 #define ROUTES_PER_PAIR_MAX 8
+/* Of either direction. It leaves a node half of its calls for its channels. */
+#define LINKS_PER_MACHINE_MAX 128
 #define GUESTS_PER_ACCOUNT_MAX 1024
 
 #define SESSION_EVENT(KIND, member, value)                                                   \
@@ -25,6 +27,7 @@ typedef struct Route {
         Machine *from, *to;
         /* The callee's is NULL until it has accepted. */
         void *caller, *callee;
+        bool is_link;
         TAILQ_ENTRY(Route) from_link, to_link;
 } Route;
 
@@ -46,6 +49,8 @@ struct Machine {
         /* Grows along the account's list, from 1. */
         uint64_t position;
         TAILQ_HEAD(, Route) outgoing, incoming;
+        bool takes_links;
+        size_t n_links;
         /* The adapter's. */
         LIST_HEAD(, Exchange) exchanges;
         TAILQ_ENTRY(Machine) link, hub_link;
@@ -104,13 +109,14 @@ static inline bool machine_is_enrolled(const Machine *machine) {
 
 int router_open_session(Router *router, Machine *machine, const Relay__Hello *hello, void *stream,
                         Error *error);
-/* Ends the session and the machine's routes. */
+/* Ends the session and the machine's routes, except for links that are under way. */
 void router_close_session(Router *router, Machine *machine, const Error *why);
 Relay__Machine machine_describe(Machine *machine);
 /* For a machine that has a session. */
 int machine_set_operator_labels(Machine *machine, Labels labels, Error *error);
 
 int router_dial(Router *router, Machine *from, const char *target, void *stream, Route **ret, Error *error);
+int router_link(Router *router, Machine *from, const char *target, void *stream, Route **ret, Error *error);
 int router_accept(Machine *machine, uint64_t id, void *stream, Route **ret, Error *error);
 /* Ends both streams. */
 void router_close_route(Router *router, Route *route, const Error *why);

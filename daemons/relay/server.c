@@ -139,6 +139,8 @@ static void serve_stream(Client *c, Call *call, const CallHeaders *headers, Mach
                 stream_serve_session(c->manager, call, key_hash, c->serial);
         else if (streq(headers->path, RELAY_METHOD("Dial")))
                 stream_serve_dial(c->manager, call, machine, headers->target);
+        else if (streq(headers->path, RELAY_METHOD("Link")))
+                stream_serve_link(c->manager, call, machine, headers->target);
         else if (streq(headers->path, RELAY_METHOD("Accept")))
                 stream_serve_accept(c->manager, call, machine, headers->call);
         else

@@ -1,6 +1,7 @@
 #include "relay/streams.h"
 #include "base/log.h"
 #include "base/parse.h"
+#include "net/link.h"
 #include "relay/server.h"
 
 /* Room for the presence of every machine that an account may have. */
@@ -248,6 +249,14 @@ void stream_serve_dial(Manager *m, Call *call, Machine *machine, const char *tar
                 stream_end(s, &error);
 }
 
+void stream_serve_link(Manager *m, Call *call, Machine *machine, const char *target) {
+        Stream *s = route_stream_new(m, call);
+        Error error;
+
+        if (router_link(&m->router, machine, target, s, &s->route, &error) < 0)
+                stream_end(s, &error);
+}
+
 void stream_serve_accept(Manager *m, Call *call, Machine *machine, const char *route_id) {
         Stream *s = route_stream_new(m, call);
         uint64_t id = 0;
@@ -257,5 +266,9 @@ void stream_serve_accept(Manager *m, Call *call, Machine *machine, const char *r
         if (router_accept(machine, id, s, &s->route, &error) < 0)
                 return stream_end(s, &error);
 
+        if (s->route->is_link) {
+                call_widen_window(call, LINK_CARRIER_WINDOW);
+                call_widen_window(other_half(s)->call, LINK_CARRIER_WINDOW);
+        }
         forward(m, other_half(s)->call, call);
 }

@@ -54,7 +54,9 @@ static Machine *machine(int which) {
 }
 
 static ErrorCode open_session(int which, char *instance, unsigned version, Stream *stream) {
-        Relay__Hello hello = { .version = version, .instance_id = instance };
+        Relay__Hello hello = { .version = version,
+                               .instance_id = instance,
+                               .takes_links = which != OTHER_NODE };
         Error error;
 
         return router_open_session(&router, machine(which), &hello, stream, &error) < 0 ? error.code :
@@ -65,6 +67,13 @@ static ErrorCode dial(int from, const char *to) {
         Error error;
 
         return router_dial(&router, machine(from), to, &s.caller, &route, &error) < 0 ? error.code :
+                                                                                        ERROR_NONE;
+}
+
+static ErrorCode link_to(int from, const char *to) {
+        Error error;
+
+        return router_link(&router, machine(from), to, &s.caller, &route, &error) < 0 ? error.code :
                                                                                         ERROR_NONE;
 }
 
@@ -126,6 +135,29 @@ static void one_machine_cannot_use_up_anothers_routes(void **state) {
         assert_code(dial(OTHER_NODE, "owner"), ERROR_NONE);
 }
 
+static void links_stay_in_the_account_and_are_counted_apart(void **state) {
+        assert_code(link_to(FOREIGN_HUB, "node"), ERROR_AGENT_OFFLINE);
+        assert_code(link_to(HUB, "other"), ERROR_VERSION_REFUSED);
+        assert_code(link_to(NODE, "hub"), ERROR_NONE);
+
+        for (int i = 0; i < ROUTES_PER_PAIR_MAX; i++)
+                assert_code(link_to(HUB, "node"), ERROR_NONE);
+        assert_code(link_to(HUB, "node"), ERROR_LIMIT_EXCEEDED);
+        assert_code(dial(HUB, "node"), ERROR_NONE);
+}
+
+static void a_link_outlives_sessions_but_not_a_revocation(void **state) {
+        link_to(HUB, "node");
+        assert_true(accepts(NODE));
+        router_close_session(&router, machine(HUB), NULL);
+        router_close_session(&router, machine(NODE), NULL);
+        assert_int_equal(s.caller.n_ends, 0);
+
+        router_remove_machine(&router, "us", "node");
+        assert_int_equal(s.caller.n_ends, 1);
+        assert_int_equal(machine(HUB)->n_links, 0);
+}
+
 static void a_session_is_replaced_only_by_a_valid_one_and_is_told_by_whom(void **state) {
         assert_code(open_session(NODE, "second", RELAY_PROTOCOL_VERSION + 1, &s.again[0]),
                     ERROR_VERSION_REFUSED);
@@ -167,6 +199,8 @@ int main(void) {
                 TEST(hubs_reach_nodes_and_everyone_reaches_the_owner),
                 TEST(only_the_callee_accepts_a_call_and_only_once),
                 TEST(one_machine_cannot_use_up_anothers_routes),
+                TEST(links_stay_in_the_account_and_are_counted_apart),
+                TEST(a_link_outlives_sessions_but_not_a_revocation),
                 TEST(a_session_is_replaced_only_by_a_valid_one_and_is_told_by_whom),
                 TEST(guests_are_bounded_and_are_no_machines),
                 TEST(revoking_a_machine_ends_its_streams_and_its_key),
