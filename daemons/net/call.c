@@ -168,8 +168,10 @@ static void announce(Call *call) {
                 .fields = fields,
         };
 
-        call->is_plain =
-                c->gateway || !startswith(strempty(fields_find(fields, "content-type")), CONTENT_TYPE);
+        const char *subtype = startswith(strempty(fields_find(fields, "content-type")), CONTENT_TYPE);
+
+        /* application/grpc-web is plain HTTP. */
+        call->is_plain = c->gateway || !subtype || subtype[0] == '-';
         call->is_head = call->is_plain && streq(headers.method, "HEAD");
         call->awaits_invitation =
                 call->is_plain && strcaseeq(strempty(fields_find(fields, "expect")), "100-continue");

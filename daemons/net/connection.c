@@ -549,3 +549,7 @@ bool connection_is_flushed(const Connection *c) {
 const char *connection_origin(const Connection *c) {
         return c->origin;
 }
+
+const char *connection_server_name(const Connection *c) {
+        return SSL_get_servername(c->ssl, TLSEXT_NAMETYPE_host_name);
+}

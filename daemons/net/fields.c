@@ -16,13 +16,9 @@ void fields_add(Buffer *fields, Bytes name, Bytes value) {
 const char *fields_find(Bytes fields, const char *name) {
         const char *found = NULL;
 
-        for (size_t at = 0; at < fields.size;) {
-                const char *each = (const char *) fields.data + at, *value = each + strlen(each) + 1;
-
+        FIELDS_FOREACH(each, value, fields)
                 if (streq(each, name))
                         found = value;
-                at += value - each + strlen(value) + 1;
-        }
         return found;
 }
 

@@ -17,7 +17,7 @@ typedef struct Transaction {
         size_t n_line_bytes, n_codings;
         /* Of the body, or of its current chunk. */
         uint64_t n_body_left;
-        bool is_in_chunk, has_head, has_request, may_be_followed;
+        bool is_in_chunk, has_head, has_request, may_be_followed, is_upgraded;
 
         Call *call;
         enum {
@@ -224,6 +224,11 @@ static size_t parse_next(Gateway *g, Bytes input) {
 static size_t parse(Gateway *g, Bytes input) {
         size_t at = 0, n;
 
+        if (g->state == GATEWAY_OPEN && g->now.is_upgraded && input.size > 0) {
+                call_receive(g->now.call, input);
+                return input.size;
+        }
+
         while (g->state == GATEWAY_OPEN && !g->now.has_request && at < input.size &&
                (n = parse_next(g, bytes_skip(input, at))) > 0)
                 at += n;
@@ -247,6 +252,16 @@ void gateway_receive(Gateway *g, Bytes input) {
         parse_unread(g);
 }
 
+static void upgrade(Gateway *g) {
+        Transaction *t = &g->now;
+
+        buffer_printf(&g->connection->unsent, "connection: Upgrade\r\n\r\n");
+        t->framing = BY_CLOSING;
+        t->is_upgraded = true;
+        t->has_request = t->may_be_followed = t->call->input_ended = false;
+        parse_unread(g);
+}
+
 void gateway_respond(Gateway *g, unsigned status, const char *const *fields) {
         Buffer *out = &g->connection->unsent;
         Transaction *t = &g->now;
@@ -267,6 +282,8 @@ void gateway_respond(Gateway *g, unsigned status, const char *const *fields) {
                     parse_unsigned(fields[1], 0, UINT64_MAX, &t->n_answer_left) >= 0)
                         t->framing = BY_LENGTH;
         }
+        if (status == HTTP_STATUS_SWITCHING_PROTOCOLS)
+                return upgrade(g);
         if (t->call->is_head || status == HTTP_STATUS_NO_CONTENT || status == HTTP_STATUS_NOT_MODIFIED)
                 t->framing = NO_BODY;
 

@@ -13,7 +13,8 @@ Gateway *gateway_free(Gateway *gateway);
 bool gateway_wants_input(const Gateway *gateway);
 void gateway_receive(Gateway *gateway, Bytes input);
 
-/* These concern the current call. Status 100 may go before the answer. */
+/* These concern the current call. Status 100 may go before the answer. After 101, which needs the
+ * whole request first, the call's input begins again, and bytes pass both ways as they are. */
 void gateway_respond(Gateway *gateway, unsigned status, const char *const *fields);
 /* Takes its backlog. After the end of that, goes on to the next request. */
 void gateway_send(Gateway *gateway);

@@ -63,6 +63,8 @@ bool connection_is_flushed(const Connection *connection);
 X509 *connection_peer_certificate(const Connection *connection);
 /* For a server: the client's IPv4 address or IPv6 /64, as text. */
 const char *connection_origin(const Connection *connection);
+/* For a server that has had a request: the name that the client asked for in TLS, or NULL. */
+const char *connection_server_name(const Connection *connection);
 /* For a server, once. Until then the client is a stranger, who may send very little. */
 void connection_charge(Connection *connection, Tally *machine);
 
