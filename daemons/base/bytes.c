@@ -53,6 +53,26 @@ void buffer_consume(Buffer *b, size_t n) {
                 buffer_done(b);
 }
 
+void buffer_move(Buffer *b, Buffer *from) {
+        if (b->size == 0)
+                *from = EXCHANGE(*b, *from);
+        else
+                buffer_append(b, buffer_bytes(from));
+        buffer_done(from);
+}
+
+void buffer_borrow(Buffer *b, Buffer *spare) {
+        if (!b->memory)
+                *b = EXCHANGE(*spare, (Buffer){});
+}
+
+void buffer_return(Buffer *b, Buffer *spare) {
+        b->start = b->size = 0;
+        if (b->capacity > spare->capacity && b->capacity <= MIB)
+                *b = EXCHANGE(*spare, *b);
+        buffer_done(b);
+}
+
 const char *buffer_string(Buffer *b) {
         *buffer_reserve(b, 1) = '\0';
         return (const char *) b->memory + b->start;

@@ -41,6 +41,12 @@ void buffer_append(Buffer *b, Bytes bytes);
 void buffer_printf(Buffer *b, const char *format, ...) _printf_(2, 3);
 /* An emptied buffer gives its memory back, so idle connections hold none. */
 void buffer_consume(Buffer *b, size_t n);
+/* Appends all of @from, without a copy if @b is empty. */
+void buffer_move(Buffer *b, Buffer *from);
+/* For a buffer that is filled and emptied all the time: it takes the memory of @spare if it has none, and
+ * on return is emptied and leaves its memory there. */
+void buffer_borrow(Buffer *b, Buffer *spare);
+void buffer_return(Buffer *b, Buffer *spare);
 /* The contents with a NUL after them, valid until the next change. */
 const char *buffer_string(Buffer *b);
 char *buffer_take_string(Buffer *b);

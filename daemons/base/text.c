@@ -1,3 +1,4 @@
+#include <ctype.h>
 #include <unistr.h>
 
 #include "base/text.h"
@@ -122,6 +123,14 @@ int hex_decode(const char *hex, uint8_t *out, size_t size) {
         for (size_t i = 0; i < size; i++)
                 out[i] = hex_digit_value(hex[2 * i]) << 4 | hex_digit_value(hex[2 * i + 1]);
         return 0;
+}
+
+char *percent_encode(const char *text) {
+        Buffer out = {};
+
+        for (const uint8_t *p = (const uint8_t *) text; *p; p++)
+                buffer_printf(&out, isascii(*p) && isprint(*p) && *p != '%' ? "%c" : "%%%02X", *p);
+        return buffer_take_string(&out);
 }
 
 void percent_decode(char *text) {

@@ -31,3 +31,5 @@ void hex_encode(Bytes bytes, char *out);
 int hex_decode(const char *hex, uint8_t *out, size_t size);
 /* In place. A % that starts no %XX stays. */
 void percent_decode(char *text);
+/* Only what a header cannot hold. */
+char *percent_encode(const char *text);

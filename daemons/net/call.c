@@ -1,7 +1,5 @@
 /* One gRPC call on one HTTP/2 stream. nghttp2's callbacks only take notes; call_dispatch() acts on them. */
 
-#include <ctype.h>
-
 #include "base/parse.h"
 #include "base/text.h"
 #include "net/grpc-private.h"
@@ -13,6 +11,7 @@
 #define RECORD_HEADERS_SIZE_MAX MIB
 /* We ignore priorities, but nghttp2 keeps a stream for each one that names a new id. */
 #define PRIORITIES_MAX 100
+#define FRAME_HEAD_SIZE 9
 #define CONTENT_TYPE "application/grpc"
 
 static const char *const header_names[_HEADER_MAX] = {
@@ -22,25 +21,21 @@ static const char *const header_names[_HEADER_MAX] = {
         [HEADER_ERROR] = "nfltr-error",
 };
 
-typedef struct HeaderList {
-        nghttp2_nv entries[24];
-        size_t n;
-} HeaderList;
+/* An array of nghttp2_nv. */
+typedef Buffer HeaderList;
+#define HEADERS_OF(list) (const nghttp2_nv *) (list).memory, (list).size / sizeof(nghttp2_nv)
 
 static void add_header(HeaderList *list, const char *name, const char *value) {
-        assert(list->n < ELEMENTSOF(list->entries));
+        if (value) {
+                nghttp2_nv pair = { (uint8_t *) name, (uint8_t *) value, strlen(name), strlen(value) };
 
-        if (value)
-                list->entries[list->n++] =
-                        (nghttp2_nv){ (uint8_t *) name, (uint8_t *) value, strlen(name), strlen(value) };
+                buffer_append(list, BYTES(&pair, sizeof(pair)));
+        }
 }
 
-static char *percent_encode(const char *text) {
-        Buffer out = {};
-
-        for (const uint8_t *p = (const uint8_t *) text; *p; p++)
-                buffer_printf(&out, isascii(*p) && isprint(*p) && *p != '%' ? "%c" : "%%%02X", *p);
-        return buffer_take_string(&out);
+static void add_headers(HeaderList *list, const char *const *fields) {
+        for (; *fields; fields += 2)
+                add_header(list, fields[0], fields[1]);
 }
 
 Call *call_new(Connection *c) {
@@ -78,6 +73,7 @@ void call_abort(Call *call, const Error *error) {
         TAILQ_REMOVE(&call->connection->calls, call, link);
         call->connection->n_calls--;
         call_discharge(call);
+        session_done(call);
         buffer_done(&call->fields);
         forget_headers(call);
         buffer_done(&call->input);
@@ -117,10 +113,18 @@ static bool is_http_error(const Call *call) {
         return http && !streq(http, "200");
 }
 
+void call_get_status(Call *call, Error *error) {
+        const char *name = call->headers[HEADER_ERROR];
+
+        if (call->headers[HEADER_GRPC_MESSAGE])
+                percent_decode(call->headers[HEADER_GRPC_MESSAGE]);
+        (void) error_set(error, isempty(name) ? ERROR_STREAM_ERROR : error_from_name(name), "%s",
+                         call->headers[HEADER_GRPC_MESSAGE] ?: "The relay refused the call.");
+}
+
 /* A missing status is never success. */
 static bool call_succeeded(Call *call, Error *error) {
         const char *status = call->headers[HEADER_GRPC_STATUS], *http = call->headers[HEADER_HTTP_STATUS];
-        const char *name = call->headers[HEADER_ERROR];
 
         if (call->connection->is_server || !status || is_http_error(call)) {
                 if (is_http_error(call))
@@ -133,16 +137,13 @@ static bool call_succeeded(Call *call, Error *error) {
         if (streq(status, "0"))
                 return true;
 
-        if (call->headers[HEADER_GRPC_MESSAGE])
-                percent_decode(call->headers[HEADER_GRPC_MESSAGE]);
-        (void) error_set(error, isempty(name) ? ERROR_STREAM_ERROR : error_from_name(name), "%s",
-                         call->headers[HEADER_GRPC_MESSAGE] ?: "The relay refused the call.");
+        call_get_status(call, error);
         return false;
 }
 
 static void invite_body(Call *call) {
         Connection *c = call->connection;
-        HeaderList list = {};
+        _cleanup_buffer_ HeaderList list = {};
 
         if (call->has_responded || call->input_ended || call->is_closed)
                 return;
@@ -152,7 +153,7 @@ static void invite_body(Call *call) {
                 return gateway_respond(c->gateway, 100, NULL);
 
         add_header(&list, ":status", "100");
-        (void) nghttp2_submit_headers(c->session, 0, call->stream_id, NULL, list.entries, list.n, NULL);
+        (void) nghttp2_submit_headers(c->session, 0, call->stream_id, NULL, HEADERS_OF(list), NULL);
 }
 
 static void announce(Call *call) {
@@ -205,10 +206,15 @@ void call_dispatch(Call *call) {
                 call_credit(call, call->n_uncredited);
         call_recount(call, n_sent > 0);
 
-        if (call->is_closed) {
+        bool is_session = call->connection->link;
+
+        /* A session lasts until its reader has had all. */
+        if (call->is_closed &&
+            !(is_session && call->handler && call->n_uncredited > 0 && session_is_whole(call))) {
                 Error error;
 
-                call_abort(call, call_succeeded(call, &error) ? NULL : &error);
+                call_abort(call,
+                           (is_session ? session_succeeded : call_succeeded)(call, &error) ? NULL : &error);
         }
 }
 
@@ -259,16 +265,20 @@ static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *
              (frame->hd.type == NGHTTP2_HEADERS && frame->headers.pri_spec.stream_id != 0)) &&
             ++c->n_priorities > PRIORITIES_MAX)
                 return NGHTTP2_ERR_CALLBACK_FAILURE;
+        if (c->link)
+                link_note_frame(c->link, frame);
         if (!call || (frame->hd.type != NGHTTP2_HEADERS && frame->hd.type != NGHTTP2_DATA))
                 return 0;
 
         c->last_heard = steady_now();
         if (frame->hd.type == NGHTTP2_HEADERS && frame->headers.cat == NGHTTP2_HCAT_REQUEST)
                 call->is_new = true;
-        if (frame->hd.flags & NGHTTP2_FLAG_END_STREAM) {
+        if (c->link && is_http_error(call))
+                (void) nghttp2_submit_rst_stream(session, 0, call->stream_id, NGHTTP2_CANCEL);
+        else if (frame->hd.flags & NGHTTP2_FLAG_END_STREAM) {
                 call->input_ended = call->has_input = true;
                 /* The status ends a call, whether or not the client has more to say. */
-                if (!c->is_server && !call->output_ended)
+                if (!c->is_server && !c->link && !call->output_ended)
                         (void) nghttp2_submit_rst_stream(session, 0, call->stream_id, NGHTTP2_NO_ERROR);
         }
         call_mark_ready(call);
@@ -300,11 +310,12 @@ static int on_frame_sent(nghttp2_session *session, const nghttp2_frame *frame, v
         const Call *call = call_of(session, frame->hd.stream_id);
         Connection *c = userdata;
 
-        /* Only nghttp2 sends one, after a fault or too many resets, and it may then carry on reading. */
-        c->has_sent_goaway |= frame->hd.type == NGHTTP2_GOAWAY;
+        /* nghttp2 sends one after a fault or too many resets, and it may then carry on reading. */
+        c->has_sent_goaway |=
+                frame->hd.type == NGHTTP2_GOAWAY && frame->goaway.error_code != NGHTTP2_NO_ERROR;
         /* Not for a plain request: curl would throw the answer away. The rest of its body is dropped
          * instead. */
-        if (c->is_server && !(call && call->is_plain) &&
+        if (c->is_server && !c->link && !(call && call->is_plain) &&
             (frame->hd.type == NGHTTP2_HEADERS || frame->hd.type == NGHTTP2_DATA) &&
             (frame->hd.flags & NGHTTP2_FLAG_END_STREAM) &&
             nghttp2_session_get_stream_remote_close(session, frame->hd.stream_id) == 0)
@@ -317,9 +328,24 @@ static int on_stream_close(nghttp2_session *session, int32_t stream_id, uint32_t
 
         if (call) {
                 call->is_closed = true;
+                call->close_code = code;
                 call_mark_ready(call);
         }
         return 0;
+}
+
+/* Straight from the backlog, so that nghttp2's own buffer is never touched. */
+static int on_send_data(nghttp2_session *session, nghttp2_frame *frame, const uint8_t *head, size_t size,
+                        nghttp2_data_source *source, void *userdata) {
+        Call *call = call_of(session, frame->hd.stream_id);
+        Connection *c = userdata;
+
+        buffer_append(&c->unsent, BYTES(head, FRAME_HEAD_SIZE));
+        buffer_append(&c->unsent, bytes_head(buffer_bytes(&call->output), size));
+        buffer_consume(&call->output, size);
+        call->n_sent += size;
+        call_mark_ready(call);
+        return c->unsent.size < WRITE_BATCH_SIZE ? 0 : NGHTTP2_ERR_PAUSE;
 }
 
 const nghttp2_session_callbacks *call_callbacks(void) {
@@ -335,6 +361,7 @@ const nghttp2_session_callbacks *call_callbacks(void) {
         nghttp2_session_callbacks_set_on_data_chunk_recv_callback(callbacks, on_data);
         nghttp2_session_callbacks_set_on_frame_send_callback(callbacks, on_frame_sent);
         nghttp2_session_callbacks_set_on_stream_close_callback(callbacks, on_stream_close);
+        nghttp2_session_callbacks_set_send_data_callback(callbacks, on_send_data);
         return callbacks;
 }
 
@@ -352,19 +379,16 @@ static ssize_t read_output(nghttp2_session *session, int32_t stream_id, uint8_t 
 
         size_t n = MIN(room, call->output.size);
 
-        memcpy(frame, buffer_bytes(&call->output).data, n);
-        buffer_consume(&call->output, n);
-        call->n_sent += n;
-        call_mark_ready(call);
-
-        if (call->output.size == 0 && call->output_ended) {
+        *flags |= NGHTTP2_DATA_FLAG_NO_COPY;
+        if (n == call->output.size && call->output_ended) {
                 *flags |= NGHTTP2_DATA_FLAG_EOF;
+                call->has_sent_end = true;
                 if (call->connection->is_server && !call->is_plain) {
-                        HeaderList trailers = {};
+                        _cleanup_buffer_ HeaderList trailers = {};
 
                         *flags |= NGHTTP2_DATA_FLAG_NO_END_STREAM;
                         add_status(&trailers, call);
-                        (void) nghttp2_submit_trailer(session, stream_id, trailers.entries, trailers.n);
+                        (void) nghttp2_submit_trailer(session, stream_id, HEADERS_OF(trailers));
                 }
         }
         return (ssize_t) n;
@@ -373,13 +397,13 @@ static ssize_t read_output(nghttp2_session *session, int32_t stream_id, uint8_t 
 static void respond(Call *call) {
         nghttp2_data_provider body = { .read_callback = read_output };
         bool is_status_only = call->output_ended && call->output.size == 0;
-        HeaderList list = {};
+        _cleanup_buffer_ HeaderList list = {};
 
         add_header(&list, ":status", "200");
         add_header(&list, "content-type", CONTENT_TYPE);
         if (is_status_only)
                 add_status(&list, call);
-        (void) nghttp2_submit_response(call->connection->session, call->stream_id, list.entries, list.n,
+        (void) nghttp2_submit_response(call->connection->session, call->stream_id, HEADERS_OF(list),
                                        is_status_only ? NULL : &body);
 }
 
@@ -387,7 +411,7 @@ void call_respond(Call *call, unsigned status, const char *const *fields) {
         _cleanup_free_ char *number = xasprintf("%u", status);
         nghttp2_data_provider body = { .read_callback = read_output };
         Connection *c = call->connection;
-        HeaderList list = {};
+        _cleanup_buffer_ HeaderList list = {};
 
         assert(call->is_plain && !call->has_responded);
 
@@ -400,9 +424,8 @@ void call_respond(Call *call, unsigned status, const char *const *fields) {
                 return gateway_respond(c->gateway, status, fields);
 
         add_header(&list, ":status", number);
-        for (; *fields; fields += 2)
-                add_header(&list, fields[0], fields[1]);
-        (void) nghttp2_submit_response(c->session, call->stream_id, list.entries, list.n,
+        add_headers(&list, fields);
+        (void) nghttp2_submit_response(c->session, call->stream_id, HEADERS_OF(list),
                                        call->is_head ? NULL : &body);
 }
 
@@ -422,26 +445,14 @@ static void output_changed(Call *call) {
         call_recount(call, false);
 }
 
-Call *call_start(Connection *connection, const CallHeaders *headers, const CallHandler *handler,
-                 void *userdata) {
-        Connection *c = connection_with_room(connection);
-        _cleanup_free_ char *authority = format_address(c->address->host, c->address->port);
+Call *call_request(Connection *c, const char *const *fields, const CallHandler *handler, void *userdata) {
+        _cleanup_buffer_ HeaderList list = {};
         Call *call = call_new(c);
-        HeaderList list = {};
 
-        add_header(&list, ":method", "POST");
-        add_header(&list, ":scheme", "https");
-        add_header(&list, ":authority", authority);
-        add_header(&list, ":path", headers->path);
-        add_header(&list, "te", "trailers");
-        add_header(&list, "content-type", CONTENT_TYPE);
-        add_header(&list, "authorization", headers->authorization);
-        add_header(&list, "nfltr-target", headers->target);
-        add_header(&list, "nfltr-call", headers->call);
-
+        add_headers(&list, fields);
         call_set_handler(call, handler, userdata);
         call->stream_id =
-                nghttp2_submit_request(c->session, NULL, list.entries, list.n,
+                nghttp2_submit_request(c->session, NULL, HEADERS_OF(list),
                                        &(nghttp2_data_provider){ .read_callback = read_output }, call);
         if (call->stream_id < 0) {
                 call->is_closed = true;
@@ -449,6 +460,28 @@ Call *call_start(Connection *connection, const CallHeaders *headers, const CallH
         }
         connection_wake(c);
         return call;
+}
+
+Call *call_start(Connection *connection, const CallHeaders *headers, const CallHandler *handler,
+                 void *userdata) {
+        Connection *c = connection_with_room(connection);
+        _cleanup_free_ char *authority = format_address(c->address->host, c->address->port);
+        /* clang-format off */
+        const char *const fields[] = {
+                ":method", "POST",
+                ":scheme", "https",
+                ":authority", authority,
+                ":path", headers->path,
+                "te", "trailers",
+                "content-type", CONTENT_TYPE,
+                "authorization", headers->authorization,
+                "nfltr-target", headers->target,
+                "nfltr-call", headers->call,
+                NULL,
+        };
+        /* clang-format on */
+
+        return call_request(c, fields, handler, userdata);
 }
 
 void call_set_handler(Call *call, const CallHandler *handler, void *userdata) {
@@ -483,6 +516,11 @@ void call_hold_credit(Call *call) {
         call->holds_credit = true;
 }
 
+static void wake_closed(Call *call) {
+        call_mark_ready(call);
+        connection_wake(call->connection);
+}
+
 void call_credit(Call *call, size_t n) {
         Connection *c = call->connection;
 
@@ -490,10 +528,15 @@ void call_credit(Call *call, size_t n) {
 
         if (EXCHANGE(call->awaits_invitation, false))
                 invite_body(call);
-        if (n == 0 || call->is_closed)
+        if (n == 0)
                 return;
 
         call->n_uncredited -= n;
+        if (call->is_closed)
+                return wake_closed(call);
+
+        if (c->link)
+                session_credited(call, n);
         if (!c->gateway)
                 (void) nghttp2_session_consume_stream(c->session, call->stream_id, n);
         if (c->gateway ? c->is_paused : nghttp2_session_want_write(c->session))
@@ -507,11 +550,12 @@ void call_send(Call *call, const void *message) {
 }
 
 void call_forward(Call *call, Buffer *bytes) {
-        if (call->output.size == 0)
-                *bytes = EXCHANGE(call->output, *bytes);
-        else
-                buffer_append(&call->output, buffer_bytes(bytes));
-        buffer_done(bytes);
+        buffer_move(&call->output, bytes);
+        output_changed(call);
+}
+
+void call_write(Call *call, Bytes bytes) {
+        buffer_append(&call->output, bytes);
         output_changed(call);
 }
 
@@ -566,12 +610,15 @@ Call *call_release(Call *call) {
         return NULL;
 }
 
-Call *call_cancel(Call *call) {
-        if (!call)
-                return NULL;
-
+Call *call_reset(Call *call, uint32_t code) {
         call->handler = NULL;
-        if (!call->is_closed)
-                reset(call, NGHTTP2_CANCEL);
+        if (call->is_closed)
+                wake_closed(call);
+        else
+                reset(call, code);
         return NULL;
+}
+
+Call *call_cancel(Call *call) {
+        return call ? call_reset(call, NGHTTP2_CANCEL) : NULL;
 }

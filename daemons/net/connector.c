@@ -18,7 +18,8 @@ typedef struct Lookup {
         char host[256], port[8];
         int done_fd;
         atomic_int result;
-        struct addrinfo *addresses;
+        /* The second is only for localhost. */
+        struct addrinfo *addresses[2];
 } Lookup;
 
 struct Connector {
@@ -39,8 +40,8 @@ static void lookup_unref(Lookup *l) {
         if (atomic_fetch_sub(&l->n_ref, 1) > 1)
                 return;
 
-        if (l->addresses)
-                freeaddrinfo(l->addresses);
+        for (size_t i = 0; i < ELEMENTSOF(l->addresses) && l->addresses[i]; i++)
+                freeaddrinfo(l->addresses[i]);
         safe_close(l->done_fd);
         free(l);
 }
@@ -49,7 +50,7 @@ static void *lookup_thread(void *userdata) {
         Lookup *l = userdata;
 
         l->result = getaddrinfo(l->host, l->port, &(struct addrinfo){ .ai_socktype = SOCK_STREAM },
-                                &l->addresses);
+                                l->addresses);
         (void) eventfd_write(l->done_fd, 1);
         lookup_unref(l);
         return NULL;
@@ -127,7 +128,7 @@ static int try_next(Connector *c) {
 
 /* The families take turns, since often all of one's addresses are dead. */
 static void order_addresses(Connector *c) {
-        const struct addrinfo *first = c->lookup->addresses, *next[2] = { first, first };
+        const struct addrinfo *first = c->lookup->addresses[0], *next[2] = { first, first };
 
         for (size_t turn = 0; (next[0] || next[1]) && c->n_addresses < ATTEMPTS_MAX; turn ^= 1) {
                 while (next[turn] && (next[turn]->ai_family != first->ai_family) != turn)
@@ -146,6 +147,25 @@ static int on_looked_up(sd_event_source *source, int fd, uint32_t events, void *
 
         order_addresses(c);
         return try_next(c);
+}
+
+/* An address needs no thread, and localhost is loopback whatever a name server says (RFC 6761). */
+static bool take_literal(Connector *c) {
+        static const struct addrinfo numeric = { AI_NUMERICHOST | AI_NUMERICSERV,
+                                                 .ai_socktype = SOCK_STREAM };
+        Lookup *l = c->lookup;
+        bool is_local = strcaseeq(l->host, "localhost");
+
+        STRV_FOREACH(host, ((char *[]){ is_local ? "127.0.0.1" : l->host, is_local ? "::1" : NULL, NULL }))
+                if (getaddrinfo(*host, l->port, &numeric, &l->addresses[c->n_addresses]) == 0) {
+                        c->order[c->n_addresses] = l->addresses[c->n_addresses];
+                        c->n_addresses++;
+                }
+        return c->n_addresses > 0;
+}
+
+static int on_start(sd_event_source *source, void *userdata) {
+        return try_next(userdata);
 }
 
 static int start_lookup(Connector *c) {
@@ -175,12 +195,12 @@ Connector *connector_new(sd_event *event, const char *host, uint16_t port, DialH
                 .event = event, .handler = handler, .userdata = userdata, .lookup = new0(Lookup, 1)
         };
         c->lookup->n_ref = 1;
+        c->lookup->done_fd = -1;
         STRING_COPY(c->lookup->host, host);
         snprintf(c->lookup->port, sizeof(c->lookup->port), "%u", port);
 
-        c->last_errno = -start_lookup(c);
-        if (c->last_errno > 0)
-                timer_arm(event, &c->timer, 0, on_timer, c);
+        if (take_literal(c) || (c->last_errno = -start_lookup(c)) > 0)
+                defer_arm(event, &c->looked_up, SD_EVENT_PRIORITY_NORMAL, on_start, c);
         return c;
 }
 

@@ -2,11 +2,6 @@
 
 #include "net/grpc-private.h"
 
-/* An account that takes more than this part of the loop's time, for longer than a burst, has to queue. */
-#define SHARE_DIVISOR 4
-#define BURST (40 * USEC_PER_MSEC)
-#define DEBT_MAX USEC_PER_SEC
-#define TURN_LENGTH (5 * USEC_PER_MSEC)
 /* About what nghttp2 takes for a frame that it has queued. */
 #define QUEUED_FRAME_SIZE 256
 
@@ -54,18 +49,21 @@ void call_discharge(Call *call) {
 
 void connection_charge(Connection *c, Tally *machine) {
         c->tally = tally_ref(machine);
+        SSL_set_default_read_buffer_len(c->ssl, READ_AHEAD_SIZE);
+        watch_set_group(&c->wire.watch, &machine->account->watches);
         machine->n_connections++;
         machine->account->n_connections++;
 }
 
-bool connection_recount(Connection *c, usec_t started) {
-        Tally *account = c->tally->account;
-        usec_t now = clock_now(CLOCK_MONOTONIC);
-        size_t size =
-                c->unsent.capacity + QUEUED_FRAME_SIZE * nghttp2_session_get_outbound_queue_size(c->session);
+void call_make_urgent(Call *call) {
+        watch_set_urgent(&call->connection->wire.watch, true);
+}
 
-        account->busy_until =
-                MIN(MAX(account->busy_until, started) + SHARE_DIVISOR * (now - started), now + DEBT_MAX);
+bool connection_recount(Connection *c) {
+        Tally *account = c->tally->account;
+        size_t size = c->unsent.capacity + c->wire.ciphertext.capacity +
+                      QUEUED_FRAME_SIZE * nghttp2_session_get_outbound_queue_size(c->session);
+
         account->n_bytes += size - c->n_held;
         return EXCHANGE(c->n_held, size) >= size || account->n_bytes <= ACCOUNT_BYTES_MAX ||
                !TAILQ_EMPTY(&account->holders);
@@ -77,47 +75,8 @@ void connection_discharge(Connection *c) {
 
         Tally *account = c->tally->account;
 
-        if (c->is_waiting)
-                TAILQ_REMOVE(&account->waiting, c, waiting_link);
         account->n_bytes -= c->n_held;
         account->n_connections--;
         c->tally->n_connections--;
         c->tally = tally_unref(c->tally);
-}
-
-bool connection_must_wait(const Connection *c) {
-        return c->tally && c->tally->account->busy_until > clock_now(CLOCK_MONOTONIC) + BURST;
-}
-
-/* However many connections wait, their account is one source to the loop. */
-static int on_turn(sd_event_source *source, usec_t now, void *userdata) {
-        usec_t end = clock_now(CLOCK_MONOTONIC) + TURN_LENGTH;
-        Tally *account = tally_ref(userdata);
-        Connection *c;
-
-        /* One that queues again waits for the next turn, so that the loop sees who else is ready. */
-        account->n_turns++;
-        while ((c = TAILQ_FIRST(&account->waiting)) && c->queued_in_turn != account->n_turns &&
-               clock_now(CLOCK_MONOTONIC) < end) {
-                TAILQ_REMOVE(&account->waiting, c, waiting_link);
-                c->is_waiting = false;
-                connection_process(c, true);
-        }
-
-        if (c)
-                timer_arm(c->event, &account->turn, 0, on_turn, account);
-        tally_unref(account);
-        return 0;
-}
-
-void connection_wait(Connection *c) {
-        Tally *account = c->tally->account;
-
-        if (TAILQ_EMPTY(&account->waiting))
-                timer_arm(c->event, &account->turn, 0, on_turn, account);
-
-        (void) sd_event_source_set_enabled(c->io, SD_EVENT_OFF);
-        c->is_waiting = true;
-        c->queued_in_turn = account->n_turns;
-        TAILQ_INSERT_TAIL(&account->waiting, c, waiting_link);
 }

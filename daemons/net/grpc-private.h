@@ -7,6 +7,14 @@
 #include "net/fields.h"
 #include "net/gateway.h"
 #include "net/grpc.h"
+#include "net/wire.h"
+
+/* How much is encrypted and written at once. */
+#define WRITE_BATCH_SIZE (112 * KIB)
+/* And read, unless the peer is a stranger. */
+#define READ_AHEAD_SIZE (128 * KIB)
+
+typedef struct Link Link;
 
 typedef enum Header {
         HEADER_HTTP_STATUS,
@@ -38,8 +46,15 @@ struct Call {
         bool is_ready, is_new, has_input, is_closed;
         size_t n_sent;
 
+        uint32_t close_code;
+        bool has_sent_end;
+
         Tally *tally;
         size_t n_held;
+
+        /* A session's window, and how fast it is used. */
+        size_t window, n_credited;
+        usec_t crediting_since;
 };
 
 struct Connection {
@@ -50,15 +65,17 @@ struct Connection {
         bool is_server;
         RelayAddress *address;
         Dialer *dialer;
-        int fd;
+        Wire wire;
         SSL *ssl;
         nghttp2_session *session;
-        sd_event_source *io, *wake, *resume;
+        /* If its calls are sessions. */
+        Link *link;
 
-        /* HTTP/2 frames that TLS has not taken yet. */
+        /* What TLS has not taken yet. */
         Buffer unsent;
         uint64_t n_bytes_sent;
-        bool wants_write, is_corked;
+        /* The handshake is over. OpenSSL may have read ahead. */
+        bool is_secure, has_records, has_said_goodbye;
         usec_t last_heard;
 
         TAILQ_HEAD(, Call) calls, ready;
@@ -83,9 +100,6 @@ struct Connection {
         char origin[INET6_ADDRSTRLEN];
         Tally *tally;
         size_t n_held;
-        bool is_waiting;
-        unsigned queued_in_turn;
-        TAILQ_ENTRY(Connection) waiting_link;
 
         /* A client's. */
         TAILQ_HEAD(, Connection) overflows;
@@ -94,13 +108,34 @@ struct Connection {
         sd_event_source *silence;
 };
 
-/* Reads, dispatches and sends for a moment. It may free the connection. */
-void connection_process(Connection *connection, bool is_readable);
+typedef struct ConnectionSettings {
+        uint32_t n_streams_max, stream_window, resets_per_second;
+} ConnectionSettings;
+
+#define GRPC_SETTINGS ((ConnectionSettings){ STREAMS_MAX, STREAM_WINDOW, 1000 })
+
+/* Takes over @ssl. */
+Connection *connection_new(sd_event *event, SSL *ssl, const ConnectionSettings *settings,
+                           const ConnectionHandler *handler, void *userdata);
+void connection_attach_socket(Connection *connection, int fd);
+void connection_deliver(Connection *connection, Bytes input);
+/* Ends it in its next turn. Only the first error counts, and a broken connection sends nothing more. */
+void connection_fail(Connection *connection, const Error *error);
+void connection_break(Connection *connection, const char *reason);
+/* Ends its TLS output. */
+void connection_say_goodbye(Connection *connection);
 /* Makes the connection send soon. */
 void connection_wake(Connection *connection);
 
 const nghttp2_session_callbacks *call_callbacks(void);
 Call *call_new(Connection *connection);
+/* @fields is as for call_respond(). */
+Call *call_request(Connection *connection, const char *const *fields, const CallHandler *handler,
+                   void *userdata);
+/* The error that the peer has named. */
+void call_get_status(Call *call, Error *error);
+/* Like call_cancel(). */
+Call *call_reset(Call *call, uint32_t code);
 /* Queues it for call_dispatch(). */
 void call_mark_ready(Call *call);
 void call_receive(Call *call, Bytes data);
@@ -114,12 +149,27 @@ void call_cut(Call *call);
 /* fairness.c. Its buffers have changed, which may cut it or another call of the account. */
 void call_recount(Call *call, bool has_moved);
 void call_discharge(Call *call);
-/* Charges the time since @started, and its buffers. Returns false if the account has no room for those. */
-bool connection_recount(Connection *connection, usec_t started);
+/* Charges its buffers. Returns false if the account has no room for those. */
+bool connection_recount(Connection *connection);
 void connection_discharge(Connection *connection);
-bool connection_must_wait(const Connection *connection);
-/* Leaves the connection alone until its account's turn. */
-void connection_wait(Connection *connection);
+
+/* serving.c. A server says nothing until it knows the client's version of HTTP: from ALPN, else from its
+ * first bytes. */
+bool server_settle_version(Connection *connection, Bytes input);
+void server_check_client(Connection *connection);
+
+/* link.c and session.c */
+extern const Error link_version_refused;
+void link_secured(Link *link);
+void link_note_frame(Link *link, const nghttp2_frame *frame);
+/* After each turn. @is_over if HTTP/2 has nothing left to do. */
+void link_check(Link *link, bool is_over);
+void link_free(Link *link);
+/* Both ends have ended it on purpose. */
+bool session_is_whole(const Call *session);
+bool session_succeeded(Call *session, Error *error);
+void session_credited(Call *session, size_t n);
+void session_done(Call *session);
 
 /* overflow.c */
 Connection *connection_with_room(Connection *first);

@@ -82,6 +82,8 @@ Call *call_start(Connection *connection, const CallHeaders *headers, const CallH
 void call_set_handler(Call *call, const CallHandler *handler, void *userdata);
 /* For a server, from on_call. The charge lasts until the status has been sent. */
 void call_charge(Call *call, Tally *machine);
+/* For a server. From now on its connection is served before those that only move data. */
+void call_make_urgent(Call *call);
 /* For a server, whose handler keeps none of it: even a stranger may send a body of @size. */
 void call_allow_body(Call *call, size_t size);
 
@@ -106,6 +108,8 @@ void call_respond(Call *call, unsigned status, const char *const *fields);
 void call_send(Call *call, const void *message);
 /* Moves all of @bytes, which are framed already, to the backlog. */
 void call_forward(Call *call, Buffer *bytes);
+/* The same for a copy. */
+void call_write(Call *call, Bytes bytes);
 size_t call_backlog(const Call *call);
 /* A client has sent all it will. */
 void call_end_output(Call *call);

@@ -8,7 +8,7 @@
  *
  * A session is a Call whose bytes are not framed. Both ends use call_input(), call_forward(), call_backlog()
  * and call_end_output(), which half-closes. Only call_credit() lets the peer send more. on_close has no
- * error only if both ends have ended their output, and all input has been credited. */
+ * error only if both ends have ended their output, and the handler has taken all input. */
 typedef struct Link Link;
 
 #define LINK_DEAD_AFTER_MIN (4500 * USEC_PER_MSEC)

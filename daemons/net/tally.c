@@ -6,7 +6,6 @@ Tally *tally_new(Tally *account) {
 
         *tally = (Tally){ .n_ref = 1, .account = account ? tally_ref(account) : NULL };
         TAILQ_INIT(&tally->holders);
-        TAILQ_INIT(&tally->waiting);
         return tally;
 }
 
@@ -16,9 +15,7 @@ Tally *tally_ref(Tally *tally) {
 }
 
 Tally *tally_unref(Tally *tally) {
-        while (tally && --tally->n_ref == 0) {
-                sd_event_source_disable_unref(tally->turn);
+        while (tally && --tally->n_ref == 0)
                 free(EXCHANGE(tally, tally->account));
-        }
         return NULL;
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/clock.h"
+#include "net/poller.h"
 
 /* What an account's calls and connections may hold together. Past it, the longest stalled call is cut. */
 #define ACCOUNT_BYTES_MAX (256 * MIB)
@@ -17,11 +17,7 @@ struct Tally {
         size_t n_bytes;
         /* Calls that hold bytes, the longest stalled first. */
         TAILQ_HEAD(, Call) holders;
-        /* Runs ahead of the clock while the account takes more than its share of the loop. */
-        usec_t busy_until;
-        TAILQ_HEAD(, Connection) waiting;
-        sd_event_source *turn;
-        unsigned n_turns;
+        WatchGroup watches;
 };
 
 /* @account is NULL for an account's own. */

@@ -48,10 +48,9 @@ SSL_CTX *tls_context_new(void) {
         return context;
 }
 
-static int select_protocol(SSL *ssl, const uint8_t **ret, uint8_t *ret_size, const uint8_t *offered,
-                           unsigned size, void *userdata) {
-        int r = SSL_select_next_proto((uint8_t **) ret, ret_size, (const uint8_t *) alpn_served,
-                                      strlen(alpn_served), offered, size);
+int tls_select_protocol(SSL *ssl, const uint8_t **ret, uint8_t *ret_size, const uint8_t *offered,
+                        unsigned size, void *userdata) {
+        int r = SSL_select_next_proto((uint8_t **) ret, ret_size, userdata, strlen(userdata), offered, size);
 
         return r == OPENSSL_NPN_NEGOTIATED ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_ALERT_FATAL;
 }
@@ -59,7 +58,7 @@ static int select_protocol(SSL *ssl, const uint8_t **ret, uint8_t *ret_size, con
 SSL_CTX *tls_server_context_new(void) {
         SSL_CTX *context = tls_context_new();
 
-        SSL_CTX_set_alpn_select_cb(context, select_protocol, NULL);
+        SSL_CTX_set_alpn_select_cb(context, tls_select_protocol, (void *) alpn_served);
         return context;
 }
 
@@ -103,6 +102,24 @@ SSL *tls_client_new(const RelayAddress *address) {
             inet_pton(AF_INET6, address->host, &numeric) <= 0)
                 must_succeed(SSL_set_tlsext_host_name(ssl, address->host));
         return ssl;
+}
+
+int tls_check_verification(const SSL *ssl, const RelayAddress *address, Error *error) {
+        long result = SSL_get_verify_result(ssl);
+
+        if (result == X509_V_OK)
+                return 0;
+        if (address->is_pinned)
+                return error_set(
+                        error, ERROR_PEER_UNTRUSTED,
+                        "The certificate of %s is not trusted: its key is not the one in the token, so "
+                        "this is another relay or an impostor.",
+                        address->host);
+        return error_set(
+                error, ERROR_PEER_UNTRUSTED,
+                "The certificate of %s is not trusted: %s. For a private CA, set SSL_CERT_FILE when "
+                "joining, or CertificateAuthorities= in network.conf.",
+                address->host, X509_verify_cert_error_string(result));
 }
 
 const char *tls_reason(void) {

@@ -2,6 +2,7 @@
 
 #include <openssl/ssl.h>
 
+#include "base/error.h"
 #include "base/proto.h"
 #include "net/certificate.h"
 
@@ -28,3 +29,9 @@ SSL *tls_client_new(const RelayAddress *address);
 
 /* The reason for OpenSSL's last failure. */
 const char *tls_reason(void);
+
+/* For SSL_CTX_set_alpn_select_cb(). @userdata is a string in ALPN's format, the best protocol first. */
+int tls_select_protocol(SSL *ssl, const uint8_t **ret, uint8_t *ret_size, const uint8_t *offered,
+                        unsigned size, void *userdata);
+/* After a client's handshake has failed: whether the certificate was to blame. */
+int tls_check_verification(const SSL *ssl, const RelayAddress *address, Error *error);

@@ -195,6 +195,7 @@ void stream_serve_session(Manager *m, Call *call, const Key *key_hash, uint64_t 
 
         s->key_hash = *key_hash;
         s->connection = connection;
+        call_make_urgent(call);
 }
 
 static Stream *other_half(const Stream *s) {
@@ -246,7 +247,9 @@ void stream_serve_dial(Manager *m, Call *call, Machine *machine, const char *tar
         Error error;
 
         if (router_dial(&m->router, machine, target, s, &s->route, &error) < 0)
-                stream_end(s, &error);
+                return stream_end(s, &error);
+
+        call_make_urgent(call);
 }
 
 void stream_serve_link(Manager *m, Call *call, Machine *machine, const char *target) {
@@ -269,6 +272,7 @@ void stream_serve_accept(Manager *m, Call *call, Machine *machine, const char *r
         if (s->route->is_link) {
                 call_widen_window(call, LINK_CARRIER_WINDOW);
                 call_widen_window(other_half(s)->call, LINK_CARRIER_WINDOW);
-        }
+        } else
+                call_make_urgent(call);
         forward(m, other_half(s)->call, call);
 }

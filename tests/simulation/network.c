@@ -344,6 +344,9 @@ bool call_input_ended(const Call *call) {
         return call->input_ended;
 }
 
+void call_make_urgent(Call *call) {
+}
+
 void call_hold_credit(Call *call) {
 }
 

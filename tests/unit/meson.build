@@ -27,6 +27,11 @@ device_rig = declare_dependency(
   dependencies: hub,
 )
 
+link_rig = declare_dependency(
+  link_with: static_library('link-rig', 'link-rig.c', dependencies: net),
+  dependencies: net,
+)
+
 # test-NAME.c, and the code that it tests.
 unit_tests = {
   'bytes': base,
@@ -41,6 +46,7 @@ unit_tests = {
   'launcher-rules': launcher,
   'ledger': rigs,
   'lines': agent,
+  'link': link_rig,
   'mailbox': mailbox_rig,
   'monitors': rigs,
   'parse': net,

@@ -1,0 +1,205 @@
+#include <netinet/tcp.h>
+#include <sys/socket.h>
+
+#include "net/grpc-private.h"
+#include "net/link.h"
+#include "relay.pb-c.h"
+
+/* What waits in the kernel delays a heartbeat on a slow link, and is charged to nobody. */
+#define SOCKET_BACKLOG (128 * KIB)
+#define CARRIER_BACKLOG (128 * KIB)
+/* A frame's prefix, and the tag and length of its one field. */
+#define FRAME_HEAD_MAX (FRAME_PREFIX_SIZE + 4)
+
+static _Thread_local Buffer spare_ciphertext;
+
+static ssize_t read_socket(Wire *w, char *data, size_t size) {
+        ssize_t n = recv(w->watch.fd, data, size, 0);
+
+        if (n < 0 && errno != EAGAIN)
+                w->errnum = errno;
+        /* A short read has emptied the socket, but an end that came with it brings no further event. */
+        w->watch.has_input = n > 0 && ((size_t) n == size || w->watch.has_hung_up);
+        return n < 0 && w->errnum ? 0 : n;
+}
+
+/* Unpacking would copy the data, and wait for all of it. Returns 0 if more bytes are needed. */
+static int take_frame_head(Wire *w) {
+        Bytes in = bytes_head(buffer_bytes(&w->frames), FRAME_HEAD_MAX);
+        size_t at = FRAME_PREFIX_SIZE, size = 0;
+        uint32_t length;
+
+        if (in.size < FRAME_PREFIX_SIZE)
+                return 0;
+
+        memcpy(&length, in.data + 1, sizeof(length));
+        if (length > 0)
+                for (unsigned shift = 0; shift == 0 || (in.data[at] & 0x80); shift += 7) {
+                        if (++at >= in.size)
+                                return at < FRAME_HEAD_MAX ? 0 : -EBADMSG;
+                        size |= (size_t) (in.data[at] & 0x7f) << shift;
+                }
+
+        at += length > 0;
+        if (in.data[0] != 0 || (length > 0 && in.data[FRAME_PREFIX_SIZE] != 0x0a) ||
+            be32toh(length) != at - FRAME_PREFIX_SIZE + size)
+                return -EBADMSG;
+
+        buffer_consume(&w->frames, at);
+        w->n_unread = size;
+        return 1;
+}
+
+static ssize_t read_carrier(Wire *w, char *data, size_t size) {
+        int r = 1;
+
+        while (w->n_unread == 0 && (r = take_frame_head(w)) > 0)
+                continue;
+        if (r < 0)
+                w->errnum = -r;
+
+        size_t n = MIN(size, MIN(w->n_unread, w->frames.size));
+
+        memcpy(data, buffer_bytes(&w->frames).data, n);
+        buffer_consume(&w->frames, n);
+        w->n_unread -= n;
+        if (w->carrier && w->carrier->n_uncredited > w->frames.size)
+                call_credit(w->carrier, w->carrier->n_uncredited - w->frames.size);
+
+        w->watch.has_input = n > 0 && (w->frames.size > 0 || w->watch.has_hung_up);
+        return n > 0 || w->errnum || w->watch.has_hung_up ? (ssize_t) n : -1;
+}
+
+static int bio_read(BIO *bio, char *data, int size) {
+        Wire *w = BIO_get_data(bio);
+        ssize_t n = w->watch.has_input ? (w->is_carried ? read_carrier : read_socket)(w, data, size) : -1;
+
+        BIO_clear_retry_flags(bio);
+        if (n < 0)
+                BIO_set_retry_read(bio);
+        return (int) n;
+}
+
+static int bio_write(BIO *bio, const char *data, int size) {
+        Wire *w = BIO_get_data(bio);
+
+        buffer_borrow(&w->ciphertext, &spare_ciphertext);
+        buffer_append(&w->ciphertext, BYTES(data, (size_t) size));
+        return size;
+}
+
+static long bio_control(BIO *bio, int command, long number, void *pointer) {
+        return command == BIO_CTRL_FLUSH;
+}
+
+void wire_init(Wire *w, sd_event *event, SSL *ssl, void (*on_turn)(void *userdata), void *userdata) {
+        static BIO_METHOD *method;
+
+        if (!method) {
+                method = must(BIO_meth_new(BIO_TYPE_SOURCE_SINK, "wire"));
+                (void) BIO_meth_set_read(method, bio_read);
+                (void) BIO_meth_set_write(method, bio_write);
+                (void) BIO_meth_set_ctrl(method, bio_control);
+        }
+
+        BIO *bio = must(BIO_new(method));
+
+        BIO_set_data(bio, w);
+        BIO_set_init(bio, true);
+        SSL_set_bio(ssl, bio, bio);
+        SSL_clear_mode(ssl, SSL_MODE_ENABLE_PARTIAL_WRITE);
+        watch_init(&w->watch, event, on_turn, userdata);
+}
+
+int wire_attach_socket(Wire *w, int fd) {
+        (void) setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
+        (void) setsockopt(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){ SOCKET_BACKLOG }, sizeof(int));
+        watch_wake(&w->watch);
+        return watch_attach(&w->watch, fd);
+}
+
+static void on_carrier_input(Call *call, void *userdata) {
+        Wire *w = userdata;
+
+        if ((call->connection->is_server || call_input(call)->size > 0) && !EXCHANGE(w->is_wide, true))
+                call_widen_window(call, LINK_CARRIER_WINDOW);
+
+        buffer_move(&w->frames, call_input(call));
+        w->watch.has_input = true;
+        /* For a client the status follows, which says more. */
+        w->watch.has_hung_up |= call->connection->is_server && call_input_ended(call);
+        watch_wake(&w->watch);
+}
+
+static void on_carrier_sent(Call *call, size_t n, void *userdata) {
+        Wire *w = userdata;
+
+        if (w->ciphertext.size > 0)
+                watch_wake(&w->watch);
+}
+
+static void on_carrier_close(const Error *error, void *userdata) {
+        Wire *w = userdata;
+
+        w->carrier = NULL;
+        if (error)
+                *(w->carrier_error = new0(Error, 1)) = *error;
+        w->watch.has_input = w->watch.has_hung_up = true;
+        watch_wake(&w->watch);
+}
+
+void wire_attach_carrier(Wire *w, Call *carrier) {
+        static const CallHandler handler = { on_carrier_input, on_carrier_sent, on_carrier_close };
+
+        w->is_carried = true;
+        w->carrier = carrier;
+        call_set_handler(carrier, &handler, w);
+        call_hold_credit(carrier);
+        if (!carrier->connection->is_server)
+                watch_set_urgent(&carrier->connection->wire.watch, false);
+        on_carrier_input(carrier, w);
+}
+
+static void send_frame(Wire *w) {
+        Relay__Frame frame = RELAY__FRAME__INIT;
+
+        frame.data = proto_field(buffer_bytes(&w->ciphertext));
+        if (w->carrier && frame.data.len > 0)
+                call_send(w->carrier, &frame);
+}
+
+int wire_flush(Wire *w) {
+        if (w->ciphertext.size == 0)
+                return 1;
+
+        if (w->is_carried) {
+                if (w->carrier && call_backlog(w->carrier) >= CARRIER_BACKLOG)
+                        return 0;
+                send_frame(w);
+        } else {
+                ssize_t n = send(w->watch.fd, buffer_bytes(&w->ciphertext).data, w->ciphertext.size,
+                                 MSG_NOSIGNAL);
+                if (n < 0)
+                        return errno == EAGAIN ? 0 : -(w->errnum = errno);
+                if ((size_t) n < w->ciphertext.size) {
+                        buffer_consume(&w->ciphertext, n);
+                        return 0;
+                }
+        }
+
+        buffer_return(&w->ciphertext, &spare_ciphertext);
+        return 1;
+}
+
+void wire_done(Wire *w) {
+        send_frame(w);
+        if (w->carrier && w->carrier->connection->is_server)
+                call_finish(w->carrier, NULL);
+        else
+                call_release(w->carrier);
+
+        watch_done(&w->watch);
+        buffer_done(&w->ciphertext);
+        buffer_done(&w->frames);
+        free(w->carrier_error);
+}
