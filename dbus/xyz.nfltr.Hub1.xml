@@ -1,6 +1,47 @@
 <!DOCTYPE node PUBLIC "-//freedesktop//DTD D-BUS Object Introspection 1.0//EN"
  "https://www.freedesktop.org/standards/dbus/1.0/introspect.dtd">
 <node>
+  <interface name="xyz.nfltr.Tunnels1">
+    <property name="Tunnels" type="s" access="read">
+      <annotation name="org.freedesktop.systemd1.Explicit" value="true" />
+      <annotation name="org.freedesktop.DBus.Property.EmitsChangedSignal" value="false" />
+    </property>
+    <method name="Expose">
+      <arg type="s" name="service" direction="in" />
+      <arg type="s" name="target" direction="in" />
+      <arg type="s" name="allow" direction="in" />
+      <arg type="s" name="address" direction="out" />
+      <arg type="h" name="notes" direction="out" />
+    </method>
+    <method name="StoreExposure">
+      <arg type="s" name="service" direction="in" />
+      <arg type="s" name="target" direction="in" />
+      <arg type="s" name="allow" direction="in" />
+      <arg type="s" name="address" direction="out" />
+    </method>
+    <method name="Forward">
+      <arg type="s" name="address" direction="in" />
+      <arg type="h" name="listener" direction="in" />
+      <arg type="h" name="notes" direction="out" />
+    </method>
+    <method name="StoreForward">
+      <arg type="s" name="address" direction="in" />
+      <arg type="s" name="listen" direction="in" />
+      <arg type="s" name="bound" direction="out" />
+    </method>
+    <method name="Dial">
+      <arg type="s" name="address" direction="in" />
+      <arg type="h" name="stream" direction="out" />
+      <arg type="h" name="notes" direction="out" />
+    </method>
+    <method name="CheckService">
+      <arg type="s" name="address" direction="in" />
+    </method>
+    <method name="RemoveTunnel">
+      <arg type="s" name="name" direction="in" />
+      <arg type="u" name="n_removed" direction="out" />
+    </method>
+  </interface>
   <interface name="xyz.nfltr.Member1">
     <property name="Name" type="s" access="read">
   </property>

@@ -25,6 +25,7 @@ man_pages = [
   'xyz.nfltr.Member1.5',
   'xyz.nfltr.Node1.5',
   'xyz.nfltr.Relay1.5',
+  'xyz.nfltr.Tunnels1.5',
 ]
 
 lowdown = find_program('lowdown', required: get_option('man'))

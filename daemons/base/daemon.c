@@ -219,24 +219,27 @@ static int on_connection(sd_event_source *source, int listen_fd, uint32_t events
         return 0;
 }
 
+int listener_add(sd_event *event, int fd, AcceptHandler handler, void *userdata, Listener **listener,
+                 Error *error) {
+        Listener *l = new0(Listener, 1);
+
+        *l = (Listener){ .next = *listener, .handler = handler, .userdata = userdata };
+        *listener = l;
+
+        int r = errno_result(fcntl(fd, F_SETFL, O_NONBLOCK));
+        if (r >= 0)
+                r = sd_event_add_io(event, &l->source, fd, EPOLLIN, on_connection, l);
+        return r < 0 ? error_set_errno(error, r, "Cannot listen: %m") : 0;
+}
+
 int daemon_listen(Daemon *daemon, bool local, AcceptHandler handler, void *userdata, Listener **ret,
                   Error *error) {
         _cleanup_(listener_freep) Listener *first = NULL;
 
-        for (int fd = SD_LISTEN_FDS_START; fd < SD_LISTEN_FDS_START + daemon->n_listen_fds; fd++) {
-                if ((sd_is_socket(fd, AF_UNIX, 0, 1) > 0) != local)
-                        continue;
-
-                Listener *l = new0(Listener, 1);
-                *l = (Listener){ .next = first, .handler = handler, .userdata = userdata };
-                first = l;
-
-                int r = errno_result(fcntl(fd, F_SETFL, O_NONBLOCK));
-                if (r >= 0)
-                        r = sd_event_add_io(daemon->event, &l->source, fd, EPOLLIN, on_connection, l);
-                if (r < 0)
-                        return error_set_errno(error, r, "Cannot listen: %m");
-        }
+        for (int fd = SD_LISTEN_FDS_START; fd < SD_LISTEN_FDS_START + daemon->n_listen_fds; fd++)
+                if ((sd_is_socket(fd, AF_UNIX, 0, 1) > 0) == local &&
+                    listener_add(daemon->event, fd, handler, userdata, &first, error) < 0)
+                        return -EIO;
 
         if (!first)
                 return error_set(error, ERROR_INVALID_ARGUMENT,

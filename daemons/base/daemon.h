@@ -48,5 +48,9 @@ typedef void (*AcceptHandler)(int fd, void *userdata);
  * not. Fails if there is none. */
 int daemon_listen(Daemon *daemon, bool local, AcceptHandler handler, void *userdata, Listener **ret,
                   Error *error);
+/* Adds a listening socket, which stays the caller's, to *@listener. That may be NULL, and must be freed even
+ * after a failure. */
+int listener_add(sd_event *event, int fd, AcceptHandler handler, void *userdata, Listener **listener,
+                 Error *error);
 Listener *listener_free(Listener *listener);
 DEFINE_CLEANUP(Listener *, listener_free)

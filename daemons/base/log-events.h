@@ -27,6 +27,10 @@
           "NFLTR_REASON holds the error code, if any. `nfltrctl show ID` on the hub has the answer or the error's text.") \
         X(DELIVERED, "d8a5171d30334169a70f2a3426b4eba4", LOG_INFO, "A result was collected", \
           "A client has acknowledged the completion, so no wait returns it again.") \
+        X(TUNNEL_MADE, "a90dad2bc28d48f9b82470305ac4d625", LOG_NOTICE, "A service was exposed, or a port forwarded", \
+          "The message says who may reach it, or where it listens. `nfltrctl tunnels` lists and removes them.") \
+        X(TUNNEL_REMOVED, "cd3505365dc64c918abaca465094f741", LOG_NOTICE, "A tunnel was removed", \
+          "Its open connections were reset.") \
         X(PETITIONED, "6c0f4be19d7a4b1e9a52c3d07e8f41a6", LOG_NOTICE, "Something waits for the owner", \
           "A session has a question or wants a grant, or an agent is paused. `nfltrctl answer` and `nfltrctl approve` show it.") \
         X(DECIDED, "b97d21e50a6c4f83b4e1a8c69f3d5072", LOG_NOTICE, "The owner has answered, approved or denied", \

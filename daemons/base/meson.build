@@ -49,6 +49,7 @@ base = declare_dependency(
     'ticker.c',
     'timer.c',
     'tool-policy.c',
+    'tunnel-text.c',
     'untrusted.c',
     include_directories: daemons_include,
     dependencies: base_dependencies,

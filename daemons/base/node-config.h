@@ -2,6 +2,7 @@
 
 #include "base/layout.h"
 #include "base/setting.h"
+#include "base/tunnel-text.h"
 
 #define APPROVERS_MAX 32
 
@@ -35,6 +36,7 @@ typedef struct NodeConfig {
         uint64_t disk_max, keep_free;
         RepositoryConfig *repositories;
         size_t n_repositories;
+        TunnelSettings tunnels;
 
         char *agent_user;
         char **supplementary_groups;

@@ -31,7 +31,8 @@ static void advance(void *payload, const Error *failure) {
                 (void) bus_reply_error(b->call, failure ?: &error);
         else {
                 log_info("Handed out a backup.");
-                (void) backup_reply(b->backup, b->call, (const char *[]){ "hub.db", "identity", NULL });
+                (void) backup_reply(b->backup, b->call,
+                                    (const char *[]){ "hub.db", "identity", "tunnels", NULL });
         }
 
         m->is_backing_up = false;

@@ -12,6 +12,7 @@
 typedef struct HubConfig {
         usec_t lost_after;
         RemoteMode remote_mode;
+        TunnelSettings tunnels;
 } HubConfig;
 
 const char *remote_mode_name(RemoteMode mode) {
@@ -30,10 +31,14 @@ static const char *parse_remote_mode(const char *value, void *field) {
 static const Setting settings[] = {
         { "LostAfterSec", setting_parse_duration, offsetof(HubConfig, lost_after) },
         { "RemoteMode", parse_remote_mode, offsetof(HubConfig, remote_mode) },
+        { "DirectListen", setting_parse_direct_listen, offsetof(HubConfig, tunnels.direct_listen) },
+        { "DirectAddress", setting_parse_direct_address, offsetof(HubConfig, tunnels.direct_address) },
+        { "DirectPaths", setting_parse_direct_paths, offsetof(HubConfig, tunnels.shuns_direct_paths) },
+        { "DeadPeer", setting_parse_dead_peer, offsetof(HubConfig, tunnels.dead_after) },
         {},
 };
 
-static int load_config(Manager *m, Error *error) {
+static int load_config(Manager *m, TunnelSettings *ret_tunnels, Error *error) {
         HubConfig fresh = { LOST_AFTER_DEFAULT, REMOTE_APPROVE };
 
         int r = config_load(&m->daemon->layout, "hub", settings, &fresh, error);
@@ -42,15 +47,21 @@ static int load_config(Manager *m, Error *error) {
 
         m->engine.lost_after = fresh.lost_after;
         m->remote_mode = fresh.remote_mode;
+        *ret_tunnels = fresh.tunnels;
         return 0;
 }
 
 static int reload(void *userdata, Error *error) {
-        int r = load_config(userdata, error);
+        TunnelSettings tunnels;
+        Manager *m = userdata;
 
-        if (r >= 0)
-                engine_tick(manager_engine(userdata));
-        return r;
+        int r = load_config(m, &tunnels, error);
+        if (r < 0)
+                return r;
+
+        tunnels_configure(m->member.tunnels, &tunnels);
+        engine_tick(manager_engine(m));
+        return 0;
 }
 
 typedef struct HeldReply {
@@ -266,6 +277,7 @@ void manager_done(Manager *m) {
 }
 
 int manager_init(Manager *m, Daemon *daemon, Error *error) {
+        TunnelSettings tunnels;
         int r;
 
         *m = (Manager){ daemon,
@@ -279,7 +291,8 @@ int manager_init(Manager *m, Daemon *daemon, Error *error) {
         TAILQ_INIT(&m->inspections);
         TAILQ_INIT(&m->feeds);
 
-        if ((r = load_config(m, error)) < 0 || (r = store_open(daemon->state_directory, &m->db, error)) < 0)
+        if ((r = load_config(m, &tunnels, error)) < 0 ||
+            (r = store_open(daemon->state_directory, &m->db, error)) < 0)
                 return r;
 
         m->engine.store = m->db;
@@ -291,6 +304,7 @@ int manager_init(Manager *m, Daemon *daemon, Error *error) {
 
         daemon->on_reload = reload;
         daemon->userdata = m;
+        tunnels_configure(m->member.tunnels, &tunnels);
         set_keys(m);
         devices_start(m);
         return start_engine(m, error);

@@ -21,12 +21,14 @@ static void on_revocations(void *userdata) {
         /* They hold for now, and the next handshake after a restart brings them again. */
         if (save(m, member_identity(m), &error) < 0)
                 log_warning("%s", error.message);
+        tunnels_spread_revocations(m->tunnels);
         m->handler->on_revocations(m->userdata);
 }
 
 int member_revoke(Member *m, const Key *key, Error *error) {
         identity_revoke(member_identity(m), key);
         channel_group_spread_revocations(&m->channels);
+        tunnels_spread_revocations(m->tunnels);
         m->handler->on_revocations(m->userdata);
         return save(m, member_identity(m), error);
 }
@@ -42,9 +44,15 @@ static void on_move(const Trust__Move *move, void *userdata) {
 static void adopt(Member *m, Identity *identity) {
         /* This fails the channels too, so none of them uses the old identity again. */
         m->uplink = uplink_free(m->uplink);
+        if (m->tunnels)
+                tunnels_drop_identity(m->tunnels);
         identity_free(EXCHANGE(m->channels.identity, identity));
-        if (identity)
-                m->uplink = uplink_new(m->daemon->event, identity, &m->handler->uplink, m->userdata);
+        if (!identity)
+                return;
+
+        m->uplink = uplink_new(m->daemon->event, identity, &m->handler->uplink, m->userdata);
+        uplink_take_links(m->uplink, tunnels_on_link, m->tunnels);
+        tunnels_take_identity(m->tunnels);
 }
 
 int member_become(Member *m, Identity *identity, const char *uid, Error *error) {
@@ -86,6 +94,7 @@ int member_init(Member *m, Daemon *daemon, const MemberHandler *handler, void *u
                               .userdata = m },
         };
         TAILQ_INIT(&m->channels.channels);
+        m->tunnels = tunnels_new(m);
 
         _cleanup_free_ char *path = member_state_file(m, "identity");
         int r = identity_load(path, &identity, error);
@@ -106,6 +115,7 @@ int member_init(Member *m, Daemon *daemon, const MemberHandler *handler, void *u
 void member_done(Member *m) {
         joiner_done(&m->joiner);
         relay_checks_cancel(m);
+        m->tunnels = tunnels_free(m->tunnels);
         m->announced = mfree(m->announced);
         adopt(m, NULL);
 }
@@ -144,6 +154,7 @@ char *member_describe(const Member *m) {
 void member_add_metrics(const Member *m, Metrics *out) {
         metrics_add(out, "relay_connected", m->is_connected, "Whether it has a session at the relay.");
         metrics_add(out, "relay_sessions_lost_total", m->n_sessions_lost, "How often that has ended.");
+        tunnels_add_metrics(m->tunnels, out);
 }
 
 void member_announce(Member *m) {
@@ -202,5 +213,7 @@ static const sd_bus_vtable vtable[] = {
 };
 
 int member_add_object(Member *m, sd_bus *bus) {
-        return sd_bus_add_object_vtable(bus, NULL, m->handler->path, MEMBER_INTERFACE, vtable, m);
+        int r = sd_bus_add_object_vtable(bus, NULL, m->handler->path, MEMBER_INTERFACE, vtable, m);
+
+        return r < 0 ? r : tunnels_add_object(m->tunnels, bus);
 }

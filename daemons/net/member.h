@@ -4,6 +4,7 @@
 #include "base/metrics.h"
 #include "net/channel.h"
 #include "net/joiner.h"
+#include "net/tunnels.h"
 #include "net/uplink.h"
 
 /* What a hub and a node have in common: an identity, the way to get one, and a session at the relay. */
@@ -37,6 +38,7 @@ struct Member {
         bool has_deputy;
 
         Joiner joiner;
+        Tunnels *tunnels;
 
         /* relay-check.c */
         LIST_HEAD(, RelayCheck) relay_checks;

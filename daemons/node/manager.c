@@ -119,6 +119,7 @@ static int reload(void *userdata, Error *error) {
                         &(LauncherRequest){ LAUNCHER__OPERATION__OPERATION_PROBE, .reload = true,
                                             .on_reply = on_probed, .userdata = m });
         hubs_review(m);
+        tunnels_configure(m->member.tunnels, &m->abilities.config.tunnels);
         uplink_update_labels(m->member.uplink);
         update_offer(m);
         return 0;
@@ -325,6 +326,7 @@ int manager_init(Manager *m, Daemon *daemon, Error *error) {
 
         daemon->on_reload = reload;
         daemon->userdata = m;
+        tunnels_configure(m->member.tunnels, &m->abilities.config.tunnels);
         m->sleep_watch = sleep_watch_new(daemon, on_sleep, on_shutdown, m);
         manager_probe(m);
         return 0;

@@ -27,7 +27,7 @@ static const char *const paths[] = {
         RELAY_METHOD("Redeem"),
         RELAY_METHOD("Invite"),
         RELAY_METHOD("Revoke"),
-        RELAY_METHOD("Tally"),
+        RELAY_METHOD("Share"),
         RELAY_METHOD("Admit"),
         RELAY_METHOD("Connect"),
         RELAY_METHOD("Dial"),
@@ -38,6 +38,7 @@ static const char *const paths[] = {
         RELAY_METHOD("Deputize"),
         "/nfltr.mailbox.v1.Mailboxes/Append",
         "/nfltr.mailbox.v1.Mailboxes/AppendStream",
+        RELAY_METHOD("Link"),
 };
 
 static RelayAddress address = { "127.0.0.1", .is_pinned = true };

@@ -53,6 +53,7 @@ void fuzz(Bytes input) {
         }
 
         uplink = uplink_new(unplugged_event(), identity, &handler, NULL);
+        uplink_take_links(uplink, on_incoming, NULL);
         Connection *c = unplugged_await_dial();
 
         try_channel(c, identity, input);
@@ -79,6 +80,7 @@ void fuzz_make_seeds(void) {
         ADD_EVENT(&session, WELCOME, welcome, &machine);
         ADD_EVENT(&session, ARRIVED, arrived, &peer);
         ADD_EVENT(&session, INCOMING, incoming, &(Relay__Incoming) RELAY__INCOMING__INIT);
+        ADD_EVENT(&session, INCOMING_LINK, incoming_link, &(Relay__Incoming) RELAY__INCOMING__INIT);
         ADD_EVENT(&session, STAMPED, stamped, machine.stamp);
         ADD_EVENT(&session, DEPARTED, departed, &peer);
         fuzz_add_seed(buffer_bytes(&session));

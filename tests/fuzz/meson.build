@@ -35,6 +35,7 @@ fuzzers = {
   'token': [net, 40000],
   'tool-arguments': [hub, 40000],
   'tool-policy': [agent, 10000],
+  'tunnel': [net, 10000],
   'uplink': [net, 4000],
   'webhook': [relay, 20000],
   'answer': [base, 40000],

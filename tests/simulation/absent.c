@@ -14,6 +14,19 @@ void relay_checks_cancel(void *member);
 void relay_checks_cancel(void *member) {
 }
 
+/* No simulated machine has a tunnel. */
+void *tunnels_new(void *member);
+void *tunnels_new(void *member) {
+        return NULL;
+}
+void *tunnels_free(void *tunnels) __attribute__((alias("tunnels_new")));
+void tunnels_take_identity(void *tunnels) __attribute__((alias("relay_checks_cancel")));
+void tunnels_spread_revocations(void *tunnels) __attribute__((alias("relay_checks_cancel")));
+
+void tunnels_configure(void *tunnels, const void *settings);
+void tunnels_configure(void *tunnels, const void *settings) {
+}
+
 static void unreachable(void) {
         abort();
 }
@@ -41,3 +54,7 @@ ABSENT(petition_bus_changed);
 ABSENT(preparation_take_piece);
 ABSENT(relay_check_method);
 ABSENT(serve_append_stream);
+ABSENT(tunnels_add_metrics);
+ABSENT(tunnels_add_object);
+ABSENT(tunnels_drop_identity);
+ABSENT(tunnels_on_link);

@@ -4,8 +4,10 @@
 #include "nfltrctl/petitions.h"
 #include "nfltrctl/terminal.h"
 #include "nfltrctl/top.h"
+#include "nfltrctl/tunnels.h"
 #include "nfltrctl/verbs.h"
 
+#define LABEL_WIDTH 14
 #define STATUS_TIMEOUT (10 * USEC_PER_SEC)
 
 static void add_hub_ids(Client *hub, Json *status) {
@@ -45,6 +47,7 @@ static int query(const Cli *cli, const Service *service, Json **ret, Error *erro
                 [SCOPE_SYSTEM] = "system", [SCOPE_USER] = "user", [SCOPE_DIRECTORY] = "directory"
         };
         _cleanup_client_ Client client = {};
+        Json *tunnels;
 
         int r = client_open(&client, cli, service, error);
         if (r < 0)
@@ -66,6 +69,8 @@ static int query(const Cli *cli, const Service *service, Json **ret, Error *erro
                 json_set_string(*ret = json_new_object(), "problem", error->message);
         else if (service == &hub_service)
                 add_hub_ids(&client, *ret);
+        if (is_running && service != &relay_service && tunnels_fetch(&client, &tunnels, error) >= 0)
+                json_set(*ret, "tunnels", tunnels);
         json_set_bool(*ret, "running", is_running);
         json_set_string(*ret, "scope", scopes[client.layout.scope]);
         return 0;
@@ -74,7 +79,7 @@ static int query(const Cli *cli, const Service *service, Json **ret, Error *erro
 #define LINE(label, ...)                                              \
         ({                                                            \
                 _cleanup_free_ char *value_ = xasprintf(__VA_ARGS__); \
-                print_field(14, label, value_);                       \
+                print_field(LABEL_WIDTH, label, value_);              \
         })
 
 static void print_membership(Json *s) {
@@ -89,6 +94,7 @@ static void print_membership(Json *s) {
                      json_get_bool(s, "connected") ? "connected" : "not connected.",
                      strempty(json_get_string(s, "problem")));
         }
+        tunnels_print_status(json_get(s, "tunnels"), LABEL_WIDTH);
 }
 
 static void print_hub(Json *s) {

@@ -20,6 +20,7 @@ extern const Verb verb_top, verb_doctor;
 extern const Verb verb_monitor_start, verb_monitor_list, verb_monitor_stop;
 extern const Verb verb_diff, verb_fetch, verb_ls, verb_cat;
 extern const Verb verb_pair, verb_devices;
+extern const Verb verb_expose, verb_forward, verb_dial, verb_tunnels;
 extern const Verb verb_backup, verb_restore;
 extern const Verb verb_metrics, verb_bridge;
 extern const Verb verb_schedule_add, verb_schedule_list, verb_schedule_delete, verb_hook_add, verb_hook_list,

@@ -1,0 +1,294 @@
+/* The verbs expose and forward. */
+
+#include <signal.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+
+#include "base/fs.h"
+#include "base/text.h"
+#include "base/tunnel-text.h"
+#include "nfltrctl/tunnels.h"
+#include "nfltrctl/verbs.h"
+
+#define UNIX_PREFIX "unix:"
+#define PERSIST_OPTION \
+        { "persist", NULL, "Have the daemon keep it, across restarts, and return at once" }
+
+/* Asks the daemon for the tunnel, and returns the socket of its notes. */
+typedef int (*Request)(Client *client, void *userdata, Error *error);
+
+/* For the signal handler. */
+static char socket_path[sizeof((struct sockaddr_un){}.sun_path)];
+
+static void remove_socket(void) {
+        if (socket_path[0])
+                (void) unlink(socket_path);
+}
+
+/* The daemon ends the tunnel when this process is gone. */
+static void on_signal(int number) {
+        remove_socket();
+        _exit(EXIT_SUCCESS);
+}
+
+static int hold(const Cli *cli, Client *client, Request request, void *userdata, Error *error) {
+        signal(SIGINT, on_signal);
+        signal(SIGTERM, on_signal);
+        if (signal(SIGHUP, on_signal) == SIG_IGN)
+                signal(SIGHUP, SIG_IGN);
+
+        for (;;) {
+                _cleanup_close_ int notes = request(client, userdata, error);
+                Note note;
+
+                if (notes < 0 || flush_output(error) < 0)
+                        return -EIO;
+
+                /* A connection to the system bus would take one of the user's few. */
+                client->bus = sd_bus_flush_close_unref(client->bus);
+                while ((note = note_read(notes, error)) == NOTE_PROBLEM)
+                        (void) cli_report(cli, error);
+                if (note != NOTE_DAEMON_GONE)
+                        return note == NOTE_ENDED ? 0 : -EIO;
+
+                print_note("The %s has stopped. Waiting for it to come back.", client->service->daemon);
+        }
+}
+
+/* A foreground tunnel hands descriptors over, which SSH cannot. */
+static int open_daemon(Client *client, const Cli *cli, const Service *preferred, Error *error) {
+        if (!cli_option(cli, "persist") && cli_option(cli, "host"))
+                return error_set(error, ERROR_INVALID_ARGUMENT, "With -H, `%s` needs --persist.",
+                                 cli->verb->name);
+        return tunnels_open(client, cli, preferred, error);
+}
+
+static char *with_absolute_path(const char *typed) {
+        _cleanup_free_ char *text = text_trimmed(typed), *directory = get_current_dir_name();
+        const char *path = startswith(text, UNIX_PREFIX);
+
+        if (isempty(path) || path[0] == '/' || !directory)
+                return TAKE_PTR(text);
+        return xasprintf(UNIX_PREFIX "%s/%s", directory, path);
+}
+
+typedef struct Exposure {
+        const Cli *cli;
+        const char *service, *target, *allow;
+        bool is_announced;
+} Exposure;
+
+static void announce_exposure(Exposure *e, const char *address) {
+        _cleanup_json_ Json *result = json_new_object();
+
+        if (EXCHANGE(e->is_announced, true))
+                return;
+
+        json_set_string(result, "address", address);
+        json_set_string(result, "target", e->target);
+        json_set_string(result, "allow", e->allow);
+        if (e->cli->json)
+                return print_json(result);
+
+        puts(address);
+        print_note("Exposed %s to %s. Reach it with `nfltrctl forward %s`.%s", e->target,
+                   streq(e->allow, DEFAULT_ALLOW) ? "this fleet's hubs" : e->allow, address,
+                   cli_option(e->cli, "persist") ? "" : " Ctrl-C ends it.");
+}
+
+static int request_exposure(Client *client, void *userdata, Error *error) {
+        _cleanup_message_ sd_bus_message *reply = NULL;
+        Exposure *e = userdata;
+        bool persists = cli_option(e->cli, "persist");
+        const char *address;
+
+        int r = client_call(client, tunnel_method(persists ? "StoreExposure" : "Expose"), &reply, error,
+                            "sss", e->service, e->target, e->allow);
+        if (r < 0)
+                return r;
+        if (sd_bus_message_read(reply, "s", &address) <= 0)
+                return malformed_reply(error);
+
+        announce_exposure(e, address);
+        return persists ? 0 : reply_take_fd(reply, error);
+}
+
+static int join_allowed(const Cli *cli, char **ret, Error *error) {
+        _cleanup_strv_ char **all = NULL;
+
+        STRV_FOREACH(option, cli->options) {
+                const char *value = startswith(*option, "allow=");
+                _cleanup_strv_ char **entries = NULL;
+
+                /* Each by itself, so that an empty one never means the default. */
+                if (value && allow_parse(value, &entries, error) < 0)
+                        return -EINVAL;
+                STRV_FOREACH(entry, entries)
+                        strv_add(&all, *entry);
+        }
+
+        *ret = all ? strv_join(all, ",") : xstrdup(DEFAULT_ALLOW);
+        return 0;
+}
+
+static int run_expose(const Cli *cli, Error *error) {
+        _cleanup_free_ char *target = with_absolute_path(*cli->operands), *allow = NULL;
+        _cleanup_client_ Client client = {};
+
+        if (!cli_option(cli, "name"))
+                return error_set(error, ERROR_INVALID_ARGUMENT,
+                                 "Give the service a name, such as --name web.");
+        if (join_allowed(cli, &allow, error) < 0 || open_daemon(&client, cli, &node_service, error) < 0)
+                return -EINVAL;
+
+        Exposure e = { cli, cli_option(cli, "name"), target, allow };
+        return cli_option(cli, "persist") ? request_exposure(&client, &e, error) :
+                                            hold(cli, &client, request_exposure, &e, error);
+}
+
+const Verb verb_expose = {
+        "expose",
+        "TARGET",
+        "Let other machines of the fleet reach a service here",
+        run_expose,
+        1,
+        1,
+        OPTIONS({ "name", "SERVICE", "What they call it (required)" },
+                { "allow", "WHO",
+                  "A machine, a pattern, role:owner, role:node or role:hub (default); repeats" },
+                PERSIST_OPTION, AS_OPTION),
+        .details =
+                "TARGET is PORT, HOST:PORT or unix:PATH.\n"
+                "It prints MACHINE/SERVICE, and lasts until Ctrl-C. The node serves it, or else the hub.\n",
+};
+
+typedef struct Forward {
+        const Cli *cli;
+        const char *address;
+        char *listen;
+        int fd;
+        bool is_announced;
+} Forward;
+
+static void forward_done(Forward *f) {
+        remove_socket();
+        safe_close(f->fd);
+        free(f->listen);
+}
+
+static void announce_forward(Forward *f) {
+        _cleanup_json_ Json *result = json_new_object();
+
+        if (EXCHANGE(f->is_announced, true))
+                return;
+
+        json_set_string(result, "address", f->address);
+        json_set_string(result, "listen", f->listen);
+        if (f->cli->json)
+                return print_json(result);
+
+        print_text(stdout, bytes_from_string(f->listen));
+        putchar('\n');
+        print_note("Forwarding %s to %s.%s", f->listen, f->address,
+                   cli_option(f->cli, "persist") ? "" : " Ctrl-C ends it.");
+}
+
+static int request_forward(Client *client, void *userdata, Error *error) {
+        _cleanup_message_ sd_bus_message *reply = NULL;
+        Forward *f = userdata;
+
+        int r = client_call(client, tunnel_method("Forward"), &reply, error, "sh", f->address, f->fd);
+        if (r < 0)
+                return r;
+
+        announce_forward(f);
+        return reply_take_fd(reply, error);
+}
+
+/* Only a socket that nobody listens on is replaced. */
+static int listen_at_path(const char *path, Error *error) {
+        struct stat st;
+
+        if (isempty(path) || strlen(path) >= sizeof(socket_path))
+                return error_set(error, ERROR_INVALID_ARGUMENT, "A socket's path has 1 to %zu bytes.",
+                                 sizeof(socket_path) - 1);
+
+        if (lstat(path, &st) >= 0) {
+                _cleanup_close_ int probe =
+                        S_ISSOCK(st.st_mode) ? unix_connect(path, SOCK_STREAM | SOCK_NONBLOCK) : -1;
+
+                if (probe != -ECONNREFUSED)
+                        return error_set(error, ERROR_ALREADY_EXISTS, "%s is in use. Choose another path.",
+                                         path);
+        }
+
+        int fd = unix_listen(path, SOCK_STREAM | SOCK_NONBLOCK);
+        if (fd < 0)
+                return negative(
+                        error_set_full(error, ERROR_INVALID_ARGUMENT, fd, "Cannot listen on %s: %m.", path));
+
+        STRING_COPY(socket_path, path);
+        return fd;
+}
+
+static int store_forward(Client *client, Forward *f, Error *error) {
+        _cleanup_free_ char *wanted = TAKE_PTR(f->listen);
+
+        int r = client_call_string(client, tunnel_method("StoreForward"), &f->listen, error, "ss",
+                                   f->address, wanted);
+        if (r >= 0)
+                announce_forward(f);
+        return r;
+}
+
+/* A persistent forward may wait for a machine that is asleep. */
+static int check_service(Client *client, const Forward *f, Error *error) {
+        int r = client_call(client, tunnel_method("CheckService"), NULL, error, "s", f->address);
+
+        if (r >= 0 || !cli_option(f->cli, "persist") || error->code == ERROR_DAEMON_UNREACHABLE ||
+            !(error_info(error->code)->flags & RETRYABLE))
+                return r;
+
+        print_note("%s The forward will work once it can be reached.", error->message);
+        return 0;
+}
+
+static int run_forward(const Cli *cli, Error *error) {
+        _cleanup_(forward_done) Forward f = { cli, *cli->operands,
+                                              with_absolute_path(cli_option(cli, "listen") ?: "0"), -1 };
+        const char *path = startswith(f.listen, UNIX_PREFIX);
+        _cleanup_client_ Client client = {};
+        SocketAddress bound;
+
+        if (path && cli_option(cli, "persist"))
+                return error_set(
+                        error, ERROR_INVALID_ARGUMENT,
+                        "The daemon cannot make a socket of yours. Give a port, or leave --persist out.");
+        if ((!path && socket_address_parse(f.listen, "localhost", &bound, error) < 0) ||
+            open_daemon(&client, cli, &hub_service, error) < 0 || check_service(&client, &f, error) < 0)
+                return -EINVAL;
+        if (cli_option(cli, "persist"))
+                return store_forward(&client, &f, error);
+
+        /* We keep it too, so that connections wait while the daemon restarts. */
+        f.fd = path ? listen_at_path(path, error) : socket_address_listen(&bound, error);
+        if (f.fd < 0)
+                return f.fd;
+        if (!path)
+                free(EXCHANGE(f.listen, socket_address_format(&bound)));
+        return hold(cli, &client, request_forward, &f, error);
+}
+
+const Verb verb_forward = {
+        "forward",
+        "MACHINE/SERVICE",
+        "Carry a port here to a service that a machine exposes",
+        run_forward,
+        1,
+        1,
+        OPTIONS({ "listen", "ADDRESS", "PORT on loopback, IP:PORT or unix:PATH (default: a free port)" },
+                PERSIST_OPTION, AS_OPTION),
+        .details =
+                "It prints where it listens, and lasts until Ctrl-C. The hub carries it, or else the node.\n"
+                "Every user and agent of this machine can connect to a port, but only you to a unix:PATH.\n",
+};

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "nfltrctl/client.h"
+
+#define AS_OPTION \
+        { "as", "hub|node", "Which daemon, on a machine that has both" }
+
+static inline Method tunnel_method(const char *name) {
+        return (Method){ name, NULL, TUNNELS_INTERFACE };
+}
+
+/* The daemon that --as names, else @preferred if it is set up, else the other. */
+int tunnels_open(Client *client, const Cli *cli, const Service *preferred, Error *error);
+/* The next descriptor of @reply, for the caller to own. */
+int reply_take_fd(sd_bus_message *reply, Error *error);
+
+typedef enum Note {
+        NOTE_PROBLEM,
+        NOTE_FAILED,
+        NOTE_ENDED,
+        NOTE_DAEMON_GONE,
+} Note;
+
+/* Waits for the daemon's next word on a foreground tunnel. */
+Note note_read(int fd, Error *error);
+
+int tunnels_fetch(Client *client, Json **ret, Error *error);
+/* The lines of `status`. */
+void tunnels_print_status(Json *listing, size_t indent);
