@@ -217,7 +217,7 @@ void tunnels_add_metrics(const Tunnels *t, Metrics *out) {
                 n_links[tie->is_direct] += tie->is_open;
 
         metrics_add(out, "tunnel_sessions", t->n_flows, "Connections that tunnels carry now.");
-        metrics_add(out, "tunnel_sessions_total", t->n_flows_begun, "Those that have begun.");
+        metrics_add(out, "tunnel_sessions_begun_total", t->n_flows_begun, "Those that have begun.");
         metrics_add(out, "tunnel_sessions_cut_total", t->n_flows_cut, "Those that had no clean end.");
         metrics_add(out, "tunnel_denials_total", t->n_denials,
                     "Requests for a service that is not exposed to the asker.");

@@ -113,7 +113,7 @@ def test_a_relay_cannot_lead_a_tunnel_to_another_machine(fleet, hub, node, port)
     relay.start()
 
     wait_until(lambda: "not certified" in hub.ctl("dial", "node/echo", stdin="secret", status=3).stderr)
-    assert "tunnel_sessions_total 0\n" in other.ctl("metrics").stdout
+    assert "tunnel_sessions_begun_total 0\n" in other.ctl("metrics").stdout
 
 
 def test_a_machine_that_is_too_old_is_named(fleet, hub, node, client):

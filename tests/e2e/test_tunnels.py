@@ -164,7 +164,7 @@ def test_a_thousand_sessions_and_a_turn_pass_one_that_is_stuck(hub, node, port):
         each.close()
     wait_until(lambda: listed(hub)[0]["sessions"] == listed(node)[0]["sessions"] == 0)
     metrics = node.ctl("metrics").stdout
-    assert "tunnel_sessions_total 1001\n" in metrics and "tunnel_sessions_cut_total 1\n" in metrics
+    assert "tunnel_sessions_begun_total 1001\n" in metrics and "tunnel_sessions_cut_total 1\n" in metrics
     assert 'tunnel_links{path="relay"} 1\n' in metrics
 
 
