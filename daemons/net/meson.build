@@ -4,6 +4,7 @@ net = declare_dependency(
   link_with: static_library(
     'net',
     'base64url.c',
+    'bulk.c',
     'call.c',
     'certificate.c',
     'channel.c',

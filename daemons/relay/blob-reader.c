@@ -2,6 +2,7 @@
 #include <sys/uio.h>
 
 #include "base/log.h"
+#include "net/bulk.h"
 #include "relay/blob-private.h"
 
 /* A piece that the loop reads itself is still in the CPU's cache when it is encrypted. */
@@ -24,9 +25,7 @@ struct BlobReader {
 };
 
 static void prepare_piece(BlobReader *r, size_t size_max) {
-        buffer_done(&r->piece);
-        (void) buffer_reserve(&r->piece, BLOB_PIECE_HEADROOM + MIN(r->end - r->position, size_max));
-        r->piece.start = BLOB_PIECE_HEADROOM;
+        (void) bulk_reserve(&r->piece, MIN(r->end - r->position, size_max));
 }
 
 static int read_piece(BlobReader *r, int flags) {

@@ -4,6 +4,7 @@
 
 #include "base/parse.h"
 #include "blob.pb-c.h"
+#include "net/bulk.h"
 #include "relay/blob-headers.h"
 #include "relay/blob-service.h"
 
@@ -23,13 +24,14 @@ typedef struct Transfer {
         BlobChange *change;
         /* By gRPC: the data of the messages so far. */
         Buffer data;
-        /* Of the input that is still in the call's buffer. */
-        size_t n_credited;
+        /* What is left in the call's buffer has been counted, and is owed with the rest until it is
+         * credited. */
+        size_t n_counted, n_owed;
 
         BlobReader *reader;
         BlobFile file;
         uint64_t start, end;
-        bool is_range, has_begun;
+        bool is_wide, is_range, has_begun;
 } Transfer;
 
 static BlobStore *store_of(const Exchange *x) {
@@ -165,16 +167,32 @@ static int take_message(Call *call, Blob__PutRequest **ret, Error *error) {
         return r;
 }
 
+static bool take_data(Transfer *t) {
+        Buffer *input = call_input(t->exchange->call);
+        Bytes data;
+
+        size_t n = bulk_peek(buffer_bytes(input), MESSAGE_SIZE_MAX, BLOB_PUT_DATA, &data);
+        if (n == 0)
+                return false;
+
+        (void) buffer_reserve(&t->data, t->is_wide && t->data.size == 0 ? INPUT_ROOM : data.size);
+        buffer_append(&t->data, data);
+        buffer_consume(input, n);
+        return true;
+}
+
 /* Moves the data of whole messages to t->data. A message may be larger than the window, so the start of one
- * is credited too. */
+ * is owed too. */
 static int unpack_messages(Transfer *t, Blob__PutRequest **ret_first, Error *error) {
         Call *call = t->exchange->call;
         int r;
 
-        call_credit(call, call_input(call)->size - t->n_credited);
+        t->n_owed += call_input(call)->size - t->n_counted;
         do {
                 _cleanup_proto_ Blob__PutRequest *message = NULL;
 
+                while (!ret_first && take_data(t))
+                        continue;
                 r = take_message(call, &message, error);
                 if (r > 0)
                         buffer_append(&t->data, proto_bytes(message->data));
@@ -182,21 +200,29 @@ static int unpack_messages(Transfer *t, Blob__PutRequest **ret_first, Error *err
                         *ret_first = TAKE_PTR(message);
         } while (r > 0);
 
-        t->n_credited = call_input(call)->size;
+        t->n_counted = call_input(call)->size;
         return r;
 }
 
+/* The few wide ones unpack the next batch while the last is being written, and only its credit waits. */
 static int offer_messages(Transfer *t, Error *error) {
         Call *call = t->exchange->call;
 
-        if (unpack_messages(t, NULL, error) < 0)
+        if ((t->is_wide || blob_change_wants_data(t->change)) && unpack_messages(t, NULL, error) < 0)
                 return -EINVAL;
+        if (!blob_change_wants_data(t->change))
+                return 0;
+
+        call_credit(call, EXCHANGE(t->n_owed, 0));
         return blob_change_offer(t->change, &t->data, call_input_ended(call), error);
 }
 
 static int offer_body(Transfer *t, Error *error) {
         Call *call = t->exchange->call;
         size_t size = call_input(call)->size;
+
+        if (!blob_change_wants_data(t->change))
+                return 0;
 
         int r = blob_change_offer(t->change, call_input(call), call_input_ended(call), error);
         if (r > 0 && !call_input_ended(call))
@@ -213,16 +239,16 @@ static void feed(void *userdata) {
 
         t->last_moved = steady_now();
         blob_change_note_progress(t->change);
-        if (t->exchange->call && blob_change_wants_data(t->change) &&
-            (t->exchange->is_plain ? offer_body : offer_messages)(t, &error) < 0)
+        if (t->exchange->call && (t->exchange->is_plain ? offer_body : offer_messages)(t, &error) < 0)
                 transfer_fail(t, &error);
 }
 
 static void start_change(Transfer *t, BlobRequest *request) {
         Exchange *x = t->exchange;
 
-        if (request->kind == BLOB_PUT &&
-            blob_store_count_transfers(store_of(x), x->account->name) < WIDE_TRANSFERS_MAX)
+        t->is_wide = request->kind == BLOB_PUT &&
+                     blob_store_count_transfers(store_of(x), x->account->name) < WIDE_TRANSFERS_MAX;
+        if (t->is_wide)
                 call_widen_window(x->call, WIDE_WINDOW);
 
         request->on_ready = feed;
@@ -270,6 +296,8 @@ static void on_put_input(Exchange *x) {
                 start_change(t, &request);
         else if (call_input_ended(x->call))
                 transfer_fail(t, bad_message(0));
+        else
+                call_credit(x->call, EXCHANGE(t->n_owed, 0));
 }
 
 static int serve_put(Exchange *x, const void *message, Error *error) {
@@ -351,21 +379,6 @@ static void begin_answer(const Transfer *t) {
                 call_send(t->exchange->call, &response);
 }
 
-/* Makes a GetResponse of @piece where it is. */
-static void frame_piece(Buffer *piece) {
-        uint8_t head[BLOB_PIECE_HEADROOM] = { [FRAME_PREFIX_SIZE] =
-                                                      2 << 3 | PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED };
-        size_t n = FRAME_PREFIX_SIZE + 1;
-
-        for (size_t rest = piece->size; rest > 0; rest >>= 7)
-                head[n++] = (rest & 0x7f) | (rest > 0x7f ? 0x80 : 0);
-        memcpy(head + 1, &(uint32_t){ htobe32(n - FRAME_PREFIX_SIZE + piece->size) }, sizeof(uint32_t));
-
-        piece->start -= n;
-        piece->size += n;
-        memcpy(piece->memory + piece->start, head, n);
-}
-
 /* The next piece is read only when the last has left, so that it is handed on without a copy. */
 static void send_piece(void *userdata) {
         _cleanup_buffer_ Buffer piece = {};
@@ -389,7 +402,7 @@ static void send_piece(void *userdata) {
                 return exchange_answer(transfer_free(t), NULL);
 
         if (!x->is_plain)
-                frame_piece(&piece);
+                bulk_frame(&piece, BLOB_GET_DATA);
         call_forward(x->call, &piece);
 }
 

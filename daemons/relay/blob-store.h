@@ -84,14 +84,12 @@ BlobChange *blob_change_abandon(BlobChange *change);
  */
 typedef struct BlobReader BlobReader;
 
-/* Each piece has this much room before its start, for framing. */
-#define BLOB_PIECE_HEADROOM 16
-
 /* For a complete blob that blob_store_find() has just given. */
 BlobReader *blob_reader_new(const BlobFile *file, uint64_t start, uint64_t end,
                             void (*on_ready)(void *userdata), void *userdata);
 BlobReader *blob_reader_free(BlobReader *reader);
-/* Returns 1 with the next piece, which is empty at the end, or 0 if on_ready will tell when to ask again. */
+/* Returns 1 with the next piece, which is empty at the end, or 0 if on_ready will tell when to ask again.
+ * It has room for bulk_frame(). */
 int blob_reader_next(BlobReader *reader, Buffer *ret, Error *error);
 
 extern const Error blob_not_found;

@@ -1,6 +1,9 @@
-/* The headers of a request for a blob, and the names of blobs' files. Each is a line of the input. */
+/* The headers of a request for a blob, and the names of blobs' files. Each is a line of the input.
+ * The whole of it is a put's message too. */
 
+#include "blob.pb-c.h"
 #include "fuzz.h"
+#include "net/bulk.h"
 #include "relay/blob-headers.h"
 
 static const char *unless_empty(const char *line) {
@@ -54,7 +57,34 @@ static void check_name(const char *name) {
         }
 }
 
+/* The short cut takes its own frames, and finds in any what protobuf-c finds. */
+static void check_frame(Bytes frame, bool is_own) {
+        Bytes data;
+
+        size_t n = bulk_peek(frame, MIB, BLOB_PUT_DATA, &data);
+        if (n == 0)
+                return assert(!is_own);
+
+        _cleanup_proto_ Blob__PutRequest *message = proto_unpack(
+                &blob__put_request__descriptor, bytes_skip(bytes_head(frame, n), FRAME_PREFIX_SIZE));
+
+        assert(message && message->data.len == data.size &&
+               memcmp(proto_bytes(message->data).data, data.data, data.size) == 0);
+}
+
+static void check_bulk(Bytes input) {
+        _cleanup_buffer_ Buffer piece = {};
+
+        check_frame(input, false);
+        (void) bulk_reserve(&piece, input.size);
+        buffer_append(&piece, input);
+        bulk_frame(&piece, BLOB_PUT_DATA);
+        check_frame(buffer_bytes(&piece), true);
+}
+
 void fuzz(Bytes input) {
+        check_bulk(input);
+
         _cleanup_free_ char *first = fuzz_line(&input), *second = fuzz_line(&input),
                             *third = fuzz_line(&input);
 

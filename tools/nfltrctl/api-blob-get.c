@@ -4,11 +4,14 @@
 
 #include "base/fs.h"
 #include "base/text.h"
+#include "net/bulk.h"
 #include "net/proto-json.h"
 #include "nfltrctl/api-blob.h"
+#include "nfltrctl/hasher.h"
 
 #define MESSAGE_SIZE_MAX (4 * MIB)
 #define WINDOW (8 * MIB)
+#define FLUSH_SIZE (8 * MIB)
 #define PIECE_SIZE (128 * KIB)
 
 typedef struct Download {
@@ -19,7 +22,7 @@ typedef struct Download {
         char *unfinished;
         int fd;
         bool is_terminal;
-        EVP_MD_CTX *hash;
+        Hasher hasher;
         uint64_t offset;
         Progress progress;
         Json *blob;
@@ -36,7 +39,7 @@ static void download_done(Download *d) {
                 (void) unlink(d->unfinished);
         free(d->unfinished);
         safe_close(d->fd);
-        EVP_MD_CTX_free(d->hash);
+        hasher_done(&d->hasher);
         json_object_put(d->blob);
 }
 
@@ -70,7 +73,7 @@ static int open_unfinished(Download *d) {
 
         d->unfinished = TAKE_PTR(path);
         for (; (n = errno_result(read(d->fd, piece, sizeof(piece)))) > 0; d->offset += n)
-                must_succeed(EVP_DigestUpdate(d->hash, piece, n));
+                hasher_add(&d->hasher, BYTES(piece, n));
         return n;
 }
 
@@ -103,8 +106,12 @@ static int keep(Download *d, Bytes data) {
         if (r < 0)
                 return r;
 
-        must_succeed(EVP_DigestUpdate(d->hash, data.data, data.size));
+        hasher_add(&d->hasher, data);
         d->offset += data.size;
+        /* Else all of it would wait for the sync at the end. */
+        if (d->unfinished && d->offset % FLUSH_SIZE < data.size)
+                (void) sync_file_range(d->fd, 0, (off_t) (d->offset - d->offset % FLUSH_SIZE),
+                                       SYNC_FILE_RANGE_WRITE);
         progress_advance(&d->progress, d->offset);
         if (!d->is_terminal)
                 progress_draw(&d->progress, d->offset);
@@ -117,18 +124,24 @@ static void on_input(Call *call, void *userdata) {
 
         do {
                 _cleanup_proto_ Blob__GetResponse *message = NULL;
+                Buffer *input = call_input(call);
+                Bytes data = {};
+                size_t n = bulk_peek(buffer_bytes(input), MESSAGE_SIZE_MAX, BLOB_GET_DATA, &data);
 
-                r = frame_take(call_input(call), MESSAGE_SIZE_MAX, &blob__get_response__descriptor,
-                               &message);
-                if (r > 0 && message->blob && !d->blob) {
+                r = n > 0 ? 1 :
+                            frame_take(input, MESSAGE_SIZE_MAX, &blob__get_response__descriptor, &message);
+                if (message)
+                        data = proto_bytes(message->data);
+                if (message && message->blob && !d->blob) {
                         d->blob = proto_to_json(message->blob);
                         d->progress.size = message->blob->size;
                         call_widen_window(call, WINDOW);
                 }
-                if (r < 0 || (r > 0 && d->offset + message->data.len > d->progress.size))
+                if (r < 0 || (r > 0 && d->offset + data.size > d->progress.size))
                         r = error_set(&d->failure, ERROR_INTERNAL, "The relay's answer is malformed.");
-                else if (r > 0 && (d->write_result = keep(d, proto_bytes(message->data))) < 0)
+                else if (r > 0 && (d->write_result = keep(d, data)) < 0)
                         r = refuse_output(d, d->write_result, &d->failure);
+                buffer_consume(input, n);
         } while (r > 0);
 
         if (r < 0)
@@ -164,7 +177,7 @@ static int download(Download *d, RelayAccess *relay, Error *error) {
         if (d->failure.code != ERROR_NONE)
                 return error_set(error, d->failure.code, "%s", d->failure.message);
 
-        Key hash = sha256_so_far(d->hash);
+        Key hash = hasher_so_far(&d->hasher);
 
         hex_encode(KEY_BYTES(hash), actual);
         return streq(actual, d->name) ? 0 :
@@ -175,14 +188,13 @@ static int download(Download *d, RelayAccess *relay, Error *error) {
 }
 
 static int start_over(Download *d) {
-        EVP_MD_CTX_free(EXCHANGE(d->hash, sha256_begin(NULL)));
+        hasher_done(&d->hasher);
         d->offset = d->progress.n_done = 0;
         return ftruncate(d->fd, 0) < 0 ? errno_result(-1) : errno_result(lseek(d->fd, 0, SEEK_SET));
 }
 
 int api_blob_get(const Cli *cli, RelayAccess *relay, Error *error) {
-        _cleanup_(download_done)
-                Download d = { .path = cli_option(cli, "output"), .fd = -1, .hash = sha256_begin(NULL) };
+        _cleanup_(download_done) Download d = { .path = cli_option(cli, "output"), .fd = -1 };
         int r;
 
         if (d.path && streq(d.path, "-"))

@@ -1,7 +1,9 @@
+#include <malloc.h>
 #include <sys/stat.h>
 
 #include "base/fs.h"
 #include "base/text.h"
+#include "net/bulk.h"
 #include "net/proto-json.h"
 #include "nfltrctl/api-blob.h"
 
@@ -10,6 +12,8 @@
 #define PART_SIZE_MIN MIB
 #define PART_SIZE_FIRST (4 * MIB)
 #define PART_SIZE_MAX (64 * MIB)
+/* Each part ends in a wait for the relay's disk. After one this quick, a cut would not cost much. */
+#define QUICK_PART (100 * USEC_PER_MSEC)
 
 typedef struct Upload {
         RelayAccess *relay;
@@ -105,7 +109,6 @@ static void on_close(const Error *error, void *userdata) {
 static int send_range(Upload *u, uint64_t start, uint64_t end, Blob__Part *part, Error *error) {
         static const CallHandler handler = { .on_input = on_input, .on_close = on_close };
         Blob__PutRequest message = BLOB__PUT_REQUEST__INIT;
-        uint8_t piece[MESSAGE_SIZE];
 
         u->blob = proto_free(u->blob);
         u->failure.code = ERROR_NONE;
@@ -113,18 +116,21 @@ static int send_range(Upload *u, uint64_t start, uint64_t end, Blob__Part *part,
         message.sha256 = u->name;
         message.size = u->progress.size;
         message.part = part;
+        call_send(u->call, &message);
 
         do {
-                int n = errno_result(pread(u->fd, piece, MIN(end - start, MESSAGE_SIZE), (off_t) start));
+                _cleanup_buffer_ Buffer piece = {};
+                size_t size = MIN(end - start, MESSAGE_SIZE);
+                int n = errno_result(pread(u->fd, bulk_reserve(&piece, size), size, (off_t) start));
 
                 if (n < 0 || (n == 0 && start < end)) {
                         u->call = call_cancel(u->call);
                         return n < 0 ? refuse_file(u, n, error) : refuse_change(u, error);
                 }
 
-                message.data = proto_field(BYTES(piece, n));
-                call_send(u->call, &message);
-                message = (Blob__PutRequest) BLOB__PUT_REQUEST__INIT;
+                piece.size = n;
+                bulk_frame(&piece, BLOB_PUT_DATA);
+                call_forward(u->call, &piece);
                 if ((start += n) == end)
                         call_end_output(u->call);
 
@@ -172,6 +178,7 @@ static int upload(Upload *u, Error *error) {
         bool may_send_parts = u->progress.size > PART_SIZE_MIN;
 
         while (!u->blob || !u->blob->complete) {
+                usec_t began = steady_now();
                 bool is_probe = !u->blob;
                 int r = is_probe       ? probe(u, error) :
                         may_send_parts ? send_part(u, part_size, error) :
@@ -179,7 +186,9 @@ static int upload(Upload *u, Error *error) {
 
                 if (r >= 0) {
                         progress_advance(&u->progress, u->blob->held);
-                        part_size = is_probe ? part_size : MIN(2 * part_size, PART_SIZE_MAX);
+                        if (!is_probe)
+                                part_size = MIN((steady_now() - began < QUICK_PART ? 8 : 2) * part_size,
+                                                PART_SIZE_MAX);
                 } else if (error->code == ERROR_BLOB_HASH_MISMATCH) {
                         /* Another client may have left wrong parts, and a whole object takes their place. */
                         if (!EXCHANGE(may_send_parts, false))
@@ -195,6 +204,10 @@ static int upload(Upload *u, Error *error) {
 int api_blob_put(const Cli *cli, RelayAccess *relay, Error *error) {
         _cleanup_(upload_done) Upload u = { relay, *cli->operands, -1 };
         int r;
+
+        /* Else the memory of each message goes back to the kernel, and is faulted in again for the next. */
+        (void) mallopt(M_MMAP_THRESHOLD, 4 * MIB);
+        (void) mallopt(M_TRIM_THRESHOLD, 4 * MIB);
 
         if ((r = read_and_hash(&u, error)) < 0 || (r = upload(&u, error)) < 0)
                 return r;

@@ -101,8 +101,9 @@ programs += {
     'api-blob.c',
     'api-presence.c',
     'approve.c',
+    'hasher.c',
     'relay-access.c',
     'relay-main.c',
   ),
-  'dependency': [ctl, net],
+  'dependency': [ctl, net, threads],
 }
