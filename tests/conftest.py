@@ -1,43 +1,15 @@
 """What every test shares: a network with nothing on it, the build under test, and no silent skips in CI."""
 
-import ctypes
-import fcntl
 import os
 import signal
-import socket
-import struct
 from pathlib import Path
 
 import pytest
 
+from support.isolation import isolate_network
+
 SOURCE = Path(__file__).resolve().parent.parent
 ISOLATION_FAILURE = pytest.StashKey[OSError]()
-
-CLONE_NEWUSER = 0x10000000
-CLONE_NEWNET = 0x40000000
-SIOCSIFFLAGS = 0x8914
-IFF_UP = 0x1
-
-
-def unshare(flags):
-    if ctypes.CDLL(None, use_errno=True).unshare(flags) < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-
-
-def isolate_network():
-    """Leaves only loopback, so that no test can reach a real model API or collide with a real port."""
-    uid, gid = os.geteuid(), os.getegid()
-    if uid == 0:
-        unshare(CLONE_NEWNET)
-    else:
-        # The ids map to themselves, so the programs under test still run as an ordinary user.
-        unshare(CLONE_NEWUSER | CLONE_NEWNET)
-        Path("/proc/self/setgroups").write_text("deny")
-        Path("/proc/self/uid_map").write_text(f"{uid} {uid} 1")
-        Path("/proc/self/gid_map").write_text(f"{gid} {gid} 1")
-
-    with socket.socket() as handle:
-        fcntl.ioctl(handle, SIOCSIFFLAGS, struct.pack("16sh22x", b"lo", IFF_UP))
 
 
 def pytest_configure(config):

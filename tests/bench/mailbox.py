@@ -24,19 +24,26 @@ def cpu_seconds(process):
 
 
 @contextlib.contextmanager
-def relay():
-    """Yields a fleet with `key_file`, a script's key. Its state is on a disk, as /tmp may not be."""
+def new_fleet():
+    """Its state is on a disk, as /tmp may not be."""
     before, tempfile.tempdir = tempfile.tempdir, "/var/tmp"
     fleet = Fleet(BUILD)
     tempfile.tempdir = before
     try:
-        fleet.start_relay()
-        fleet.hub, fleet.key_file = fleet.add_owner(), fleet.directory / "key"
-        fleet.hub.ctl("key", "add", "load", "--output", fleet.key_file)
         yield fleet
     finally:
         with contextlib.redirect_stdout(None):
             fleet.close()
+
+
+@contextlib.contextmanager
+def relay():
+    """Yields a fleet with `key_file`, a script's key."""
+    with new_fleet() as fleet:
+        fleet.start_relay()
+        fleet.hub, fleet.key_file = fleet.add_owner(), fleet.directory / "key"
+        fleet.hub.ctl("key", "add", "load", "--output", fleet.key_file)
+        yield fleet
 
 
 def load_command(fleet, mode="stream", connections=PRODUCERS, seconds=SECONDS):

@@ -7,7 +7,7 @@ import statistics
 import subprocess
 import sys
 
-from bench import blob, counts, events, mailbox, presence, routing, scale, timing
+from bench import blob, counts, events, mailbox, presence, routing, scale, timing, tunnel
 from bench.testbed import DAEMONS, FLEETS, testbed
 from support import hosts
 
@@ -25,7 +25,14 @@ ROWS = {
     "wakeups": f"Idle wake-ups in {counts.IDLE_SECONDS} s: {', '.join(DAEMONS)}",
 }
 # These run from build/, with no host, and each has a table of its own. A module has measure() and table().
-RELAY_ROWS = {"mailbox": mailbox, "presence": presence, "blob": blob, "routing": routing, "events": events}
+RELAY_ROWS = {
+    "mailbox": mailbox,
+    "presence": presence,
+    "blob": blob,
+    "routing": routing,
+    "events": events,
+    "tunnel": tunnel,
+}
 
 
 def measure(row, fleets):

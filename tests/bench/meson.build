@@ -1,4 +1,4 @@
-# Load generators for tools/bench.
-foreach name : ['mailbox-load', 'route-load']
+# Load generators and a long way for tools/bench.
+foreach name : ['delay-line', 'echo-load', 'mailbox-load', 'route-load']
   executable(name, name + '.c', 'load.c', dependencies: net)
 endforeach

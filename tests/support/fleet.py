@@ -199,8 +199,8 @@ class Fleet:
         self.machines.append(kind(self.build_dir, self.directory / name))
         return self.machines[-1]
 
-    def start_relay(self, name="relay", **settings):
-        listener = socket.create_server(("127.0.0.1", 0))
+    def start_relay(self, name="relay", listener=None, **settings):
+        listener = listener or socket.create_server(("127.0.0.1", 0))
         self.port = listener.getsockname()[1]
         self.relay = self.machine(name)
         self.relay.configure("relay", **{"Address": f"127.0.0.1:{self.port}", **settings})
