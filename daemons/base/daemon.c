@@ -250,6 +250,12 @@ int daemon_listen(Daemon *daemon, bool local, AcceptHandler handler, void *userd
         return 0;
 }
 
+void listener_set_enabled(Listener *listener, bool is_enabled) {
+        for (; listener; listener = listener->next)
+                (void) sd_event_source_set_enabled(listener->source,
+                                                   is_enabled ? SD_EVENT_ON : SD_EVENT_OFF);
+}
+
 Listener *listener_free(Listener *listener) {
         while (listener) {
                 sd_event_source_disable_unref(listener->source);

@@ -52,5 +52,6 @@ int daemon_listen(Daemon *daemon, bool local, AcceptHandler handler, void *userd
  * after a failure. */
 int listener_add(sd_event *event, int fd, AcceptHandler handler, void *userdata, Listener **listener,
                  Error *error);
+void listener_set_enabled(Listener *listener, bool is_enabled);
 Listener *listener_free(Listener *listener);
 DEFINE_CLEANUP(Listener *, listener_free)

@@ -270,7 +270,7 @@ static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *
         if (!call || (frame->hd.type != NGHTTP2_HEADERS && frame->hd.type != NGHTTP2_DATA))
                 return 0;
 
-        c->last_heard = steady_now();
+        c->has_heard = true;
         if (frame->hd.type == NGHTTP2_HEADERS && frame->headers.cat == NGHTTP2_HCAT_REQUEST)
                 call->is_new = true;
         if (c->link && is_http_error(call))
@@ -286,7 +286,7 @@ static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *
 }
 
 void call_receive(Call *call, Bytes data) {
-        call->connection->last_heard = steady_now();
+        call->connection->has_heard = true;
         buffer_append(&call->input, data);
         call->n_uncredited += data.size;
         call->has_input = true;

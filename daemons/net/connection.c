@@ -122,6 +122,8 @@ static void receive(Connection *c) {
                 fail_tls(c);
         if (n > 0 && (c->knows_version || server_settle_version(c, BYTES(record, n))))
                 connection_deliver(c, BYTES(record, n));
+        if (EXCHANGE(c->has_heard, false))
+                c->last_heard = steady_now();
 }
 
 static void gather(Connection *c) {

@@ -77,6 +77,7 @@ struct Connection {
         /* The handshake is over. OpenSSL may have read ahead. */
         bool is_secure, has_records, has_said_goodbye;
         usec_t last_heard;
+        bool has_heard;
 
         TAILQ_HEAD(, Call) calls, ready;
         bool is_dispatching, is_broken, has_sent_goaway;

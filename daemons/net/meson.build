@@ -14,6 +14,7 @@ net = declare_dependency(
     'crypto.c',
     'deputy.c',
     'dialer.c',
+    'doorway.c',
     'fairness.c',
     'fields.c',
     'gateway.c',

@@ -47,7 +47,7 @@ void manager_drain(void *userdata) {
 
         log_info("Draining.");
         /* The socket stays open, so whoever dials now waits there for the next relay. */
-        m->listener = listener_free(m->listener);
+        m->doorway = doorway_free(m->doorway);
         m->drain_deadline = steady_now() + DELIVERY_TIMEOUT;
         router_close_routes(&m->router);
         api_drain(m);

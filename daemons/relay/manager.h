@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/bus-service.h"
+#include "net/doorway.h"
 #include "net/grpc.h"
 #include "relay/blob-store.h"
 #include "relay/router.h"
@@ -40,7 +41,7 @@ typedef struct Manager {
         LIST_HEAD(, Exchange) waiting;
         size_t n_waiting;
 
-        Listener *listener;
+        Doorway *doorway;
         TAILQ_HEAD(, Client) clients;
         size_t n_clients;
         uint64_t last_serial;

@@ -223,11 +223,11 @@ static void on_accept(int fd, void *userdata) {
 
 int server_start(Manager *m, Error *error) {
         TAILQ_INIT(&m->strangers.all);
-        return daemon_listen(m->daemon, false, on_accept, m, &m->listener, error);
+        return doorway_open(m->daemon, on_accept, m, &m->doorway, error);
 }
 
 void server_stop(Manager *m) {
-        m->listener = listener_free(m->listener);
+        m->doorway = doorway_free(m->doorway);
         TAILQ_FOREACH_SAFE(c, &m->clients, link)
                 client_close(c);
 }

@@ -20,6 +20,7 @@ fuzzers = {
   'launcher-request': [launcher, 20000],
   'ledger': [rigs, 600],
   'lines': [agent, 8000],
+  'link': [net, 20000],
   'look': [agent, 10000],
   'mailbox': [mailbox_rig, 3000],
   'mcp': [ctl, 8000],
@@ -49,6 +50,7 @@ wrapped = {
   'grpc': ['dialer_new'],
   'join': ['dialer_new', 'identity_save'],
   'ledger': ['getentropy'],
+  'link': ['dialer_new'],
   'uplink': ['dialer_new'],
 }
 # The relay keeps memory from one input to the next. Leaks are still found at exit.

@@ -76,13 +76,12 @@ bool store_is_idle(const Store *store) {
 void manager_changed(Manager *m) {
 }
 
-int daemon_listen(Daemon *daemon, bool local, AcceptHandler handler, void *userdata, Listener **ret,
-                  Error *error) {
+int doorway_open(Daemon *daemon, AcceptHandler handler, void *userdata, Doorway **ret, Error *error) {
         network_listen(handler, userdata);
         return 0;
 }
 
-Listener *listener_free(Listener *listener) {
+Doorway *doorway_free(Doorway *doorway) {
         network_listen(NULL, NULL);
         return NULL;
 }

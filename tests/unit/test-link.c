@@ -1,6 +1,8 @@
 #include <netinet/in.h>
 
+#include "link-recording.h"
 #include "link-rig.h"
+#include "net/link-private.h"
 #include "unit.h"
 
 #define say(end, text) call_write((end)->call, bytes_from_string(text))
@@ -302,6 +304,54 @@ static void a_splice_passes_on_ends_and_resets(void **state) {
         safe_close(fd);
 }
 
+/* Compares what @from has to send with the recording, and gives the recording to @to. */
+static void replay(Link *from, Link *to, size_t turn) {
+        _cleanup_buffer_ Buffer recorded = {};
+        Connection *c = from->connection;
+        const uint8_t *frame;
+        char sent[1024];
+
+        for (ssize_t n; (n = nghttp2_session_mem_send(c->session, &frame)) > 0;)
+                buffer_append(&c->unsent, BYTES(frame, (size_t) n));
+        assert_true(c->unsent.size < sizeof(sent) / 2);
+        hex_encode(buffer_bytes(&c->unsent), sent);
+        buffer_done(&c->unsent);
+        assert_string_equal(sent, link_recording[turn]);
+
+        recording_decode(link_recording[turn], &recorded);
+        connection_deliver(to->connection, buffer_bytes(&recorded));
+        while (!TAILQ_EMPTY(&to->connection->ready))
+                call_dispatch(TAILQ_FIRST(&to->connection->ready));
+}
+
+static void the_wire_is_as_recorded(void **state) {
+        LinkRig *rig = *state;
+        Link *opener = rig->opener.link, *taker = rig->taker.link;
+
+        /* Pings depend on the clock. */
+        opener->last_ping = taker->last_ping = steady_now() + USEC_PER_DAY;
+        say(link_rig_open(rig, 0), "ping");
+        call_end_output(rig->opened[0].call);
+        link_rig_open(rig, 1);
+        link_rig_open(rig, RIG_SESSIONS_MAX + 2);
+        replay(opener, taker, 0);
+        assert_heard(&rig->taken[0], "ping");
+
+        say(&rig->taken[0], "pong");
+        call_end_output(rig->taken[0].call);
+        link_go_away(taker, USEC_INFINITY);
+        replay(taker, opener, 1);
+        assert_heard(&rig->opened[0], "pong");
+        assert_closed(&rig->opened[0], ERROR_NONE);
+
+        session_abort(rig->opened[1].call, &(Error){ ERROR_CONNECTION_RESET });
+        replay(opener, taker, 2);
+        assert_closed(&rig->taken[0], ERROR_NONE);
+        assert_closed(&rig->taken[1], ERROR_CONNECTION_RESET);
+        link_rig_settle(rig);
+        assert_closed(&rig->opened[2], ERROR_NOT_FOUND);
+}
+
 static void targets_are_parsed_and_printed(void **state) {
         static const char *const good[][2] = {
                 { "3000", "localhost:3000" },
@@ -335,6 +385,7 @@ int main(void) {
                 cmocka_unit_test(an_idle_link_lives_and_a_silent_one_dies_at_both_ends),
                 cmocka_unit_test(bytes_arrive_in_order_and_a_cut_is_never_clean),
                 with_rig(a_splice_passes_on_ends_and_resets),
+                with_rig(the_wire_is_as_recorded),
                 cmocka_unit_test(targets_are_parsed_and_printed),
         };
 
