@@ -42,6 +42,22 @@
       <arg type="u" name="n_removed" direction="out" />
     </method>
   </interface>
+  <interface name="xyz.nfltr.Shares1">
+    <method name="AddShare">
+      <arg type="s" name="request" direction="in" />
+      <arg type="s" name="share" direction="out" />
+    </method>
+    <method name="WaitShare">
+      <arg type="s" name="name" direction="in" />
+      <arg type="s" name="how_it_ended" direction="out" />
+    </method>
+    <method name="RemoveShare">
+      <arg type="s" name="name" direction="in" />
+    </method>
+    <method name="ListShares">
+      <arg type="s" name="shares" direction="out" />
+    </method>
+  </interface>
   <interface name="xyz.nfltr.Member1">
     <property name="Name" type="s" access="read">
   </property>

@@ -26,6 +26,7 @@ man_pages = [
   'xyz.nfltr.Node1.5',
   'xyz.nfltr.Relay1.5',
   'xyz.nfltr.Tunnels1.5',
+  'xyz.nfltr.Shares1.5',
 ]
 
 lowdown = find_program('lowdown', required: get_option('man'))

@@ -3,7 +3,7 @@ sed = find_program('sed')
 
 # protobuf-c spells the whole package into every C name. The package is not part of an encoded message, so
 # C is generated from copies in which nfltr.relay.v1 is just relay.
-proto_names = ['blob', 'channel', 'git', 'health', 'launcher', 'mailbox', 'presence', 'relay', 'trust', 'tunnel', 'worker']
+proto_names = ['blob', 'channel', 'git', 'health', 'launcher', 'mailbox', 'presence', 'relay', 'share', 'trust', 'tunnel', 'worker']
 proto_copies = []
 foreach name : proto_names
   proto_copies += custom_target(

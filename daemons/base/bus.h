@@ -24,6 +24,7 @@
 /* On the hub's and the node's main object. */
 #define MEMBER_INTERFACE "xyz.nfltr.Member1"
 #define TUNNELS_INTERFACE "xyz.nfltr.Tunnels1"
+#define SHARES_INTERFACE "xyz.nfltr.Shares1"
 
 #define BUS_ERROR_PREFIX "xyz.nfltr.Error."
 

@@ -37,6 +37,7 @@ typedef enum ErrorFlags {
         X(CONNECTION_RESET, "connection_reset", 0, 10, "The program at the other end of a tunnel has reset its connection.") \
         X(TARGET_UNREACHABLE, "target_unreachable", RETRYABLE | RETRY_SAFE, 14, "Nothing answers at the address that is exposed or shared.") \
         X(TUNNEL_CLOSED, "tunnel_closed", 0, 1, "The tunnel or share was removed, or has expired.") \
+        X(NO_SHARE_DOMAIN, "NO_SHARE_DOMAIN", RETRY_SAFE, 9, "The relay has no domain under which to name shares.") \
         X(PEER_UNTRUSTED, "peer_untrusted", RETRY_SAFE, 16, "The other side's key is not the expected one, or is revoked.") \
         X(STORAGE_FULL, "storage_full", RETRYABLE | RETRY_SAFE, 8, "The disk is full, so nothing was recorded.") \
         X(NOT_JOINED, "not_joined", RETRY_SAFE, 9, "This machine has not joined a fleet.") \

@@ -15,6 +15,10 @@
           "It can see agents and results, and do what RemoteMode= allows. If you did not expect it, run `nfltrctl devices --revoke ID`.") \
         X(UNPAIRED, "170cde77b5c24052abbf042eae61dfe3", LOG_NOTICE, "A device is no longer paired", \
           "The hub takes nothing more from it, and tells it nothing. `nfltrctl pair` pairs it again.") \
+        X(SHARED, "4f7d0c3a92be4e6f8a15d7c2b6e09a31", LOG_NOTICE, "A server was given a public address", \
+          "The message has only the start of the share's name, which is a secret. `nfltrctl shares` on that machine shows the rest.") \
+        X(UNSHARED, "9b2e61f4c07d4a58b3f9e8a1d54c7260", LOG_NOTICE, "A share has ended", \
+          "It has expired or was removed, or the command that held it has ended. Requests that were under way are cut.") \
         X(SPAWNED, "508a556a78d94389b869794b8da564c6", LOG_INFO, "An agent was spawned", \
           "The hub has committed the request. `journalctl NFLTR_AGENT_ID=ID` follows the agent, and `nfltrctl show ID` shows its result.") \
         X(INSTRUCTED, "ed245971fb114c1c885b94d861baf483", LOG_INFO, "An agent was sent a message, or asked to stop", \

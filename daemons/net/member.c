@@ -3,6 +3,7 @@
 #include "base/parse.h"
 #include "net/move.h"
 #include "net/relay-check.h"
+#include "net/sharer.h"
 
 char *member_state_file(const Member *m, const char *name) {
         return xasprintf("%s/%s", m->daemon->state_directory, name);
@@ -107,6 +108,7 @@ int member_init(Member *m, Daemon *daemon, const MemberHandler *handler, void *u
             parse_unsigned(strempty(getenv("NFLTR_RELAY_PORT")), 1, UINT16_MAX, &port) >= 0)
                 identity->relay.port = port;
 
+        sharer_start(m);
         adopt(m, identity);
         joiner_resume(m);
         return 0;
@@ -116,6 +118,7 @@ void member_done(Member *m) {
         joiner_done(&m->joiner);
         relay_checks_cancel(m);
         m->tunnels = tunnels_free(m->tunnels);
+        sharer_stop(m);
         m->announced = mfree(m->announced);
         adopt(m, NULL);
 }
@@ -155,6 +158,7 @@ void member_add_metrics(const Member *m, Metrics *out) {
         metrics_add(out, "relay_connected", m->is_connected, "Whether it has a session at the relay.");
         metrics_add(out, "relay_sessions_lost_total", m->n_sessions_lost, "How often that has ended.");
         tunnels_add_metrics(m->tunnels, out);
+        sharer_add_metrics(m, out);
 }
 
 void member_announce(Member *m) {
@@ -163,6 +167,7 @@ void member_announce(Member *m) {
 
         m->has_deputy &= m->is_connected;
         m->n_sessions_lost += was_connected && !m->is_connected;
+        sharer_follow_uplink(m);
         if (streq(description, strempty(m->announced)))
                 return;
 
@@ -215,5 +220,7 @@ static const sd_bus_vtable vtable[] = {
 int member_add_object(Member *m, sd_bus *bus) {
         int r = sd_bus_add_object_vtable(bus, NULL, m->handler->path, MEMBER_INTERFACE, vtable, m);
 
+        if (r >= 0)
+                r = sharer_add_object(m, bus);
         return r < 0 ? r : tunnels_add_object(m->tunnels, bus);
 }

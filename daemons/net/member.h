@@ -39,6 +39,7 @@ struct Member {
 
         Joiner joiner;
         Tunnels *tunnels;
+        struct Sharer *sharer;
 
         /* relay-check.c */
         LIST_HEAD(, RelayCheck) relay_checks;

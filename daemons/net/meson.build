@@ -37,6 +37,8 @@ net = declare_dependency(
     'serving.c',
     'session.c',
     'splice.c',
+    'sharer-bus.c',
+    'sharer.c',
     'tally.c',
     'target.c',
     'tls.c',

@@ -4,6 +4,7 @@
 #include "net/relay-check.h"
 #include "net/token.h"
 #include "relay/mailbox-service.h"
+#include "relay/share.h"
 
 #define OWNER_TOKEN_TTL USEC_PER_DAY
 
@@ -70,6 +71,7 @@ static int method_metrics(sd_bus_message *call, void *userdata, sd_bus_error *bu
         metrics_add(&out, "forwarded_bytes_total", m->n_bytes_forwarded, "Bytes passed between machines.");
         mail_add_metrics(m, &out);
         blob_store_add_metrics(m->blobs, &out);
+        shares_add_metrics(m, &out);
         metrics_add_store(&out);
         return sd_bus_reply_method_return(call, "s", buffer_string(&out.text));
 }

@@ -7,10 +7,12 @@
 #include "relay/presence-service.h"
 #include "relay/server.h"
 #include "relay/service.h"
+#include "relay/share.h"
 #include "relay/streams.h"
 
 static const ApiMethod *const services[] = {
-        relay_methods, presence_methods, mailbox_methods, webhook_methods, blob_methods, page_methods, NULL,
+        relay_methods, presence_methods, mailbox_methods, webhook_methods,
+        blob_methods,  page_methods,     share_methods,   NULL,
 };
 
 static const char *parse_public_address(const char *value, void *field) {
@@ -18,6 +20,15 @@ static const char *parse_public_address(const char *value, void *field) {
 
         return parse_address(value, &host, &(uint16_t){ 0 }) < 0 ? "HOST or HOST:PORT" :
                                                                    setting_parse_string(value, field);
+}
+
+/* People write it as they would in DNS. */
+static const char *parse_share_domain(const char *value, void *field) {
+        char domain[HOST_SIZE] = "";
+
+        return !isempty(value) && share_domain_parse(value, domain) < 0 ?
+                       "a DNS name with a dot in it, such as share.example.org" :
+                       setting_parse_string(domain, field);
 }
 
 static const char *parse_pin(const char *value, void *field) {
@@ -32,6 +43,9 @@ static const Setting settings[] = {
         { "Certificate", setting_parse_path, offsetof(RelayConfig, certificate) },
         { "PrivateKey", setting_parse_path, offsetof(RelayConfig, private_key) },
         { "Pin", parse_pin, 0 },
+        { "ShareDomain", parse_share_domain, offsetof(RelayConfig, share_domain) },
+        { "ShareCertificate", setting_parse_path, offsetof(RelayConfig, share_certificate) },
+        { "SharePrivateKey", setting_parse_path, offsetof(RelayConfig, share_private_key) },
         { "BlobSizeMax", setting_parse_size, offsetof(RelayConfig, blobs.size_max) },
         { "BlobQuota", setting_parse_size, offsetof(RelayConfig, blobs.quota) },
         { "BlobKeepFree", setting_parse_size, offsetof(RelayConfig, blobs.keep_free) },
@@ -44,6 +58,9 @@ static void config_done(RelayConfig *config) {
         free(config->address);
         free(config->certificate);
         free(config->private_key);
+        free(config->share_domain);
+        free(config->share_certificate);
+        free(config->share_private_key);
 }
 
 static int load_config(void *userdata, Error *error) {
@@ -56,6 +73,11 @@ static int load_config(void *userdata, Error *error) {
         if (!fresh.certificate != !fresh.private_key)
                 return error_set(error, ERROR_INVALID_ARGUMENT,
                                  "Set both Certificate= and PrivateKey=, or neither.");
+        if (!fresh.share_certificate != !fresh.share_private_key ||
+            (fresh.share_certificate && !fresh.share_domain))
+                return error_set(
+                        error, ERROR_INVALID_ARGUMENT,
+                        "ShareCertificate= and SharePrivateKey= need each other, and ShareDomain=.");
         if ((r = manager_set_up_tls(m, &fresh, error)) < 0)
                 return r;
 
@@ -103,6 +125,7 @@ static void manager_done(Manager *m) {
         webhooks_save(m, NULL);
         store_free(m->store);
         api_drain(m);
+        shares_done(m);
         mail_service_free(m->mail);
         router_done(&m->router);
         server_stop(m);
@@ -111,6 +134,7 @@ static void manager_done(Manager *m) {
         sd_event_source_disable_unref(m->status_source);
         sd_event_source_disable_unref(m->drain_timer);
         SSL_CTX_free(m->tls);
+        SSL_CTX_free(m->share_domain.tls);
         sd_event_source_disable_unref(m->tls_timer);
         free(m->tls_files_version);
         config_done(&m->config);

@@ -15,8 +15,29 @@ typedef struct RelayConfig {
         char *certificate, *private_key;
         /* Without Pin=, tokens pin only a certificate that the relay has made itself. */
         bool pin, has_pin;
+        char *share_domain, *share_certificate, *share_private_key;
         BlobConfig blobs;
 } RelayConfig;
+
+/* What the configuration and the certificates make of ShareDomain=. The name is empty if there is none. */
+typedef struct ShareDomain {
+        char name[256];
+        SSL_CTX *tls;
+        bool is_self_signed;
+        Key pin;
+} ShareDomain;
+
+/* See share.h. */
+typedef struct Shares {
+        LIST_HEAD(, Share) all;
+        Index by_host;
+        size_t n, n_passthrough;
+        uint64_t n_visits, n_refusals;
+        /* The relay's end of their links. */
+        struct Identity *identity;
+        Strangers arrivals;
+        SSL_CTX *hello_context;
+} Shares;
 
 typedef struct Manager {
         Daemon *daemon;
@@ -24,7 +45,8 @@ typedef struct Manager {
         /* What goes into tokens. The host is empty until Address= is set. */
         RelayAddress address;
         SSL_CTX *tls;
-        /* Of the files behind that, or of those that were last found unusable. */
+        ShareDomain share_domain;
+        /* Of the files behind those, or of those that were last found unusable. */
         char *tls_files_version;
         sd_event_source *tls_timer;
 
@@ -32,6 +54,7 @@ typedef struct Manager {
         Store *store;
         struct MailService *mail;
         BlobStore *blobs;
+        Shares shares;
         BusService *bus;
         sd_bus_message *backup_call;
         sd_event_source *status_source;
@@ -62,5 +85,6 @@ void manager_drain(void *userdata);
 
 int manager_serve_bus(Manager *m, Error *error);
 int backup_method(sd_bus_message *call, void *userdata, sd_bus_error *bus_error);
-/* Sets Manager.tls and Manager.address, or fails and changes nothing. Connections keep what they have. */
+/* Sets Manager.tls, address and share_domain, or fails and changes nothing. Connections keep what they have.
+ */
 int manager_set_up_tls(Manager *m, const RelayConfig *config, Error *error);

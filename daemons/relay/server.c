@@ -2,16 +2,17 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "relay/health.h"
+#include "relay/share.h"
 #include "relay/streams.h"
 
 /* Behind nginx every call is a connection, so the two have the same limits. */
 #define CLIENTS_MAX 100000
 #define PER_ACCOUNT_MAX 64000
 #define PER_NODE_MAX 256
+/* Connections to all the shares of an account. */
+#define VISITORS_PER_ACCOUNT_MAX 8192
 /* What a stranger may do on one connection. */
 #define STRANGER_COST_MAX 64
-/* From connecting to the first call with a valid key. */
-#define STRANGER_TIMEOUT (10 * USEC_PER_SEC)
 #define SILENCE_TIMEOUT (45 * USEC_PER_SEC)
 /* For the answer to an exchange that has waited for longer than that. */
 #define ANSWER_TIMEOUT (10 * USEC_PER_SEC)
@@ -31,6 +32,17 @@ void client_unref(Client *c) {
                 free(c);
 }
 
+Client *client_begin_visit(Client *c) {
+        c->n_visits++;
+        return client_ref(c);
+}
+
+void client_end_visit(Client *c) {
+        c->n_visits--;
+        c->busy_until = MAX(c->busy_until, steady_now() + SILENCE_TIMEOUT - ANSWER_TIMEOUT);
+        client_unref(c);
+}
+
 static void client_close(Client *c) {
         TAILQ_REMOVE(&c->manager->clients, c, link);
         c->manager->n_clients--;
@@ -45,7 +57,7 @@ static int on_timer(sd_event_source *source, usec_t now, void *userdata) {
         Client *c = userdata;
         usec_t deadline =
                 MAX(connection_last_heard(c->connection) + SILENCE_TIMEOUT, c->busy_until + ANSWER_TIMEOUT);
-        usec_t left = usec_until(deadline, steady_now());
+        usec_t left = c->n_visits > 0 ? SILENCE_TIMEOUT : usec_until(deadline, steady_now());
 
         if (c->tally && left > 0 &&
             (c->is_vouched_for || router_authenticate(&c->manager->router, &c->key_hash)))
@@ -156,7 +168,38 @@ static void serve_unrouted(Manager *m, Call *call, const CallHeaders *headers) {
                 call_finish_with_text(call, 404, "not found\n");
 }
 
-static void serve(Client *c, Call *call, const CallHeaders *headers, bool is_plain) {
+static const Refusal *admit_visitor(Client *c, Call *call, Tally *tally) {
+        Error ignored;
+
+        if (!c->tally) {
+                if (tally->account->n_connections >= VISITORS_PER_ACCOUNT_MAX ||
+                    admit_connection(c, tally, (size_t) 2 * SHARE_VISITS_MAX, &ignored) < 0)
+                        return &share_busy;
+                c->is_vouched_for = true;
+                visitor_keep_alive(c->fd);
+        }
+        call_charge(call, tally);
+        return NULL;
+}
+
+/* One who is refused stays a stranger. */
+static void serve_visitor(Client *c, Call *call, const CallHeaders *headers, bool is_plain) {
+        struct in6_addr address = visitor_address(c->fd);
+        Share *share;
+        Error ignored;
+
+        const Refusal *refusal = visit_check(c->manager, &address, headers, &share);
+        if (!refusal && is_plain && !(refusal = admit_visitor(c, call, share->tally)))
+                return visit_start(share, c, &address, call, headers);
+
+        c->manager->shares.n_refusals++;
+        if (admit_call(c, call, NULL, NULL, 1, &ignored) == -ECONNABORTED)
+                client_close(c);
+        else
+                visit_refuse(call, is_plain ? refusal : NULL);
+}
+
+static void serve_api(Client *c, Call *call, const CallHeaders *headers, bool is_plain) {
         Manager *m = c->manager;
         const ApiMethod *method = is_plain ? api_find_route(m, headers) : api_find_rpc(m, headers->path);
         Key key_hash = {};
@@ -186,6 +229,10 @@ static void serve(Client *c, Call *call, const CallHeaders *headers, bool is_pla
                 serve_stream(c, call, headers, machine, &key_hash);
 }
 
+static void serve(Client *c, Call *call, const CallHeaders *headers, bool is_plain) {
+        (visit_is_meant(c, headers) ? serve_visitor : serve_api)(c, call, headers, is_plain);
+}
+
 static void on_call(Call *call, const CallHeaders *headers, void *userdata) {
         serve(userdata, call, headers, false);
 }
@@ -201,12 +248,12 @@ static void on_close(const Error *error, void *userdata) {
         client_close(c);
 }
 
-static void on_accept(int fd, void *userdata) {
+void server_take(Manager *m, int fd) {
         static const ConnectionHandler handler = { on_call, on_close, on_request };
-        Manager *m = userdata;
         Client *c = client_ref(new0(Client, 1));
 
         c->manager = m;
+        c->fd = fd;
         c->serial = ++m->last_serial;
         c->connection = connection_accept(m->daemon->event, fd, m->tls, &handler, c);
         timer_arm(m->daemon->event, &c->timer, STRANGER_TIMEOUT, on_timer, c);
@@ -219,6 +266,11 @@ static void on_accept(int fd, void *userdata) {
         m->n_limit_hits += oldest != NULL;
         if (oldest)
                 client_close((Client *) oldest);
+}
+
+static void on_accept(int fd, void *userdata) {
+        if (!passthrough_take(userdata, fd))
+                server_take(userdata, fd);
 }
 
 int server_start(Manager *m, Error *error) {

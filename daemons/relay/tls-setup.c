@@ -1,5 +1,7 @@
-/* The relay's certificate: the operator's, or one that it signs itself and that tokens pin. */
+/* The certificates of the relay and its shares: the operator's, or ones that it signs itself, with the key
+ * that tokens pin. */
 
+#include <arpa/inet.h>
 #include <openssl/pem.h>
 #include <openssl/x509v3.h>
 #include <sys/stat.h>
@@ -7,10 +9,12 @@
 #include "base/fs.h"
 #include "base/log.h"
 #include "base/parse.h"
-#include "relay/manager.h"
+#include "relay/share.h"
 
 /* A watch would have to follow every link and directory on the way to the files. */
 #define LOOK_INTERVAL (4 * USEC_PER_SEC)
+/* Browsers and curl take every name under localhost for this machine. */
+#define LOCAL_SHARE_DOMAIN "share.localhost"
 
 DEFINE_CLEANUP(BIO *, BIO_free)
 
@@ -68,13 +72,13 @@ static int unusable(const char *path, Error *error) {
                 path, tls_reason());
 }
 
-static int load_files(const Manager *m, const RelayConfig *config, const char *host, SSL_CTX *tls,
-                      Error *error) {
+/* Without @given_certificate it signs one for @host, and keeps that as @own_name. */
+static int load_files(const Manager *m, const char *given_certificate, const char *given_key,
+                      const char *own_name, const char *host, SSL_CTX *tls, Error *error) {
         _cleanup_free_ char *own_key = xasprintf("%s/tls.key", m->daemon->state_directory);
-        _cleanup_free_ char *own_certificate = xasprintf("%s/tls.crt", m->daemon->state_directory);
-        const char *key = config->private_key ?: own_key,
-                   *certificate = config->certificate ?: own_certificate;
-        bool is_own = !config->certificate;
+        _cleanup_free_ char *own_certificate = xasprintf("%s/%s", m->daemon->state_directory, own_name);
+        const char *key = given_key ?: own_key, *certificate = given_certificate ?: own_certificate;
+        bool is_own = !given_certificate;
         int r;
 
         SSL_CTX_set_default_passwd_cb_userdata(tls, (void *) "");
@@ -99,9 +103,72 @@ static int load_files(const Manager *m, const RelayConfig *config, const char *h
                                   certificate);
 }
 
-/* It changes when either file is written, replaced, or made readable. */
+static bool covers_shares(SSL_CTX *tls, const char *domain) {
+        _cleanup_free_ char *any = xasprintf("any-share.%s", domain);
+
+        return X509_check_host(SSL_CTX_get0_certificate(tls), any, 0, 0, NULL) == 1;
+}
+
+static const char *default_share_domain(SSL_CTX *tls, const char *host) {
+        struct in_addr v4;
+
+        if (strcaseeq(host, "localhost") || streq(host, "::1") ||
+            (inet_pton(AF_INET, host, &v4) > 0 && ntohl(v4.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET))
+                return LOCAL_SHARE_DOMAIN;
+        return covers_shares(tls, host) ? host : "";
+}
+
+/* @tls is the relay's own. */
+static int load_share_domain(const Manager *m, const RelayConfig *config, const char *host, SSL_CTX *tls,
+                             ShareDomain *ret, Error *error) {
+        if (share_domain_parse(config->share_domain ?: default_share_domain(tls, host), ret->name) < 0) {
+                *ret = (ShareDomain){};
+                return 0;
+        }
+        if (!config->share_certificate && covers_shares(tls, ret->name))
+                return 0;
+
+        _cleanup_(SSL_CTX_freep) SSL_CTX *own = tls_server_context_new();
+        _cleanup_free_ char *wildcard = xasprintf("*.%s", ret->name);
+
+        int r = load_files(m, config->share_certificate, config->share_private_key, "share.crt", wildcard,
+                           own, error);
+        if (r < 0)
+                return r;
+        if (!covers_shares(own, ret->name))
+                return error_set(
+                        error, ERROR_INVALID_ARGUMENT,
+                        "%s is not a certificate for %s. Correct ShareCertificate= or ShareDomain=.",
+                        strempty(config->share_certificate), wildcard);
+
+        ret->is_self_signed = !config->share_certificate;
+        ret->pin = certificate_pin(SSL_CTX_get0_certificate(own));
+        ret->tls = TAKE_PTR(own);
+        return 0;
+}
+
+static int on_server_name(SSL *ssl, int *alert, void *userdata) {
+        const char *name = SSL_get_servername(ssl, TLSEXT_NAMETYPE_host_name);
+        const Manager *m = userdata;
+        char host[HOST_SIZE];
+
+        if (!is_share_host(m, name) || !share_host_parse(name, host))
+                return SSL_TLSEXT_ERR_NOACK;
+
+        /* Not even while its machine is away may a visitor tell the relay what is meant for that. */
+        const char *rest = startswith(host + RANDOM_ID_SIZE, PASSTHROUGH_PREFIX);
+        if (rest && streq(rest, m->share_domain.name))
+                return SSL_TLSEXT_ERR_ALERT_FATAL;
+
+        if (m->share_domain.tls)
+                must(SSL_set_SSL_CTX(ssl, m->share_domain.tls));
+        return SSL_TLSEXT_ERR_OK;
+}
+
+/* It changes when any file is written, replaced, or made readable. */
 static char *files_version(const RelayConfig *config) {
-        const char *paths[] = { config->certificate, config->private_key };
+        const char *paths[] = { config->certificate, config->private_key, config->share_certificate,
+                                config->share_private_key };
         Buffer version = {};
 
         for (size_t i = 0; i < ELEMENTSOF(paths); i++) {
@@ -127,7 +194,10 @@ static int on_look_due(sd_event_source *source, usec_t now, void *userdata) {
         if (manager_set_up_tls(m, &m->config, &error) < 0)
                 log_record(RECORD(RELOAD_FAILED), "Keeping the old certificate. %s", error.message);
         else
-                log_record(RECORD(RELOADED), "Serving the new certificate in %s.", m->config.certificate);
+                log_record(RECORD(RELOADED), "Serving the new certificate in %s%s%s.",
+                           strempty(m->config.certificate),
+                           m->config.certificate && m->config.share_certificate ? " or " : "",
+                           strempty(m->config.share_certificate));
         return 0;
 }
 
@@ -140,7 +210,8 @@ int manager_set_up_tls(Manager *m, const RelayConfig *config, Error *error) {
         if (config->address && parse_address(config->address, &host, &address.port) >= 0)
                 STRING_COPY(address.host, host);
 
-        int r = load_files(m, config, host ?: "localhost", tls, error);
+        int r = load_files(m, config->certificate, config->private_key, "tls.crt", host ?: "localhost", tls,
+                           error);
         if (r < 0)
                 return r;
 
@@ -152,10 +223,22 @@ int manager_set_up_tls(Manager *m, const RelayConfig *config, Error *error) {
                         "Machines have pinned the relay's key, so another would lock them out. Certify "
                         "the old key, or restart the relay to insist.");
 
+        ShareDomain shares = {};
+
+        if ((r = load_share_domain(m, config, address.host, tls, &shares, error)) < 0)
+                return r;
+        if (!streq(shares.name, m->share_domain.name) || !streq(address.host, m->address.host) ||
+            address.port != m->address.port)
+                shares_cut(m);
+        SSL_CTX_free(EXCHANGE(m->share_domain, shares).tls);
+        must_succeed(SSL_CTX_set_tlsext_servername_callback(tls, on_server_name));
+        must_succeed(SSL_CTX_set_tlsext_servername_arg(tls, m));
+
         m->address = address;
         tls = EXCHANGE(m->tls, tls);
         version = EXCHANGE(m->tls_files_version, version);
-        timer_arm(m->daemon->event, &m->tls_timer, config->certificate ? LOOK_INTERVAL : USEC_INFINITY,
+        timer_arm(m->daemon->event, &m->tls_timer,
+                  config->certificate || config->share_certificate ? LOOK_INTERVAL : USEC_INFINITY,
                   on_look_due, m);
         return 0;
 }

@@ -30,6 +30,7 @@ fuzzers = {
   'proxy': [net, 50000],
   'relay': [relay, 8000],
   'route': [relay, 40000],
+  'share': [relay, 15000],
   'spool': [rigs, 200000],
   'table': [ctl, 3000],
   'text': [base, 40000],

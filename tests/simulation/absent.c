@@ -27,6 +27,25 @@ void tunnels_configure(void *tunnels, const void *settings);
 void tunnels_configure(void *tunnels, const void *settings) {
 }
 
+int passthrough_take(void *manager, int fd);
+int passthrough_take(void *manager, int fd) {
+        return 0;
+}
+
+int visit_is_meant(const void *client, const void *headers);
+int visit_is_meant(const void *client, const void *headers) {
+        return 0;
+}
+
+static void nothing(void) {
+}
+
+/* No machine has a share. */
+#define IDLE(name) void name(void) __attribute__((alias("nothing")))
+IDLE(sharer_follow_uplink);
+IDLE(sharer_start);
+IDLE(sharer_stop);
+
 static void unreachable(void) {
         abort();
 }
@@ -58,3 +77,11 @@ ABSENT(tunnels_add_metrics);
 ABSENT(tunnels_add_object);
 ABSENT(tunnels_drop_identity);
 ABSENT(tunnels_on_link);
+ABSENT(share_busy);
+ABSENT(sharer_add_metrics);
+ABSENT(sharer_add_object);
+ABSENT(visit_check);
+ABSENT(visit_refuse);
+ABSENT(visit_start);
+ABSENT(visitor_address);
+ABSENT(visitor_keep_alive);

@@ -49,7 +49,7 @@ HURRY = """{
 
 
 class Browser:
-    """It trusts `certificate`, for HOST and 127.0.0.1, as if a CA had issued it."""
+    """It trusts `certificate`, for HOST, the names under it and 127.0.0.1, as if a CA had issued it."""
 
     def __init__(self):
         self.directory = Path(tempfile.mkdtemp(prefix="nfltr-browser-"))
@@ -59,7 +59,7 @@ class Browser:
         assert program, "Chromium is not on PATH. Run: tools/dependencies e2e"
         flags = [f"--user-data-dir={self.directory}/profile", *FLAGS]
         flags += [f"--ignore-certificate-errors-spki-list={self.make_certificate()}"]
-        flags += [f"--host-resolver-rules=MAP {HOST} 127.0.0.1"]
+        flags += [f"--host-resolver-rules=MAP {HOST} 127.0.0.1, MAP *.{HOST} 127.0.0.1"]
         flags += ["--no-sandbox"] * (os.geteuid() == 0)
         self.process = subprocess.Popen(
             ["sh", "-c", LAUNCH, "sh", program, *flags],
@@ -73,7 +73,7 @@ class Browser:
     def make_certificate(self):
         """Returns the hash of its key."""
         request = "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=relay".split()
-        request += ["-addext", f"subjectAltName=DNS:{HOST},IP:127.0.0.1"]
+        request += ["-addext", f"subjectAltName=DNS:{HOST},DNS:*.{HOST},IP:127.0.0.1"]
         subprocess.run(
             ["openssl", *request, "-keyout", self.key, "-out", self.certificate],
             check=True,

@@ -85,9 +85,11 @@ class Nginx:
         self.listener.setblocking(False)
         self.port = self.listener.getsockname()[1]
 
-    def start(self, certificates, upstream, settings=""):
+    def start(self, certificates, upstream, settings="", with_shares=False):
         manual = (Path(__file__).resolve().parents[2] / "docs" / "relay.md").read_text()
-        server = re.search(r"```nginx\n(.*?)```", manual, re.S)[1]
+        server = "".join(re.findall(r"```nginx\n(.*?)```", manual, re.S)[: 1 + with_shares])
+        server = server.replace("/etc/nfltr/shares/fullchain.pem", f"{certificates}/share.crt")
+        server = server.replace("/etc/nfltr/shares/privkey.pem", f"{certificates}/tls.key")
         server = server.replace(":7443", f":{upstream}").replace(" 443", f" 127.0.0.1:{self.port}")
         server = server.replace("/var/lib/nfltr/relay", str(certificates))
         paths = "".join(

@@ -54,6 +54,7 @@ ctl = declare_dependency(
     'self.c',
     'send.c',
     'setup.c',
+    'share.c',
     'snapshot.c',
     'status.c',
     'table.c',

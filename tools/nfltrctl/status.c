@@ -2,6 +2,7 @@
 
 #include "nfltrctl/client.h"
 #include "nfltrctl/petitions.h"
+#include "nfltrctl/share.h"
 #include "nfltrctl/terminal.h"
 #include "nfltrctl/top.h"
 #include "nfltrctl/tunnels.h"
@@ -17,8 +18,6 @@ static void add_hub_ids(Client *hub, Json *status) {
         const char *id, *holder, *path;
         Error ignored;
 
-        /* A look at the status should not ask for a password. Who may not see this does without. */
-        (void) sd_bus_set_allow_interactive_authorization(hub->bus, false);
         if (overview_fetch(hub, (Window){}, (Window){}, &overview, &ignored) < 0 ||
             client_call(hub, (Method){ "ListHubs" }, &reply, &ignored, "") < 0)
                 return;
@@ -39,6 +38,18 @@ static void add_hub_ids(Client *hub, Json *status) {
                 json_set_unsigned(entry, "pending", n_pending);
                 json_set_unsigned(entry, "undelivered", n_undelivered);
         }
+}
+
+static void add_details(Client *member, Json *status) {
+        Json *shares;
+        Error ignored;
+
+        /* A look at the status should not ask for a password. Who may not see this does without. */
+        (void) sd_bus_set_allow_interactive_authorization(member->bus, false);
+        if (member->service == &hub_service)
+                add_hub_ids(member, status);
+        if (shares_fetch(member, &shares, &ignored) >= 0)
+                json_set(status, "shares", shares);
 }
 
 /* Gives NULL if the daemon is neither set up nor running. */
@@ -67,8 +78,8 @@ static int query(const Cli *cli, const Service *service, Json **ret, Error *erro
 
         if (!is_running)
                 json_set_string(*ret = json_new_object(), "problem", error->message);
-        else if (service == &hub_service)
-                add_hub_ids(&client, *ret);
+        else if (service != &relay_service)
+                add_details(&client, *ret);
         if (is_running && service != &relay_service && tunnels_fetch(&client, &tunnels, error) >= 0)
                 json_set(*ret, "tunnels", tunnels);
         json_set_bool(*ret, "running", is_running);
@@ -81,6 +92,13 @@ static int query(const Cli *cli, const Service *service, Json **ret, Error *erro
                 _cleanup_free_ char *value_ = xasprintf(__VA_ARGS__); \
                 print_field(LABEL_WIDTH, label, value_);              \
         })
+
+static void print_share(Json *share) {
+        LINE("Share", "%s to %s%s %s", strempty(json_get_string(share, "url")),
+             strempty(json_get_string(share, "target")),
+             json_get_bool(share, "served") ? "" : ", not served.",
+             strempty(json_get_string(share, "problem")));
+}
 
 static void print_membership(Json *s) {
         if (json_get_bool(s, "joining") || json_get(s, "join_problem"))
@@ -95,6 +113,8 @@ static void print_membership(Json *s) {
                      strempty(json_get_string(s, "problem")));
         }
         tunnels_print_status(json_get(s, "tunnels"), LABEL_WIDTH);
+        for (size_t i = 0; i < json_length(json_get(s, "shares")); i++)
+                print_share(json_at(json_get(s, "shares"), i));
 }
 
 static void print_hub(Json *s) {

@@ -1,0 +1,278 @@
+#include "nfltrctl/share.h"
+#include "base/fs.h"
+#include "base/parse.h"
+#include "base/text.h"
+#include "nfltrctl/table.h"
+#include "nfltrctl/verbs.h"
+
+#define DEFAULT_LIFETIME USEC_PER_DAY
+/* The relay does not slow down whoever guesses. */
+#define SECRET_SIZE_MIN 12
+#define SECRET_SIZE_MAX 512
+#define RETRY_DELAY (500 * USEC_PER_MSEC)
+
+#define SHARES_METHOD(name) ((Method){ name, .interface = SHARES_INTERFACE })
+
+static bool has_control(const char *text) {
+        while ((uint8_t) *text >= ' ' && *text != '\x7f')
+                text++;
+        return *text != '\0';
+}
+
+static int read_secret(const char *path, char **ret, Error *error) {
+        _cleanup_buffer_ Buffer file = {};
+
+        int r = streq(path, "-") ? read_all(STDIN_FILENO, KIB, &file) : read_file(path, KIB, &file);
+        if (r < 0)
+                return negative(
+                        error_set_full(error, ERROR_INVALID_ARGUMENT, r, "Cannot read %s: %m.", path));
+
+        Bytes secret = text_trim(buffer_bytes(&file));
+
+        *ret = xstrndup((const char *) secret.data, secret.size);
+        if (secret.size < SECRET_SIZE_MIN || secret.size > SECRET_SIZE_MAX || strlen(*ret) != secret.size ||
+            !text_is_utf8(secret) || has_control(*ret))
+                return error_set(error, ERROR_INVALID_ARGUMENT,
+                                 "A secret is one line of UTF-8 text, of %d to %d bytes. Without "
+                                 "--secret-file, one is made for you.",
+                                 SECRET_SIZE_MIN, SECRET_SIZE_MAX);
+        return 0;
+}
+
+/* @made gets the secret if the user has yet to learn it. */
+static int add_credential(const Cli *cli, Json *request, char made[static RANDOM_ID_SIZE], Error *error) {
+        const char *user = cli_option(cli, "basic"), *path = cli_option(cli, "secret-file");
+        bool is_bearer = cli_option(cli, "bearer");
+        _cleanup_free_ char *secret = NULL;
+
+        if (!user && !is_bearer && !path)
+                return 0;
+        if (!user == !is_bearer)
+                return error_set(error, ERROR_INVALID_ARGUMENT, "Give either --bearer or --basic USER.");
+        if (user && (isempty(user) || strchr(user, ':') || has_control(user)))
+                return error_set(
+                        error, ERROR_INVALID_ARGUMENT,
+                        "--basic takes only a user name, since anyone can see a command's arguments. "
+                        "The password is made for you, or read from --secret-file.");
+        if (path && read_secret(path, &secret, error) < 0)
+                return -EINVAL;
+        if (!path)
+                random_id_make(made);
+
+        _cleanup_free_ char *credential =
+                xasprintf("%s%s%s", strempty(user), user ? ":" : "", secret ?: made);
+
+        json_set_string(request, user ? "basic" : "bearer", credential);
+        return 0;
+}
+
+static Json *request_new(const Cli *cli) {
+        Json *request = json_new_object(),
+             *allowed = json_set(request, "allowed_addresses", json_new_array());
+        char id[RANDOM_ID_SIZE];
+
+        random_id_make(id);
+        json_set_string(request, "request_id", id);
+        json_set(request, "target", json_new_text(text_trim(bytes_from_string(*cli->operands))));
+        json_set_bool(request, "passthrough", cli_option(cli, "passthrough"));
+        json_set_bool(request, "keep_host", cli_option(cli, "keep-host"));
+        json_set_bool(request, "persist", cli_option(cli, "persist"));
+        STRV_FOREACH(option, cli->options) {
+                const char *range = startswith(*option, "allow-address=");
+
+                if (range)
+                        json_append(allowed, json_new_text(text_trim(bytes_from_string(range))));
+        }
+        return request;
+}
+
+static int add(Client *member, Json *request, usec_t lifetime, Json **ret, Error *error) {
+        _cleanup_message_ sd_bus_message *reply = NULL;
+
+        json_set_unsigned(request, "lifetime_ms", lifetime / USEC_PER_MSEC);
+        _cleanup_free_ char *text = json_format_for_bus(request);
+
+        int r = client_call(member, SHARES_METHOD("AddShare"), &reply, error, "s", text);
+        return r < 0 ? r : reply_to_json(reply, ret, error);
+}
+
+static void print_share(const Cli *cli, Json *share, const char *made, usec_t lifetime) {
+        _cleanup_free_ char *duration = format_duration(lifetime);
+        const char *user = cli_option(cli, "basic");
+
+        keep_output_private();
+        if (cli->json) {
+                json_set_string(share, "secret", made);
+                return print_json(share);
+        }
+
+        print_text(stdout, json_get_bytes(share, "url"));
+        printf(isempty(made) ? "\n" : "\n%s\n", made);
+        (void) fflush(stdout);
+        if (!isempty(made))
+                print_note("The second line is the %s%s. It is not shown again.",
+                           user ? "password of " : "bearer token", strempty(user));
+        if (json_get_string(share, "pin"))
+                print_note("The relay has signed its certificate itself, so browsers will warn. For curl: "
+                           "-k --pinnedpubkey sha256//%s",
+                           json_get_string(share, "pin"));
+        if (cli_option(cli, "persist"))
+                print_note("Sharing %s for %s, or until `nfltrctl unshare %.8s`.",
+                           json_get_string(share, "target"), duration, json_get_string(share, "name"));
+        else
+                print_note("Sharing %s for %s, or until Ctrl-C.", json_get_string(share, "target"),
+                           duration);
+}
+
+/* A daemon that has restarted knows nothing of the share, and gives the same request the same name. */
+static int hold(Client *member, Json *request, const char *name, usec_t expires_at, Error *error) {
+        _cleanup_free_ char *how = NULL;
+        int r = 0;
+
+        member->patience = 0;
+        member->call_timeout = USEC_INFINITY;
+        while (r >= 0 || (error_info(error->code)->flags & RETRYABLE)) {
+                usec_t left = usec_until(expires_at, steady_now());
+                _cleanup_json_ Json *share = NULL;
+
+                if (r < 0 && left >= USEC_PER_MSEC && (r = add(member, request, left, &share, error)) < 0)
+                        (void) usleep(RETRY_DELAY);
+                else if (r < 0 ||
+                         (r = client_call_string(member, SHARES_METHOD("WaitShare"), &how, error, "s",
+                                                 name)) >= 0 ||
+                         error->code == ERROR_NOT_FOUND) {
+                        print_note("The share %s.", how ?: "has ended");
+                        return 0;
+                }
+        }
+        return r;
+}
+
+static int run_share(const Cli *cli, Error *error) {
+        _cleanup_json_ Json *request = request_new(cli), *share = NULL;
+        const char *expires = cli_option(cli, "expires");
+        _cleanup_client_ Client member = {};
+        usec_t lifetime = DEFAULT_LIFETIME;
+        char made[RANDOM_ID_SIZE] = "";
+        int r;
+
+        if (expires && (parse_duration(expires, &lifetime) < 0 || lifetime < USEC_PER_MSEC))
+                return error_set(error, ERROR_INVALID_ARGUMENT,
+                                 "--expires takes a duration of up to 365 days, such as 30m or 7d.");
+
+        usec_t expires_at = steady_now() + lifetime;
+
+        if ((r = add_credential(cli, request, made, error)) < 0 ||
+            (r = client_open_member(&member, cli, error)) < 0 ||
+            (r = add(&member, request, lifetime, &share, error)) < 0)
+                return r;
+
+        print_share(cli, share, made, lifetime);
+        if ((r = flush_output(error)) < 0 || cli_option(cli, "persist"))
+                return r;
+        return hold(&member, request, strempty(json_get_string(share, "name")), expires_at, error);
+}
+
+const Verb verb_share = {
+        "share",
+        "PORT|HOST:PORT|unix:PATH",
+        "Give a local web server a public HTTPS address",
+        run_share,
+        1,
+        1,
+        OPTIONS({ "expires", "DURATION", "End it after this long (24h)" },
+                { "persist", NULL, "Return at once, and keep it across restarts" },
+                { "bearer", NULL, "Require a bearer token" },
+                { "basic", "USER", "Require this user name and a password" },
+                { "secret-file", "FILE|-", "Read the token or password rather than make one" },
+                { "allow-address", "CIDR", "Let only these addresses in; repeats" },
+                { "keep-host", NULL, "Send the public name as Host, not the server's own" },
+                { "passthrough", NULL, "The server speaks TLS itself, and the relay reads nothing" }),
+        .details =
+                "It prints the URL, and on a second line any secret that it has made. Whoever has the URL\n"
+                "can reach the server, unless an option restricts that.\n\n"
+                "  nfltrctl share 5173\n"
+                "  nfltrctl share 8080 --basic reviewer --expires 7d --persist\n",
+};
+
+int shares_fetch(Client *member, Json **ret, Error *error) {
+        _cleanup_message_ sd_bus_message *reply = NULL;
+
+        int r = client_call(member, SHARES_METHOD("ListShares"), &reply, error, "");
+        return r < 0 ? r : reply_to_json(reply, ret, error);
+}
+
+static void add_row(Table *table, Json *share) {
+        _cleanup_free_ char *left =
+                format_duration(json_get_unsigned(share, "expires_in_ms") * USEC_PER_MSEC);
+        Json *allowed = json_get(share, "allowed_addresses");
+        _cleanup_strv_ char **guards = NULL;
+
+        if (json_get_string(share, "scheme"))
+                strv_add(&guards, json_get_string(share, "scheme"));
+        for (size_t i = 0; i < json_length(allowed); i++)
+                strv_add(&guards, strempty(json_object_get_string(json_at(allowed, i))));
+
+        _cleanup_free_ char *access = strv_join(guards, " ");
+
+        table_add(table, (const char *[]){ json_get_string(share, "url"), json_get_string(share, "target"),
+                                           json_get_bool(share, "served") ? "connected" : "away", left,
+                                           guards ? access : "anyone", json_get_string(share, "problem") });
+}
+
+static int run_shares(const Cli *cli, Error *error) {
+        static const Column columns[] = {
+                { "URL" },
+                { "TARGET" },
+                { "STATE", .is_state = true },
+                { "LEFT", .dispensability = 1 },
+                { "ACCESS", .width_min = 8, .dispensability = 2 },
+                { "PROBLEM", .width_min = 12, .dispensability = 3, .is_optional = true },
+                {},
+        };
+        _cleanup_(table_done) Table table = table_new(columns);
+        _cleanup_json_ Json *result = json_new_object();
+        _cleanup_client_ Client member = {};
+        Json *shares;
+        int r;
+
+        if ((r = client_open_member(&member, cli, error)) < 0 ||
+            (r = shares_fetch(&member, &shares, error)) < 0)
+                return r;
+
+        json_set(result, "shares", shares);
+        for (size_t i = 0; i < json_length(shares); i++)
+                add_row(&table, json_at(shares, i));
+
+        if (cli->json)
+                print_json(result);
+        else if (json_length(shares) == 0)
+                print_note("This machine has no shares. `nfltrctl share PORT` makes one.");
+        else
+                table_draw(&table, terminal_width(stdout), pen_stdout);
+        return 0;
+}
+
+const Verb verb_shares = { "shares", "", "List this machine's shares", run_shares, 0, 0 };
+
+static int run_unshare(const Cli *cli, Error *error) {
+        _cleanup_free_ char *name = text_trimmed(*cli->operands);
+        _cleanup_json_ Json *result = json_new_object();
+        _cleanup_client_ Client member = {};
+        int r;
+
+        if ((r = client_open_member(&member, cli, error)) < 0 ||
+            (r = client_call(&member, SHARES_METHOD("RemoveShare"), NULL, error, "s", name)) < 0)
+                return r;
+        if (cli->json)
+                print_json(result);
+        return 0;
+}
+
+const Verb verb_unshare = { "unshare",
+                            "URL|NAME",
+                            "End a share, and cut its visitors",
+                            run_unshare,
+                            1,
+                            1,
+                            .details = "The first six characters of the name are enough.\n" };
