@@ -113,13 +113,15 @@ char *socket_address_format(const SocketAddress *address) {
 }
 
 int socket_address_listen(SocketAddress *address, Error *error) {
+        _cleanup_free_ char *name = socket_address_format(address);
         _cleanup_close_ int fd =
                 socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-        _cleanup_free_ char *name = socket_address_format(address);
         socklen_t size = sizeof(*address);
 
-        (void) setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int));
-        (void) setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){ 0 }, sizeof(int));
+        if (fd >= 0) {
+                (void) setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int));
+                (void) setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){ 0 }, sizeof(int));
+        }
         if (fd >= 0 && bind(fd, &address->any, size) >= 0 && listen(fd, SOMAXCONN) >= 0 &&
             getsockname(fd, &address->any, &size) >= 0)
                 return TAKE_FD(fd);

@@ -115,10 +115,16 @@ static bool is_wildcard(const SocketAddress *a) {
                                              IN6_IS_ADDR_UNSPECIFIED(&a->v6.sin6_addr);
 }
 
+static bool is_local(const SocketAddress *a) {
+        if (a->any.sa_family == AF_INET)
+                return ntohl(a->v4.sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+        return IN6_IS_ADDR_LOOPBACK(&a->v6.sin6_addr) || IN6_IS_ADDR_LINKLOCAL(&a->v6.sin6_addr);
+}
+
 static void add_interface(const struct ifaddrs *interface, const SocketAddress *bound, char ***addresses) {
         SocketAddress a = { .v6 = {} };
 
-        if (!interface->ifa_addr || (interface->ifa_flags & (IFF_UP | IFF_LOOPBACK)) != IFF_UP)
+        if (!interface->ifa_addr || !(interface->ifa_flags & IFF_UP))
                 return;
 
         int family = interface->ifa_addr->sa_family;
@@ -127,7 +133,7 @@ static void add_interface(const struct ifaddrs *interface, const SocketAddress *
 
         memcpy(&a, interface->ifa_addr, family == AF_INET ? sizeof(a.v4) : sizeof(a.v6));
         a.v4.sin_port = bound->v4.sin_port;
-        if (family == AF_INET || !IN6_IS_ADDR_LINKLOCAL(&a.v6.sin6_addr))
+        if (!is_local(&a))
                 strv_take(addresses, socket_address_format(&a));
 }
 

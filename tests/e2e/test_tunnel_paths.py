@@ -1,5 +1,8 @@
 """The direct path of tunnels, and whom either path trusts."""
 
+import fcntl
+import socket
+import struct
 from contextlib import closing, suppress
 
 import pytest
@@ -10,6 +13,8 @@ from support.proxies import Link
 from support.tunnels import assert_reset, connect, echoes, expose, forward, free_port, read_all, server
 
 client = wire.client
+
+SIOCSIFFLAGS, SIOCSIFADDR = 0x8914, 0x8916
 
 
 @pytest.fixture
@@ -56,6 +61,23 @@ def test_new_sessions_go_direct_while_that_works_and_old_ones_stay(fleet, hub, n
     assert_reset(straight)
     fleet.relay["relay"].start()
     await_path(hub, "hub", "relay")
+
+
+@pytest.fixture
+def second_address():
+    """In the tests' own network namespace."""
+    with socket.socket() as handle:
+        request = struct.pack("16sH2x4s16x", b"lo:1", socket.AF_INET, socket.inet_aton("192.0.2.7"))
+        fcntl.ioctl(handle, SIOCSIFADDR, request)
+        yield
+        fcntl.ioctl(handle, SIOCSIFFLAGS, struct.pack("16s24x", b"lo:1"))
+
+
+def test_a_port_alone_offers_the_addresses_of_the_machine(second_address, fleet, port):
+    node = fleet.add_node(DirectListen=free_port())
+    listen = forward(fleet.hub, expose(node, "echo", port))
+    await_path(fleet.hub, "hub", "direct")
+    echoes(connect(listen)).close()
 
 
 def test_another_machine_at_the_direct_address_gets_no_session(fleet, port):

@@ -160,9 +160,12 @@ def test_a_thousand_sessions_and_a_turn_pass_one_that_is_stuck(hub, node, port):
     assert [each.recv(4) for each in connections] == [b"%04d" % number for number in range(1000)]
     assert listed(hub)[0]["sessions"] == 1001 and hub.run("echo on")["text"] == "on\n"
 
-    for each in stuck, *connections:
+    for each in connections:
         each.close()
-    wait_until(lambda: listed(hub)[0]["sessions"] == listed(node)[0]["sessions"] == 0)
+    wait_until(lambda: listed(hub)[0]["sessions"] == listed(node)[0]["sessions"] == 1)
+    node.ctl("tunnels", "--remove", "echo")
+    stuck.settimeout(TIMEOUT)
+    assert_reset(stuck)
     metrics = node.ctl("metrics").stdout
     assert "tunnel_sessions_begun_total 1001\n" in metrics and "tunnel_sessions_cut_total 1\n" in metrics
     assert 'tunnel_links{path="relay"} 1\n' in metrics
@@ -234,7 +237,8 @@ def test_tunnels_outlast_restarts_until_they_are_removed(fleet, hub, node, port)
             assert "Address already in use" in hub.ctl("tunnels").stdout
         wait_until(lambda: not listed(hub)[0]["problem"])
         echoes(connect(listen)).close()
-        assert f"forward node/kept {listen} relay" in " ".join(hub.ctl("tunnels").stdout.split())
+        table = " ".join(hub.ctl("tunnels").stdout.split())
+        assert f"forward node/kept {listen}" in table and "to node, through the relay" in table
 
         node.ctl("tunnels", "--remove", "node/held")
         assert exposure.wait(TIMEOUT) > 0 and next_error(exposure)["code"] == "tunnel_closed"
@@ -293,6 +297,7 @@ def test_a_silent_path_is_given_up_in_the_preset_time(fleet, port):
     connection = echoes(connect(forward(hub, expose(node, "echo", port))))
     fleet.relay["relay"].process.send_signal(signal.SIGSTOP)
     assert_reset(connection)
+    fleet.relay["relay"].process.send_signal(signal.SIGCONT)
     wait_until(lambda: "silent for 4.5 s" in (listed(hub)[0]["problem"] or ""))
 
 

@@ -8,6 +8,8 @@
 #include "nfltrctl/tunnels.h"
 #include "nfltrctl/verbs.h"
 
+#define LINK_INDENT 8
+
 static int choose_services(const Cli *cli, const Service *preferred, const Service *ret[static 2],
                            Error *error) {
         const char *name = cli_option(cli, "as");
@@ -36,9 +38,12 @@ int tunnels_open(Client *client, const Cli *cli, const Service *preferred, Error
         int r = choose_services(cli, preferred, services, error);
         for (size_t i = 0; i < ELEMENTSOF(services) && r == 0; i++)
                 r = open_if_set_up(client, cli, services[i], error);
+        if (r != 0)
+                return r;
 
         /* Its first call will say what is missing. */
-        return r == 0 ? (client_done(client), client_open(client, cli, services[0], error)) : r;
+        client_done(client);
+        return client_open(client, cli, services[0], error);
 }
 
 int reply_take_fd(sd_bus_message *reply, Error *error) {
@@ -88,45 +93,36 @@ static const char *text_of(Json *object, const char *key) {
         return strempty(json_get_string(object, key));
 }
 
-void tunnels_print_status(Json *listing, size_t indent) {
-        Json *tunnels = json_get(listing, "tunnels"), *peers = json_get(listing, "peers");
-        uint64_t n_sessions = 0;
-
-        for (size_t i = 0; i < json_length(tunnels); i++)
-                n_sessions += json_get_unsigned(json_at(tunnels, i), "sessions");
-
-        _cleanup_free_ char *summary = xasprintf("%zu, with %" PRIu64 " sessions; see `nfltrctl tunnels`",
-                                                 json_length(tunnels), n_sessions);
-        print_field(indent, "Tunnels", json_length(tunnels) > 0 ? summary : "");
-        print_field(indent, "Direct port",
-                    json_get_string(listing, "direct_problem") ?: text_of(listing, "direct_listen"));
+static void print_links(Json *listing, size_t indent) {
+        Json *peers = json_get(listing, "peers");
 
         for (size_t i = 0; i < json_length(peers); i++) {
                 Json *peer = json_at(peers, i);
+                const char *path = json_string_is(peer, "path", "direct") ? "direct" :
+                                   json_get(peer, "path")                 ? "through the relay" :
+                                                                            "not connected. ";
                 _cleanup_free_ char *line =
-                        xasprintf("%s %s, %s%s", text_of(peer, "direction"), text_of(peer, "machine"),
-                                  json_string_is(peer, "path", "direct") ? "direct" :
-                                  json_get(peer, "path")                 ? "through the relay" :
-                                                                           "not connected. ",
+                        xasprintf("%s %s, %s%s", text_of(peer, "direction"), text_of(peer, "machine"), path,
                                   text_of(peer, "problem"));
 
                 print_field(indent, "Link", line);
         }
 }
 
-static char *describe_path(Json *listing, Json *tunnel) {
-        bool is_exposure = json_string_is(tunnel, "kind", "expose");
-        Json *peers = json_get(listing, "peers");
-        Buffer out = {};
+void tunnels_print_status(Json *listing, size_t indent) {
+        Json *tunnels = json_get(listing, "tunnels");
+        uint64_t n_sessions = 0;
 
-        for (size_t i = 0; i < json_length(peers); i++) {
-                Json *peer = json_at(peers, i);
+        for (size_t i = 0; i < json_length(tunnels); i++)
+                n_sessions += json_get_unsigned(json_at(tunnels, i), "sessions");
 
-                if (!is_exposure && json_string_is(peer, "direction", "to") &&
-                    json_string_is(peer, "machine", text_of(tunnel, "machine")))
-                        buffer_printf(&out, "%s", json_get_string(peer, "path") ?: "none");
-        }
-        return buffer_take_string(&out);
+        _cleanup_free_ char *summary =
+                xasprintf("%zu, with %" PRIu64 " session%s; see `nfltrctl tunnels`", json_length(tunnels),
+                          n_sessions, n_sessions == 1 ? "" : "s");
+        print_field(indent, "Tunnels", json_length(tunnels) > 0 ? summary : "");
+        print_field(indent, "Direct port",
+                    json_get_string(listing, "direct_problem") ?: text_of(listing, "direct_listen"));
+        print_links(listing, indent);
 }
 
 static void add_rows(Table *table, Json *listing) {
@@ -136,12 +132,11 @@ static void add_rows(Table *table, Json *listing) {
                 Json *t = json_at(tunnels, i);
                 _cleanup_free_ char *address =
                                             xasprintf("%s/%s", text_of(t, "machine"), text_of(t, "service")),
-                                    *sessions = xasprintf("%" PRIu64, json_get_unsigned(t, "sessions")),
-                                    *path = describe_path(listing, t);
+                                    *sessions = xasprintf("%" PRIu64, json_get_unsigned(t, "sessions"));
 
                 table_add(table, (const char *[]){ text_of(t, "kind"), address,
                                                    json_get_string(t, "target") ?: text_of(t, "listen"),
-                                                   text_of(t, "allow"), path, sessions,
+                                                   text_of(t, "allow"), sessions,
                                                    json_get_bool(t, "persistent") ? "yes" : "no",
                                                    text_of(t, "problem") });
         }
@@ -153,7 +148,6 @@ static void print_tunnels(Json *all) {
                 { "SERVICE" },
                 { "HERE" },
                 { "ALLOW", 10, .is_optional = true },
-                { "PATH", .is_optional = true },
                 { "SESSIONS", .dispensability = 1, .is_number = true },
                 { "PERSISTS", .dispensability = 2 },
                 { "PROBLEM", 20, .is_optional = true },
@@ -169,9 +163,11 @@ static void print_tunnels(Json *all) {
         }
 
         if (n == 0)
-                print_note("No tunnels. `nfltrctl expose` and `nfltrctl forward` make them.");
-        else
-                table_draw(&table, terminal_width(stdout), pen_stdout);
+                return print_note("No tunnels. `nfltrctl expose` and `nfltrctl forward` make them.");
+
+        table_draw(&table, terminal_width(stdout), pen_stdout);
+        print_links(json_get(all, "hub"), LINK_INDENT);
+        print_links(json_get(all, "node"), LINK_INDENT);
 }
 
 static int remove_tunnels(Client *client, const char *typed, uint64_t *n_removed, Error *error) {
