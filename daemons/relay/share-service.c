@@ -190,7 +190,8 @@ void shares_add_metrics(const Manager *m, Metrics *out) {
         n_visits += link_count_sessions(s->sessions);
 
         metrics_add(out, "shares", m->shares.n, "Shares that machines serve.");
-        metrics_add(out, "share_visits", n_visits, "Their open requests, and connections passed through.");
+        metrics_add(out, "share_visits_open", n_visits,
+                    "Their open requests, and connections passed through.");
         metrics_add(out, "share_visits_total", m->shares.n_visits, "Those that were sent to a machine.");
         metrics_add(out, "share_refusals_total", m->shares.n_refusals, "Those that were not.");
 }

@@ -275,7 +275,9 @@ def test_a_stuck_reader_holds_back_only_its_sender_in_flat_memory(fleet, site, v
     assert site.resets.get(timeout=TIMEOUT) == "/blocks/16384"
     site.events.put("read on")
     assert site.resets.get(timeout=TIMEOUT) == "/later"
-    wait_until(lambda: descriptors(hub) <= n_descriptors and metric(fleet.relay, "relay_share_visits") == 0)
+    wait_until(
+        lambda: descriptors(hub) <= n_descriptors and metric(fleet.relay, "relay_share_visits_open") == 0
+    )
 
 
 def test_restrictions_are_checked_before_anything_reaches_the_machine(common, share, site):
