@@ -206,11 +206,7 @@ static int find_by_name(const Member *m, sd_bus_message *call, Offering **ret, E
                 if (length >= PREFIX_LENGTH_MIN && strncasecmp(name, typed, length) == 0 && n_found++ == 0)
                         *ret = o;
         }
-        return n_found == 1 ? 0 :
-                              error_set(error, ERROR_NOT_FOUND,
-                                        "That names no single share of this machine. Give its URL, or at "
-                                        "least %d characters of its name. See `nfltrctl shares`.",
-                                        PREFIX_LENGTH_MIN);
+        return n_found == 1 ? 0 : error_set(error, ERROR_NOT_FOUND, "That names no single share.");
 }
 
 static int method_wait(sd_bus_message *call, void *userdata, sd_bus_error *bus_error) {

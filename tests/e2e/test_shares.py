@@ -16,7 +16,7 @@ import grpc
 import pytest
 
 from support.browser import HOST, Browser
-from support.fleet import TIMEOUT, Fleet, reload, wait_until
+from support.fleet import TIMEOUT, Fleet, reload, up, wait_until
 from support.footprint import MIB, descriptors, forgo_quarantine, memory
 from support.plain import VERSIONS, Curl
 from support.proxies import Nginx
@@ -419,6 +419,23 @@ def test_the_address_outlives_restarts_until_it_is_removed(fleet, node, site):
     (node["node"].state / "shares").write_text("damaged")
     node["node"].restart()
     assert node.json("shares") == {"shares": []} and "Make its shares again" in node["node"].log()
+
+
+def test_up_shares_under_localhost_from_either_daemon(bare_fleet, site):
+    machine = bare_fleet.machine("m")
+    with up(machine, "--harness", "shell", "--allow-all-tools"):
+        urls = [
+            machine.ctl("share", "--persist", site.port, "--as", each).stdout.strip()
+            for each in ("hub", "node")
+        ]
+        listed = machine.json("shares")["shares"]
+        assert [each["url"] for each in listed] == urls
+
+        for each in reversed(listed):
+            curl = Curl(each["url"], "-k", "--pinnedpubkey", f"sha256//{each['pin']}")
+            assert curl("").status == 200
+            machine.ctl("unshare", each["name"])
+            assert curl("").status == 404
 
 
 def test_only_machines_share_and_only_so_many(fleet, site):

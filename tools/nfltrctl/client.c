@@ -39,20 +39,6 @@ int client_open(Client *client, const Cli *cli, const Service *service, Error *e
         return r;
 }
 
-int client_open_member(Client *client, const Cli *cli, Error *error) {
-        const Service *const services[] = { &hub_service, &node_service };
-
-        for (size_t i = 0; i < ELEMENTSOF(services); i++) {
-                int r = client_open(client, cli, services[i], error);
-
-                if (r < 0 || (r = client_is_set_up(client, error)) != 0)
-                        return r;
-                client_done(client);
-        }
-        return error_set(error, ERROR_NOT_JOINED,
-                         "This machine is in no fleet. Run `nfltrctl setup`, or join one.");
-}
-
 void client_done(Client *client) {
         client->bus = sd_bus_flush_close_unref(client->bus);
         client->remote = remote_free(client->remote);

@@ -27,8 +27,6 @@ typedef struct Client {
 } Client;
 
 int client_open(Client *client, const Cli *cli, const Service *service, Error *error);
-/* The machine's hub, or else its node. */
-int client_open_member(Client *client, const Cli *cli, Error *error);
 /* For a daemon that is being set up. */
 void client_open_at(Client *client, const Layout *layout, const Service *service);
 void client_done(Client *client);

@@ -22,15 +22,26 @@ static int load_key_file(const char *path, KeyFile *ret, Error *error) {
         return key_file_parse(buffer_bytes(&text), ret, error);
 }
 
+static int open_member(Client *member, const Cli *cli, Error *error) {
+        const Service *const services[] = { &hub_service, &node_service };
+
+        for (size_t i = 0; i < ELEMENTSOF(services); i++) {
+                int r = client_open(member, cli, services[i], error);
+
+                if (r < 0 || (r = client_is_set_up(member, error)) != 0)
+                        return r;
+                client_done(member);
+        }
+        return error_set(
+                error, ERROR_NOT_JOINED,
+                "This machine is in no fleet. Give --key-file, with a file from `nfltrctl key add`.");
+}
+
 static int ask_member(RelayAccess *relay, const Cli *cli, Error *error) {
         _cleanup_client_ Client member = {};
         int is_confirmed = false, r;
 
-        if ((r = client_open_member(&member, cli, error)) < 0 && error->code == ERROR_NOT_JOINED)
-                return error_set(error, ERROR_NOT_JOINED,
-                                 "This machine is in no fleet. Give --key-file, with a file from `nfltrctl "
-                                 "key add`.");
-        if (r < 0)
+        if ((r = open_member(&member, cli, error)) < 0)
                 return r;
 
         for (unsigned i = 0; i < CONFIRMATION_TRIES && !is_confirmed; i++) {

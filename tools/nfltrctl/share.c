@@ -3,6 +3,7 @@
 #include "base/parse.h"
 #include "base/text.h"
 #include "nfltrctl/table.h"
+#include "nfltrctl/tunnels.h"
 #include "nfltrctl/verbs.h"
 
 #define DEFAULT_LIFETIME USEC_PER_DAY
@@ -163,7 +164,7 @@ static int run_share(const Cli *cli, Error *error) {
         usec_t expires_at = steady_now() + lifetime;
 
         if ((r = add_credential(cli, request, made, error)) < 0 ||
-            (r = client_open_member(&member, cli, error)) < 0 ||
+            (r = tunnels_open(&member, cli, &hub_service, error)) < 0 ||
             (r = add(&member, request, lifetime, &share, error)) < 0)
                 return r;
 
@@ -187,7 +188,8 @@ const Verb verb_share = {
                 { "secret-file", "FILE|-", "Read the token or password rather than make one" },
                 { "allow-address", "CIDR", "Let only these addresses in; repeats" },
                 { "keep-host", NULL, "Send the public name as Host, not the server's own" },
-                { "passthrough", NULL, "The server speaks TLS itself, and the relay reads nothing" }),
+                { "passthrough", NULL, "The server speaks TLS itself, and the relay reads nothing" },
+                AS_OPTION),
         .details =
                 "It prints the URL, and on a second line any secret that it has made. Whoever has the URL\n"
                 "can reach the server, unless an option restricts that.\n\n"
@@ -220,6 +222,15 @@ static void add_row(Table *table, Json *share) {
                                            guards ? access : "anyone", json_get_string(share, "problem") });
 }
 
+static int collect(Client *member, const Cli *cli, Json *all, Error *error) {
+        _cleanup_json_ Json *shares = NULL;
+
+        int r = shares_fetch(member, &shares, error);
+        for (size_t i = 0; i < json_length(shares); i++)
+                json_append(all, json_object_get(json_at(shares, i)));
+        return r;
+}
+
 static int run_shares(const Cli *cli, Error *error) {
         static const Column columns[] = {
                 { "URL" },
@@ -232,15 +243,12 @@ static int run_shares(const Cli *cli, Error *error) {
         };
         _cleanup_(table_done) Table table = table_new(columns);
         _cleanup_json_ Json *result = json_new_object();
-        _cleanup_client_ Client member = {};
-        Json *shares;
-        int r;
+        Json *shares = json_set(result, "shares", json_new_array());
 
-        if ((r = client_open_member(&member, cli, error)) < 0 ||
-            (r = shares_fetch(&member, &shares, error)) < 0)
+        int r = tunnels_visit(cli, collect, shares, error);
+        if (r < 0)
                 return r;
 
-        json_set(result, "shares", shares);
         for (size_t i = 0; i < json_length(shares); i++)
                 add_row(&table, json_at(shares, i));
 
@@ -255,15 +263,29 @@ static int run_shares(const Cli *cli, Error *error) {
 
 const Verb verb_shares = { "shares", "", "List this machine's shares", run_shares, 0, 0 };
 
-static int run_unshare(const Cli *cli, Error *error) {
+/* What one daemon does not have, the other may. */
+static int remove_share(Client *member, const Cli *cli, Json *result, Error *error) {
         _cleanup_free_ char *name = text_trimmed(*cli->operands);
-        _cleanup_json_ Json *result = json_new_object();
-        _cleanup_client_ Client member = {};
-        int r;
 
-        if ((r = client_open_member(&member, cli, error)) < 0 ||
-            (r = client_call(&member, SHARES_METHOD("RemoveShare"), NULL, error, "s", name)) < 0)
+        if (json_get_bool(result, "removed"))
+                return 0;
+
+        int r = client_call(member, SHARES_METHOD("RemoveShare"), NULL, error, "s", name);
+
+        json_set_bool(result, "removed", r >= 0);
+        return r < 0 && error->code != ERROR_NOT_FOUND ? r : 0;
+}
+
+static int run_unshare(const Cli *cli, Error *error) {
+        _cleanup_json_ Json *result = json_new_object();
+
+        int r = tunnels_visit(cli, remove_share, result, error);
+        if (r < 0)
                 return r;
+        if (!json_get_bool(result, "removed"))
+                return error_set(error, ERROR_NOT_FOUND,
+                                 "That names no single share of this machine. Give its URL, or at least six "
+                                 "characters of its name. See `nfltrctl shares`.");
         if (cli->json)
                 print_json(result);
         return 0;

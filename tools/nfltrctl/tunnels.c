@@ -46,6 +46,21 @@ int tunnels_open(Client *client, const Cli *cli, const Service *preferred, Error
         return client_open(client, cli, services[0], error);
 }
 
+int tunnels_visit(const Cli *cli, int (*visit)(Client *client, const Cli *cli, Json *result, Error *error),
+                  Json *result, Error *error) {
+        _cleanup_client_ Client client = {};
+        const Service *services[2];
+        size_t n_daemons = 0;
+
+        int r = choose_services(cli, &hub_service, services, error);
+        for (size_t i = 0; i < ELEMENTSOF(services) && r >= 0; i++)
+                if ((r = open_if_set_up(&client, cli, services[i], error)) > 0) {
+                        n_daemons++;
+                        r = visit(&client, cli, result, error);
+                }
+        return r < 0 || n_daemons > 0 ? r : nothing_is_set_up(error);
+}
+
 int reply_take_fd(sd_bus_message *reply, Error *error) {
         int fd;
 
@@ -170,45 +185,40 @@ static void print_tunnels(Json *all) {
         print_links(json_get(all, "node"), LINK_INDENT);
 }
 
-static int remove_tunnels(Client *client, const char *typed, uint64_t *n_removed, Error *error) {
+static int remove_tunnels(Client *client, const Cli *cli, Json *result, Error *error) {
         _cleanup_message_ sd_bus_message *reply = NULL;
-        _cleanup_free_ char *name = text_trimmed(typed);
+        _cleanup_free_ char *name = text_trimmed(cli_option(cli, "remove"));
         uint32_t n = 0;
 
         int r = client_call(client, tunnel_method("RemoveTunnel"), &reply, error, "s", name);
         if (r >= 0 && sd_bus_message_read(reply, "u", &n) > 0)
-                *n_removed += n;
+                json_set_unsigned(result, "removed", json_get_unsigned(result, "removed") + n);
+        return r;
+}
+
+static int collect(Client *client, const Cli *cli, Json *all, Error *error) {
+        Json *listing;
+
+        int r = tunnels_fetch(client, &listing, error);
+        if (r >= 0)
+                json_set(all, client->service->daemon, listing);
         return r;
 }
 
 static int run_tunnels(const Cli *cli, Error *error) {
         _cleanup_json_ Json *all = json_new_object();
         const char *name = cli_option(cli, "remove");
-        _cleanup_client_ Client client = {};
-        uint64_t n_daemons = 0, n_removed = 0;
-        const Service *services[2];
 
-        int r = choose_services(cli, &hub_service, services, error);
-        for (size_t i = 0; i < ELEMENTSOF(services) && r >= 0; i++) {
-                Json *listing;
+        int r = tunnels_visit(cli, name ? remove_tunnels : collect, all, error);
+        if (r < 0)
+                return r;
 
-                if ((r = open_if_set_up(&client, cli, services[i], error)) <= 0)
-                        continue;
+        uint64_t n_removed = json_get_unsigned(all, "removed");
 
-                n_daemons++;
-                if (name)
-                        r = remove_tunnels(&client, name, &n_removed, error);
-                else if ((r = tunnels_fetch(&client, &listing, error)) >= 0)
-                        json_set(all, services[i]->daemon, listing);
-        }
-        if (r < 0 || n_daemons == 0)
-                return r < 0 ? r : nothing_is_set_up(error);
         if (name && n_removed == 0)
                 return error_set(error, ERROR_NOT_FOUND,
                                  "There is no tunnel %.140s. See `nfltrctl tunnels`.", name);
 
-        if (name)
-                json_set_unsigned(all, "removed", n_removed);
         if (cli->json)
                 print_json(all);
         else if (name)

@@ -11,6 +11,9 @@ static inline Method tunnel_method(const char *name) {
 
 /* The daemon that --as names, else @preferred if it is set up, else the other. */
 int tunnels_open(Client *client, const Cli *cli, const Service *preferred, Error *error);
+/* Calls @visit for the daemon that --as names, or else for each of hub and node that is set up. */
+int tunnels_visit(const Cli *cli, int (*visit)(Client *client, const Cli *cli, Json *result, Error *error),
+                  Json *result, Error *error);
 /* The next descriptor of @reply, for the caller to own. */
 int reply_take_fd(sd_bus_message *reply, Error *error);
 
