@@ -32,17 +32,24 @@ static int compare(const void *a, const void *b) {
         return (x > y) - (x < y);
 }
 
-void report_latencies(const char *what, Buffer *latencies, usec_t started) {
+void report_count(const char *what, size_t count, Buffer *latencies, usec_t started) {
         usec_t elapsed = clock_now(CLOCK_MONOTONIC) - started, cpu = clock_now(CLOCK_PROCESS_CPUTIME_ID);
+
+        if (count == 0)
+                die("Nothing was answered.");
+        if (latencies->size == 0)
+                buffer_append(latencies, BYTES(&(usec_t){ 0 }, sizeof(usec_t)));
+
         usec_t *sorted = (usec_t *) latencies->memory;
         size_t n = latencies->size / sizeof(usec_t);
-
-        if (n == 0)
-                die("Nothing was answered.");
 
         qsort(sorted, n, sizeof(usec_t), compare);
         printf("{\"%s\": %zu, \"seconds\": %f, \"cpu_seconds\": %f, \"p50_us\": %" PRIu64
                ", \"p99_us\": %" PRIu64 "}\n",
-               what, n, (double) elapsed / USEC_PER_SEC, (double) cpu / USEC_PER_SEC, sorted[n / 2],
+               what, count, (double) elapsed / USEC_PER_SEC, (double) cpu / USEC_PER_SEC, sorted[n / 2],
                sorted[n * 99 / 100]);
+}
+
+void report_latencies(const char *what, Buffer *latencies, usec_t started) {
+        report_count(what, latencies->size / sizeof(usec_t), latencies, started);
 }

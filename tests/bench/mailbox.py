@@ -4,16 +4,16 @@ import contextlib
 import json
 import os
 import socket
-import statistics
 import subprocess
 import tempfile
 from pathlib import Path
 
+from bench import report
 from support.fleet import Fleet, wait_until
 from support.hosts import SOURCE
 
 BUILD = Path(os.environ.get("NFLTR_BUILD_DIR") or SOURCE / "build")
-ROUNDS, SECONDS = 5, 1.5
+SECONDS = 1.5
 PRODUCERS, SIZE = 64, 1024
 REDIS_APPENDS = 60000
 
@@ -136,21 +136,33 @@ def measure():
             "`Append`": lambda: append_to_relay(fleet, "call"),
             "Repeated keys, which store nothing": lambda: append_to_relay(fleet, "repeat"),
         }
-        rounds = [{name: run() for name, run in contenders.items()} for _ in range(ROUNDS)]
-    return {name: [each[name] for each in rounds] for name in contenders}
+        return report.interleave(contenders)
+
+
+def ratio(results, name):
+    return report.median(results[name], "per_second") / report.median(results["Redis, TLS"], "per_second")
+
+
+def goals(results):
+    return [report.Goal("Mailbox append, to Redis", ratio(results, "`AppendStream`"), 1)]
 
 
 def table(results):
-    def median(rounds, figure):
-        return statistics.median(each[figure] for each in rounds)
-
-    peer = median(results["Redis, TLS"], "per_second")
     lines = [
-        ["", "Appends a second", "To Redis, TLS", "p99, ms", "Server's CPU, µs", "Client's CPU, µs"],
-        ["---"] * 6,
+        [
+            name,
+            report.spread([each["per_second"] for each in rounds], ",.0f"),
+            f"{ratio(results, name):.2f}×",
+            *(f"{report.median(rounds, figure):.1f}" for figure in ("p99_ms", "server_us", "client_us")),
+        ]
+        for name, rounds in results.items()
     ]
-    for name, rounds in results.items():
-        rates, rate = [each["per_second"] for each in rounds], median(rounds, "per_second")
-        lines.append([name, f"{rate:,.0f} ({min(rates):,.0f}–{max(rates):,.0f})", f"{rate / peer:.2f}×"])
-        lines[-1] += [f"{median(rounds, figure):.1f}" for figure in ("p99_ms", "server_us", "client_us")]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    heading = [
+        "",
+        "Appends a second",
+        "To Redis with TLS",
+        "p99, ms",
+        "Server's CPU, µs",
+        "Client's CPU, µs",
+    ]
+    return report.markdown(heading, lines)

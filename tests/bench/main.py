@@ -7,7 +7,7 @@ import statistics
 import subprocess
 import sys
 
-from bench import blob, counts, events, mailbox, presence, routing, scale, timing, tunnel
+from bench import blob, counts, crowd, events, mailbox, nats, presence, routing, scale, timing, tunnel
 from bench.testbed import DAEMONS, FLEETS, testbed
 from support import hosts
 
@@ -26,6 +26,8 @@ ROWS = {
 }
 # These run from build/, with no host, and each has a table of its own. A module has measure() and table().
 RELAY_ROWS = {
+    "nats": nats,
+    "crowd": crowd,
     "mailbox": mailbox,
     "presence": presence,
     "blob": blob,

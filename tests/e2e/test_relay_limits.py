@@ -5,7 +5,6 @@ import resource
 import selectors
 import signal
 import socket
-import sqlite3
 import ssl
 import time
 from contextlib import ExitStack, closing, contextmanager
@@ -16,7 +15,7 @@ from support import http2, wire
 from support.fleet import TIMEOUT, wait_until
 from support.footprint import KIB, MIB, descriptors, forgo_quarantine, memory
 from support.http2 import DATA, END_STREAM, HEADERS, PING, RST_STREAM, RawClient, frame, message
-from support.wire import refusal, relay_pb, sha256
+from support.wire import enrol, refusal, relay_pb
 
 client, found, owner, join = wire.client, wire.found, wire.owner, wire.join
 
@@ -45,20 +44,6 @@ def keep():
 @pytest.fixture
 def raw(bare_fleet, keep):
     return lambda key=None, **options: keep(RawClient(bare_fleet.port, key, **options))
-
-
-def enrol(relay, account, n, role="node"):
-    """Adds machines, named after their role and number, without a sync for each. Returns their keys."""
-    keys = [os.urandom(32) for _ in range(n)]
-    relay.machine.ctl("status", status=None)
-    relay.stop()
-    with closing(sqlite3.connect(relay.state / "relay.db")) as store, store:
-        store.executemany(
-            "INSERT INTO machines (account, name, role, key_hash, ticket_hash) VALUES (?1, ?2, ?3, ?4, ?4)",
-            [(account, f"{role}{i}", role, sha256(key)) for i, key in enumerate(keys)],
-        )
-    relay.start().machine.ctl("status", status=None)
-    return keys
 
 
 @contextmanager

@@ -239,3 +239,17 @@ def join(owner, client):
         return machine
 
     return join
+
+
+def enrol(relay, account, n, role="node"):
+    """Adds machines, named after their role and number, without a sync for each. Returns their keys."""
+    keys = [os.urandom(32) for _ in range(n)]
+    relay.machine.ctl("status", status=None)
+    relay.stop()
+    with closing(sqlite3.connect(relay.state / "relay.db")) as store, store:
+        store.executemany(
+            "INSERT INTO machines (account, name, role, key_hash, ticket_hash) VALUES (?1, ?2, ?3, ?4, ?4)",
+            [(account, f"{role}{i}", role, sha256(key)) for i, key in enumerate(keys)],
+        )
+    relay.start().machine.ctl("status", status=None)
+    return keys
