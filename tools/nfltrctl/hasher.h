@@ -1,6 +1,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <semaphore.h>
 
 #include "net/crypto.h"
 
@@ -9,8 +10,9 @@ typedef struct Hasher {
         Buffer filling;
         bool has_thread;
         pthread_t thread;
+        sem_t has_batch, is_idle;
 
-        /* These are the thread's while there is one. */
+        /* These are the thread's until it is idle. An empty batch ends it. */
         EVP_MD_CTX *hash;
         Buffer batch;
 } Hasher;
