@@ -5,6 +5,7 @@
 #include "fuzz.h"
 #include "git.pb-c.h"
 #include "launcher.pb-c.h"
+#include "tunnel.pb-c.h"
 #include "worker.pb-c.h"
 
 #define SIZE_LIMIT 1024
@@ -12,7 +13,7 @@
 static const ProtobufCMessageDescriptor *const types[] = {
         &worker__command__descriptor,  &worker__job__descriptor,         &git__request__descriptor,
         &git__reply__descriptor,       &launcher__reply__descriptor,     &worker__event__descriptor,
-        &channel__message__descriptor, &trust__join_request__descriptor,
+        &channel__message__descriptor, &trust__join_request__descriptor, &tunnel__notice__descriptor,
 };
 
 /* Gives the messages, framed again, and how the stream ended. */
