@@ -33,6 +33,7 @@ struct Connector {
         sd_event_source *attempts[ATTEMPTS_MAX];
         size_t n_addresses, n_started, n_open;
         int last_errno;
+        struct linger linger;
         sd_event_source *looked_up, *timer;
 };
 
@@ -105,6 +106,8 @@ static int try_next(Connector *c) {
                 sd_event_source **attempt = &c->attempts[c->n_started++];
                 int fd = socket(a->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 
+                if (fd >= 0 && c->linger.l_onoff)
+                        (void) setsockopt(fd, SOL_SOCKET, SO_LINGER, &c->linger, sizeof(c->linger));
                 if (fd >= 0 && (connect(fd, a->ai_addr, a->ai_addrlen) >= 0 || errno == EINPROGRESS) &&
                     sd_event_add_io(c->event, attempt, fd, EPOLLOUT, on_connected, c) >= 0) {
                         (void) sd_event_source_set_io_fd_own(*attempt, true);
@@ -202,6 +205,10 @@ Connector *connector_new(sd_event *event, const char *host, uint16_t port, DialH
         if (take_literal(c) || (c->last_errno = -start_lookup(c)) > 0)
                 defer_arm(event, &c->looked_up, SD_EVENT_PRIORITY_NORMAL, on_start, c);
         return c;
+}
+
+void connector_reset_on_close(Connector *c) {
+        c->linger.l_onoff = true;
 }
 
 Connector *connector_free(Connector *c) {

@@ -231,9 +231,10 @@ Splice *splice_connect(sd_event *event, Call *session, const Target *target, Spl
 
         s->session = session;
         call_set_handler(session, &handler, s);
-        if (target->port > 0)
+        if (target->port > 0) {
                 s->connector = connector_new(event, target->place, target->port, on_connected, s);
-        else
+                connector_reset_on_close(s->connector);
+        } else
                 connect_to_path(s, target->place);
         return s;
 }

@@ -10,6 +10,7 @@ import shutil
 import signal
 import socket
 import time
+from pathlib import Path
 
 import pytest
 
@@ -143,6 +144,23 @@ def test_a_cut_is_a_reset_at_both_ends_and_never_a_clean_end(fleet, hub, node, v
         daemon.start()
         wait_until(lambda: hub.ctl("dial", "node/echo", status=None).returncode == 0)
         echoes(connect(listen)).close()
+
+
+def test_a_service_gets_a_reset_even_if_the_node_dies_while_it_connects(hub, node):
+    with socket.create_server(("127.0.0.1", 0), backlog=0) as listener:
+        listener.settimeout(TIMEOUT)
+        port = listener.getsockname()[1]
+        listen = forward(hub, expose(node, "busy", f"127.0.0.1:{port}"))
+
+        # While the queue is full, the node's connection stays in SYN_SENT.
+        with connect(f"127.0.0.1:{port}"), connect(listen):
+            wait_until(lambda: f":{port:04X} 02 " in Path("/proc/net/tcp").read_text())
+            node["node"].process.send_signal(signal.SIGSTOP)
+            listener.accept()[0].close()
+            connection, _ = listener.accept()
+            node["node"].process.kill()
+            node["node"].process.wait()
+            assert_reset(connection)
 
 
 def test_a_thousand_sessions_and_a_turn_pass_one_that_is_stuck(hub, node, port):
