@@ -51,7 +51,7 @@ HURRY = """{
 class Browser:
     """It trusts `certificate`, for HOST, the names under it and 127.0.0.1, as if a CA had issued it."""
 
-    def __init__(self):
+    def __init__(self, wrapper=()):
         self.directory = Path(tempfile.mkdtemp(prefix="nfltr-browser-"))
         self.certificate, self.key = self.directory / "tls.crt", self.directory / "tls.key"
         self.serials, self.calls, self.tabs, self.lock = itertools.count(1), {}, {}, threading.Lock()
@@ -62,7 +62,7 @@ class Browser:
         flags += [f"--host-resolver-rules=MAP {HOST} 127.0.0.1, MAP *.{HOST} 127.0.0.1"]
         flags += ["--no-sandbox"] * (os.geteuid() == 0)
         self.process = subprocess.Popen(
-            ["sh", "-c", LAUNCH, "sh", program, *flags],
+            [*wrapper, "sh", "-c", LAUNCH, "sh", program, *flags],
             env={"PATH": "/usr/bin:/bin", "HOME": str(self.directory), "LANG": "C.UTF-8"},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

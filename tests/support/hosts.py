@@ -298,6 +298,10 @@ class Host:
         """Where this machine sees a file of the host, until the host goes down."""
         return Path(f"/proc/{self._init_pid}/root{path}")
 
+    def in_network(self, *command):
+        """Makes a command of this machine, which hosts may lack, run in the host's network."""
+        return ["nsenter", f"--net={self._namespace.path}", *command]
+
     @contextlib.contextmanager
     def deaf_to(self, other):
         """Drops the packets that arrive from another host during the block, through reboots too."""
