@@ -3,16 +3,19 @@
 import base64
 import hashlib
 import os
+import queue
+import socket
 import time
 from contextlib import closing
 
 import pytest
 
 from support.channel import openssl
-from support.fleet import wait_until
+from support.fleet import SHELL_NODE, TIMEOUT, reload, wait_until
 from support.footprint import MIB
 from support.plain import VERSIONS, Curl
 from support.proxies import Link, Nginx
+from support.tunnels import assert_reset, connect, echo, echoes, expose, forward, read_all, server
 from support.wire import parse_token
 
 
@@ -36,6 +39,22 @@ def start(bare_fleet, nginx):
 
     with closing(Link(bare_fleet.port)) as bare_fleet.link:
         yield start
+
+
+@pytest.fixture
+def service():
+    """Gives the port of an echo server, and a queue that tells how each of its connections has ended."""
+    endings = queue.Queue()
+
+    def watch(connection):
+        try:
+            echo(connection)
+            endings.put("clean")
+        except ConnectionResetError:
+            endings.put("reset")
+
+    with server(watch) as port:
+        yield port, endings
 
 
 def begin_turn(fleet):
@@ -132,8 +151,11 @@ def test_a_node_that_stops_is_known_to_be_away(start):
         fleet.hub.await_node("node")
 
 
-def test_an_idle_fleet_outlasts_nginxs_timeouts_of_a_minute(start):
-    fleet = start()
+def test_an_idle_fleet_outlasts_nginxs_timeouts_of_a_minute(start, service):
+    fleet = start(DeadPeer="patient")
+    fleet.node.configure("node", **SHELL_NODE, ReadWritePaths=fleet.shared, DeadPeer="patient")
+    assert reload(fleet.node["node"])
+    tunnel = echoes(connect(forward(fleet.hub, expose(fleet.node, "echo", service[0]))))
     curl = curl_of(fleet)
     cursor = curl("/v1/presence").json()["cursor"]
     finish, n_streams, started = begin_turn(fleet), fleet.link.n_connections + 2, time.monotonic()
@@ -145,6 +167,7 @@ def test_an_idle_fleet_outlasts_nginxs_timeouts_of_a_minute(start):
     assert curl.finish(pull).json() == {"envelopes": []}
     time.sleep(38)
     finish()
+    echoes(tunnel).close()
     assert fleet.link.n_connections == n_streams
 
 
@@ -175,3 +198,46 @@ def test_both_ends_notice_a_proxy_that_answers_pings_but_forwards_nothing(start)
 
     fleet.link.n_connections += 1000
     finish()
+
+
+def test_a_tunnel_carries_bulk_and_a_half_close_gets_its_late_answer(start):
+    def answer_late(connection):
+        question = read_all(connection)
+        time.sleep(2)
+        connection.sendall(question[::-1])
+
+    fleet, data = start(), os.urandom(20 * MIB)
+    with server(answer_late) as port, connect(
+        forward(fleet.hub, expose(fleet.node, "late", port))
+    ) as tunnel:
+        tunnel.sendall(data)
+        tunnel.shutdown(socket.SHUT_WR)
+        assert read_all(tunnel) == data[::-1]
+
+
+def test_a_tunnel_that_is_cut_at_a_fixed_age_is_reset_at_both_ends_and_opens_again(start, service):
+    fleet, (port, endings) = start(), service
+    finish, fleet.link.max_age = begin_turn(fleet), 3
+    listen = forward(fleet.hub, expose(fleet.node, "echo", port))
+
+    assert_reset(echoes(connect(listen)))
+    assert endings.get(timeout=TIMEOUT) == "reset"
+
+    # After a half-close, too, the cut must not pass for the end of the answer.
+    with server(lambda each: (each.sendall(read_all(each)), endings.get())) as slow:
+        with fleet.hub.popen("dial", expose(fleet.node, "slow", slow)) as dial:
+            assert dial.communicate("half", TIMEOUT)[0] == "half" and dial.returncode > 0
+        endings.put("over")
+    finish()
+
+
+def test_both_ends_of_a_tunnel_notice_a_proxy_that_answers_pings_but_forwards_nothing(start, service):
+    fleet, (port, endings) = start(DeadPeer="fast"), service
+    node = fleet.add_node("quick", DeadPeer="fast")
+    tunnel = echoes(connect(forward(fleet.hub, expose(node, "echo", port))))
+    fleet.link.freeze()
+
+    assert_reset(tunnel)
+    assert endings.get(timeout=TIMEOUT) == "reset"
+    for daemon in fleet.hub["hub"], node["node"]:
+        wait_until(lambda: "silent for 4.5 s" in daemon.log())
