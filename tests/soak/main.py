@@ -1,7 +1,7 @@
 """Runs turns through the package on throw-away hosts while breaking them, and audits what happened.
 
 Needs root, and the image and the package that `tools/test system` builds. The seed fixes the turns and the
-faults, but not their timing.
+faults, but not their timing. For tunnels, see `tools/soak tunnels --help`.
 """
 
 import argparse

@@ -19,7 +19,7 @@ def unshare(flags):
 
 
 def configure_interface(name, request, value):
-    """Unlike `ip`, this works for an ordinary user, whose capabilities in the namespace no child inherits."""
+    """Unlike `ip`, this works for an ordinary user, whose children lose the capability."""
     with socket.socket() as handle:
         fcntl.ioctl(handle, request, struct.pack("16s24s", name.encode(), value))
 

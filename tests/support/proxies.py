@@ -24,6 +24,7 @@ class Link:
     def __init__(self, target, rates=(None, None), max_age=None):
         self.target, self.rates, self.max_age = target, rates, max_age
         self.n_connections = self.n_frozen = 0
+        self.transports = set()
         # While this is set, a connection waits once it has carried that many bytes one way.
         self.hold_after = None
         self.listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
@@ -35,6 +36,11 @@ class Link:
     def freeze(self):
         """The connections that exist carry nothing more, not even their end."""
         self.n_frozen = self.n_connections
+
+    def cut(self):
+        """The connections that exist are closed."""
+        for transport in self.transports.copy():
+            self.loop.call_soon_threadsafe(transport.abort)
 
     async def serve(self):
         async with await asyncio.start_server(self.forward, sock=self.listener, backlog=1024):
@@ -63,11 +69,13 @@ class Link:
         with suppress(OSError, asyncio.CancelledError):
             far_reader, far_writer = await asyncio.open_connection("127.0.0.1", self.target)
             writers.append(far_writer)
+            self.transports.update(writer.transport for writer in writers)
             up = self.copy(number, near_reader, far_writer, self.rates[0])
             down = self.copy(number, far_reader, near_writer, self.rates[1])
             await asyncio.wait([asyncio.create_task(up), asyncio.create_task(down)], timeout=self.max_age)
         for writer in writers:
             writer.transport.abort()
+            self.transports.discard(writer.transport)
 
     def close(self):
         self.loop.call_soon_threadsafe(self.closing.set)
