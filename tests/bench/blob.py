@@ -26,7 +26,7 @@ NGINX = """
             ssl_protocols TLSv1.3;
             ssl_conf_command Ciphersuites TLS_AES_128_GCM_SHA256;
             ssl_certificate {state}/tls.crt; ssl_certificate_key {state}/tls.key;
-            root files; dav_methods PUT DELETE;
+            root files; dav_methods PUT DELETE; {more}
         }}
     }}
 """
@@ -58,7 +58,7 @@ def run(command):
 
 
 @contextlib.contextmanager
-def nginx(fleet):
+def nginx(fleet, more=""):
     """Yields the process and its port. It has the relay's certificate and disk."""
     home, port = fleet.directory / "nginx", free_port()
     (home / "files").mkdir(parents=True)
@@ -66,7 +66,7 @@ def nginx(fleet):
         f"{kind}_temp_path temp;" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     )
     (home / "nginx.conf").write_text(
-        NGINX.format(temporary=temporary, port=port, state=fleet.relay["relay"].state)
+        NGINX.format(temporary=temporary, port=port, more=more, state=fleet.relay["relay"].state)
     )
     command = [shutil.which("nginx") or "/usr/sbin/nginx", "-e", "stderr", "-p", home, "-c", "nginx.conf"]
     with subprocess.Popen(command) as server:

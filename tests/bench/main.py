@@ -7,7 +7,7 @@ import statistics
 import subprocess
 import sys
 
-from bench import blob, counts, crowd, events, mailbox, nats, presence, routing, scale, timing, tunnel
+from bench import blob, counts, crowd, events, mailbox, nats, presence, routing, scale, share, timing, tunnel
 from bench.testbed import DAEMONS, FLEETS, testbed
 from support import hosts
 
@@ -34,6 +34,7 @@ RELAY_ROWS = {
     "routing": routing,
     "events": events,
     "tunnel": tunnel,
+    "share": share,
 }
 
 
