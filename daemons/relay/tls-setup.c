@@ -38,17 +38,18 @@ static int ensure_key(const char *path, Error *error) {
         return write_pem(path, pem, error);
 }
 
-static bool covers_host(const char *path, const char *host) {
+static bool is_current(const char *path, const EVP_PKEY *key, const char *host) {
         _cleanup_(BIO_freep) BIO *file = BIO_new_file(path, "re");
         _cleanup_(X509_freep) X509 *certificate = file ? PEM_read_bio_X509(file, NULL, NULL, NULL) : NULL;
 
-        return certificate && (X509_check_ip_asc(certificate, host, 0) == 1 ||
-                               X509_check_host(certificate, host, 0, 0, NULL) == 1);
+        return certificate && X509_check_private_key(certificate, key) == 1 &&
+               (X509_check_ip_asc(certificate, host, 0) == 1 ||
+                X509_check_host(certificate, host, 0, 0, NULL) == 1);
 }
 
 /* A pin names the key, so a certificate for a new address breaks no token. */
 static int ensure_certificate(const char *path, EVP_PKEY *key, const char *host, Error *error) {
-        if (covers_host(path, host))
+        if (is_current(path, key, host))
                 return 0;
 
         _cleanup_(X509_freep) X509 *certificate = certificate_new(key, "nfltr relay", NULL);

@@ -4,6 +4,8 @@
 #include "net/fields.h"
 #include "relay/share.h"
 
+/* It has to cover the way to the visitor, and the way to the machine. */
+#define UPLOAD_WINDOW (4 * MIB)
 /* With no more than this left to send, the visitor's connection can see to the rest. */
 #define TAIL_SIZE_MAX (64 * KIB)
 /* For the server to close after its answer. A reset at once would be an error in its log. */
@@ -231,6 +233,7 @@ void visit_start(Share *s, Client *client, const struct in6_addr *address, Call 
 
         call_set_handler(call, &visitor_handler, v);
         call_hold_credit(call);
+        call_widen_window(call, UPLOAD_WINDOW);
         v->session = link_open_session(s->sessions, "http", &server_handler, v);
         call_charge(v->session, s->tally);
         call_forward(v->session, &head);

@@ -15,6 +15,7 @@ from contextlib import ExitStack, closing
 import grpc
 import pytest
 
+from support import http2
 from support.browser import HOST, Browser
 from support.fleet import TIMEOUT, Fleet, reload, up, wait_until
 from support.footprint import MIB, descriptors, forgo_quarantine, memory
@@ -278,6 +279,41 @@ def test_a_stuck_reader_holds_back_only_its_sender_in_flat_memory(fleet, site, v
     wait_until(
         lambda: descriptors(hub) <= n_descriptors and metric(fleet.relay, "relay_share_visits_open") == 0
     )
+
+
+def start_request(client, visitor, fields, flags=http2.END_STREAM):
+    client.stream += 2
+    usual = {":method": "GET", ":scheme": "https", ":authority": visitor.host, ":path": "/"}
+    return http2.headers(client.stream, usual | fields, flags)
+
+
+def test_a_share_takes_only_so_many_requests_and_leaves_the_others_alone(common, share):
+    with socket.create_server(("127.0.0.1", 0), backlog=2048) as mute:
+        full, other = share(target=str(mute.getsockname()[1])), share()
+        with closing(http2.RawClient(common.port)) as client:
+            for _ in range(16):
+                client.send(*(start_request(client, full, {}) for _ in range(64)))
+                client.sync()
+            assert (full("/").status, other("/").status) == (503, 200)
+            assert metric(common.relay, "relay_share_visits_open") >= 1024
+        wait_until(lambda: metric(common.relay, "relay_share_visits_open") == 0)
+
+
+def test_malformed_http2_requests_never_reach_the_server_whole(common, share, site):
+    visitor = share()
+    with closing(http2.RawClient(common.port)) as client:
+        for fields in {":path": "/a HTTP/1.1"}, {"a": "b\r\nc: d"}, {"transfer-encoding": "chunked"}:
+            client.send(start_request(client, visitor, fields))
+            client.expect(http2.RST_STREAM, client.stream)
+
+        client.send(start_request(client, visitor, {":method": "OPTIONS", ":path": "*"}))
+        assert b"neither this method nor this path" in client.expect(http2.DATA, client.stream)[3]
+        assert site.requests == []
+
+        client.send(start_request(client, visitor, {":method": "POST", "content-length": "9"}, 0))
+        wait_until(lambda: site.requests)
+        client.send(http2.frame(http2.DATA, client.stream, b"half", http2.END_STREAM))
+        assert site.resets.get(timeout=TIMEOUT) == "/"
 
 
 def test_restrictions_are_checked_before_anything_reaches_the_machine(common, share, site):
