@@ -1,3 +1,4 @@
+#include <malloc.h>
 #include <sys/epoll.h>
 
 #include "base/alloc.h"
@@ -42,6 +43,10 @@ static Poller *poller_get(sd_event *event) {
         if (p->event == event)
                 break;
         if (!p) {
+                /* Buffers come and go with every turn, and each page that left would fault in again. */
+                (void) mallopt(M_MMAP_THRESHOLD, 2 * MIB);
+                (void) mallopt(M_TRIM_THRESHOLD, 4 * MIB);
+
                 p = new0(Poller, 1);
                 p->event = event;
                 p->urgent.poller = p->bulk.poller = p;

@@ -7,7 +7,7 @@ ROUNDS = 3
 CROWDS = {
     "KiB per used connection, at 5,000": ("hold", 2500, "kib"),
     "The same at 10,000": ("hold", 5000, "kib"),
-    "Seconds for 10,000 machines to connect at once": ("arrive", 10000, "seconds"),
+    "Seconds for 10,000 machines to connect": ("arrive", 10000, "seconds"),
 }
 
 

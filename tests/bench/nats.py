@@ -12,7 +12,7 @@ from support import wire
 from support.fleet import wait_until
 from support.footprint import KIB, memory
 
-SECONDS = 1
+SECONDS, SETTLING = 1, 2
 # Mode, pairs and size.
 LOADS = {
     "256 B, pipelined, 4 pairs": ("stream", 4, 256),
@@ -44,6 +44,7 @@ class Server:
         before = memory(self.daemon, "VmRSS")
         with self.start(mode, pairs, 256) as generator:
             got = json.loads(generator.stdout.readline())
+            time.sleep(SETTLING if mode == "hold" else 0)
             return {**got, "kib": (memory(self.daemon, "VmRSS") - before) / KIB / (2 * pairs)}
 
 

@@ -3,7 +3,7 @@
  *   stream   each pair sends one way, with IN_FLIGHT bytes under way
  *   ask      each pair has one request under way
  *   hold     each pair asks once; then the connections stay until standard input ends
- *   arrive   only the answerers connect, all at once */
+ *   arrive   only the answerers connect */
 
 #include <signal.h>
 #include <stdio.h>
@@ -13,6 +13,8 @@
 #include "route-load.h"
 
 #define USAGE "route-load relay|nats KEYS|PORT stream|ask|hold|arrive PAIRS SIZE SECONDS"
+/* One process plays every client. With more handshakes under way it would be too slow for all of them. */
+#define OPENING_MAX 500
 #define IN_FLIGHT (512 * KIB)
 
 static const Server *server;
@@ -88,7 +90,8 @@ int main(int argc, char **argv) {
 
                 p->number = i;
                 server->open(event, p, !streq(mode, "arrive"));
-                (void) sd_event_run(event, 0);
+                while (i >= n_started + OPENING_MAX)
+                        (void) sd_event_run(event, USEC_INFINITY);
         }
         while (started == 0)
                 (void) sd_event_run(event, USEC_INFINITY);

@@ -200,7 +200,7 @@ class Fleet:
         return self.machines[-1]
 
     def start_relay(self, name="relay", listener=None, **settings):
-        listener = listener or socket.create_server(("127.0.0.1", 0))
+        listener = listener or socket.create_server(("127.0.0.1", 0), backlog=socket.SOMAXCONN)
         self.port = listener.getsockname()[1]
         self.relay = self.machine(name)
         self.relay.configure("relay", **{"Address": f"127.0.0.1:{self.port}", **settings})
