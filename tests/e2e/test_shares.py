@@ -142,8 +142,8 @@ def test_every_kind_of_answer_arrives(share, site, version):
 
     many = "".join(f"X-{i}: {i}\n" for i in range(100))
     headers = get(
-        f"HTTP/1.1 302 Found\nLocation: http://localhost:{site.port}/b\nConnection: X-Hop\nX-Hop: 1\nX-Empty:\n"
-        f"Keep-Alive: 5\nSet-Cookie: domain=1; DOMAIN = share.localhost; Path=/\n{many}\n"
+        f"HTTP/1.1 302 Found\nLocation: http://localhost:{site.port}/b\nConnection: X-Hop\nX-Hop: 1\n"
+        f"X-Empty:\nKeep-Alive: 5\nSet-Cookie: domain=1; DOMAIN = share.localhost; Path=/\n{many}\n"
     ).headers
     assert (headers["location"], headers["set-cookie"]) == (visitor.url + "/b", "domain=1; Path=/")
     assert (headers["x-99"], headers["x-empty"], headers["referrer-policy"]) == ("99", "", "same-origin")
@@ -575,7 +575,8 @@ def test_shares_work_behind_nginx(bare_fleet, site):
             assert site.resets.get(timeout=TIMEOUT) == "/silence"
 
 
-ASK_FOR_PASSKEY = f"""navigator.credentials.get({{publicKey: {{rpId: "{HOST}", challenge: new Uint8Array(32)}}}})
+ASK_FOR_PASSKEY = f"""navigator.credentials
+    .get({{publicKey: {{rpId: "{HOST}", challenge: new Uint8Array(32)}}}})
     .then(() => "given", (e) => e.message)"""
 
 
@@ -597,15 +598,17 @@ def test_a_browser_gets_page_events_and_socket_but_nothing_of_the_owners_page(ba
         assert url.endswith(f".{HOST}:{bare_fleet.port}/")
         site.echo_websockets()
         site.events.put("an event")
-        site.answers[
-            "page"
-        ] = f"""HTTP/1.0 200 OK\r\nContent-Type: text/html\r\nSet-Cookie: a=1; Domain={HOST}\r\n\r
+        head = (
+            f"HTTP/1.0 200 OK\r\nContent-Type: text/html\r\nSet-Cookie: a=1; Path=/; Domain={HOST}\r\n\r\n"
+        )
+        body = """
             <body>shared <script>
             new EventSource("/events").onmessage = (e) => document.body.append(e.data);
-            const socket = new WebSocket(`wss://${{location.host}}/socket`);
+            const socket = new WebSocket(`wss://${location.host}/socket`);
             socket.onopen = () => socket.send(" an echo ");
             socket.onmessage = (e) => document.body.append(e.data);
-            </script>""".encode()
+            </script>"""
+        site.answers["page"] = (head + body).encode()
 
         tab = browser.new_device()
         tab.open(url + "raw/page")
