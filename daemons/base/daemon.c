@@ -17,6 +17,8 @@
 #include "base/reload.h"
 
 #define ACCEPT_PAUSE (100 * USEC_PER_MSEC)
+/* systemd answers each new status by broadcasting the unit's properties, and a turn changes it twice. */
+#define STATUS_DELAY (500 * USEC_PER_MSEC)
 
 struct Listener {
         Listener *next;
@@ -129,10 +131,12 @@ static int set_up_loop(Daemon *d, Error *error) {
 
 static void daemon_done(Daemon *d) {
         journal_finish();
+        sd_event_source_disable_unref(d->status_timer);
         sd_event_unref(d->event);
         safe_close(d->lock_fd);
         free(d->state_directory);
         free(d->status);
+        free(d->told_status);
         network_set_directory(NULL);
         layout_done(&d->layout);
 }
@@ -174,6 +178,19 @@ int daemon_loop(Daemon *daemon, Error *error) {
         return r < 0 ? error_set_errno(error, r, "Stopping after a failure: %m") : 0;
 }
 
+static void tell_status(Daemon *d) {
+        if (streq(d->status, strempty(d->told_status)))
+                return;
+
+        string_replace(&d->told_status, d->status);
+        (void) sd_notifyf(false, "STATUS=%s", d->status);
+}
+
+static int on_status_due(sd_event_source *source, usec_t now, void *userdata) {
+        tell_status(userdata);
+        return 0;
+}
+
 void daemon_status(Daemon *daemon, bool log, const char *format, ...) {
         char status[ERROR_SIZE_MAX];
         va_list ap;
@@ -186,7 +203,10 @@ void daemon_status(Daemon *daemon, bool log, const char *format, ...) {
                 return;
 
         string_replace(&daemon->status, status);
-        (void) sd_notifyf(false, "STATUS=%s", status);
+        if (!daemon->told_status)
+                tell_status(daemon);
+        else if (!daemon->status_timer || sd_event_source_get_enabled(daemon->status_timer, NULL) <= 0)
+                timer_arm(daemon->event, &daemon->status_timer, STATUS_DELAY, on_status_due, daemon);
         if (log)
                 log_info("%s", status);
 }

@@ -21,7 +21,9 @@ typedef struct Daemon {
         void *userdata;
 
         int lock_fd, n_listen_fds;
-        char *status;
+        /* What it is now, and what the service manager has been told. */
+        char *status, *told_status;
+        sd_event_source *status_timer;
 } Daemon;
 
 /* Parses the command line, creates and locks the state directory, sets up the loop and its watchdog, and
@@ -34,7 +36,7 @@ int daemon_loop(Daemon *daemon, Error *error);
  */
 _Noreturn void daemon_die(const Error *error);
 
-/* Sets STATUS=, and logs it if @log is set and it changed. */
+/* Sets STATUS=, within half a second, and logs it if @log is set and it changed. */
 void daemon_status(Daemon *daemon, bool log, const char *format, ...) _printf_(3, 4);
 
 /* For a child whose end nobody waits for. */
