@@ -119,8 +119,6 @@ static int isolate(Launch *l, Error *error) {
                 r = account_assume(&s->account, error);
         if (r >= 0)
                 r = confine_abstract_sockets(error);
-        if (r >= 0)
-                r = confine_system_calls(buffer_bytes(&s->filter), error);
 
         l->workspace = SANDBOX_WORKSPACE;
         l->home = SANDBOX_HOME;
@@ -154,12 +152,7 @@ static int stay_on_host(Launch *l, Error *error) {
         l->cache = p->cache;
 
         int r = account_assume(&l->sandbox->account, error);
-        if (r < 0)
-                return r;
-
-        /* The operator asked for no sandbox, so a kernel without seccomp is no reason to refuse. */
-        (void) confine_system_calls(buffer_bytes(&l->sandbox->filter), error);
-        return check_passage(l, error);
+        return r < 0 ? r : check_passage(l, error);
 }
 
 static int check_places(const Launch *l, Error *error) {

@@ -1,13 +1,9 @@
-#include <linux/filter.h>
 #include <linux/landlock.h>
-#include <linux/seccomp.h>
 #include <seccomp.h>
 #include <sys/ioctl.h>
-#include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/syscall.h>
 
-#include "base/fs.h"
+#include "base/alloc.h"
 #include "launcher/confine.h"
 
 /* From Linux 6.12, which is newer than some of the headers that we build with. */
@@ -83,31 +79,26 @@ static int add_rules(scmp_filter_ctx context) {
         return r;
 }
 
-int confine_compile(Buffer *filter, Error *error) {
+int confine_system_calls(Error *error) {
+        static bool is_loaded;
+
+        if (is_loaded)
+                return 0;
+
         _cleanup_(seccomp_releasep) scmp_filter_ctx context = must(seccomp_init(SCMP_ACT_ALLOW));
-        _cleanup_close_ int fd = errno_result(memfd_create("seccomp", MFD_CLOEXEC));
 
-        int r = fd < 0 ? fd : add_rules(context);
+        int r = add_rules(context);
         if (r >= 0)
-                r = seccomp_export_bpf(context, fd);
+                r = seccomp_attr_set(context, SCMP_FLTATR_API_SYSRAWRC, 1);
         if (r >= 0)
-                r = errno_result(lseek(fd, 0, SEEK_SET));
-        if (r >= 0)
-                r = read_all(fd, BPF_MAXINSNS * sizeof(struct sock_filter), filter);
-        return r < 0 ? error_set_errno(error, r, "Cannot compile the system call filter: %m") : 0;
-}
-
-int confine_system_calls(Bytes filter, Error *error) {
-        struct sock_fprog program = {
-                .len = filter.size / sizeof(struct sock_filter),
-                .filter = (struct sock_filter *) filter.data,
-        };
-
-        if (prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program, 0, 0) < 0)
+                r = seccomp_load(context);
+        if (r < 0)
                 return error_set_errno(
-                        error, errno,
+                        error, r,
                         "Cannot load the system call filter: %m. Use a kernel with seccomp, or "
                         "choose --sandbox=none if this machine is itself a sandbox.");
+
+        is_loaded = true;
         return 0;
 }
 

@@ -1,13 +1,12 @@
 #pragma once
 
-#include "base/bytes.h"
 #include "base/error.h"
 
-/* Appends the seccomp program. Compiling takes longer than a whole launch, so it is done once. */
-int confine_compile(Buffer *filter, Error *error);
+/* These bind the caller and all its descendants. */
 
-/* These bind the caller and all its descendants, and need no_new_privs. */
-int confine_system_calls(Bytes filter, Error *error);
-/* Abstract sockets belong to the network namespace, which is the host's, so no mount hides them. Does
- * nothing where the kernel cannot. */
+/* For the launcher itself, which needs none of the refused calls. A child inherits the filter for free,
+ * whereas loading it has the kernel compile it anew. Does nothing the second time. */
+int confine_system_calls(Error *error);
+/* For each sandbox, once it has no_new_privs. Abstract sockets belong to the network namespace, which is the
+ * host's, so no mount hides them. Does nothing where the kernel cannot. */
 int confine_abstract_sockets(Error *error);

@@ -34,9 +34,12 @@ int sandbox_new(const Daemon *daemon, const NodeConfig *config, Sandbox **ret, E
         int r = account_init(&s->account, config, daemon->layout.scope, error);
         if (r >= 0 && s->isolated)
                 r = view_init(&s->view, config, &daemon->layout, error);
-        if (r >= 0)
-                r = confine_compile(&s->filter, error);
         if (r < 0)
+                return r;
+
+        /* If the operator asked for no sandbox, a kernel without seccomp is no reason to refuse. */
+        r = confine_system_calls(error);
+        if (r < 0 && s->isolated)
                 return r;
 
         r = make_directory(s->mount_point, 0700);
@@ -55,7 +58,6 @@ Sandbox *sandbox_free(Sandbox *s) {
 
         account_done(&s->account);
         view_done(&s->view);
-        buffer_done(&s->filter);
         free(s->worker_path);
         free(s->mount_point);
         return mfree(s);

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "base/bytes.h"
 #include "base/daemon.h"
 #include "launcher/account.h"
 #include "launcher/view.h"
@@ -16,7 +15,6 @@ typedef struct Sandbox {
         bool use_journal;
         Account account;
         View view;
-        Buffer filter;
         const char *shell;
         char *worker_path;
         /* An empty directory on which each child mounts its root. */
