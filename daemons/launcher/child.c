@@ -1,4 +1,3 @@
-#include <poll.h>
 #include <sched.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -38,8 +37,7 @@ typedef struct Launch {
         const char *workspace, *home, *tmp, *mirror, *cache;
 } Launch;
 
-/* Returns 0 in the child, where ret->fd is its own end. */
-static pid_t child_fork(unsigned long namespaces, Child *ret) {
+pid_t child_fork(unsigned long namespaces, Child *ret) {
         int pair[2];
 
         if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
@@ -60,7 +58,7 @@ static void send_report(int fd, const Report *report) {
         (void) send(fd, report, sizeof(*report), MSG_NOSIGNAL);
 }
 
-static void send_error(int fd, const Error *error) {
+void child_report_error(int fd, const Error *error) {
         Report report = {};
 
         STRING_COPY(report.error, error->message);
@@ -354,7 +352,7 @@ static _Noreturn void run_sandbox(Launch *l, const int *fds) {
         else if (r >= 0)
                 r = fds ? execute_worker(l, &error) : probe(l, &error);
         if (r < 0)
-                send_error(l->launcher_fd, &error);
+                child_report_error(l->launcher_fd, &error);
         _exit(r < 0 ? EXIT_FAILURE : EXIT_SUCCESS);
 }
 
@@ -382,21 +380,4 @@ int child_start_sandbox(const Sandbox *s, const Request *request, const char *di
 void child_release(const Child *child) {
         /* If the child is dead, its socket says so next. */
         (void) send(child->fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
-}
-
-int child_start_removal(const char *directory, int pidfd, Child *ret, Error *error) {
-        pid_t pid = child_fork(0, ret);
-        if (pid != 0)
-                return pid < 0 ? error_set_errno(error, pid, "Cannot start a process: %m") : 0;
-
-        close_other_fds((int[]){ ret->fd, pidfd }, 2);
-        reset_signals();
-        if (pidfd >= 0)
-                (void) poll(&(struct pollfd){ pidfd, POLLIN }, 1, -1);
-
-        if (workspace_remove(directory, error) < 0)
-                send_error(ret->fd, error);
-        else
-                send_report(ret->fd, &(Report){});
-        _exit(EXIT_SUCCESS);
 }

@@ -20,11 +20,13 @@ typedef struct Report {
         int exit_status;
 } Report;
 
+/* Returns 0 in the child, where ret->fd is its own end. */
+pid_t child_fork(unsigned long namespaces, Child *ret);
+/* In the child. An empty @error is a success. */
+void child_report_error(int fd, const Error *error);
+
 /* Builds a sandbox round the agent's @directory and waits for child_release(). Then it becomes the worker
  * or runs a command, with the request's @fds, or if that is NULL reports as a probe. */
 int child_start_sandbox(const Sandbox *sandbox, const Request *request, const char *directory,
                         const int *fds, Child *ret, Error *error);
 void child_release(const Child *child);
-
-/* Deletes the agent's @directory, after the process behind @pidfd has exited, unless that is negative. */
-int child_start_removal(const char *directory, int pidfd, Child *ret, Error *error);

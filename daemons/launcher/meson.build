@@ -10,6 +10,7 @@ launcher = declare_dependency(
     'operation.c',
     'places.c',
     'process.c',
+    'removers.c',
     'request.c',
     'root.c',
     'sandbox.c',

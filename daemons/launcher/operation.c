@@ -13,6 +13,9 @@
 
 #define COMMANDS "commands"
 #define OPERATION_TIMEOUT (60 * USEC_PER_SEC)
+#define CHILD_KILLED                                                                              \
+        "The launcher's child was killed before it was done. If nobody stopped the agent, check " \
+        "MemoryMax= and the journal."
 
 /* A request on its way to a reply. Each function that starts one returns 1 if the reply comes later. */
 typedef struct Operation {
@@ -132,10 +135,7 @@ static int on_report(sd_event_source *source, int fd, uint32_t events, void *use
                 o->reported = true;
 
         if (n == 0 || errno != EAGAIN)
-                operation_finish(o, o->reported ?
-                                            o->report.error :
-                                            "The launcher's child was killed before it was done. If "
-                                            "nobody stopped the agent, check MemoryMax= and the journal.");
+                operation_finish(o, o->reported ? o->report.error : CHILD_KILLED);
         return 0;
 }
 
@@ -265,12 +265,23 @@ static int start_kill(Operation *o, Error *error) {
         return watch(o, o->running.pidfd, on_turn_gone, error);
 }
 
+static int on_removed(sd_event_source *source, int fd, uint32_t events, void *userdata) {
+        Operation *o = userdata;
+        bool has_reported = recv(fd, &o->report, sizeof(o->report), MSG_DONTWAIT) > 0;
+
+        o->io = sd_event_source_disable_unref(o->io);
+        if (has_reported)
+                removers_put_back(&o->launcher->removers, EXCHANGE(o->child, ((Child){ .fd = -1 })));
+        operation_finish(o, has_reported ? o->report.error : CHILD_KILLED);
+        return 0;
+}
+
 static int start_removal(Operation *o, Error *error) {
         int r = end_running_turn(o, UINT64_MAX, error);
 
         if (r >= 0)
-                r = child_start_removal(o->directory, o->running.pidfd, &o->child, error);
-        return r < 0 ? r : watch(o, o->child.fd, on_report, error);
+                r = removers_start(&o->launcher->removers, o->directory, o->running.pidfd, &o->child, error);
+        return r < 0 ? r : watch(o, o->child.fd, on_removed, error);
 }
 
 static int operation_start(Operation *o, const int *fds, Error *error) {
@@ -353,7 +364,7 @@ static void clear_old_commands(Launcher *l) {
 }
 
 int launcher_init(Launcher *l, Daemon *daemon, Error *error) {
-        *l = (Launcher){ .daemon = daemon };
+        *l = (Launcher){ .daemon = daemon, .removers.event = daemon->event };
         TAILQ_INIT(&l->operations);
         scopes_init(&l->scopes, daemon->event, &l->config);
 
@@ -369,6 +380,7 @@ void launcher_done(Launcher *l) {
         TAILQ_FOREACH_SAFE(o, &l->operations, link)
                 operation_free(o);
 
+        removers_done(&l->removers);
         scopes_done(&l->scopes);
         sandbox_free(l->sandbox);
         node_config_done(&l->config);

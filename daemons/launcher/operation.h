@@ -1,5 +1,6 @@
 #pragma once
 
+#include "launcher/removers.h"
 #include "launcher/request.h"
 #include "launcher/sandbox.h"
 #include "launcher/scope.h"
@@ -10,6 +11,7 @@ typedef struct Launcher {
         /* NULL for as long as the configuration names a user or path that is missing. */
         Sandbox *sandbox;
         Scopes scopes;
+        Removers removers;
         TAILQ_HEAD(, Operation) operations;
 } Launcher;
 
