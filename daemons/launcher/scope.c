@@ -146,12 +146,13 @@ static int append_limit(sd_bus_message *call, const char *property, uint64_t val
 static int append_properties(sd_bus_message *call, const NodeConfig *config, const char *description,
                              pid_t pid) {
         /* A failed scope would keep its name, and by default one compiler that runs out of memory would end
-         * the whole turn. */
+         * the whole turn. At shutdown it stops with its slice, so it needs no dependency of its own. */
         /* clang-format off */
-        int r = sd_bus_message_append(call, "(sv)(sv)(sv)(sv)(sv)(sv)",
+        int r = sd_bus_message_append(call, "(sv)(sv)(sv)(sv)(sv)(sv)(sv)",
                                       "Description", "s", description,
                                       "Slice", "s", "nfltr-agents.slice",
                                       "PIDs", "au", 1, (uint32_t) pid,
+                                      "DefaultDependencies", "b", false,
                                       "CollectMode", "s", "inactive-or-failed",
                                       "OOMPolicy", "s", "continue",
                                       "TimeoutStopUSec", "t", STOP_TIMEOUT);
