@@ -47,7 +47,8 @@ typedef struct Manager {
 
         /* worker-files.c */
         int spool_directory;
-        sd_event_source *spool_watch;
+        sd_event_source *spool_watch, *deletion;
+        char **turns_to_delete;
         /* Emptied at start-up. */
         char *scratch_directory;
 } Manager;

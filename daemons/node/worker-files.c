@@ -80,6 +80,20 @@ void files_delete(Manager *m, const char *turn_id) {
         (void) unlinkat(m->spool_directory, fifo_name(turn_id).text, 0);
 }
 
+static int on_deletion(sd_event_source *source, void *userdata) {
+        Manager *m = userdata;
+        _cleanup_strv_ char **turn_ids = TAKE_PTR(m->turns_to_delete);
+
+        STRV_FOREACH(turn_id, turn_ids)
+                files_delete(m, *turn_id);
+        return 0;
+}
+
+void files_delete_soon(Manager *m, const char *turn_id) {
+        strv_add(&m->turns_to_delete, turn_id);
+        defer_arm(m->daemon->event, &m->deletion, SD_EVENT_PRIORITY_NORMAL, on_deletion, m);
+}
+
 void files_delete_strays(Manager *m) {
         _cleanup_free_ struct dirent **entries = NULL;
         int n = scandirat(m->spool_directory, ".", &entries, NULL, NULL);
@@ -154,6 +168,8 @@ int files_start(Manager *m, Error *error) {
 }
 
 void files_stop(Manager *m) {
+        (void) on_deletion(NULL, m);
+        sd_event_source_disable_unref(m->deletion);
         sd_event_source_disable_unref(m->spool_watch);
         safe_close(m->spool_directory);
         free(m->scratch_directory);

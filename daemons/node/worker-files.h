@@ -26,6 +26,8 @@ void files_move_fifo(WorkerFiles *from, WorkerFiles *to);
 void files_close_fifo(WorkerFiles *files);
 void files_close(WorkerFiles *files);
 void files_delete(Manager *m, const char *turn_id);
+/* In the loop's next round, so that a launch behind the same commit does not wait for the disk. */
+void files_delete_soon(Manager *m, const char *turn_id);
 /* Of turns that the ledger does not hold. */
 void files_delete_strays(Manager *m);
 

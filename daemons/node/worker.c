@@ -358,7 +358,10 @@ static void release_files(void *payload, const Error *error) {
         _cleanup_free_ TurnTicket *ticket = payload;
 
         /* Also after a full disk: the hub has the events, and this is what makes room. */
-        files_delete(ticket->manager, ticket->turn_id);
+        if (error)
+                files_delete(ticket->manager, ticket->turn_id);
+        else
+                files_delete_soon(ticket->manager, ticket->turn_id);
 }
 
 void worker_forget(void *userdata, Turn *turn) {

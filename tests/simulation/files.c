@@ -102,6 +102,10 @@ void files_delete(Manager *m, const char *turn_id) {
                 find(turn_id)->is_linked = false;
 }
 
+void files_delete_soon(Manager *m, const char *turn_id) {
+        files_delete(m, turn_id);
+}
+
 void files_delete_strays(Manager *m) {
         FOREACH_PROCESS(p, world.current)
         if (!ledger_turn(&m->ledger, p->turn_id))
