@@ -194,9 +194,11 @@ class TunnelSoak(contextlib.ExitStack):
             time.sleep(0.2)
 
     def run(self, n_faults, n_crowd, stop_seconds=STOP_SECONDS, kinds=OTHER_FAULTS):
-        """The faults that end a daemon come first, so that what the others leak is still there at the end."""
+        """The faults that end a daemon come first, so that what the others leak is there at the end."""
         address = self.expose("soak", self.serve)
         self.listeners = {name: tunnels.forward(hub, address) for name, hub in self.hubs.items()}
+        # Each daemon starts afresh, for the baseline.
+        self.daemons["relay"].restart()
         for name in "node", *self.hubs:
             self.proxies[name] = self.enter_context(contextlib.closing(Link(self.fleet.port)))
             reroute(self.daemons[name].machine, self.daemons[name].name, self.proxies[name].port)

@@ -39,8 +39,12 @@ class Link:
 
     def cut(self):
         """The connections that exist are closed."""
-        for transport in self.transports.copy():
-            self.loop.call_soon_threadsafe(transport.abort)
+
+        async def abort():
+            for transport in self.transports:
+                transport.abort()
+
+        asyncio.run_coroutine_threadsafe(abort(), self.loop).result(TIMEOUT)
 
     async def serve(self):
         async with await asyncio.start_server(self.forward, sock=self.listener, backlog=1024):
