@@ -111,9 +111,14 @@ void wire_init(Wire *w, sd_event *event, SSL *ssl, void (*on_turn)(void *userdat
         watch_init(&w->watch, event, on_turn, userdata);
 }
 
+static void set_backlog(int fd, size_t size) {
+        (void) setsockopt(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){ MAX(size, SOCKET_BACKLOG) },
+                          sizeof(int));
+}
+
 int wire_attach_socket(Wire *w, int fd) {
         (void) setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
-        (void) setsockopt(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){ SOCKET_BACKLOG }, sizeof(int));
+        set_backlog(fd, 0);
         watch_wake(&w->watch);
         return watch_attach(&w->watch, fd);
 }
@@ -168,6 +173,15 @@ static void send_frame(Wire *w) {
                 call_send(w->carrier, &frame);
 }
 
+/* Linux wakes a writer only once a third of its send buffer is free. On a long way a short backlog would
+ * leave that third unused, so it grows to half of what is in flight. */
+static void fit_backlog(const Wire *w) {
+        struct tcp_info info;
+
+        if (getsockopt(w->watch.fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){ sizeof(info) }) >= 0)
+                set_backlog(w->watch.fd, (size_t) info.tcpi_unacked * info.tcpi_snd_mss / 2);
+}
+
 int wire_flush(Wire *w) {
         if (w->ciphertext.size == 0)
                 return 1;
@@ -179,10 +193,11 @@ int wire_flush(Wire *w) {
         } else {
                 ssize_t n = send(w->watch.fd, buffer_bytes(&w->ciphertext).data, w->ciphertext.size,
                                  MSG_NOSIGNAL);
-                if (n < 0)
-                        return errno == EAGAIN ? 0 : -(w->errnum = errno);
-                if ((size_t) n < w->ciphertext.size) {
-                        buffer_consume(&w->ciphertext, n);
+                if (n < 0 && errno != EAGAIN)
+                        return -(w->errnum = errno);
+                if (n < (ssize_t) w->ciphertext.size) {
+                        buffer_consume(&w->ciphertext, MAX(n, (ssize_t) 0));
+                        fit_backlog(w);
                         return 0;
                 }
         }
