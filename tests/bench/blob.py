@@ -5,16 +5,15 @@ import hashlib
 import os
 import resource
 import shutil
-import statistics
 import subprocess
 import time
 from pathlib import Path
 from types import SimpleNamespace
 
+from bench import report
 from bench.mailbox import BUILD, free_port, relay
 from support.fleet import wait_until
 
-ROUNDS = 5
 MEBIBYTES = int(os.environ.get("NFLTR_BENCH_MIB", 1024))
 
 NGINX = """
@@ -129,22 +128,38 @@ def measure():
                 server=ours, put=verb("put", path), get=verb("get", name), delete=verb("delete", name)
             ),
         }
-        rounds = [{name: one_round(each) for name, each in contenders.items()} for _ in range(ROUNDS)]
-    return {name: [each[name] for each in rounds] for name in contenders}
+        return report.interleave(
+            {name: lambda each=each: one_round(each) for name, each in contenders.items()}
+        )
+
+
+def figures(results, name, work):
+    return [each[work] for each in results[name]]
+
+
+def ratio(results, name, work):
+    peer = "nginx, HTTP/1.1" if "HTTP/1.1" in name else "nginx, HTTP/2"
+    ours, theirs = (report.median(figures(results, each, work), "gb_per_second") for each in (name, peer))
+    return ours / theirs
+
+
+def goals(results):
+    return [
+        report.Goal(f"Blob {work} by {version}, to nginx", ratio(results, f"Relay, {version}", work), wanted)
+        for work, wanted in (("read", 0.9), ("write", 0.8))
+        for version in ("HTTP/1.1", "HTTP/2")
+    ]
 
 
 def table(results):
-    def figures(name, work, figure="gb_per_second"):
-        return [each[work][figure] for each in results[name]]
-
-    lines = [["", "GB/s", "To nginx", "Server's CPU, s/GB", "Client's CPU, s/GB"], ["---"] * 5]
-    for work in "read", "write":
-        for name in results:
-            peer = "nginx, HTTP/1.1" if "HTTP/1.1" in name else "nginx, HTTP/2"
-            rates, rate = figures(name, work), statistics.median(figures(name, work))
-            lines.append([f"{work.title()}: {name}", f"{rate:.2f} ({min(rates):.2f}–{max(rates):.2f})"])
-            lines[-1].append(f"{rate / statistics.median(figures(peer, work)):.2f}×")
-            lines[-1] += [
-                f"{statistics.median(figures(name, work, each)):.2f}" for each in ("server_s", "client_s")
-            ]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    lines = [
+        [
+            f"{work.title()}: {name}",
+            report.spread([each["gb_per_second"] for each in figures(results, name, work)], ".2f"),
+            f"{ratio(results, name, work):.2f}×",
+            *(f"{report.median(figures(results, name, work), cpu):.2f}" for cpu in ("server_s", "client_s")),
+        ]
+        for work in ("read", "write")
+        for name in results
+    ]
+    return report.markdown(["", "GB/s", "To nginx", "Server's CPU, s/GB", "Client's CPU, s/GB"], lines)

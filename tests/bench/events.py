@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 from types import SimpleNamespace
 
+from bench import report
 from bench.mailbox import relay
 from support.mailboxes import Webhook
 from support.mcp import Session
@@ -77,6 +78,5 @@ def measure():
 
 
 def table(results):
-    lines = [("", "MCP", "`nfltrctl wait`"), ("---",) * 3]
-    lines += [(name, *(f"{x:,.{int(x < 100)}f}" for x in figures)) for name, figures in results.items()]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    lines = [(name, *(f"{x:,.{int(x < 100)}f}" for x in figures)) for name, figures in results.items()]
+    return report.markdown(["", "MCP", "`nfltrctl wait`"], lines)

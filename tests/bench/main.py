@@ -6,8 +6,23 @@ import os
 import statistics
 import subprocess
 import sys
+from pathlib import Path
 
-from bench import blob, counts, crowd, events, mailbox, nats, presence, routing, scale, share, timing, tunnel
+from bench import (
+    blob,
+    counts,
+    crowd,
+    events,
+    mailbox,
+    nats,
+    presence,
+    report,
+    routing,
+    scale,
+    share,
+    timing,
+    tunnel,
+)
 from bench.testbed import DAEMONS, FLEETS, testbed
 from support import hosts
 
@@ -76,10 +91,19 @@ def cell(column, figure):
 
 
 def table(results, columns):
-    lines = [["", *(COLUMNS[column] for column in columns)], ["---"] * (1 + len(columns))]
-    for row, figures in results.items():
-        lines.append([ROWS[row], *(cell(column, figures.get(column)) for column in columns)])
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    lines = [
+        [ROWS[row], *(cell(each, figures.get(each)) for each in columns)] for row, figures in results.items()
+    ]
+    return report.markdown(["", *(COLUMNS[column] for column in columns)], lines)
+
+
+def goals(results):
+    for row, name, power in ("spawn", "Spawn to result", -1), ("throughput", "Jobs a second", 1):
+        if figure := results.get(row, {}).get("system"):
+            yield report.Goal(f"{name} with system units, to ssh", figure["ratio_to_ssh"] ** power, 1)
+    for row, module in RELAY_ROWS.items():
+        if row in results and hasattr(module, "goals"):
+            yield from module.goals(results[row])
 
 
 def build():
@@ -101,6 +125,12 @@ def main():
     parser.add_argument("--fleet", action="append", choices=FLEETS, help="only this kind; repeats")
     parser.add_argument("--json", action="store_true", help="print JSON, with every round")
     parser.add_argument("--no-build", action="store_true", help="use what is in build/")
+    parser.add_argument(
+        "--keep", type=Path, metavar="FILE", help="add the figures to those in this JSON file"
+    )
+    parser.add_argument(
+        "--chart", type=Path, metavar="FILE", help="draw all figures against their goals, as SVG"
+    )
     options = parser.parse_args()
 
     if unknown := [row for row in options.rows if row not in known]:
@@ -122,6 +152,12 @@ def main():
         results[row] = RELAY_ROWS[row].measure()
         tables.append(RELAY_ROWS[row].table(results[row]))
     print(json.dumps(results, indent=2) if options.json else "\n\n".join(tables))
+
+    if options.keep:
+        results = (json.loads(options.keep.read_text()) if options.keep.exists() else {}) | results
+        options.keep.write_text(json.dumps(results))
+    if options.chart:
+        options.chart.write_text(report.chart(list(goals(results))))
 
 
 if __name__ == "__main__":

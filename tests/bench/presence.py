@@ -4,6 +4,7 @@ import contextlib
 import os
 import sqlite3
 
+from bench import report
 from bench.mailbox import cpu_seconds, relay
 from support import http2, wire
 from support.plain import Curl
@@ -67,6 +68,5 @@ def measure():
 
 
 def table(results):
-    lines = [(f"With {MACHINES:,} machines of {len(LABELS)} labels", "Relay's CPU, ms"), ("---", "---")]
-    lines += [(name, f"{cost:.1f}") for name, cost in results.items()]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    heading = [f"With {MACHINES:,} machines of {len(LABELS)} labels", "Relay's CPU, ms"]
+    return report.markdown(heading, [(name, f"{cost:.1f}") for name, cost in results.items()])

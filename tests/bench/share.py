@@ -4,7 +4,7 @@ import statistics
 import subprocess
 import time
 
-from bench import blob
+from bench import blob, report
 from bench.mailbox import free_port, relay
 
 ROUNDS = 5
@@ -56,7 +56,7 @@ def measure():
 
 def table(results):
     columns = list(next(iter(results.values()))[0])
-    lines = [["", *columns], ["---"] * (1 + len(columns))]
-    for name, rounds in results.items():
-        lines.append([name, *(f"{statistics.median(each[key] for each in rounds):.2f}" for key in columns)])
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    lines = [
+        [name, *(f"{report.median(rounds, key):.2f}" for key in columns)] for name, rounds in results.items()
+    ]
+    return report.markdown(["", *columns], lines)

@@ -10,13 +10,12 @@ import json
 import os
 import re
 import socket
-import statistics
 import struct
 import subprocess
 import sys
 from types import SimpleNamespace
 
-from bench import timing
+from bench import report, timing
 from bench.mailbox import BUILD, cpu_seconds, free_port, new_fleet
 from support import isolation, tunnels
 from support.fleet import wait_until
@@ -186,9 +185,9 @@ def iperf(bed, way, *options):
 def bulk(bed, way, *options):
     before = way.cpu_seconds()
     with iperf(bed, way, "--time", SECONDS, *options) as client:
-        report = json.load(client.stdout)
-    assert "error" not in report, report["error"]
-    received = report["end"]["sum_received"]
+        got = json.load(client.stdout)
+    assert "error" not in got, got["error"]
+    received = got["end"]["sum_received"]
     cpu = {name: (now - before[name]) / received["bytes"] * 1e9 for name, now in way.cpu_seconds().items()}
     return {"figure": received["bits_per_second"] / 1e9, **cpu}
 
@@ -253,14 +252,25 @@ def measure():
     return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
 
 
+def goals(results):
+    for name, work, way, power, wanted in (
+        ("Tunnel through the relay, to ssh", "bulk", "relay", 1, 1.1),
+        ("Tunnel on a direct path, to ssh", "bulk", "direct", 1, 2),
+        ("Opening a tunnel connection, to ssh", "open", "relay", -1, 1.5),
+    ):
+        if {way, "ssh"} <= results.get(work, {}).keys():
+            ours, theirs = (report.median(results[work][each], "figure") for each in (way, "ssh"))
+            yield report.Goal(name, (ours / theirs) ** power, wanted)
+
+
 def table(results):
     def number(value):
         return f"{value:,.0f}" if value >= 20 else f"{value:.2f}"
 
     def median(rounds, figure="figure"):
-        return statistics.median(each[figure] for each in rounds)
+        return report.median(rounds, figure)
 
-    lines = [["", "Way", "Median (range)", "Ratio", "p99, and CPU in s/GB or µs"], ["---"] * 5]
+    lines = []
     for work, ways in results.items():
         title, *_, peer = WORKS[work]
         for name, rounds in ways.items():
@@ -272,7 +282,7 @@ def table(results):
                 ", ".join(f"{key} {number(median(rounds, key))}" for key in rounds[0] if key != "figure"),
             ]
             title = ""
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    return report.markdown(["", "Way", "Median (range)", "Ratio", "p99, and CPU in s/GB or µs"], lines)
 
 
 if __name__ == "__main__":
