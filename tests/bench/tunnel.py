@@ -51,8 +51,6 @@ SSH = """
     LogLevel QUIET
     Ciphers aes128-gcm@openssh.com
     Compression no
-    # Only with a terminal do both ssh and sshd turn Nagle's algorithm off.
-    RequestTTY force
     RemoteCommand echo ready; exec cat
 """
 
@@ -97,7 +95,8 @@ class Testbed(contextlib.ExitStack):
             for request, value in {
                 SIOCSIFADDR: struct.pack("H2x4s", socket.AF_INET, socket.inet_aton(f"{network}.1")),
                 SIOCSIFDSTADDR: struct.pack("H2x4s", socket.AF_INET, socket.inet_aton(f"{network}.2")),
-                SIOCSIFMTU: struct.pack("i", 65535),
+                # With 64 KiB, plain TCP sometimes stays at a packet or two per round trip.
+                SIOCSIFMTU: struct.pack("i", 9000),
                 SIOCSIFTXQLEN: struct.pack("i", 16384),
             }.items():
                 isolation.configure_interface(name, request, value)
