@@ -24,6 +24,7 @@ base = declare_dependency(
     'fs.c',
     'gate.c',
     'git.c',
+    'heap.c',
     'hub-tools.c',
     'index.c',
     'journal.c',

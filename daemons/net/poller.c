@@ -1,7 +1,7 @@
-#include <malloc.h>
 #include <sys/epoll.h>
 
 #include "base/alloc.h"
+#include "base/heap.h"
 #include "net/poller.h"
 
 #define EVENTS_MAX 256
@@ -30,6 +30,7 @@ struct Poller {
         Class urgent, bulk;
         const Class *running;
         WatchGroup common;
+        Heap heap;
         /* Urgent time since bulk last ran. */
         usec_t bulk_wait;
 };
@@ -43,12 +44,9 @@ static Poller *poller_get(sd_event *event) {
         if (p->event == event)
                 break;
         if (!p) {
-                /* Buffers come and go with every turn, and each page that left would fault in again. */
-                (void) mallopt(M_MMAP_THRESHOLD, 2 * MIB);
-                (void) mallopt(M_TRIM_THRESHOLD, 4 * MIB);
-
                 p = new0(Poller, 1);
                 p->event = event;
+                heap_init(&p->heap, event);
                 p->urgent.poller = p->bulk.poller = p;
                 TAILQ_INIT(&p->urgent.lanes);
                 TAILQ_INIT(&p->bulk.lanes);
@@ -71,6 +69,7 @@ static void poller_unref(Poller *p) {
         LIST_REMOVE(p, link);
         class_done(&p->urgent);
         class_done(&p->bulk);
+        heap_done(&p->heap);
         free(p);
 }
 
@@ -158,6 +157,7 @@ static usec_t run(Class *class, usec_t length) {
         collect(class);
         usec_t spent = give_turns(class, length);
         p->running = NULL;
+        heap_note_work(&p->heap, spent);
 
         if (TAILQ_EMPTY(&class->lanes))
                 return spent;
@@ -229,6 +229,7 @@ void watch_done(IoWatch *w) {
         if (w->fd >= 0)
                 (void) control(class_of(w), EPOLL_CTL_DEL, w);
         safe_close(w->fd);
+        heap_note_release(&w->poller->heap);
         poller_unref(w->poller);
 }
 

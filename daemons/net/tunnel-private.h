@@ -172,7 +172,6 @@ struct Tunnels {
 
         size_t n_tunnels, n_flows, n_flows_max;
         uint64_t n_flows_begun, n_flows_cut, n_denials;
-        sd_event_source *trim_timer;
         /* Set once the daemon is stopping. */
         sd_event_source *stop_timer;
 };

@@ -1,5 +1,4 @@
 #include <linux/sockios.h>
-#include <malloc.h>
 #include <sys/ioctl.h>
 
 #include "base/log.h"
@@ -7,7 +6,6 @@
 
 /* A client that does not read misses notes past this, which leaves room for the last. */
 #define NOTES_BACKLOG_MAX (32 * KIB)
-#define TRIM_DELAY (5 * USEC_PER_SEC)
 
 /* One session, and the socket that it is spliced to. */
 typedef struct Flow {
@@ -67,15 +65,6 @@ static Flow *flow_new(Tunnel *t) {
         return f;
 }
 
-/* By itself, malloc gives back only the top of its heap, and so keeps what a crowd of sessions has used. */
-static int on_trim_timer(sd_event_source *source, usec_t now, void *userdata) {
-        Tunnels *tunnels = userdata;
-
-        tunnels->trim_timer = sd_event_source_disable_unref(tunnels->trim_timer);
-        (void) malloc_trim(0);
-        return 0;
-}
-
 static void flow_free(Flow *f, const Error *cut) {
         Tunnel *t = f->tunnel;
 
@@ -85,8 +74,6 @@ static void flow_free(Flow *f, const Error *cut) {
         t->n_flows--;
         t->tunnels->n_flows--;
         t->tunnels->n_flows_cut += cut != NULL;
-        if (!t->tunnels->trim_timer)
-                timer_arm(t->tunnels->event, &t->tunnels->trim_timer, TRIM_DELAY, on_trim_timer, t->tunnels);
         tunnels_exit_if_stopped(t->tunnels);
         free(f);
 }

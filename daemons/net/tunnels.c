@@ -40,7 +40,6 @@ Tunnels *tunnels_free(Tunnels *t) {
         TAILQ_FOREACH_SAFE(peer, &t->peers, link)
                 peer_free(peer);
         port_close(&t->direct_port);
-        sd_event_source_disable_unref(t->trim_timer);
         sd_event_source_disable_unref(t->stop_timer);
         return mfree(t);
 }
