@@ -43,13 +43,14 @@
     </method>
   </interface>
   <interface name="xyz.nfltr.Shares1">
-    <method name="AddShare">
+    <method name="Share">
       <arg type="s" name="request" direction="in" />
       <arg type="s" name="share" direction="out" />
+      <arg type="h" name="notes" direction="out" />
     </method>
-    <method name="WaitShare">
-      <arg type="s" name="name" direction="in" />
-      <arg type="s" name="how_it_ended" direction="out" />
+    <method name="StoreShare">
+      <arg type="s" name="request" direction="in" />
+      <arg type="s" name="share" direction="out" />
     </method>
     <method name="RemoveShare">
       <arg type="s" name="name" direction="in" />

@@ -10,19 +10,12 @@
 #define UNREAD_MESSAGES_MAX 4096
 #define DRIVER "org.freedesktop.DBus"
 
-struct CallerWatch {
-        LIST_ENTRY(CallerWatch) link;
-        void (*on_gone)(void *userdata);
-        void *userdata;
-};
-
 /* A client: one connection to the control socket, or one name on the bus. */
 typedef struct Caller {
         BusService *service;
         TAILQ_ENTRY(Caller) link;
         char name[NAME_SIZE];
         void *state;
-        LIST_HEAD(, CallerWatch) watches;
 
         /* A peer */
         sd_bus *bus;
@@ -69,8 +62,6 @@ static void caller_free(Caller *c) {
 
         if (c->state)
                 s->handler->on_caller_gone(c->state, s->userdata);
-        for (CallerWatch *w; (w = LIST_FIRST(&c->watches));)
-                w->on_gone(w->userdata);
         sd_bus_track_unref(c->track);
         sd_event_source_disable_unref(c->catch_up);
         sd_bus_close_unref(c->bus);
@@ -104,26 +95,6 @@ void **bus_service_caller_state(BusService *s, sd_bus_message *call) {
                 return NULL;
         }
         return &c->state;
-}
-
-CallerWatch *caller_watch_new(BusService *s, sd_bus_message *call, void (*on_gone)(void *userdata),
-                              void *userdata) {
-        void **state = bus_service_caller_state(s, call);
-
-        if (!state)
-                return NULL;
-
-        CallerWatch *w = new0(CallerWatch, 1);
-
-        *w = (CallerWatch){ .on_gone = on_gone, .userdata = userdata };
-        LIST_INSERT_HEAD(&container_of(state, Caller, state)->watches, w, link);
-        return w;
-}
-
-CallerWatch *caller_watch_free(CallerWatch *w) {
-        if (w)
-                LIST_REMOVE(w, link);
-        return mfree(w);
 }
 
 void bus_service_forget_callers(BusService *s) {

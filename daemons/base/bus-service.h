@@ -33,14 +33,6 @@ void **bus_service_caller_state(BusService *service, sd_bus_message *call);
 /* Ends every such state, as if the callers had left. */
 void bus_service_forget_callers(BusService *service);
 
-/* For what lasts only as long as the client that has asked for it. */
-typedef struct CallerWatch CallerWatch;
-
-/* NULL if the sender of @call has left already. @on_gone must free the watch. */
-CallerWatch *caller_watch_new(BusService *service, sd_bus_message *call, void (*on_gone)(void *userdata),
-                              void *userdata);
-CallerWatch *caller_watch_free(CallerWatch *watch);
-
 /* Calls @emit for the bus, and for each peer that has called AddMatch. */
 void bus_service_emit(BusService *service, void (*emit)(sd_bus *bus, void *userdata), void *userdata);
 /* @names is NULL-terminated. */

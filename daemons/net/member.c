@@ -1,12 +1,45 @@
-#include "net/member.h"
+#include <stdio.h>
+
+#include "base/fs.h"
 #include "base/log.h"
 #include "base/parse.h"
+#include "net/member.h"
 #include "net/move.h"
 #include "net/relay-check.h"
 #include "net/sharer.h"
 
+#define LIST_SIZE_MAX (16 * MIB)
+
 char *member_state_file(const Member *m, const char *name) {
         return xasprintf("%s/%s", m->daemon->state_directory, name);
+}
+
+int member_load_list(const Member *m, const char *name,
+                     int (*parse)(void *userdata, Bytes file, Error *error), void *userdata) {
+        _cleanup_free_ char *path = member_state_file(m, name), *aside = xasprintf("%s.unusable", path);
+        _cleanup_buffer_ Buffer file = {};
+        Error error;
+
+        int r = read_file(path, LIST_SIZE_MAX, &file);
+        if (r == -ENOENT)
+                return 0;
+
+        r = r < 0 ? error_set_errno(&error, r, "%m.") : parse(userdata, buffer_bytes(&file), &error);
+        if (r < 0) {
+                log_error("Moving %s to %s. %s Make the %s again.", path, aside, error.message, name);
+                (void) rename(path, aside);
+        }
+        return r;
+}
+
+int member_save_list(const Member *m, const char *name, Bytes file, Error *error) {
+        _cleanup_free_ char *path = member_state_file(m, name);
+
+        int r = write_file(path, file, 0600);
+        if (r < 0)
+                return negative(error_set_full(error, r == -ENOSPC ? ERROR_STORAGE_FULL : ERROR_INTERNAL, r,
+                                               "Cannot write %s: %m.", path));
+        return 0;
 }
 
 static int save(const Member *m, const Identity *identity, Error *error) {

@@ -51,6 +51,10 @@ int member_init(Member *member, Daemon *daemon, const MemberHandler *handler, vo
 void member_done(Member *member);
 
 char *member_state_file(const Member *member, const char *name);
+/* For the files of tunnels and shares. Turns matter more, so one that @parse refuses is only moved aside. */
+int member_load_list(const Member *member, const char *name,
+                     int (*parse)(void *userdata, Bytes file, Error *error), void *userdata);
+int member_save_list(const Member *member, const char *name, Bytes file, Error *error);
 /* Takes over @identity, stores it, and connects with it. @uid has asked for that, if anyone has. */
 int member_become(Member *member, Identity *identity, const char *uid, Error *error);
 

@@ -41,6 +41,7 @@ net = declare_dependency(
     'sharer.c',
     'tally.c',
     'target.c',
+    'tether.c',
     'tls.c',
     'token.c',
     'tunnel-bus.c',

@@ -43,20 +43,36 @@ static Json *describe(const Offering *o) {
         return json;
 }
 
-void offering_answer_add(Offering *o, const Error *error) {
-        _cleanup_message_ sd_bus_message *call = TAKE_PTR(o->adding);
+void offering_refuse_add(Offering *o, const Error *error) {
+        if (o->adding)
+                (void) bus_reply_error(o->adding, error);
+        o->adding = sd_bus_message_unref(o->adding);
+}
 
-        if (call && error)
-                (void) bus_reply_error(call, error);
-        if (!call || error)
+static void on_client_gone(void *userdata) {
+        offering_lapse(userdata, "has ended with its command");
+}
+
+void offering_answer_add(Offering *o) {
+        _cleanup_close_ int notes = -1;
+        Error error;
+
+        if (!o->adding)
                 return;
+        if (!o->persists &&
+            (notes = tether_new(o->member->daemon->event, on_client_gone, o, &o->client, &error)) < 0) {
+                offering_refuse_add(o, &error);
+                return on_client_gone(o);
+        }
 
+        _cleanup_message_ sd_bus_message *call = TAKE_PTR(o->adding);
         _cleanup_json_ Json *json = describe(o);
+        _cleanup_free_ char *text = json_format_for_bus(json);
         const char *uid = bus_caller_uid(call);
 
         log_record(RECORD(SHARED, .uid = uid), "Uid %s shares %s as %.8s.", uid,
                    json_get_string(json, "target"), json_get_string(json, "name"));
-        (void) bus_reply_json(call, json);
+        (void) sd_bus_reply_method_return(call, o->persists ? "s" : "sh", text, notes);
 }
 
 /* The same id gives the same name, also after a restart, and no other machine can make that. */
@@ -97,7 +113,6 @@ static int check_members(Json *request, Error *error) {
                 { "lifetime_ms", json_type_int },     { "allowed_addresses", json_type_array },
                 { "bearer", json_type_string },       { "basic", json_type_string },
                 { "passthrough", json_type_boolean }, { "keep_host", json_type_boolean },
-                { "persist", json_type_boolean },
         };
         int n_known = 0;
 
@@ -112,18 +127,26 @@ static int check_members(Json *request, Error *error) {
         return 0;
 }
 
-static int create(Member *m, Json *request, const Key *secret, Offering **ret, Error *error) {
+/* Or a request with a new restriction would be told of a share without it. */
+static bool is_repeat(const Offering *o, Share__Offer offer, const Target *target, bool persists) {
+        offer.lifetime_ms = o->offer->lifetime_ms;
+        return proto_equal(&offer, o->offer) && target->port == o->target.port &&
+               streq(target->place, o->target.place) && persists == o->persists;
+}
+
+static int find_or_create(Member *m, Json *request, bool persists, Offering **ret, Error *error) {
+        const Key secret = secret_of(m, json_get_string(request, "request_id"));
         uint64_t lifetime_ms = json_get_unsigned(request, "lifetime_ms");
         Json *allowed = json_get(request, "allowed_addresses");
         _cleanup_free_ char *basic = base64(json_get_bytes(request, "basic")), *host = NULL;
-        Key hash = hmac_sha256(secret, json_get(request, "basic") ? bytes_from_string(basic) :
-                                                                    json_get_bytes(request, "bearer"));
+        Key hash = hmac_sha256(&secret, json_get(request, "basic") ? bytes_from_string(basic) :
+                                                                     json_get_bytes(request, "bearer"));
         _cleanup_strv_ char **ranges = NULL;
         Share__Offer offer = SHARE__OFFER__INIT;
         Target target;
 
         if (target_parse(strempty(json_get_string(request, "target")), &target, error) < 0 ||
-            check_room(m, error) < 0)
+            target_check(&target, m->daemon, error) < 0)
                 return -EINVAL;
         if (lifetime_ms == 0 || lifetime_ms > DURATION_MAX / USEC_PER_MSEC)
                 return error_set(error, ERROR_INVALID_ARGUMENT, "A share lasts from 1 ms to 365 days.");
@@ -132,7 +155,7 @@ static int create(Member *m, Json *request, const Key *secret, Offering **ret, E
                 strv_add(&ranges, strempty(json_object_get_string(json_at(allowed, i))));
         if (!json_get_bool(request, "keep_host"))
                 offer.host = host = target.port > 0 ? target_format(&target) : xstrdup("localhost");
-        offer.secret = proto_field(KEY_BYTES(*secret));
+        offer.secret = proto_field(KEY_BYTES(secret));
         offer.passthrough = json_get_bool(request, "passthrough");
         offer.allowed_addresses = ranges;
         offer.n_allowed_addresses = strv_length(ranges);
@@ -141,22 +164,24 @@ static int create(Member *m, Json *request, const Key *secret, Offering **ret, E
                 offer.credential_hash = proto_field(KEY_BYTES(hash));
         }
 
+        if ((*ret = find_by_secret(m, &secret)))
+                return is_repeat(*ret, offer, &target, persists) ?
+                               0 :
+                               error_set(error, ERROR_ALREADY_EXISTS, "Another share has this request_id.");
+        if (check_room(m, error) < 0)
+                return -EDQUOT;
+
         *ret = offering_new(m, &offer, &target, steady_now() + lifetime_ms * USEC_PER_MSEC);
-        (*ret)->persists = json_get_bool(request, "persist");
+        (*ret)->persists = persists;
         (*ret)->fleet_key = member_identity(m)->fleet_key;
         offering_dial(*ret);
         return 0;
 }
 
-static void on_holder_gone(void *userdata) {
-        Error ignored;
-
-        (void) offering_end(userdata, "has ended with its command", NULL, &ignored);
-}
-
-static int method_add(sd_bus_message *call, void *userdata, sd_bus_error *bus_error) {
+static int add(Member *m, sd_bus_message *call, bool persists) {
+        static const Error repeated = { ERROR_ALREADY_EXISTS, "The request has been made again." };
         _cleanup_json_ Json *request = NULL;
-        Member *m = userdata;
+        Offering *o = NULL;
         const char *text;
         Error error;
 
@@ -167,26 +192,24 @@ static int method_add(sd_bus_message *call, void *userdata, sd_bus_error *bus_er
                 return bus_refuse(call, ERROR_LIMIT_EXCEEDED, "The request has more than 6 KiB.");
         if (member_require_joined(m, &error) < 0 ||
             json_parse_exact(bytes_from_string(text), &request, &error) < 0 ||
-            check_members(request, &error) < 0)
+            check_members(request, &error) < 0 || find_or_create(m, request, persists, &o, &error) < 0)
                 return bus_reply_error(call, &error);
 
-        Key secret = secret_of(m, json_get_string(request, "request_id"));
-        Offering *o = find_by_secret(m, &secret);
-
-        if (!o && create(m, request, &secret, &o, &error) < 0)
-                return bus_reply_error(call, &error);
-
-        offering_answer_add(o, &(Error){ ERROR_ALREADY_EXISTS, "The request has been made again." });
+        offering_refuse_add(o, &repeated);
+        tether_note(o->client, &repeated, true);
+        o->client = tether_free(o->client);
         o->adding = sd_bus_message_ref(call);
         if (o->address)
-                offering_answer_add(o, NULL);
-        if (o->persists)
-                return 1;
-
-        caller_watch_free(EXCHANGE(o->holder, caller_watch_new(m->bus, call, on_holder_gone, o)));
-        if (!o->holder)
-                on_holder_gone(o);
+                offering_answer_add(o);
         return 1;
+}
+
+static int method_share(sd_bus_message *call, void *userdata, sd_bus_error *bus_error) {
+        return add(userdata, call, false);
+}
+
+static int method_store(sd_bus_message *call, void *userdata, sd_bus_error *bus_error) {
+        return add(userdata, call, true);
 }
 
 /* By its URL, or by the start of its name. */
@@ -207,18 +230,6 @@ static int find_by_name(const Member *m, sd_bus_message *call, Offering **ret, E
                         *ret = o;
         }
         return n_found == 1 ? 0 : error_set(error, ERROR_NOT_FOUND, "That names no single share.");
-}
-
-static int method_wait(sd_bus_message *call, void *userdata, sd_bus_error *bus_error) {
-        Offering *o = NULL;
-        Error error;
-
-        if (find_by_name(userdata, call, &o, &error) < 0)
-                return bus_reply_error(call, &error);
-        if (o->waiting)
-                (void) bus_refuse(o->waiting, ERROR_ALREADY_EXISTS, "Another client waits for this share.");
-        sd_bus_message_unref(EXCHANGE(o->waiting, sd_bus_message_ref(call)));
-        return 1;
 }
 
 static int method_remove(sd_bus_message *call, void *userdata, sd_bus_error *bus_error) {
@@ -247,9 +258,10 @@ static int method_list(sd_bus_message *call, void *userdata, sd_bus_error *bus_e
 /* No property, since anyone may read those, and a share's name is a secret. */
 static const sd_bus_vtable vtable[] = {
         SD_BUS_VTABLE_START(0),
-        SD_BUS_METHOD_WITH_ARGS("AddShare", SD_BUS_ARGS("s", request), SD_BUS_RESULT("s", share), method_add,
-                                SD_BUS_VTABLE_UNPRIVILEGED | SD_BUS_VTABLE_SENSITIVE),
-        BUS_METHOD("WaitShare", SD_BUS_ARGS("s", name), SD_BUS_RESULT("s", how_it_ended), method_wait),
+        SD_BUS_METHOD_WITH_ARGS("Share", SD_BUS_ARGS("s", request), SD_BUS_RESULT("s", share, "h", notes),
+                                method_share, SD_BUS_VTABLE_UNPRIVILEGED | SD_BUS_VTABLE_SENSITIVE),
+        SD_BUS_METHOD_WITH_ARGS("StoreShare", SD_BUS_ARGS("s", request), SD_BUS_RESULT("s", share),
+                                method_store, SD_BUS_VTABLE_UNPRIVILEGED | SD_BUS_VTABLE_SENSITIVE),
         BUS_METHOD("RemoveShare", SD_BUS_ARGS("s", name), SD_BUS_NO_RESULT, method_remove),
         BUS_METHOD("ListShares", SD_BUS_NO_ARGS, SD_BUS_RESULT("s", shares), method_list),
         SD_BUS_VTABLE_END,

@@ -2,6 +2,7 @@
 
 #include "net/sharer.h"
 #include "net/splice.h"
+#include "net/tether.h"
 #include "share.pb-c.h"
 
 /* One share, at its machine. */
@@ -26,9 +27,12 @@ typedef struct Offering {
         unsigned n_failures;
         Error problem;
 
-        /* Calls of Add and of Wait that have no answer yet, and the client that it ends with. */
-        sd_bus_message *adding, *waiting;
-        CallerWatch *holder;
+        LIST_HEAD(, Errand) errands;
+
+        /* The call that has made it, until that has its answer. */
+        sd_bus_message *adding;
+        /* From then on, unless it persists. */
+        Tether *client;
 } Offering;
 
 typedef struct Sharer {
@@ -42,8 +46,12 @@ Offering *offering_new(Member *member, const Share__Offer *offer, const Target *
 void offering_dial(Offering *offering);
 /* @how completes "The share …". It ends even if the file of those that persist cannot be written. */
 int offering_end(Offering *offering, const char *how, const char *uid, Error *error);
+/* The same, for nobody who could hear of a failure. */
+void offering_lapse(Offering *offering, const char *how);
 /* Empty until it has an address. */
 void offering_name(const Offering *offering, char ret[static RANDOM_ID_SIZE]);
 
 /* sharer-bus.c */
-void offering_answer_add(Offering *offering, const Error *error);
+void offering_refuse_add(Offering *offering, const Error *error);
+/* It may end the share. */
+void offering_answer_add(Offering *offering);

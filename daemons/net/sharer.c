@@ -1,14 +1,17 @@
-#include <stdio.h>
-
-#include "base/fs.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "net/sharer-private.h"
 
 #define ANSWER_TIMEOUT (15 * USEC_PER_SEC)
 #define ADDRESS_SIZE_MAX KIB
-#define FILE_SIZE_MAX MIB
 #define URL_PREFIX "https://"
+
+/* A connection to the shared server. */
+typedef struct Errand {
+        Offering *offering;
+        LIST_ENTRY(Errand) link;
+        Splice *splice;
+} Errand;
 
 static const Error ended = { ERROR_TUNNEL_CLOSED, "The share has ended." };
 
@@ -21,7 +24,6 @@ void offering_name(const Offering *o, char ret[static RANDOM_ID_SIZE]) {
 }
 
 static int save(const Member *m, Error *error) {
-        _cleanup_free_ char *path = member_state_file(m, "shares");
         _cleanup_buffer_ Buffer file = {};
         const Offering *o;
 
@@ -40,8 +42,7 @@ static int save(const Member *m, Error *error) {
                                                           1, (Share__Kept__Share *[]){ &share } });
         }
 
-        int r = write_file(path, buffer_bytes(&file), 0600);
-        return r < 0 ? error_set_errno(error, r, "Cannot write %s: %m.", path) : 0;
+        return member_save_list(m, "shares", buffer_bytes(&file), error);
 }
 
 static void hang_up(Offering *o, const Error *why) {
@@ -51,14 +52,22 @@ static void hang_up(Offering *o, const Error *why) {
         connection_close(TAKE_PTR(o->connection), why);
 }
 
+static void errand_free(Errand *e) {
+        splice_abort(e->splice, &ended);
+        LIST_REMOVE(e, link);
+        free(e);
+}
+
 static void offering_free(Offering *o) {
+        for (Errand *e = LIST_FIRST(&o->errands); e;)
+                errand_free(EXCHANGE(e, LIST_NEXT(e, link)));
+
         TAILQ_REMOVE(&o->member->sharer->offerings, o, link);
         hang_up(o, &ended);
         sd_event_source_disable_unref(o->timer);
         sd_event_source_disable_unref(o->expiry);
         sd_bus_message_unref(o->adding);
-        sd_bus_message_unref(o->waiting);
-        caller_watch_free(o->holder);
+        tether_free(o->client);
         proto_free(o->offer);
         proto_free(o->address);
         free(o->authorization);
@@ -70,18 +79,19 @@ int offering_end(Offering *o, const char *how, const char *uid, Error *error) {
         const Member *m = o->member;
         bool was_saved = o->persists && o->address;
         char name[RANDOM_ID_SIZE];
+        Error why;
 
         offering_name(o, name);
         if (o->address)
                 log_record(RECORD(UNSHARED, .uid = uid), "The share %.8s of %s %s.", name, target, how);
-        offering_answer_add(o, &ended);
-        if (o->waiting)
-                (void) sd_bus_reply_method_return(o->waiting, "s", how);
+        (void) error_set(&why, ERROR_TUNNEL_CLOSED, "The share %s.", how);
+        offering_refuse_add(o, &why);
+        tether_note(o->client, steady_now() < o->expires_at ? &why : NULL, true);
         offering_free(o);
         return was_saved ? save(m, error) : 0;
 }
 
-static void lapse(Offering *o, const char *how) {
+void offering_lapse(Offering *o, const char *how) {
         Error error;
 
         if (offering_end(o, how, NULL, &error) < 0)
@@ -89,7 +99,7 @@ static void lapse(Offering *o, const char *how) {
 }
 
 static int on_expired(sd_event_source *source, usec_t now, void *userdata) {
-        lapse(userdata, "has expired");
+        offering_lapse(userdata, "has expired");
         return 0;
 }
 
@@ -100,13 +110,15 @@ static void fail(Offering *o, const Error *error) {
         char name[RANDOM_ID_SIZE];
 
         if (!o->address) {
-                offering_answer_add(o, error);
+                offering_refuse_add(o, error);
                 return offering_free(o);
         }
 
         offering_name(o, name);
-        if (error->code != o->problem.code && error->code != ERROR_TUNNEL_CLOSED)
+        if (error->code != o->problem.code && error->code != ERROR_TUNNEL_CLOSED) {
                 log_info("The share %.8s is not being served. %s", name, error->message);
+                tether_note(o->client, error, false);
+        }
         o->problem = *error;
         hang_up(o, &o->problem);
         timer_arm(o->member->daemon->event, &o->timer, redial_delay(o->n_failures++), on_timer, o);
@@ -129,14 +141,23 @@ static int on_link_open(Link *link, const Principal *peer, void *userdata, Error
 }
 
 static void on_splice_end(const Error *error, void *userdata) {
+        Errand *e = userdata;
+
+        if (error && error->code == ERROR_TARGET_UNREACHABLE)
+                tether_note(e->offering->client, error, false);
+        e->splice = NULL;
+        errand_free(e);
 }
 
 /* Whatever the relay asks for, there is only the one target. */
 static void on_session(Link *link, Call *session, const char *service, void *userdata) {
         Offering *o = userdata;
+        Errand *e = new0(Errand, 1);
 
         o->member->sharer->n_visits++;
-        (void) splice_connect(o->member->daemon->event, session, &o->target, on_splice_end, NULL);
+        e->offering = o;
+        LIST_INSERT_HEAD(&o->errands, e, link);
+        e->splice = splice_connect(o->member->daemon->event, session, &o->target, on_splice_end, e);
 }
 
 static void on_link_close(Link *link, const Error *error, void *userdata) {
@@ -185,7 +206,7 @@ static void on_answer(Call *call, void *userdata) {
         sharer->identity = sharer->identity ?: identity_new();
         o->sessions = link_on_call(o->member->daemon->event, TAKE_PTR(o->call),
                                    &(LinkSettings){ sharer->identity, .takes_sessions = true }, &handler, o);
-        offering_answer_add(o, NULL);
+        offering_answer_add(o);
 }
 
 static void on_refused(const Error *error, void *userdata) {
@@ -231,32 +252,27 @@ void sharer_follow_uplink(Member *m) {
 
         TAILQ_FOREACH_SAFE(o, &m->sharer->offerings, link)
                 if (!identity || !key_equal(&o->fleet_key, &identity->fleet_key))
-                        lapse(o, "has ended, since the machine has left its fleet");
+                        offering_lapse(o, "has ended, since the machine has left its fleet");
                 else if (o->connection && !streq(o->authorization, identity->authorization))
                         fail(o, &(Error){ ERROR_STREAM_ERROR, "The machine has moved to another relay." });
                 else if (!o->connection && !o->sessions && uplink_connection(m->uplink))
                         offering_dial(o);
 }
 
-static int load(Member *m, const char *path) {
-        _cleanup_buffer_ Buffer file = {};
-        Error ignored;
+static int parse_file(void *userdata, Bytes file, Error *error) {
+        _cleanup_proto_ Share__Kept *kept = proto_unpack(&share__kept__descriptor, file);
+        Member *m = userdata;
         Target target;
 
-        int r = read_file(path, FILE_SIZE_MAX, &file);
-        if (r < 0)
-                return r == -ENOENT ? 0 : r;
-
-        _cleanup_proto_ Share__Kept *kept = proto_unpack(&share__kept__descriptor, buffer_bytes(&file));
         if (!kept)
-                return -EBADMSG;
+                return error_set(error, ERROR_INVALID_ARGUMENT, "It is damaged.");
 
         for (size_t i = 0; i < kept->n_shares; i++) {
                 const Share__Kept__Share *share = kept->shares[i];
 
                 if (!share->offer || !share->address || !is_address(share->address) ||
-                    target_parse(share->target, &target, &ignored) < 0)
-                        return -EBADMSG;
+                    target_parse(share->target, &target, error) < 0)
+                        return error_set(error, ERROR_INVALID_ARGUMENT, "An entry is damaged.");
 
                 Offering *o = offering_new(m, share->offer, &target, share->expires_at);
 
@@ -267,27 +283,23 @@ static int load(Member *m, const char *path) {
         return 0;
 }
 
-void sharer_start(Member *m) {
-        _cleanup_free_ char *path = member_state_file(m, "shares"), *aside = xasprintf("%s.damaged", path);
+static void free_offerings(Sharer *sharer) {
+        TAILQ_FOREACH_SAFE(o, &sharer->offerings, link)
+                offering_free(o);
+}
 
+void sharer_start(Member *m) {
         m->sharer = new0(Sharer, 1);
         TAILQ_INIT(&m->sharer->offerings);
-
-        /* That is no reason to run no agents. */
-        int r = load(m, path);
-        if (r < 0) {
-                (void) log_warning_errno(r, "Cannot read %s, which moves to %s: %m. Make its shares again.",
-                                         path, aside);
-                (void) rename(path, aside);
-        }
+        if (member_load_list(m, "shares", parse_file, m) < 0)
+                free_offerings(m->sharer);
 }
 
 void sharer_stop(Member *m) {
         if (!m->sharer)
                 return;
 
-        TAILQ_FOREACH_SAFE(o, &m->sharer->offerings, link)
-                offering_free(o);
+        free_offerings(m->sharer);
         identity_free(m->sharer->identity);
         m->sharer = mfree(m->sharer);
 }

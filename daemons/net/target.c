@@ -1,3 +1,4 @@
+#include <fnmatch.h>
 #include <sys/un.h>
 
 #include "base/parse.h"
@@ -39,4 +40,28 @@ int target_parse(const char *text, Target *ret, Error *error) {
 char *target_format(const Target *target) {
         return target->port > 0 ? format_address(target->place, target->port) :
                                   xasprintf(UNIX_PREFIX "%s", target->place);
+}
+
+/* A socket that is merely missing may come later. */
+int target_check(const Target *target, const Daemon *daemon, Error *error) {
+        const char *path = target->place;
+
+        if (target->port > 0 || access(path, W_OK) >= 0)
+                return 0;
+
+        bool is_forbidden = errno == EACCES;
+        if (daemon->layout.scope == SCOPE_SYSTEM &&
+            fnmatch("/@(home|root|run/user|tmp|var/tmp)/*", path, FNM_EXTMATCH) == 0)
+                return error_set(
+                        error, ERROR_PERMISSION_DENIED,
+                        "The unit nfltr-%s hides %s, like all in home directories and /tmp. Put the "
+                        "socket under /run, or use a port.",
+                        daemon->name, path);
+        if (is_forbidden)
+                return error_set(
+                        error, ERROR_PERMISSION_DENIED,
+                        "The user of nfltr-%s may not write to %s. Give it that right, such as with "
+                        "SupplementaryGroups= in its unit.",
+                        daemon->name, path);
+        return 0;
 }

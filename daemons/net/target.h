@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/error.h"
+#include "base/daemon.h"
 
 /* Where a tunnel or share ends. */
 typedef struct Target {
@@ -13,3 +13,5 @@ typedef struct Target {
 int target_parse(const char *text, Target *ret, Error *error);
 /* target_parse() takes it back. */
 char *target_format(const Target *target);
+/* Fails if @daemon could never connect there. */
+int target_check(const Target *target, const Daemon *daemon, Error *error);

@@ -1,5 +1,4 @@
 #include <fcntl.h>
-#include <fnmatch.h>
 #include <sys/un.h>
 #include <systemd/sd-daemon.h>
 
@@ -32,30 +31,6 @@ static int read_address(const Tunnels *tunnels, sd_bus_message *call, ServiceAdd
         return service_address_parse(text, ret, error) < 0 ? -EINVAL : check_ready(tunnels, error);
 }
 
-/* A socket that is merely missing may come later. */
-static int check_target(const Daemon *daemon, const Target *target, Error *error) {
-        const char *path = target->place;
-
-        if (target->port > 0 || access(path, W_OK) >= 0)
-                return 0;
-
-        bool is_forbidden = errno == EACCES;
-        if (daemon->layout.scope == SCOPE_SYSTEM &&
-            fnmatch("/@(home|root|run/user|tmp|var/tmp)/*", path, FNM_EXTMATCH) == 0)
-                return error_set(
-                        error, ERROR_PERMISSION_DENIED,
-                        "The unit nfltr-%s hides %s, like all in home directories and /tmp. Put the "
-                        "socket under /run, or expose a port.",
-                        daemon->name, path);
-        if (is_forbidden)
-                return error_set(
-                        error, ERROR_PERMISSION_DENIED,
-                        "The user of nfltr-%s may not write to %s. Give it that right, such as with "
-                        "SupplementaryGroups= in its unit.",
-                        daemon->name, path);
-        return 0;
-}
-
 typedef struct Exposure {
         ServiceAddress address;
         Target target;
@@ -77,7 +52,7 @@ static int read_exposure(const Tunnels *tunnels, sd_bus_message *call, bool is_s
             target_parse(trimmed, &ret->target, error) < 0 ||
             allow_parse(isempty(allow) ? DEFAULT_ALLOW : allow, &ret->allow, error) < 0 ||
             check_ready(tunnels, error) < 0 ||
-            check_target(tunnels->member->daemon, &ret->target, error) < 0)
+            target_check(&ret->target, tunnels->member->daemon, error) < 0)
                 return -EINVAL;
 
         const Tunnel *old = exposure_find(tunnels, ret->address.service);

@@ -3,6 +3,7 @@
 #include "net/connector.h"
 #include "net/member.h"
 #include "net/splice.h"
+#include "net/tether.h"
 
 /* No service has such a name. */
 #define CONTROL_SERVICE "_control"
@@ -49,8 +50,8 @@ typedef struct Tunnel {
         /* An exposure's has no machine. */
         ServiceAddress address;
         bool is_stored;
-        /* Otherwise it lasts as long as the other end of this socket, which gets notes. */
-        sd_event_source *client;
+        /* Unless it is stored. */
+        Tether *client;
 
         TAILQ_HEAD(, Flow) flows;
         size_t n_flows;

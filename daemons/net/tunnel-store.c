@@ -1,14 +1,9 @@
 /* The file "tunnels" in the state directory. */
 
-#include <stdio.h>
-
-#include "base/fs.h"
-#include "base/log.h"
 #include "base/text.h"
 #include "net/tunnel-private.h"
 
 #define FILE_VERSION 1
-#define FILE_SIZE_MAX (16 * MIB)
 
 Json *tunnel_describe(const Tunnel *t) {
         Json *entry = json_new_object();
@@ -28,7 +23,6 @@ Json *tunnel_describe(const Tunnel *t) {
 }
 
 int tunnels_save(const Tunnels *tunnels, Error *error) {
-        _cleanup_free_ char *path = member_state_file(tunnels->member, "tunnels");
         _cleanup_json_ Json *file = json_new_object();
         char fleet[KEY_HEX_SIZE];
         const Tunnel *t;
@@ -42,10 +36,10 @@ int tunnels_save(const Tunnels *tunnels, Error *error) {
                 if (t->is_stored)
                         json_append(entries, tunnel_describe(t));
 
-        int r = write_file(path, bytes_from_string(json_format(file)), 0600);
-        if (r < 0)
-                return negative(error_set_full(error, r == -ENOSPC ? ERROR_STORAGE_FULL : ERROR_INTERNAL, r,
-                                               "Cannot write %s: %m. Nothing has changed.", path));
+        Error cause;
+
+        if (member_save_list(tunnels->member, "tunnels", bytes_from_string(json_format(file)), &cause) < 0)
+                return error_set(error, cause.code, "%s Nothing has changed.", cause.message);
         return 0;
 }
 
@@ -97,22 +91,12 @@ int tunnels_parse(Tunnels *tunnels, Bytes text, Error *error) {
         return 0;
 }
 
-/* Turns matter more than tunnels, so the daemon starts whatever the file holds. */
+static int parse_file(void *tunnels, Bytes text, Error *error) {
+        return tunnels_parse(tunnels, text, error);
+}
+
 void tunnels_load(Tunnels *tunnels) {
-        _cleanup_free_ char *path = member_state_file(tunnels->member, "tunnels"),
-                            *aside = xasprintf("%s.unusable", path);
-        _cleanup_buffer_ Buffer text = {};
-        Error error;
-
-        int r = read_file(path, FILE_SIZE_MAX, &text);
-        if (r == -ENOENT)
-                return;
-
-        r = r < 0 ? error_set_errno(&error, r, "%m.") : tunnels_parse(tunnels, buffer_bytes(&text), &error);
-        if (r < 0) {
-                log_error("Moving %s to %s. %s Make the tunnels again.", path, aside, error.message);
-                (void) rename(path, aside);
-        }
+        int r = member_load_list(tunnels->member, "tunnels", parse_file, tunnels);
 
         TAILQ_FOREACH_SAFE(t, &tunnels->all, link)
                 if (r < 0)

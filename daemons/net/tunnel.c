@@ -1,11 +1,6 @@
-#include <linux/sockios.h>
-#include <sys/ioctl.h>
 
 #include "base/log.h"
 #include "net/tunnel-private.h"
-
-/* A client that does not read misses notes past this, which leaves room for the last. */
-#define NOTES_BACKLOG_MAX (32 * KIB)
 
 /* One session, and the socket that it is spliced to. */
 typedef struct Flow {
@@ -18,29 +13,12 @@ typedef struct Flow {
 
 static const Error withdrawn = { ERROR_TUNNEL_CLOSED, "The tunnel was closed." };
 
-static void send_note(const Tunnel *t, const Error *error, bool is_last) {
-        int backlog = 0;
-
-        if (!t->client)
-                return;
-
-        int fd = sd_event_source_get_io_fd(t->client);
-        if (!is_last && (ioctl(fd, SIOCOUTQ, &backlog) < 0 || (size_t) backlog > NOTES_BACKLOG_MAX))
-                return;
-
-        _cleanup_json_ Json *note = error ? json_new_error(error) : json_new_object();
-
-        json_set_bool(note, "last", is_last);
-        Bytes text = bytes_from_string(json_format(note));
-        (void) send(fd, text.data, text.size, MSG_DONTWAIT | MSG_NOSIGNAL);
-}
-
 static void report(Tunnel *t, const Error *error) {
         /* Programs reset their connections all the time. */
         if (error->code == ERROR_CONNECTION_RESET)
                 return;
 
-        send_note(t, error, false);
+        tether_note(t->client, error, false);
         if (t->is_stored && !streq(strempty(t->problem), error->message))
                 log_record(RECORD(REFUSED, .reason = error_name(error->code)),
                            "A session of the tunnel %s has failed: %s", t->address.service, error->message);
@@ -144,7 +122,7 @@ Tunnel *tunnel_free(Tunnel *t) {
         TAILQ_REMOVE(&t->tunnels->all, t, link);
         t->tunnels->n_tunnels--;
         port_close(&t->port);
-        sd_event_source_disable_unref(t->client);
+        tether_free(t->client);
         safe_close(t->far_end);
         strv_free(t->allow);
         free(t->listen);
@@ -153,35 +131,21 @@ Tunnel *tunnel_free(Tunnel *t) {
 }
 
 void tunnel_end(Tunnel *t, const Error *why) {
-        send_note(t, why, true);
+        tether_note(t->client, why, true);
         tunnel_free(t);
 }
 
-static int on_client_gone(sd_event_source *source, int fd, uint32_t events, void *userdata) {
+static void on_client_gone(void *userdata) {
         Tunnel *t = userdata;
 
         if (t->kind == TUNNEL_EXPOSURE)
                 log_record(RECORD(TUNNEL_REMOVED), "%s is no longer exposed, since its command has ended.",
                            t->address.service);
         tunnel_free(t);
-        return 0;
 }
 
 int tunnel_attach_client(Tunnel *t, Error *error) {
-        int ends[2];
-
-        if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
-                return error_set_errno(error, errno, "Cannot make a socket: %m");
-
-        _cleanup_close_ int ours = ends[0], theirs = ends[1];
-
-        int r = sd_event_add_io(t->tunnels->event, &t->client, ours, EPOLLRDHUP, on_client_gone, t);
-        if (r < 0)
-                return error_set_errno(error, r, "Cannot watch a socket: %m");
-
-        (void) sd_event_source_set_io_fd_own(t->client, true);
-        TAKE_FD(ours);
-        return TAKE_FD(theirs);
+        return tether_new(t->tunnels->event, on_client_gone, t, &t->client, error);
 }
 
 static bool allows(const Tunnel *exposure, const Principal *peer) {
@@ -222,7 +186,7 @@ static void deny(Tunnels *tunnels, const Tunnel *exposure, const Principal *peer
         if (exposure) {
                 (void) error_set(&error, ERROR_PERMISSION_DENIED, "Denied %s to %s, which is not allowed.",
                                  exposure->address.service, peer->name);
-                send_note(exposure, &error, false);
+                tether_note(exposure->client, &error, false);
         } else
                 (void) error_set(&error, ERROR_NOT_FOUND, "%s has asked for a service that is not exposed.",
                                  peer->name);

@@ -179,6 +179,16 @@ def test_a_port_without_a_server_gives_502_and_a_unix_socket_works(share, common
         assert Curl.finish(curl).body == b"hi"
 
 
+def test_the_command_tells_of_a_missing_server_and_takes_a_relative_path(common):
+    path = os.path.relpath(common.directory / "missing.sock")
+    with common.hub.popen("share", f"unix:{path}", cwd=os.getcwd()) as command:
+        try:
+            assert visitor_of(common, {"url": command.stdout.readline().strip()})("/").status == 502
+            assert any(re.search("Cannot connect to /.*missing.sock", line) for line in command.stderr)
+        finally:
+            command.kill()
+
+
 @both_versions
 def test_a_cut_answer_never_looks_whole(share, site, version):
     visitor = share(version=version)
@@ -382,10 +392,18 @@ def test_bad_requests_name_their_cause(common, arguments, message):
 
 
 def test_a_misspelt_restriction_on_the_bus_shares_nothing(common):
-    call = ["call", "xyz.nfltr.Hub1", "/xyz/nfltr/Hub1", "xyz.nfltr.Shares1", "AddShare", "s"]
+    call = ["call", "xyz.nfltr.Hub1", "/xyz/nfltr/Hub1", "xyz.nfltr.Shares1", "StoreShare", "s"]
     for wrong in {"baerer": "x"}, {"allowed_addresses": "10.0.0.1"}, {"bearer": None}:
         request = json.dumps({"request_id": "0" * 32, "target": "80", "lifetime_ms": 1000, **wrong})
         assert "unknown or of the wrong type" in common.hub.busctl("hub", *call, request).stderr
+
+    def store(**more):
+        request = {"request_id": "1" * 32, "target": "80", "lifetime_ms": 60_000, **more}
+        return common.hub.busctl("hub", *call, json.dumps(request))
+
+    (url,) = {re.search(r"https:[^,]*", store().stdout)[0] for _ in range(2)}
+    assert "Another share has this request_id" in store(bearer="a new restriction").stderr
+    assert common.hub.json("shares", "--remove", re.search("[0-9a-f]{32}", url)[0]) == {"removed": 1}
 
 
 @both_versions
@@ -403,7 +421,7 @@ def test_a_shares_host_serves_nothing_of_the_relay(common, share, version):
     assert grpc_refusal(common, "share.crt", visitor.host, "/grpc.health.v1.Health/Check") == "UNIMPLEMENTED"
 
 
-@pytest.mark.parametrize("end", ["expiry", "unshare", "interrupt", "revocation", "account"])
+@pytest.mark.parametrize("end", ["expiry", "removal", "interrupt", "revocation", "account"])
 def test_its_end_cuts_what_is_in_flight(fleet, site, end):
     machine = fleet.add_node() if end == "revocation" else fleet.hub
     with foreground(machine, site.port, "--expires", "3s" if end == "expiry" else "1h") as (command, share):
@@ -412,8 +430,8 @@ def test_its_end_cuts_what_is_in_flight(fleet, site, end):
             if end == "expiry":
                 # The relay needs no help from the machine.
                 machine["hub"].process.send_signal(signal.SIGSTOP)
-            elif end == "unshare":
-                machine.ctl("unshare", share["url"])
+            elif end == "removal":
+                machine.ctl("shares", "--remove", share["url"])
             elif end == "interrupt":
                 command.send_signal(signal.SIGINT)
             elif end == "revocation":
@@ -425,11 +443,12 @@ def test_its_end_cuts_what_is_in_flight(fleet, site, end):
         assert visitor("/").status == 404
         fleet.hub["hub"].process.send_signal(signal.SIGCONT)
         assert site.resets.get(timeout=TIMEOUT) == "/silence"
-        if end in ("expiry", "unshare"):
-            assert ("has expired" if end == "expiry" else "was removed") in command.communicate(
-                timeout=TIMEOUT
-            )[1]
-            assert (command.returncode, machine.json("shares")) == (0, {"shares": []})
+        if end in ("expiry", "removal"):
+            told = "".join(command.communicate(timeout=TIMEOUT))
+            assert ("has expired" if end == "expiry" else "was removed") in told
+            assert (command.returncode == 0, machine.json("shares")) == (end == "expiry", {"shares": []})
+        if end == "interrupt":
+            assert command.wait(TIMEOUT) == 0
 
 
 def test_the_address_outlives_restarts_until_it_is_removed(fleet, node, site):
@@ -447,14 +466,14 @@ def test_the_address_outlives_restarts_until_it_is_removed(fleet, node, site):
         assert url in node.ctl("status").stdout and url in node.ctl("shares").stdout
         assert metric(node, "node_shares_served") == metric(fleet.relay, "relay_shares") == 2
 
-    assert "no single share" in node.ctl("unshare", url[8:11], status=3).stderr
-    node.ctl("unshare", url[8:14].upper())
+    assert "no single share" in node.ctl("shares", "--remove", url[8:11], status=3).stderr
+    node.ctl("shares", "--remove", url[8:14].upper())
     node["node"].restart()
     assert node.json("shares") == {"shares": []} and kept("/").status == 404
 
     (node["node"].state / "shares").write_text("damaged")
     node["node"].restart()
-    assert node.json("shares") == {"shares": []} and "Make its shares again" in node["node"].log()
+    assert node.json("shares") == {"shares": []} and "Make the shares again" in node["node"].log()
 
 
 def test_up_shares_under_localhost_from_either_daemon(bare_fleet, site):
@@ -470,7 +489,7 @@ def test_up_shares_under_localhost_from_either_daemon(bare_fleet, site):
         for each in reversed(listed):
             curl = Curl(each["url"], "-k", "--pinnedpubkey", f"sha256//{each['pin']}")
             assert curl("").status == 200
-            machine.ctl("unshare", each["name"])
+            machine.ctl("shares", "--remove", each["name"])
             assert curl("").status == 404
 
 
@@ -546,7 +565,7 @@ def test_passthrough_leaves_tls_to_the_machine(common, share, site):
                 continue
 
     with visitor.stream("/silence", until=BEGUN) as curl:
-        common.hub.ctl("unshare", visitor.url)
+        common.hub.ctl("shares", "--remove", visitor.url)
         assert curl.wait(TIMEOUT) != 0
     assert visitor.run("/", "--insecure") == 35
 

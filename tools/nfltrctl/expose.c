@@ -1,76 +1,12 @@
 /* The verbs expose and forward. */
 
-#include <signal.h>
 #include <sys/stat.h>
-#include <sys/un.h>
 
 #include "base/fs.h"
 #include "base/text.h"
 #include "base/tunnel-text.h"
-#include "nfltrctl/tunnels.h"
+#include "nfltrctl/foreground.h"
 #include "nfltrctl/verbs.h"
-
-#define UNIX_PREFIX "unix:"
-#define PERSIST_OPTION \
-        { "persist", NULL, "Have the daemon keep it, across restarts, and return at once" }
-
-/* Asks the daemon for the tunnel, and returns the socket of its notes. */
-typedef int (*Request)(Client *client, void *userdata, Error *error);
-
-/* For the signal handler. */
-static char socket_path[sizeof((struct sockaddr_un){}.sun_path)];
-
-static void remove_socket(void) {
-        if (socket_path[0])
-                (void) unlink(socket_path);
-}
-
-/* The daemon ends the tunnel when this process is gone. */
-static void on_signal(int number) {
-        remove_socket();
-        _exit(EXIT_SUCCESS);
-}
-
-static int hold(const Cli *cli, Client *client, Request request, void *userdata, Error *error) {
-        signal(SIGINT, on_signal);
-        signal(SIGTERM, on_signal);
-        if (signal(SIGHUP, on_signal) == SIG_IGN)
-                signal(SIGHUP, SIG_IGN);
-
-        for (;;) {
-                _cleanup_close_ int notes = request(client, userdata, error);
-                Note note;
-
-                if (notes < 0 || flush_output(error) < 0)
-                        return -EIO;
-
-                /* A connection to the system bus would take one of the user's few. */
-                client->bus = sd_bus_flush_close_unref(client->bus);
-                while ((note = note_read(notes, error)) == NOTE_PROBLEM)
-                        (void) cli_report(cli, error);
-                if (note != NOTE_DAEMON_GONE)
-                        return note == NOTE_ENDED ? 0 : -EIO;
-
-                print_note("The %s has stopped. Waiting for it to come back.", client->service->daemon);
-        }
-}
-
-/* A foreground tunnel hands descriptors over, which SSH cannot. */
-static int open_daemon(Client *client, const Cli *cli, const Service *preferred, Error *error) {
-        if (!cli_option(cli, "persist") && cli_option(cli, "host"))
-                return error_set(error, ERROR_INVALID_ARGUMENT, "With -H, `%s` needs --persist.",
-                                 cli->verb->name);
-        return tunnels_open(client, cli, preferred, error);
-}
-
-static char *with_absolute_path(const char *typed) {
-        _cleanup_free_ char *text = text_trimmed(typed), *directory = get_current_dir_name();
-        const char *path = startswith(text, UNIX_PREFIX);
-
-        if (isempty(path) || path[0] == '/' || !directory)
-                return TAKE_PTR(text);
-        return xasprintf(UNIX_PREFIX "%s/%s", directory, path);
-}
 
 typedef struct Exposure {
         const Cli *cli;
@@ -138,12 +74,12 @@ static int run_expose(const Cli *cli, Error *error) {
         if (!cli_option(cli, "name"))
                 return error_set(error, ERROR_INVALID_ARGUMENT,
                                  "Give the service a name, such as --name web.");
-        if (join_allowed(cli, &allow, error) < 0 || open_daemon(&client, cli, &node_service, error) < 0)
+        if (join_allowed(cli, &allow, error) < 0 || foreground_open(&client, cli, &node_service, error) < 0)
                 return -EINVAL;
 
         Exposure e = { cli, cli_option(cli, "name"), target, allow };
         return cli_option(cli, "persist") ? request_exposure(&client, &e, error) :
-                                            hold(cli, &client, request_exposure, &e, error);
+                                            foreground_hold(cli, &client, request_exposure, &e, error);
 }
 
 const Verb verb_expose = {
@@ -171,7 +107,7 @@ typedef struct Forward {
 } Forward;
 
 static void forward_done(Forward *f) {
-        remove_socket();
+        foreground_remove_socket();
         safe_close(f->fd);
         free(f->listen);
 }
@@ -209,9 +145,9 @@ static int request_forward(Client *client, void *userdata, Error *error) {
 static int listen_at_path(const char *path, Error *error) {
         struct stat st;
 
-        if (isempty(path) || strlen(path) >= sizeof(socket_path))
+        if (isempty(path) || strlen(path) >= SOCKET_PATH_SIZE)
                 return error_set(error, ERROR_INVALID_ARGUMENT, "A socket's path has 1 to %zu bytes.",
-                                 sizeof(socket_path) - 1);
+                                 SOCKET_PATH_SIZE - 1);
 
         if (lstat(path, &st) >= 0) {
                 _cleanup_close_ int probe =
@@ -227,7 +163,7 @@ static int listen_at_path(const char *path, Error *error) {
                 return negative(
                         error_set_full(error, ERROR_INVALID_ARGUMENT, fd, "Cannot listen on %s: %m.", path));
 
-        STRING_COPY(socket_path, path);
+        foreground_own_socket(path);
         return fd;
 }
 
@@ -265,7 +201,7 @@ static int run_forward(const Cli *cli, Error *error) {
                         error, ERROR_INVALID_ARGUMENT,
                         "The daemon cannot make a socket of yours. Give a port, or leave --persist out.");
         if ((!path && socket_address_parse(f.listen, "localhost", &bound, error) < 0) ||
-            open_daemon(&client, cli, &hub_service, error) < 0 || check_service(&client, &f, error) < 0)
+            foreground_open(&client, cli, &hub_service, error) < 0 || check_service(&client, &f, error) < 0)
                 return -EINVAL;
         if (cli_option(cli, "persist"))
                 return store_forward(&client, &f, error);
@@ -276,7 +212,7 @@ static int run_forward(const Cli *cli, Error *error) {
                 return f.fd;
         if (!path)
                 free(EXCHANGE(f.listen, socket_address_format(&bound)));
-        return hold(cli, &client, request_forward, &f, error);
+        return foreground_hold(cli, &client, request_forward, &f, error);
 }
 
 const Verb verb_forward = {

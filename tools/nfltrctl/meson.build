@@ -25,6 +25,7 @@ ctl = declare_dependency(
     'fleet-tables.c',
     'files.c',
     'fleet.c',
+    'foreground.c',
     'hook-secret.c',
     'hook.c',
     'install-hook.c',

@@ -2,8 +2,8 @@
 #include "base/fs.h"
 #include "base/parse.h"
 #include "base/text.h"
+#include "nfltrctl/foreground.h"
 #include "nfltrctl/table.h"
-#include "nfltrctl/tunnels.h"
 #include "nfltrctl/verbs.h"
 
 #define DEFAULT_LIFETIME USEC_PER_DAY
@@ -70,14 +70,14 @@ static int add_credential(const Cli *cli, Json *request, char made[static RANDOM
 static Json *request_new(const Cli *cli) {
         Json *request = json_new_object(),
              *allowed = json_set(request, "allowed_addresses", json_new_array());
+        _cleanup_free_ char *target = with_absolute_path(*cli->operands);
         char id[RANDOM_ID_SIZE];
 
         random_id_make(id);
         json_set_string(request, "request_id", id);
-        json_set(request, "target", json_new_text(text_trim(bytes_from_string(*cli->operands))));
+        json_set(request, "target", json_new_text(bytes_from_string(target)));
         json_set_bool(request, "passthrough", cli_option(cli, "passthrough"));
         json_set_bool(request, "keep_host", cli_option(cli, "keep-host"));
-        json_set_bool(request, "persist", cli_option(cli, "persist"));
         STRV_FOREACH(option, cli->options) {
                 const char *range = startswith(*option, "allow-address=");
 
@@ -85,16 +85,6 @@ static Json *request_new(const Cli *cli) {
                         json_append(allowed, json_new_text(text_trim(bytes_from_string(range))));
         }
         return request;
-}
-
-static int add(Client *member, Json *request, usec_t lifetime, Json **ret, Error *error) {
-        _cleanup_message_ sd_bus_message *reply = NULL;
-
-        json_set_unsigned(request, "lifetime_ms", lifetime / USEC_PER_MSEC);
-        _cleanup_free_ char *text = json_format_for_bus(request);
-
-        int r = client_call(member, SHARES_METHOD("AddShare"), &reply, error, "s", text);
-        return r < 0 ? r : reply_to_json(reply, ret, error);
 }
 
 static void print_share(const Cli *cli, Json *share, const char *made, usec_t lifetime) {
@@ -118,60 +108,77 @@ static void print_share(const Cli *cli, Json *share, const char *made, usec_t li
                            "-k --pinnedpubkey sha256//%s",
                            json_get_string(share, "pin"));
         if (cli_option(cli, "persist"))
-                print_note("Sharing %s for %s, or until `nfltrctl unshare %.8s`.",
+                print_note("Sharing %s for %s, or until `nfltrctl shares --remove %.8s`.",
                            json_get_string(share, "target"), duration, json_get_string(share, "name"));
         else
                 print_note("Sharing %s for %s, or until Ctrl-C.", json_get_string(share, "target"),
                            duration);
 }
 
-/* A daemon that has restarted knows nothing of the share, and gives the same request the same name. */
-static int hold(Client *member, Json *request, const char *name, usec_t expires_at, Error *error) {
-        _cleanup_free_ char *how = NULL;
-        int r = 0;
+typedef struct Sharing {
+        const Cli *cli;
+        Json *request;
+        usec_t lifetime, expires_at;
+        char made[RANDOM_ID_SIZE];
+        bool is_announced;
+} Sharing;
 
-        member->patience = 0;
-        member->call_timeout = USEC_INFINITY;
-        while (r >= 0 || (error_info(error->code)->flags & RETRYABLE)) {
-                usec_t left = usec_until(expires_at, steady_now());
-                _cleanup_json_ Json *share = NULL;
+static int call_daemon(Client *member, Sharing *s, sd_bus_message **ret, Error *error) {
+        usec_t left = s->is_announced ? usec_until(s->expires_at, steady_now()) : s->lifetime;
 
-                if (r < 0 && left >= USEC_PER_MSEC && (r = add(member, request, left, &share, error)) < 0)
-                        (void) usleep(RETRY_DELAY);
-                else if (r < 0 ||
-                         (r = client_call_string(member, SHARES_METHOD("WaitShare"), &how, error, "s",
-                                                 name)) >= 0 ||
-                         error->code == ERROR_NOT_FOUND) {
-                        print_note("The share %s.", how ?: "has ended");
-                        return 0;
-                }
-        }
-        return r;
+        if (left < USEC_PER_MSEC)
+                return error_set(error, ERROR_TUNNEL_CLOSED, "The share has expired.");
+
+        json_set_unsigned(s->request, "lifetime_ms", left / USEC_PER_MSEC);
+        _cleanup_free_ char *text = json_format_for_bus(s->request);
+
+        return client_call(member, SHARES_METHOD(cli_option(s->cli, "persist") ? "StoreShare" : "Share"),
+                           ret, error, "s", text);
+}
+
+/* A daemon that has restarted gives the same request the same name, once it has reached its relay. */
+static int request_share(Client *member, void *userdata, Error *error) {
+        _cleanup_message_ sd_bus_message *reply = NULL;
+        _cleanup_json_ Json *share = NULL;
+        Sharing *s = userdata;
+        int r;
+
+        while ((r = call_daemon(member, s, &reply, error)) < 0 && s->is_announced &&
+               error->code != ERROR_DAEMON_UNREACHABLE && steady_now() < s->expires_at &&
+               (error_info(error->code)->flags & RETRYABLE))
+                (void) usleep(RETRY_DELAY);
+        if (r < 0 || (r = reply_to_json(reply, &share, error)) < 0)
+                return r;
+
+        if (!EXCHANGE(s->is_announced, true))
+                print_share(s->cli, share, s->made, s->lifetime);
+        return cli_option(s->cli, "persist") ? 0 : reply_take_fd(reply, error);
 }
 
 static int run_share(const Cli *cli, Error *error) {
-        _cleanup_json_ Json *request = request_new(cli), *share = NULL;
+        _cleanup_json_ Json *request = request_new(cli);
         const char *expires = cli_option(cli, "expires");
         _cleanup_client_ Client member = {};
-        usec_t lifetime = DEFAULT_LIFETIME;
-        char made[RANDOM_ID_SIZE] = "";
+        Sharing s = { cli, request, DEFAULT_LIFETIME };
         int r;
 
-        if (expires && (parse_duration(expires, &lifetime) < 0 || lifetime < USEC_PER_MSEC))
+        if (expires && (parse_duration(expires, &s.lifetime) < 0 || s.lifetime < USEC_PER_MSEC))
                 return error_set(error, ERROR_INVALID_ARGUMENT,
                                  "--expires takes a duration of up to 365 days, such as 30m or 7d.");
-
-        usec_t expires_at = steady_now() + lifetime;
-
-        if ((r = add_credential(cli, request, made, error)) < 0 ||
-            (r = tunnels_open(&member, cli, &hub_service, error)) < 0 ||
-            (r = add(&member, request, lifetime, &share, error)) < 0)
+        if ((r = add_credential(cli, request, s.made, error)) < 0 ||
+            (r = foreground_open(&member, cli, &hub_service, error)) < 0)
                 return r;
 
-        print_share(cli, share, made, lifetime);
-        if ((r = flush_output(error)) < 0 || cli_option(cli, "persist"))
+        s.expires_at = steady_now() + s.lifetime;
+        if (cli_option(cli, "persist"))
+                return request_share(&member, &s, error);
+
+        r = foreground_hold(cli, &member, request_share, &s, error);
+        if (r < 0 && !(s.is_announced && usec_until(s.expires_at, steady_now()) < USEC_PER_MSEC))
                 return r;
-        return hold(&member, request, strempty(json_get_string(share, "name")), expires_at, error);
+
+        print_note("The share has expired.");
+        return 0;
 }
 
 const Verb verb_share = {
@@ -181,8 +188,7 @@ const Verb verb_share = {
         run_share,
         1,
         1,
-        OPTIONS({ "expires", "DURATION", "End it after this long (24h)" },
-                { "persist", NULL, "Return at once, and keep it across restarts" },
+        OPTIONS({ "expires", "DURATION", "End it after this long (24h)" }, PERSIST_OPTION,
                 { "bearer", NULL, "Require a bearer token" },
                 { "basic", "USER", "Require this user name and a password" },
                 { "secret-file", "FILE|-", "Read the token or password rather than make one" },
@@ -231,7 +237,7 @@ static int collect(Client *member, const Cli *cli, Json *all, Error *error) {
         return r;
 }
 
-static int run_shares(const Cli *cli, Error *error) {
+static int list_shares(const Cli *cli, Error *error) {
         static const Column columns[] = {
                 { "URL" },
                 { "TARGET" },
@@ -261,40 +267,46 @@ static int run_shares(const Cli *cli, Error *error) {
         return 0;
 }
 
-const Verb verb_shares = { "shares", "", "List this machine's shares", run_shares, 0, 0 };
-
 /* What one daemon does not have, the other may. */
 static int remove_share(Client *member, const Cli *cli, Json *result, Error *error) {
-        _cleanup_free_ char *name = text_trimmed(*cli->operands);
+        _cleanup_free_ char *name = text_trimmed(cli_option(cli, "remove"));
 
-        if (json_get_bool(result, "removed"))
+        if (json_get_unsigned(result, "removed") > 0)
                 return 0;
 
         int r = client_call(member, SHARES_METHOD("RemoveShare"), NULL, error, "s", name);
 
-        json_set_bool(result, "removed", r >= 0);
+        json_set_unsigned(result, "removed", r >= 0);
         return r < 0 && error->code != ERROR_NOT_FOUND ? r : 0;
 }
 
-static int run_unshare(const Cli *cli, Error *error) {
+static int run_shares(const Cli *cli, Error *error) {
         _cleanup_json_ Json *result = json_new_object();
+
+        if (!cli_option(cli, "remove"))
+                return list_shares(cli, error);
 
         int r = tunnels_visit(cli, remove_share, result, error);
         if (r < 0)
                 return r;
-        if (!json_get_bool(result, "removed"))
+        if (json_get_unsigned(result, "removed") == 0)
                 return error_set(error, ERROR_NOT_FOUND,
                                  "That names no single share of this machine. Give its URL, or at least six "
                                  "characters of its name. See `nfltrctl shares`.");
         if (cli->json)
                 print_json(result);
+        else
+                print_note("Removed 1 share.");
         return 0;
 }
 
-const Verb verb_unshare = { "unshare",
-                            "URL|NAME",
-                            "End a share, and cut its visitors",
-                            run_unshare,
-                            1,
-                            1,
-                            .details = "The first six characters of the name are enough.\n" };
+const Verb verb_shares = {
+        "shares",
+        "",
+        "List this machine's shares, or remove one",
+        run_shares,
+        0,
+        0,
+        OPTIONS({ "remove", "NAME", "Its URL, or the first six characters of its name" }, AS_OPTION),
+        .details = "Removing a share cuts its visitors.\n",
+};

@@ -24,7 +24,7 @@ typedef enum Note {
         NOTE_DAEMON_GONE,
 } Note;
 
-/* Waits for the daemon's next word on a foreground tunnel. */
+/* Waits for the daemon's next word on a foreground tunnel or share. */
 Note note_read(int fd, Error *error);
 
 int tunnels_fetch(Client *client, Json **ret, Error *error);

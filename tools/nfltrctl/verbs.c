@@ -18,7 +18,6 @@ const Verb *const verbs[] = {
         &verb_cat,
         &verb_share,
         &verb_shares,
-        &verb_unshare,
         &verb_monitor_start,
         &verb_monitor_list,
         &verb_monitor_stop,

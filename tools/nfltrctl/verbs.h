@@ -19,7 +19,7 @@ extern const Verb verb_mailbox_append, verb_mailbox_pull, verb_mailbox_ack, verb
 extern const Verb verb_top, verb_doctor;
 extern const Verb verb_monitor_start, verb_monitor_list, verb_monitor_stop;
 extern const Verb verb_diff, verb_fetch, verb_ls, verb_cat;
-extern const Verb verb_share, verb_shares, verb_unshare;
+extern const Verb verb_share, verb_shares;
 extern const Verb verb_pair, verb_devices;
 extern const Verb verb_expose, verb_forward, verb_dial, verb_tunnels;
 extern const Verb verb_backup, verb_restore;
