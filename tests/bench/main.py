@@ -15,6 +15,7 @@ from bench import (
     events,
     mailbox,
     nats,
+    orchestrators,
     presence,
     report,
     routing,
@@ -50,6 +51,7 @@ RELAY_ROWS = {
     "events": events,
     "tunnel": tunnel,
     "share": share,
+    "orchestrators": orchestrators,
 }
 
 
@@ -135,6 +137,12 @@ def main():
 
     if unknown := [row for row in options.rows if row not in known]:
         parser.error(f"there is no row {unknown[0]}. Choose from: {', '.join(known)}")
+    if reason := orchestrators.missing():
+        if "orchestrators" in options.rows:
+            parser.error(f"cannot measure orchestrators: {reason}")
+        if not options.rows:
+            print(f"Leaving out orchestrators: {reason}", file=sys.stderr)
+            known.remove("orchestrators")
     host_rows, relay_rows = (
         [row for row in options.rows or known if row in kind] for kind in (ROWS, RELAY_ROWS)
     )

@@ -280,8 +280,8 @@ class Gate:
 
 
 @contextmanager
-def up(machine, *options):
-    with machine.popen("up", *options, stderr=None) as process:
+def up(machine, *options, stderr=None):
+    with machine.popen("up", *options, stderr=stderr) as process:
         try:
             assert process.stdout.readline().startswith("ready")
             yield process
