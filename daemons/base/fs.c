@@ -141,3 +141,7 @@ char *find_executable(const char *name, const char *directories) {
         }
         return NULL;
 }
+
+void socket_set_reset_on_close(int fd, bool is_on) {
+        (void) setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){ is_on }, sizeof(struct linger));
+}

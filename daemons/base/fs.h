@@ -20,6 +20,8 @@ int remove_tree(const char *path);
 /* These work with paths longer than sockaddr_un allows. @type may include SOCK_NONBLOCK. */
 int unix_connect(const char *path, int type);
 int unix_listen(const char *path, int type);
+/* While it is on, closing a TCP socket resets its connection, and so does the death of the process. */
+void socket_set_reset_on_close(int fd, bool is_on);
 
 /* One of our daemons: beside the running program if it is there, as in a build directory, else installed. */
 char *program_path(const char *name);

@@ -91,6 +91,11 @@ static void reset(Call *call, uint32_t code) {
         connection_wake(c);
 }
 
+static void wake_closed(Call *call) {
+        call_mark_ready(call);
+        connection_wake(call->connection);
+}
+
 void call_cut(Call *call) {
         Connection *c = call->connection;
 
@@ -98,7 +103,7 @@ void call_cut(Call *call) {
         buffer_done(&call->output);
         call->has_input = call->input_ended = false;
         if (EXCHANGE(call->is_closed, true))
-                return;
+                return wake_closed(call);
 
         /* The reset may never leave, so the call does not wait for it. */
         (void) nghttp2_session_set_stream_user_data(c->session, call->stream_id, NULL);
@@ -514,11 +519,6 @@ void call_widen_window(Call *call, size_t size) {
 
 void call_hold_credit(Call *call) {
         call->holds_credit = true;
-}
-
-static void wake_closed(Call *call) {
-        call_mark_ready(call);
-        connection_wake(call->connection);
 }
 
 void call_credit(Call *call, size_t n) {

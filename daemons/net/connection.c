@@ -195,12 +195,12 @@ static void destroy(Connection *c) {
         if (c->handler)
                 c->handler->on_close(c->failure, c->userdata);
 
-        link_free(c->link);
         dialer_free(c->dialer);
         gateway_free(c->gateway);
         nghttp2_session_del(c->session);
         SSL_free(c->ssl);
         wire_done(&c->wire);
+        link_free(c->link);
         connection_discharge(c);
         buffer_done(&c->unsent);
         free(c->address);

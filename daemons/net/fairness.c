@@ -29,12 +29,23 @@ void call_recount(Call *call, bool has_moved) {
                 return;
 
         Tally *account = call->tally->account;
+        bool is_cut = call->is_closed && !call->input_ended;
 
-        set_held(call, call->input.capacity + call->output.capacity, has_moved);
+        set_held(call, call->input.capacity + call->output.capacity + (is_cut ? 0 : call->n_kept),
+                 has_moved);
         while (account->n_bytes > ACCOUNT_BYTES_MAX && (stalled = TAILQ_FIRST(&account->holders))) {
                 set_held(stalled, 0, false);
                 call_cut(stalled);
         }
+}
+
+Tally *call_tally(const Call *call) {
+        return call->tally;
+}
+
+void call_keep(Call *call, size_t size, bool has_moved) {
+        call->n_kept = size;
+        call_recount(call, has_moved);
 }
 
 void call_discharge(Call *call) {
@@ -51,8 +62,7 @@ void connection_charge(Connection *c, Tally *machine) {
         c->tally = tally_ref(machine);
         SSL_set_default_read_buffer_len(c->ssl, READ_AHEAD_SIZE);
         watch_set_group(&c->wire.watch, &machine->account->watches);
-        machine->n_connections++;
-        machine->account->n_connections++;
+        tally_count_connections(machine, 1);
 }
 
 void call_make_urgent(Call *call) {
@@ -73,10 +83,7 @@ void connection_discharge(Connection *c) {
         if (!c->tally)
                 return;
 
-        Tally *account = c->tally->account;
-
-        account->n_bytes -= c->n_held;
-        account->n_connections--;
-        c->tally->n_connections--;
+        c->tally->account->n_bytes -= c->n_held;
+        tally_count_connections(c->tally, -1);
         c->tally = tally_unref(c->tally);
 }

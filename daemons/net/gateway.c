@@ -343,6 +343,10 @@ GatewayState gateway_state(const Gateway *g) {
         return g->state;
 }
 
+bool gateway_answers_by_closing(const Gateway *g) {
+        return g->now.framing == BY_CLOSING && !g->now.is_upgraded;
+}
+
 Gateway *gateway_new(Connection *c) {
         Gateway *g = new0(Gateway, 1);
 

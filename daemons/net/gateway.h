@@ -31,3 +31,5 @@ typedef enum GatewayState {
 } GatewayState;
 
 GatewayState gateway_state(const Gateway *gateway);
+/* Whether nothing but the end of the connection tells the client that its answer is whole. */
+bool gateway_answers_by_closing(const Gateway *gateway);

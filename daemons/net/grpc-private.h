@@ -50,7 +50,7 @@ struct Call {
         bool has_sent_end;
 
         Tally *tally;
-        size_t n_held;
+        size_t n_held, n_kept;
 
         /* A session's window, and how fast it is used. */
         size_t window, n_credited;
@@ -96,6 +96,7 @@ struct Connection {
         Gateway *gateway;
         /* The gateway has held its client back. It has answered, and what still comes is thrown away. */
         bool is_paused, is_discarding;
+        bool resets_on_close;
         /* Plain requests that had a body to come. */
         size_t n_bodies;
         char origin[INET6_ADDRSTRLEN];

@@ -82,6 +82,10 @@ Call *call_start(Connection *connection, const CallHeaders *headers, const CallH
 void call_set_handler(Call *call, const CallHandler *handler, void *userdata);
 /* For a server, from on_call. The charge lasts until the status has been sent. */
 void call_charge(Call *call, Tally *machine);
+/* NULL unless it is charged. */
+Tally *call_tally(const Call *call);
+/* Its handler now holds @size bytes of its input, which are charged with it. That may cut it or another. */
+void call_keep(Call *call, size_t size, bool has_moved);
 /* For a server. From now on its connection is served before those that only move data. */
 void call_make_urgent(Call *call);
 /* For a server, whose handler keeps none of it: even a stranger may send a body of @size. */

@@ -161,6 +161,8 @@ static Link *link_new(sd_event *event, const LinkSettings *settings, const LinkH
                 event, ssl,
                 &(ConnectionSettings){ l->settings.n_sessions_max, SESSION_WINDOW_MIN, RESETS_PER_SECOND },
                 &of_connection, l);
+        if (settings->tally)
+                watch_set_group(&l->connection->wire.watch, &tally_ref(settings->tally)->account->watches);
         l->connection->link = l;
         l->connection->knows_version = true;
         (void) on_timer(NULL, 0, l);
@@ -194,8 +196,11 @@ Link *link_close(Link *l, const Error *error) {
 }
 
 void link_free(Link *l) {
-        if (l)
-                sd_event_source_disable_unref(l->timer);
+        if (!l)
+                return;
+
+        sd_event_source_disable_unref(l->timer);
+        tally_unref(l->settings.tally);
         free(l);
 }
 

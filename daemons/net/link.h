@@ -26,6 +26,8 @@ typedef struct LinkSettings {
         /* The link fails once the peer has been silent for this long. */
         usec_t dead_after;
         unsigned n_sessions_max;
+        /* Optional. It is charged with the sessions, their buffers, and the time that they take. */
+        Tally *tally;
 } LinkSettings;
 
 typedef struct LinkHandler {

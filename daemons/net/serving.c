@@ -5,6 +5,7 @@
 #include <poll.h>
 #include <sys/ioctl.h>
 
+#include "base/fs.h"
 #include "net/grpc-private.h"
 
 #define STRANGER_INPUT_MAX (64 * KIB)
@@ -42,9 +43,17 @@ static bool has_unsent(const Connection *c) {
         return c->unsent.size > 0 || c->wire.ciphertext.size > 0;
 }
 
+static void set_reset_on_close(Connection *c, bool is_on) {
+        if (EXCHANGE(c->resets_on_close, is_on) != is_on)
+                socket_set_reset_on_close(c->wire.watch.fd, is_on);
+}
+
 static void check_gateway(Connection *c) {
         GatewayState state = gateway_state(c->gateway);
 
+        /* Many clients do not miss TLS's goodbye. */
+        if (gateway_answers_by_closing(c->gateway) && !c->is_discarding)
+                set_reset_on_close(c, true);
         /* Without TLS's goodbye, so that no client takes what it has for the whole answer. */
         if (state == GATEWAY_CUT)
                 return connection_break(c, "its request was cut");
@@ -57,6 +66,8 @@ static void check_gateway(Connection *c) {
         connection_say_goodbye(c);
         if (has_unsent(c))
                 return;
+
+        set_reset_on_close(c, false);
         if (state == GATEWAY_ANSWERED)
                 return connection_break(c, "it has had its answer");
 

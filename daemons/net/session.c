@@ -40,6 +40,10 @@ const Error *abort_error_of(uint32_t code) {
 }
 
 void session_init(Call *s) {
+        Tally *tally = s->connection->link->settings.tally;
+
+        if (tally)
+                call_charge(s, tally);
         s->is_plain = s->connection->is_server;
         s->window = SESSION_WINDOW_MIN;
         call_hold_credit(s);

@@ -4,6 +4,7 @@
 #include <sys/ioctl.h>
 #include <sys/un.h>
 
+#include "base/fs.h"
 #include "net/connector.h"
 #include "net/poller.h"
 #include "net/splice.h"
@@ -23,6 +24,9 @@ struct Splice {
         IoWatch watch;
         /* For the socket. It outlasts the session. */
         Buffer unwritten;
+        /* The session's, if it has one, and what that is charged once the session has gone. */
+        Tally *tally;
+        size_t n_charged;
         bool has_read_all, has_received_all, is_shut_down;
 
         Error *failure;
@@ -31,11 +35,6 @@ struct Splice {
 };
 
 static _Thread_local Buffer spare;
-
-static void set_reset_on_close(Splice *s, bool is_on) {
-        (void) setsockopt(s->watch.fd, SOL_SOCKET, SO_LINGER, &(struct linger){ is_on },
-                          sizeof(struct linger));
-}
 
 static void fail(Splice *s, const Error *error) {
         if (s->failure)
@@ -62,8 +61,10 @@ static void write_socket(Splice *s) {
                         return;
 
                 buffer_consume(&s->unwritten, n);
-                if (s->session)
+                if (s->session) {
+                        call_keep(s->session, s->unwritten.capacity, true);
                         call_credit(s->session, n);
+                }
         }
 
         if (s->unwritten.size == 0 && s->has_received_all && !EXCHANGE(s->is_shut_down, true))
@@ -129,7 +130,7 @@ static void on_turn(void *userdata) {
                 return;
 
         if (!s->failure)
-                set_reset_on_close(s, false);
+                socket_set_reset_on_close(s->watch.fd, false);
         s->session = session_abort(s->session, s->failure);
         s->on_end(s->failure, s->userdata);
         splice_abort(s, NULL);
@@ -140,6 +141,7 @@ static void on_input(Call *session, void *userdata) {
 
         buffer_move(&s->unwritten, call_input(session));
         s->has_received_all = call_input_ended(session);
+        call_keep(session, s->unwritten.capacity, false);
         watch_wake(&s->watch);
 }
 
@@ -159,6 +161,8 @@ static void on_close(const Error *error, void *userdata) {
                 fail(s, error);
         if (s->watch.fd < 0)
                 s->last_words_end = 0;
+        if (s->tally && (!s->failure || s->last_words_end > 0))
+                s->tally->account->n_bytes += s->n_charged = s->unwritten.capacity;
         watch_wake(&s->watch);
 }
 
@@ -172,6 +176,14 @@ static Splice *splice_new(sd_event *event, SpliceHandler on_end, void *userdata)
         return s;
 }
 
+static void take_session(Splice *s, Call *session) {
+        s->session = session;
+        if (call_tally(session)) {
+                s->tally = tally_ref(call_tally(session));
+                watch_set_group(&s->watch, &s->tally->account->watches);
+        }
+}
+
 static void attach(Splice *s, int fd) {
         Error error;
 
@@ -182,7 +194,7 @@ static void attach(Splice *s, int fd) {
         }
 
         /* Or the kernel would end it cleanly if this process died. */
-        set_reset_on_close(s, true);
+        socket_set_reset_on_close(s->watch.fd, true);
         (void) setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
         s->watch.has_input = true;
         watch_wake(&s->watch);
@@ -193,7 +205,7 @@ Splice *splice_open(sd_event *event, int fd, Link *link, const char *service, Sp
         Splice *s = splice_new(event, on_end, userdata);
 
         attach(s, fd);
-        s->session = link_open_session(link, service, &handler, s);
+        take_session(s, link_open_session(link, service, &handler, s));
         return s;
 }
 
@@ -229,7 +241,7 @@ Splice *splice_connect(sd_event *event, Call *session, const Target *target, Spl
                        void *userdata) {
         Splice *s = splice_new(event, on_end, userdata);
 
-        s->session = session;
+        take_session(s, session);
         call_set_handler(session, &handler, s);
         if (target->port > 0) {
                 s->connector = connector_new(event, target->place, target->port, on_connected, s);
@@ -246,6 +258,9 @@ Splice *splice_abort(Splice *s, const Error *error) {
         session_abort(s->session, error ?: &(Error){ ERROR_TUNNEL_CLOSED, "The tunnel was closed." });
         connector_free(s->connector);
         watch_done(&s->watch);
+        if (s->tally)
+                s->tally->account->n_bytes -= s->n_charged;
+        tally_unref(s->tally);
         sd_event_source_disable_unref(s->timer);
         buffer_done(&s->unwritten);
         free(s->failure);

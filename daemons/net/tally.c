@@ -19,3 +19,8 @@ Tally *tally_unref(Tally *tally) {
                 free(EXCHANGE(tally, tally->account));
         return NULL;
 }
+
+void tally_count_connections(Tally *machine, int change) {
+        machine->n_connections += change;
+        machine->account->n_connections += change;
+}

@@ -24,3 +24,4 @@ struct Tally {
 Tally *tally_new(Tally *account);
 Tally *tally_ref(Tally *tally);
 Tally *tally_unref(Tally *tally);
+void tally_count_connections(Tally *machine, int change);

@@ -1,4 +1,5 @@
 
+#include "base/fs.h"
 #include "base/log.h"
 #include "net/tunnel-private.h"
 
@@ -81,8 +82,7 @@ int tunnel_carry(Tunnel *t, int fd, Error *error) {
 
         if (check_room(t->tunnels, error) < 0 ||
             peer_choose_link(t->tunnels, t->address.machine, &link, error) < 0) {
-                (void) setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){ .l_onoff = true },
-                                  sizeof(struct linger));
+                socket_set_reset_on_close(fd, true);
                 safe_close(fd);
                 return -ECONNREFUSED;
         }
