@@ -39,6 +39,9 @@ typedef struct Sharer {
         TAILQ_HEAD(, Offering) offerings;
         /* This end of the links. The relay knows the machine by its call. */
         Identity *identity;
+        /* Visitors must leave the daemon the memory and the descriptors for its turns. */
+        Tally *tally;
+        size_t n_errands, n_errands_max;
         uint64_t n_visits;
 } Sharer;
 

@@ -1,9 +1,12 @@
+#include <sys/resource.h>
+
 #include "base/log.h"
 #include "base/text.h"
 #include "net/sharer-private.h"
 
 #define ANSWER_TIMEOUT (15 * USEC_PER_SEC)
 #define ADDRESS_SIZE_MAX KIB
+#define ERRANDS_MAX 32768
 #define URL_PREFIX "https://"
 
 /* A connection to the shared server. */
@@ -55,6 +58,7 @@ static void hang_up(Offering *o, const Error *why) {
 static void errand_free(Errand *e) {
         splice_abort(e->splice, &ended);
         LIST_REMOVE(e, link);
+        e->offering->member->sharer->n_errands--;
         free(e);
 }
 
@@ -152,9 +156,18 @@ static void on_splice_end(const Error *error, void *userdata) {
 /* Whatever the relay asks for, there is only the one target. */
 static void on_session(Link *link, Call *session, const char *service, void *userdata) {
         Offering *o = userdata;
+        Sharer *sharer = o->member->sharer;
+
+        if (sharer->n_errands >= sharer->n_errands_max) {
+                session_abort(session,
+                              &(Error){ ERROR_LIMIT_EXCEEDED, "This machine has too many visitors." });
+                return;
+        }
+
         Errand *e = new0(Errand, 1);
 
-        o->member->sharer->n_visits++;
+        sharer->n_visits++;
+        sharer->n_errands++;
         e->offering = o;
         LIST_INSERT_HEAD(&o->errands, e, link);
         e->splice = splice_connect(o->member->daemon->event, session, &o->target, on_splice_end, e);
@@ -204,8 +217,10 @@ static void on_answer(Call *call, void *userdata) {
         timer_arm(o->member->daemon->event, &o->timer, USEC_INFINITY, on_timer, o);
         o->problem = (Error){};
         sharer->identity = sharer->identity ?: identity_new();
-        o->sessions = link_on_call(o->member->daemon->event, TAKE_PTR(o->call),
-                                   &(LinkSettings){ sharer->identity, .takes_sessions = true }, &handler, o);
+        o->sessions = link_on_call(
+                o->member->daemon->event, TAKE_PTR(o->call),
+                &(LinkSettings){ sharer->identity, .takes_sessions = true, .tally = sharer->tally },
+                &handler, o);
         offering_answer_add(o);
 }
 
@@ -274,7 +289,9 @@ static int parse_file(void *userdata, Bytes file, Error *error) {
                     target_parse(share->target, &target, error) < 0)
                         return error_set(error, ERROR_INVALID_ARGUMENT, "An entry is damaged.");
 
-                Offering *o = offering_new(m, share->offer, &target, share->expires_at);
+                /* A clock that was set back gives it no more time than it had left. */
+                usec_t latest = steady_now() + share->offer->lifetime_ms * USEC_PER_MSEC;
+                Offering *o = offering_new(m, share->offer, &target, MIN(share->expires_at, latest));
 
                 o->persists = true;
                 (void) PROTO_COPY(o->fleet_key.bytes, share->fleet_key);
@@ -289,7 +306,14 @@ static void free_offerings(Sharer *sharer) {
 }
 
 void sharer_start(Member *m) {
+        Tally *account = tally_new(NULL);
+        struct rlimit files = {};
+
+        (void) getrlimit(RLIMIT_NOFILE, &files);
         m->sharer = new0(Sharer, 1);
+        *m->sharer = (Sharer){ .tally = tally_new(account),
+                               .n_errands_max = MIN(files.rlim_cur / 4, (rlim_t) ERRANDS_MAX) };
+        tally_unref(account);
         TAILQ_INIT(&m->sharer->offerings);
         if (member_load_list(m, "shares", parse_file, m) < 0)
                 free_offerings(m->sharer);
@@ -301,6 +325,7 @@ void sharer_stop(Member *m) {
 
         free_offerings(m->sharer);
         identity_free(m->sharer->identity);
+        tally_unref(m->sharer->tally);
         m->sharer = mfree(m->sharer);
 }
 

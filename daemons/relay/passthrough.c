@@ -17,12 +17,14 @@ typedef struct Arrival {
 
 typedef struct Passage {
         LIST_ENTRY(Passage) link;
+        Share *share;
         Splice *splice;
 } Passage;
 
 static void on_passage_end(const Error *error, void *userdata) {
         Passage *p = userdata;
 
+        tally_count_connections(p->share->tally, -1);
         LIST_REMOVE(p, link);
         free(p);
 }
@@ -39,7 +41,8 @@ static void pass_through(Share *s, int fd) {
         struct in6_addr address = visitor_address(fd);
         Manager *m = s->manager;
 
-        if (!restrictions_allow_address(&s->restrictions, &address) || !share_has_room(s)) {
+        if (!restrictions_allow_address(&s->restrictions, &address) || !share_has_room(s) ||
+            !share_takes_connection(s)) {
                 m->shares.n_refusals++;
                 safe_close(fd);
                 return;
@@ -47,6 +50,8 @@ static void pass_through(Share *s, int fd) {
 
         Passage *p = new0(Passage, 1);
 
+        p->share = s;
+        tally_count_connections(s->tally, 1);
         visitor_keep_alive(fd);
         LIST_INSERT_HEAD(&s->passages, p, link);
         p->splice = splice_open(m->daemon->event, fd, s->sessions, "tls", on_passage_end, p);

@@ -241,6 +241,7 @@ static Account *ensure_account(Router *router, const char *name) {
         account = new0(Account, 1);
         STRING_COPY(account->name, name);
         account->tally = tally_new(NULL);
+        account->visitors = tally_new(NULL);
         TAILQ_INIT(&account->machines);
         TAILQ_INIT(&account->present_hubs);
         TAILQ_INIT(&account->guests);
@@ -402,6 +403,7 @@ void router_done(Router *router) {
                 index_remove(&router->accounts_by_name, account->name);
                 feed_reset(&account->feed);
                 tally_unref(account->tally);
+                tally_unref(account->visitors);
                 free(account);
         }
         TAILQ_INIT(&router->accounts);

@@ -58,7 +58,8 @@ struct Machine {
 
 struct Account {
         char name[NAME_SIZE];
-        Tally *tally;
+        /* The visitors of its shares have their own, so that they can crowd out only each other. */
+        Tally *tally, *visitors;
         /* Scripts are in the list and the index of machines, but counted apart. */
         size_t n_machines, n_scripts, n_guests;
         Index machines_by_name;

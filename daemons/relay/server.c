@@ -9,8 +9,6 @@
 #define CLIENTS_MAX 100000
 #define PER_ACCOUNT_MAX 64000
 #define PER_NODE_MAX 256
-/* Connections to all the shares of an account. */
-#define VISITORS_PER_ACCOUNT_MAX 8192
 /* What a stranger may do on one connection. */
 #define STRANGER_COST_MAX 64
 #define SILENCE_TIMEOUT (45 * USEC_PER_SEC)
@@ -168,17 +166,17 @@ static void serve_unrouted(Manager *m, Call *call, const CallHeaders *headers) {
                 call_finish_with_text(call, 404, "not found\n");
 }
 
-static const Refusal *admit_visitor(Client *c, Call *call, Tally *tally) {
+static const Refusal *admit_visitor(Client *c, Call *call, const Share *share) {
         Error ignored;
 
         if (!c->tally) {
-                if (tally->account->n_connections >= VISITORS_PER_ACCOUNT_MAX ||
-                    admit_connection(c, tally, (size_t) 2 * SHARE_VISITS_MAX, &ignored) < 0)
+                if (!share_takes_connection(share) ||
+                    admit_connection(c, share->tally, SHARE_CONNECTIONS_MAX, &ignored) < 0)
                         return &share_busy;
                 c->is_vouched_for = true;
                 visitor_keep_alive(c->fd);
         }
-        call_charge(call, tally);
+        call_charge(call, share->tally);
         return NULL;
 }
 
@@ -189,7 +187,7 @@ static void serve_visitor(Client *c, Call *call, const CallHeaders *headers, boo
         Error ignored;
 
         const Refusal *refusal = visit_check(c->manager, &address, headers, &share);
-        if (!refusal && is_plain && !(refusal = admit_visitor(c, call, share->tally)))
+        if (!refusal && is_plain && !(refusal = admit_visitor(c, call, share)))
                 return visit_start(share, c, &address, call, headers);
 
         c->manager->shares.n_refusals++;

@@ -9,6 +9,10 @@
 
 /* on_headers_complete's way to say that no body follows. */
 #define SKIP_BODY 1
+/* Every header is looked for in it. */
+#define CONNECTION_SIZE_MAX 128
+/* What each header counts beside its text, as in HTTP/2. */
+#define FIELD_OVERHEAD 32
 
 static const char hop_by_hop[] = "connection,content-length,keep-alive,proxy-authenticate,"
                                  "proxy-authorization,proxy-connection,te,trailer,transfer-encoding,upgrade";
@@ -24,17 +28,22 @@ static bool list_has(const char *list, const char *word) {
         return false;
 }
 
+static bool has_long_connection(Bytes fields) {
+        return strlen(strempty(fields_find(fields, "connection"))) > CONNECTION_SIZE_MAX;
+}
+
 static bool is_field(const char *name, const char *value) {
         return name[0] != ':' && nghttp2_check_header_name((const uint8_t *) name, strlen(name)) &&
                nghttp2_check_header_value((const uint8_t *) value, strlen(value));
 }
 
 static bool reaches_server(const Site *site, const char *name) {
-        /* To many servers, _ and - are the same. */
+        /* CGI and its heirs make the same variable of a-b, a_b and a.b. */
         _cleanup_free_ char *dashed = xstrdup(name);
 
-        for (char *p = dashed; (p = strchr(p, '_'));)
-                *p = '-';
+        for (char *p = dashed; *p; p++)
+                if (!isalnum((uint8_t) *p))
+                        *p = '-';
         return !list_has(hop_by_hop, dashed) && !list_has(not_from_visitors, dashed) &&
                !startswith(dashed, "x-forwarded-") && !(site->is_guarded && streq(name, "authorization"));
 }
@@ -80,7 +89,8 @@ int translation_begin(Translation *t, const Site *site, Bytes fields, const char
         expect_head(t);
 
         if (!nghttp2_check_method((const uint8_t *) method, strlen(method)) || streq(method, "CONNECT") ||
-            path[0] != '/' || !nghttp2_check_path((const uint8_t *) path, strlen(path)) ||
+            has_long_connection(fields) || path[0] != '/' ||
+            !nghttp2_check_path((const uint8_t *) path, strlen(path)) ||
             (length && parse_unsigned(length, 0, INT64_MAX, &t->n_request_left) < 0))
                 return -EBADMSG;
 
@@ -103,6 +113,10 @@ void translation_done(Translation *t) {
         buffer_done(&t->value);
         buffer_done(&t->received);
         buffer_done(&t->fields);
+}
+
+size_t translation_size(const Translation *t) {
+        return t->name.capacity + t->value.capacity + t->received.capacity;
 }
 
 int translate_request_body(Translation *t, Buffer *piece, bool is_last) {
@@ -197,6 +211,7 @@ static int end_field(Translation *t) {
         bool is_valid = nghttp2_check_header_name(name.data, name.size) && name.data[0] != ':' &&
                         nghttp2_check_header_value(value.data, value.size);
 
+        t->n_head_bytes += FIELD_OVERHEAD;
         if (is_valid)
                 fields_add(&t->received, name, value);
         buffer_done(&t->name);
@@ -250,7 +265,7 @@ static int on_head(http_parser *parser) {
         bool is_switching = status == HTTP_STATUS_SWITCHING_PROTOCOLS;
 
         if (end_field(t) < 0 || parser->http_major != 1 || status < 100 || has_other_coding(t) ||
-            (is_switching && !t->wants_websocket))
+            has_long_connection(buffer_bytes(&t->received)) || (is_switching && !t->wants_websocket))
                 return -1;
         if (status < 200 && !is_switching)
                 return SKIP_BODY;

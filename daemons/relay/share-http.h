@@ -42,6 +42,8 @@ typedef struct Translation {
 int translation_begin(Translation *t, const Site *site, Bytes fields, const char *address, bool has_body,
                       Buffer *out);
 void translation_done(Translation *t);
+/* What it holds of an answer's head that is not yet whole. */
+size_t translation_size(const Translation *t);
 
 /* Frames a piece of the request's body in place. Fails if the body is not as long as was announced. */
 int translate_request_body(Translation *t, Buffer *piece, bool is_last);

@@ -4,6 +4,9 @@
 
 #define SHARES_PER_MACHINE_MAX 32
 #define SHARES_PER_ACCOUNT_MAX 256
+#define VISITS_PER_SHARE_MAX ((size_t) 1024)
+#define VISITS_PER_ACCOUNT_MAX ((size_t) 8192)
+#define CONNECTIONS_PER_ACCOUNT_MAX 8192
 #define OFFER_SIZE_MAX (8 * KIB)
 #define HTTPS_PORT 443
 
@@ -24,8 +27,16 @@ Share *share_find(const Manager *m, const char *authority) {
 bool share_has_room(const Share *s) {
         Error ignored;
 
-        return link_count_sessions(s->sessions) < SHARE_VISITS_MAX &&
+        /* A visit is two calls, and the visitor's may outlast the session. */
+        return link_count_sessions(s->sessions) < VISITS_PER_SHARE_MAX &&
+               s->tally->n_calls < 4 * VISITS_PER_SHARE_MAX &&
+               s->tally->account->n_calls < 2 * VISITS_PER_ACCOUNT_MAX &&
                link_check_room(s->sessions, &ignored) >= 0;
+}
+
+bool share_takes_connection(const Share *s) {
+        return s->tally->n_connections < SHARE_CONNECTIONS_MAX &&
+               s->tally->account->n_connections < CONNECTIONS_PER_ACCOUNT_MAX;
 }
 
 static void share_end(Share *s, const Error *why) {
@@ -77,8 +88,7 @@ static void on_link_close(Link *link, const Error *error, void *userdata) {
         share_end(s, NULL);
 }
 
-/* Gives the tally of the account's visitors, if it has one. */
-static int check_room(const Exchange *x, Tally **ret_visitors, Error *error) {
+static int check_room(const Exchange *x, Error *error) {
         size_t n_of_account = 0, n_of_machine = 0;
         const Share *s;
 
@@ -86,7 +96,6 @@ static int check_room(const Exchange *x, Tally **ret_visitors, Error *error) {
         if (s->exchange->account == x->account) {
                 n_of_account++;
                 n_of_machine += s->exchange->caller == x->caller;
-                *ret_visitors = s->tally->account;
         }
         if (n_of_machine >= SHARES_PER_MACHINE_MAX || n_of_account >= SHARES_PER_ACCOUNT_MAX)
                 return error_set(error, ERROR_LIMIT_EXCEEDED,
@@ -115,7 +124,7 @@ static void send_address(const Share *s) {
         call_send(s->exchange->call, &address);
 }
 
-static void share_begin(Exchange *x, const char *host, const Restrictions *restrictions, Tally *visitors) {
+static void share_begin(Exchange *x, const char *host, const Restrictions *restrictions) {
         static const LinkHandler handler = { .on_open = on_link_open, .on_close = on_link_close };
         const Share__Offer *offer = x->request;
         Manager *m = x->manager;
@@ -126,7 +135,7 @@ static void share_begin(Exchange *x, const char *host, const Restrictions *restr
                       .is_passthrough = offer->passthrough,
                       .restrictions = *restrictions,
                       .site = site_new(m, host, offer),
-                      .tally = tally_new(visitors) };
+                      .tally = tally_new(x->account->visitors) };
         STRING_COPY(s->host, host);
         LIST_INSERT_HEAD(&m->shares.all, s, link);
         index_add(&m->shares.by_host, s->host);
@@ -138,7 +147,7 @@ static void share_begin(Exchange *x, const char *host, const Restrictions *restr
         exchange_wait(x, USEC_INFINITY, on_interrupted);
         send_address(s);
         s->sessions = link_on_call(m->daemon->event, TAKE_PTR(x->call),
-                                   &(LinkSettings){ m->shares.identity }, &handler, s);
+                                   &(LinkSettings){ m->shares.identity, .tally = s->tally }, &handler, s);
 }
 
 static int serve_offer(Exchange *x, const void *request, Error *error) {
@@ -146,7 +155,6 @@ static int serve_offer(Exchange *x, const void *request, Error *error) {
         Manager *m = x->manager;
         Restrictions restrictions;
         char name[RANDOM_ID_SIZE];
-        Tally *visitors = NULL;
 
         if (restrictions_from_offer(offer, &restrictions, error) < 0)
                 return -EINVAL;
@@ -165,12 +173,10 @@ static int serve_offer(Exchange *x, const void *request, Error *error) {
         Share *old = share_find(m, host);
         if (old)
                 share_end(old, &withdrawn);
-        if (check_room(x, &visitors, error) < 0)
+        if (check_room(x, error) < 0)
                 return -EDQUOT;
 
-        visitors = visitors ? tally_ref(visitors) : tally_new(NULL);
-        share_begin(x, host, &restrictions, visitors);
-        tally_unref(visitors);
+        share_begin(x, host, &restrictions);
         log_record(RECORD(SHARED, .machine = x->caller->name, .account = x->account->name),
                    "%s/%s serves the share %.8s.", x->account->name, x->caller->name, name);
         return 0;

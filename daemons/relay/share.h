@@ -7,7 +7,7 @@
 
 /* Public addresses for machines' servers. Nothing is stored: a share lasts as long as its machine's call. */
 
-#define SHARE_VISITS_MAX 1024
+#define SHARE_CONNECTIONS_MAX 2048
 
 typedef struct Share {
         Manager *manager;
@@ -19,7 +19,7 @@ typedef struct Share {
         bool is_passthrough;
         Restrictions restrictions;
         Site site;
-        /* Its account is that of all the fleet's visitors, so that they can crowd out only each other. */
+        /* Under Account.visitors. */
         Tally *tally;
         LIST_HEAD(, Visit) visits;
         LIST_HEAD(, Passage) passages;
@@ -30,7 +30,9 @@ extern const ApiMethod share_methods[];
 /* The relay's own address is no share's, however it looks. */
 bool is_share_host(const Manager *m, const char *authority);
 Share *share_find(const Manager *m, const char *authority);
+/* For one more request or passage, and for one more connection. */
 bool share_has_room(const Share *share);
+bool share_takes_connection(const Share *share);
 /* Their machines offer them again, and so learn of a new address. */
 void shares_cut(Manager *m);
 void shares_add_metrics(const Manager *m, Metrics *out);

@@ -56,7 +56,7 @@ const Refusal *visit_check(const Manager *m, const struct in6_addr *address, con
                 return &forbidden;
         if (!restrictions_allow_authorization(&s->restrictions, headers->authorization))
                 return s->restrictions.scheme == SHARE__SCHEME__BASIC ? &no_password : &no_token;
-        return share_has_room(s) && s->tally->n_calls < (size_t) 4 * SHARE_VISITS_MAX ? NULL : &share_busy;
+        return share_has_room(s) ? NULL : &share_busy;
 }
 
 void visit_refuse(Call *call, const Refusal *refusal) {
@@ -187,6 +187,8 @@ static void on_server_input(Call *session, void *userdata) {
                                   r == -EPIPE ? "The shared server hung up before it had answered.\n" :
                                                 "The shared server does not answer in HTTP/1.1, or its "
                                                 "headers take more than 32 KiB.\n");
+
+        call_keep(session, translation_size(&v->translation), false);
         if (!v->call)
                 return call_credit(session, EXCHANGE(v->n_owed_to_server, 0));
 
@@ -209,7 +211,9 @@ static void on_server_close(const Error *error, void *userdata) {
         Visit *v = userdata;
 
         v->session = NULL;
-        if (!v->call || !v->translation.is_whole)
+        if (error && error->code == ERROR_LIMIT_EXCEEDED && !v->translation.is_whole)
+                visit_fail(v, share_busy.status, share_busy.text);
+        else if (!v->call || !v->translation.is_whole)
                 visit_fail(v, 502,
                            error && error->code == ERROR_TARGET_UNREACHABLE ?
                                    "Nothing answers at the shared port. Is the server running?\n" :
@@ -229,13 +233,14 @@ void visit_start(Share *s, Client *client, const struct in6_addr *address, Call 
         LIST_INSERT_HEAD(&s->visits, v, link);
         address_format(address, from);
         if (translation_begin(&v->translation, &s->site, headers->fields, from, has_body, &head) < 0)
-                return visit_fail(v, 400, "A share takes neither this method nor this path.\n");
+                return visit_fail(
+                        v, 400,
+                        "The request's method, path or Connection header is not one that a share takes.\n");
 
         call_set_handler(call, &visitor_handler, v);
         call_hold_credit(call);
         call_widen_window(call, UPLOAD_WINDOW);
         v->session = link_open_session(s->sessions, "http", &server_handler, v);
-        call_charge(v->session, s->tally);
         call_forward(v->session, &head);
         s->manager->shares.n_visits++;
 }

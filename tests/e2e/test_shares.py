@@ -10,21 +10,23 @@ import signal
 import socket
 import ssl
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 
 import grpc
 import pytest
 
 from support import http2
 from support.browser import HOST, Browser
+from support.clock import shift_clock
 from support.fleet import TIMEOUT, Fleet, reload, up, wait_until
 from support.footprint import MIB, descriptors, forgo_quarantine, memory
 from support.plain import VERSIONS, Curl
 from support.proxies import Nginx
-from support.shares import BLOCK, Site, Visitor, foreground, make_certificate
+from support.shares import BEGUN, BLOCK, Site, Visitor, foreground, make_certificate
+from support.shares import metric, persist, start_request, visitor_of
 
 both_versions = pytest.mark.parametrize("version", VERSIONS)
-BEGUN = b"data: begun\n"
+TCP_CLOSE = 7
 
 
 @pytest.fixture
@@ -42,10 +44,6 @@ def common(build_dir):
         yield fleet
 
 
-def visitor_of(fleet, share, *options):
-    return Visitor(share, fleet.relay["relay"].state / "share.crt", *options)
-
-
 @pytest.fixture
 def share(common, site):
     """Gives a function that shares the site, and returns a visitor."""
@@ -59,10 +57,6 @@ def share(common, site):
         yield share
 
 
-def persist(fleet, machine, site, *options):
-    return visitor_of(fleet, machine.json("share", "--persist", site.port, *options))
-
-
 def grpc_refusal(fleet, certificate, host, method, *metadata):
     trust = grpc.ssl_channel_credentials((fleet.relay["relay"].state / certificate).read_bytes())
     with grpc.secure_channel(
@@ -71,10 +65,6 @@ def grpc_refusal(fleet, certificate, host, method, *metadata):
         with pytest.raises(grpc.RpcError) as failure:
             relay.unary_unary(method)(b"", TIMEOUT, metadata)
     return failure.value.code().name
-
-
-def metric(machine, name):
-    return int(re.search(rf"^nfltr_{name} (\d+)", machine.ctl("metrics").stdout, re.M)[1])
 
 
 @both_versions
@@ -94,6 +84,7 @@ def test_the_server_gets_the_request_and_the_relays_word_on_its_origin(share, si
     sent += [
         "X-Forwarded-For: 192.0.2.1",
         "X_Forwarded_Host: a",
+        "X.Forwarded.Proto: a",
         "Forwarded: for=a",
         "Proxy: a",
         "TE: trailers",
@@ -157,9 +148,17 @@ def test_every_kind_of_answer_arrives(share, site, version):
         "HTTP/1.1 200 OK\nTransfer-Encoding: gzip\n\n",
         "HTTP/1.1 101 Unasked\nConnection: upgrade\nUpgrade: websocket\n\n",
         f"HTTP/1.1 200 OK\nA: {'a' * 33000}\n\n",
+        # Each header is looked for in Connection, on the loop that all accounts share.
+        "HTTP/1.1 200 OK\n" + "a:\n" * 1100 + "\n",
+        f"HTTP/1.1 200 OK\nConnection: {'a,' * 65}\n\n",
     ]:
         got = get(answer)
         assert (got.status, got.headers["content-type"]) == (502, "text/plain; charset=utf-8"), answer
+
+
+def test_a_long_connection_header_is_refused(share):
+    visitor = share(version="--http1.1")
+    assert [visitor("/", "-H", f"Connection: {'a,' * n}").status for n in (64, 65)] == [200, 400]
 
 
 def test_a_port_without_a_server_gives_502_and_a_unix_socket_works(share, common):
@@ -200,6 +199,27 @@ def test_a_cut_answer_never_looks_whole(share, site, version):
     with visitor.stream("/reset/a", until=BEGUN) as curl:
         site.events.put("now")
         assert curl.wait(TIMEOUT) != 0
+
+
+def test_a_visitor_whose_answer_ends_by_closing_is_reset_by_a_cut(share, site):
+    visitor = share()
+
+    def get(path, then):
+        with visitor.connect() as tls, tls.makefile("rb") as lines:
+            # As most clients do.
+            tls.suppress_ragged_eofs = True
+            tls.sendall(f"GET {path} HTTP/1.0\r\nHost: {visitor.host}\r\n\r\n".encode())
+            assert BEGUN in lines
+            then()
+            rest = lines.read()
+            # Python's TLS takes even a reset for an end.
+            return rest, tls.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1)[0] == TCP_CLOSE
+
+    site.answers["a"] = b"HTTP/1.0 200 OK\r\n\r\n" + BEGUN + BLOCK * 20
+    assert get("/raw/a", lambda: None) == (BLOCK * 20, False)
+    site.answers["a"] = b"HTTP/1.0 200 OK\r\n\r\n" + BEGUN
+    with suppress(ConnectionResetError):
+        assert get("/reset/a", lambda: site.events.put("now")) == (b"", True)
 
 
 @both_versions
@@ -291,12 +311,6 @@ def test_a_stuck_reader_holds_back_only_its_sender_in_flat_memory(fleet, site, v
     )
 
 
-def start_request(client, visitor, fields, flags=http2.END_STREAM):
-    client.stream += 2
-    usual = {":method": "GET", ":scheme": "https", ":authority": visitor.host, ":path": "/"}
-    return http2.headers(client.stream, usual | fields, flags)
-
-
 def test_a_share_takes_only_so_many_requests_and_leaves_the_others_alone(common, share):
     with socket.create_server(("127.0.0.1", 0), backlog=2048) as mute:
         full, other = share(target=str(mute.getsockname()[1])), share()
@@ -317,7 +331,7 @@ def test_malformed_http2_requests_never_reach_the_server_whole(common, share, si
             client.expect(http2.RST_STREAM, client.stream)
 
         client.send(start_request(client, visitor, {":method": "OPTIONS", ":path": "*"}))
-        assert b"neither this method nor this path" in client.expect(http2.DATA, client.stream)[3]
+        assert b"method, path or Connection" in client.expect(http2.DATA, client.stream)[3]
         assert site.requests == []
 
         client.send(start_request(client, visitor, {":method": "POST", "content-length": "9"}, 0))
@@ -474,6 +488,16 @@ def test_the_address_outlives_restarts_until_it_is_removed(fleet, node, site):
     (node["node"].state / "shares").write_text("damaged")
     node["node"].restart()
     assert node.json("shares") == {"shares": []} and "Make the shares again" in node["node"].log()
+
+
+def test_a_change_of_the_clock_never_prolongs_a_share(fleet, site):
+    persist(fleet, fleet.hub, site)
+    shift_clock(fleet.hub["hub"])
+    wait_until(lambda: fleet.hub.json("shares") == {"shares": []})
+
+    persist(fleet, fleet.hub, site, "--expires", "1h")
+    fleet.hub["hub"].restart()
+    assert 3_500_000 < fleet.hub.json("shares")["shares"][0]["expires_in_ms"] <= 3_600_000
 
 
 def test_up_shares_under_localhost_from_either_daemon(bare_fleet, site):

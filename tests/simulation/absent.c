@@ -78,6 +78,7 @@ ABSENT(tunnels_add_object);
 ABSENT(tunnels_drop_identity);
 ABSENT(tunnels_on_link);
 ABSENT(share_busy);
+ABSENT(share_takes_connection);
 ABSENT(sharer_add_metrics);
 ABSENT(sharer_add_object);
 ABSENT(visit_check);

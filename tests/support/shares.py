@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import json
 import queue
+import re
 import socket
 import ssl
 import struct
@@ -15,11 +16,13 @@ from urllib.parse import urlsplit
 
 import websockets
 
+from support import http2
 from support.channel import openssl
 from support.fleet import TIMEOUT
 from support.plain import Curl
 
 BLOCK = bytes(range(256)) * 256
+BEGUN = b"data: begun\n"
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -222,3 +225,21 @@ def foreground(machine, *arguments):
             yield process, json.loads(process.stdout.readline() or process.stderr.read())
         finally:
             process.kill()
+
+
+def start_request(client, visitor, fields, flags=http2.END_STREAM):
+    client.stream += 2
+    usual = {":method": "GET", ":scheme": "https", ":authority": visitor.host, ":path": "/"}
+    return http2.headers(client.stream, usual | fields, flags)
+
+
+def visitor_of(fleet, share, *options):
+    return Visitor(share, fleet.relay["relay"].state / "share.crt", *options)
+
+
+def persist(fleet, machine, site, *options):
+    return visitor_of(fleet, machine.json("share", "--persist", site.port, *options))
+
+
+def metric(machine, name):
+    return int(re.search(rf"^nfltr_{name} (\d+)", machine.ctl("metrics").stdout, re.M)[1])
