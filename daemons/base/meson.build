@@ -19,6 +19,7 @@ base = declare_dependency(
     'credential.c',
     'daemon.c',
     'database.c',
+    'datagram.c',
     'error.c',
     'findings.c',
     'fs.c',

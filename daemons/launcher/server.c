@@ -1,6 +1,7 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
+#include "base/datagram.h"
 #include "base/log.h"
 #include "base/proto.h"
 #include "launcher/server.h"
@@ -21,45 +22,17 @@ typedef struct Connection {
         Buffer unsent;
 } Connection;
 
+/* Both have room for too much, so that request_parse() sees an excess. */
 typedef struct Datagram {
-        /* Each has room for one too many, so that request_parse() sees an excess. */
         uint8_t data[REQUEST_SIZE_MAX + 1];
-        int fds[N_EXEC_FDS + 1];
-        mode_t fd_types[N_EXEC_FDS + 1];
-        size_t size, n_fds;
+        size_t size;
+        DatagramFds fds;
 } Datagram;
 
+static_assert(DATAGRAM_FDS_MAX > N_EXEC_FDS, "One descriptor too many must fit.");
+
 static void datagram_done(Datagram *d) {
-        for (size_t i = 0; i < d->n_fds; i++)
-                safe_close(d->fds[i]);
-}
-
-static int datagram_receive(Datagram *d, int fd) {
-        _Alignas(struct cmsghdr) uint8_t control[CMSG_LEN(sizeof(d->fds))];
-        struct msghdr message = {
-                .msg_iov = &(struct iovec){ d->data, sizeof(d->data) },
-                .msg_iovlen = 1,
-                .msg_control = control,
-                .msg_controllen = sizeof(control),
-        };
-
-        int n = errno_result(recvmsg(fd, &message, MSG_CMSG_CLOEXEC));
-        if (n < 0)
-                return n;
-        d->size = n;
-
-        const struct cmsghdr *header = CMSG_FIRSTHDR(&message);
-        if (header && header->cmsg_level == SOL_SOCKET && header->cmsg_type == SCM_RIGHTS) {
-                d->n_fds = (header->cmsg_len - CMSG_LEN(0)) / sizeof(int);
-                memcpy(d->fds, CMSG_DATA(header), d->n_fds * sizeof(int));
-        }
-
-        for (size_t i = 0; i < d->n_fds; i++) {
-                struct stat st;
-
-                d->fd_types[i] = fstat(d->fds[i], &st) < 0 ? 0 : st.st_mode & S_IFMT;
-        }
-        return 0;
+        datagram_fds_done(&d->fds);
 }
 
 static void connection_free(Connection *c) {
@@ -120,13 +93,18 @@ static int check_operator(const Connection *c, Error *error) {
 
 static void serve(Connection *c, const Datagram *d) {
         Launcher__Reply refusal = LAUNCHER__REPLY__INIT;
+        mode_t fd_types[DATAGRAM_FDS_MAX];
         Request request;
+        struct stat st;
         Error error;
 
+        for (size_t i = 0; i < d->fds.n; i++)
+                fd_types[i] = fstat(d->fds.fds[i], &st) < 0 ? 0 : st.st_mode & S_IFMT;
+
         c->n_pending++;
-        if (request_parse(BYTES(d->data, d->size), d->fd_types, d->n_fds, &request, &error) >= 0 &&
+        if (request_parse(BYTES(d->data, d->size), fd_types, d->fds.n, &request, &error) >= 0 &&
             (!request_is_exec(&request) || check_operator(c, &error) >= 0)) {
-                launcher_perform(c->server->launcher, &request, d->fds, on_reply, c);
+                launcher_perform(c->server->launcher, &request, d->fds.fds, on_reply, c);
                 return;
         }
 
@@ -140,7 +118,9 @@ static int on_io(sd_event_source *source, int fd, uint32_t events, void *userdat
         _cleanup_(datagram_done) Datagram d = {};
         Connection *c = userdata;
 
-        int r = connection_takes_requests(c) ? datagram_receive(&d, fd) : -EAGAIN;
+        int r = connection_takes_requests(c) ? datagram_receive(fd, d.data, sizeof(d.data), &d.fds) :
+                                               -EAGAIN;
+        d.size = MAX(r, 0);
 
         /* A request with only default values is empty too. */
         if (r >= 0 && (d.size > 0 || !(events & (EPOLLHUP | EPOLLRDHUP))))

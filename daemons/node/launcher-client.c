@@ -1,5 +1,6 @@
 #include <sys/socket.h>
 
+#include "base/datagram.h"
 #include "base/fs.h"
 #include "base/proto.h"
 #include "node/launcher-client.h"
@@ -60,12 +61,7 @@ static void disconnect(LauncherClient *c) {
 
 static int send_request(LauncherClient *c, Pending *p) {
         Launcher__Request message = LAUNCHER__REQUEST__INIT;
-        size_t fds_size = count_fds(&p->request) * sizeof(int);
         _cleanup_buffer_ Buffer encoded = {};
-        union {
-                struct cmsghdr header;
-                uint8_t space[CMSG_SPACE(sizeof(p->request.fds))];
-        } control = { .header = { CMSG_LEN(fds_size), SOL_SOCKET, SCM_RIGHTS } };
 
         message.serial = p->serial;
         message.operation = p->request.operation;
@@ -76,15 +72,7 @@ static int send_request(LauncherClient *c, Pending *p) {
         message.shared = p->request.shared;
         message.reload = p->request.reload;
         proto_pack(&encoded, &message);
-
-        struct msghdr datagram = { .msg_iov = &(struct iovec){ encoded.memory, encoded.size },
-                                   .msg_iovlen = 1 };
-        if (fds_size > 0) {
-                memcpy(CMSG_DATA(&control.header), p->request.fds, fds_size);
-                datagram.msg_control = &control;
-                datagram.msg_controllen = CMSG_SPACE(fds_size);
-        }
-        return errno_result(sendmsg(c->fd, &datagram, MSG_NOSIGNAL));
+        return datagram_send(c->fd, buffer_bytes(&encoded), p->request.fds, count_fds(&p->request));
 }
 
 /* Returns false if something could not be sent. */

@@ -5,6 +5,7 @@
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 
+#include "base/datagram.h"
 #include "base/fs.h"
 #include "base/proto.h"
 #include "launcher.pb-c.h"
@@ -42,7 +43,6 @@ static int send_arguments(int fd, char **arguments) {
 
 static int send_request(int launcher, int control) {
         const int fds[] = { control, STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO };
-        _Alignas(struct cmsghdr) uint8_t ancillary[CMSG_SPACE(sizeof(fds))] = {};
         Launcher__Request request = LAUNCHER__REQUEST__INIT;
         _cleanup_buffer_ Buffer wire = {};
 
@@ -50,19 +50,7 @@ static int send_request(int launcher, int control) {
         request.serial = 1;
         request.operation = LAUNCHER__OPERATION__OPERATION_EXEC;
         proto_pack(&wire, &request);
-
-        struct msghdr message = {
-                .msg_iov = &(struct iovec){ (void *) buffer_bytes(&wire).data, wire.size },
-                .msg_iovlen = 1,
-                .msg_control = ancillary,
-                .msg_controllen = sizeof(ancillary),
-        };
-        struct cmsghdr *header = (struct cmsghdr *) ancillary;
-        *header = (struct cmsghdr){ .cmsg_len = CMSG_LEN(sizeof(fds)),
-                                    .cmsg_level = SOL_SOCKET,
-                                    .cmsg_type = SCM_RIGHTS };
-        memcpy(CMSG_DATA(header), fds, sizeof(fds));
-        return errno_result(sendmsg(launcher, &message, MSG_NOSIGNAL));
+        return datagram_send(launcher, buffer_bytes(&wire), fds, ELEMENTSOF(fds));
 }
 
 /* The command is in another session, which the terminal's signals do not reach. */
