@@ -34,6 +34,7 @@ ROWS = {
     "mcp": "Through MCP, ms",
     "dbus": "Through D-Bus, ms",
     "throughput": "Jobs a second, 8 at a time",
+    "cpu": "The machine's CPU time for each of those, ms",
     "workspace": f"A warm workspace of {scale.FILES:,} files against `git worktree add`, ms",
     "queue": f"With {scale.LONG_QUEUE:,} turns queued against {scale.SHORT_QUEUE:,}, ms",
     "syncs": "Syncs per turn",

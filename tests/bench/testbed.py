@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from pathlib import Path
 
 from bench import scale, timing
@@ -35,6 +36,12 @@ OPEN_SSH_MASTER = """
     systemctl start ssh
     ssh -fNM -S /run/bench-ssh -i /root/key -o StrictHostKeyChecking=accept-new peer@127.0.0.1 &>/dev/null
 """
+
+
+def _is_fork(process):
+    """The launcher's children look like it."""
+    parent = re.search(r"^PPid:\s*(\d+)", (process / "status").read_text(), re.MULTILINE)[1]
+    return Path(f"/proc/{parent}/cmdline").read_text() == (process / "cmdline").read_text()
 
 
 class Testbed:
@@ -72,7 +79,7 @@ class Testbed:
         for process in (Path(f"/proc/{pid}") for pid in self.host.pids()):
             with contextlib.suppress(OSError):
                 program, *arguments = (process / "cmdline").read_text().split("\0")
-                if arguments[:1] == [FLEETS[fleet]["option"]]:
+                if arguments[:1] == [FLEETS[fleet]["option"]] and not _is_fork(process):
                     found[Path(program).name] = process
         return {name: found[f"nfltr-{name}"] for name in DAEMONS}
 

@@ -143,12 +143,28 @@ def throughput(command, jobs=200, at_once=8):
     return jobs / (time.perf_counter() - start)
 
 
+def busy_seconds():
+    """Of the whole machine, with the kernel's own threads."""
+    with open("/proc/stat") as stat:
+        user, nice, system, _, _, irq, softirq = map(int, stat.readline().split()[1:8])
+    return (user + nice + system + irq + softirq) / os.sysconf("SC_CLK_TCK")
+
+
+def cpu_per_job(command, jobs=200):
+    """In milliseconds, with what is cleared away after the last job."""
+    start = busy_seconds()
+    throughput(command, jobs)
+    time.sleep(PAUSE)
+    return 1000 * (busy_seconds() - start) / jobs
+
+
 ROWS = {
     "spawn": (command_line, latency),
     "lone": (command_line, lone_latency),
     "mcp": (Mcp, latency),
     "dbus": (Bus, latency),
     "throughput": (command_line, throughput),
+    "cpu": (command_line, cpu_per_job),
 }
 
 
