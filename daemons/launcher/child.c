@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 #include <syslog.h>
 
+#include "base/datagram.h"
 #include "base/fs.h"
 #include "base/network.h"
 #include "launcher/child.h"
@@ -54,6 +55,11 @@ pid_t child_fork(unsigned long namespaces, Child *ret) {
         return pid;
 }
 
+void child_dismiss(Child child, sd_event *event) {
+        safe_close(child.fd);
+        reap_later(event, child.pid);
+}
+
 static void send_report(int fd, const Report *report) {
         (void) send(fd, report, sizeof(*report), MSG_NOSIGNAL);
 }
@@ -66,16 +72,11 @@ void child_report_error(int fd, const Error *error) {
 }
 
 /* Leaves open only what the worker gets, in its place, and the socket to the launcher above that. */
-static int arrange_fds(Launch *l, const int *fds, Error *error) {
-        int keep[N_EXEC_FDS + 1], n = 0;
-
-        if (fds)
-                n = request_is_exec(l->request)       ? N_EXEC_FDS :
-                    request_is_inspection(l->request) ? N_INSPECT_FDS :
-                                                        N_LAUNCH_FDS;
+static int arrange_fds(Launch *l, const DatagramFds *fds, Error *error) {
+        int keep[DATAGRAM_FDS_MAX + 1], n = (int) fds->n;
 
         for (int i = 0; i <= n; i++) {
-                keep[i] = fcntl(i < n ? fds[i] : l->launcher_fd, F_DUPFD_CLOEXEC, WORKER_FD_FIRST + n);
+                keep[i] = fcntl(i < n ? fds->fds[i] : l->launcher_fd, F_DUPFD_CLOEXEC, WORKER_FD_FIRST + n);
                 if (keep[i] < 0)
                         return error_set_errno(error, errno, "Cannot pass on descriptors: %m");
         }
@@ -204,6 +205,9 @@ static int build(Launch *l, Error *error) {
 
         if (s->isolated && !s->account.foreign && (r = account_map(&s->account)) < 0)
                 return sandbox_error(s, r, "setting up the user namespace", error);
+        /* Only now, so that it has the host's mounts as they are at the start of the turn. */
+        if (s->isolated && unshare(CLONE_NEWNS) < 0)
+                return sandbox_error(s, errno, "creating namespaces", error);
 
         r = open_host_files(l, error);
         if (r >= 0)
@@ -333,11 +337,33 @@ static int probe(const Launch *l, Error *error) {
         return 0;
 }
 
-static _Noreturn void run_sandbox(Launch *l, const int *fds) {
+static size_t count_fds(const Request *request) {
+        switch (request->operation) {
+        case LAUNCHER__OPERATION__OPERATION_LAUNCH:
+                return N_LAUNCH_FDS;
+        case LAUNCHER__OPERATION__OPERATION_EXEC:
+                return N_EXEC_FDS;
+        case LAUNCHER__OPERATION__OPERATION_INSPECT:
+                return N_INSPECT_FDS;
+        default:
+                return 0;
+        }
+}
+
+static _Noreturn void run_sandbox(Launch *l) {
+        DatagramFds fds;
         Error error = {};
+        Order order;
         char released;
 
-        int r = arrange_fds(l, fds, &error);
+        close_other_fds(&l->launcher_fd, 1);
+        if (datagram_receive(l->launcher_fd, &order, sizeof(order), &fds) != sizeof(order) ||
+            fds.n != count_fds(&order.request))
+                _exit(EXIT_FAILURE);
+        l->request = &order.request;
+        l->places.directory = order.directory;
+
+        int r = arrange_fds(l, &fds, &error);
         if (r >= 0)
                 r = build(l, &error);
 
@@ -350,31 +376,31 @@ static _Noreturn void run_sandbox(Launch *l, const int *fds) {
         else if (r >= 0 && request_is_inspection(l->request))
                 r = execute_inspection(l, &error);
         else if (r >= 0)
-                r = fds ? execute_worker(l, &error) : probe(l, &error);
+                r = fds.n > 0 ? execute_worker(l, &error) : probe(l, &error);
         if (r < 0)
                 child_report_error(l->launcher_fd, &error);
         _exit(r < 0 ? EXIT_FAILURE : EXIT_SUCCESS);
 }
 
-int child_start_sandbox(const Sandbox *s, const Request *request, const char *directory, const int *fds,
-                        Child *ret, Error *error) {
+int child_fork_sandbox(const Sandbox *s, Child *ret, Error *error) {
         unsigned long namespaces = 0;
 
         if (s->isolated)
-                namespaces =
-                        CLONE_NEWPID | CLONE_NEWNS | CLONE_NEWIPC | (s->account.foreign ? 0 : CLONE_NEWUSER);
+                namespaces = CLONE_NEWPID | CLONE_NEWIPC | (s->account.foreign ? 0 : CLONE_NEWUSER);
 
         pid_t pid = child_fork(namespaces, ret);
         if (pid == 0)
-                run_sandbox(&(Launch){ .sandbox = s,
-                                       .request = request,
-                                       .places.directory = directory,
-                                       .launcher_fd = ret->fd },
-                            fds);
+                run_sandbox(&(Launch){ .sandbox = s, .launcher_fd = ret->fd });
         if (pid < 0)
                 return s->isolated ? sandbox_error(s, pid, "creating namespaces", error) :
                                      error_set_errno(error, pid, "Cannot start a process: %m");
         return 0;
+}
+
+int child_order(const Child *child, const Order *order, const int *fds, Error *error) {
+        int r = datagram_send(child->fd, BYTES(order, sizeof(*order)), fds, count_fds(&order->request));
+
+        return r < 0 ? error_set_errno(error, r, "Cannot pass on descriptors: %m") : 0;
 }
 
 void child_release(const Child *child) {

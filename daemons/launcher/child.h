@@ -20,13 +20,22 @@ typedef struct Report {
         int exit_status;
 } Report;
 
+/* What a sandbox is for. */
+typedef struct Order {
+        Request request;
+        /* The agent's own. */
+        char directory[PATH_MAX];
+} Order;
+
 /* Returns 0 in the child, where ret->fd is its own end. */
 pid_t child_fork(unsigned long namespaces, Child *ret);
+/* For one that waits to be told something: it exits when its socket closes. */
+void child_dismiss(Child child, sd_event *event);
 /* In the child. An empty @error is a success. */
 void child_report_error(int fd, const Error *error);
 
-/* Builds a sandbox round the agent's @directory and waits for child_release(). Then it becomes the worker
- * or runs a command, with the request's @fds, or if that is NULL reports as a probe. */
-int child_start_sandbox(const Sandbox *sandbox, const Request *request, const char *directory,
-                        const int *fds, Child *ret, Error *error);
+/* The child waits for child_order(), builds a sandbox, and waits for child_release(). Then it becomes the
+ * worker or runs a command, with the request's @fds, or reports as a probe. */
+int child_fork_sandbox(const Sandbox *sandbox, Child *ret, Error *error);
+int child_order(const Child *child, const Order *order, const int *fds, Error *error);
 void child_release(const Child *child);

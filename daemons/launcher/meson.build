@@ -16,6 +16,7 @@ launcher = declare_dependency(
     'sandbox.c',
     'scope.c',
     'server.c',
+    'spare.c',
     'view.c',
     'workspace.c',
     dependencies: [base, seccomp],

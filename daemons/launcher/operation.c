@@ -102,6 +102,8 @@ static void operation_finish(Operation *o, const char *failure) {
         if (!isempty(failure))
                 (void) log_full(LOG_WARNING, o->request.agent_id[0] ? o->request.agent_id : NULL, 0, "%s",
                                 failure);
+        else if (o->request.operation == LAUNCHER__OPERATION__OPERATION_LAUNCH && o->launcher->sandbox)
+                spare_replace(&o->launcher->spare, o->launcher->sandbox, o->scoped);
         let_go_of_child(o, !isempty(failure));
         operation_free(o);
 }
@@ -168,6 +170,9 @@ static int prepare_sandbox(Launcher *l, Error *error) {
 /* Turn 0 is a probe or an inspection, which ends by the deadline. */
 static int start_sandbox(Operation *o, const char *agent_id, unsigned turn, const int *fds, Error *error) {
         Launcher *l = o->launcher;
+        Order order = { o->request };
+
+        STRING_COPY(order.directory, o->directory);
 
         int r = prepare_sandbox(l, error);
         if (r < 0)
@@ -180,7 +185,7 @@ static int start_sandbox(Operation *o, const char *agent_id, unsigned turn, cons
 
         r = request_is_inspection(&o->request) ? 0 : workspace_create(o->directory, error);
         if (r >= 0)
-                r = child_start_sandbox(l->sandbox, &o->request, o->directory, fds, &o->child, error);
+                r = spare_order(&l->spare, l->sandbox, &order, fds, &o->child, error);
         if (r >= 0 && o->scoped)
                 r = scope_job_start(&o->scope_job, &l->scopes, agent_id, turn, o->child.pid, error);
         if (r < 0)
@@ -202,8 +207,11 @@ static int reload(void *userdata, Error *error) {
         Launcher *l = userdata;
 
         int r = node_config_reload(&l->daemon->layout, &l->config, error);
-        if (r >= 0)
-                l->sandbox = sandbox_free(l->sandbox);
+        if (r < 0)
+                return r;
+
+        spare_dismiss(&l->spare);
+        l->sandbox = sandbox_free(l->sandbox);
         return r;
 }
 
@@ -366,6 +374,7 @@ static void clear_old_commands(Launcher *l) {
 int launcher_init(Launcher *l, Daemon *daemon, Error *error) {
         *l = (Launcher){ .daemon = daemon, .removers.event = daemon->event };
         TAILQ_INIT(&l->operations);
+        spare_init(&l->spare, daemon->event);
         scopes_init(&l->scopes, daemon->event, &l->config);
 
         daemon->on_reload = reload;
@@ -380,6 +389,7 @@ void launcher_done(Launcher *l) {
         TAILQ_FOREACH_SAFE(o, &l->operations, link)
                 operation_free(o);
 
+        spare_done(&l->spare);
         removers_done(&l->removers);
         scopes_done(&l->scopes);
         sandbox_free(l->sandbox);

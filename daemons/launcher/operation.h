@@ -4,6 +4,7 @@
 #include "launcher/request.h"
 #include "launcher/sandbox.h"
 #include "launcher/scope.h"
+#include "launcher/spare.h"
 
 typedef struct Launcher {
         Daemon *daemon;
@@ -11,6 +12,7 @@ typedef struct Launcher {
         /* NULL for as long as the configuration names a user or path that is missing. */
         Sandbox *sandbox;
         Scopes scopes;
+        Spare spare;
         Removers removers;
         TAILQ_HEAD(, Operation) operations;
 } Launcher;

@@ -27,12 +27,6 @@ static _Noreturn void run_remover(int launcher_fd, const char *directory, int pi
         }
 }
 
-/* It exits when its socket closes. */
-static void dismiss(Removers *removers, Child child) {
-        safe_close(child.fd);
-        reap_later(removers->event, child.pid);
-}
-
 int removers_start(Removers *removers, const char *directory, int pidfd, Child *ret, Error *error) {
         while (pidfd < 0 && removers->n_idle > 0) {
                 Child child = removers->idle[--removers->n_idle];
@@ -41,7 +35,7 @@ int removers_start(Removers *removers, const char *directory, int pidfd, Child *
                         *ret = child;
                         return 0;
                 }
-                dismiss(removers, child);
+                child_dismiss(child, removers->event);
         }
 
         pid_t pid = child_fork(0, ret);
@@ -54,13 +48,13 @@ static int on_idle(sd_event_source *source, usec_t now, void *userdata) {
         Removers *removers = userdata;
 
         while (removers->n_idle > 0)
-                dismiss(removers, removers->idle[--removers->n_idle]);
+                child_dismiss(removers->idle[--removers->n_idle], removers->event);
         return 0;
 }
 
 void removers_put_back(Removers *removers, Child child) {
         if (removers->n_idle == IDLE_REMOVERS_MAX)
-                return dismiss(removers, child);
+                return child_dismiss(child, removers->event);
 
         removers->idle[removers->n_idle++] = child;
         timer_arm(removers->event, &removers->timer, IDLE_TIMEOUT, on_idle, removers);

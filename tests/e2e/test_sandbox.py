@@ -1,8 +1,11 @@
 """What an agent can and cannot do, as seen from inside."""
 
 import os
+from pathlib import Path
 
 import pytest
+
+from support.fleet import wait_until
 
 
 def status_of(hub):
@@ -36,6 +39,17 @@ def test_agent_has_its_own_namespaces_and_sees_only_its_processes(hub):
         inside = hub.run(f"readlink /proc/self/ns/{kind}")["text"].strip()
         assert inside.startswith(kind) and inside != os.readlink(f"/proc/self/ns/{kind}")
     assert hub.run("exec cat /proc/[0-9]*/comm")["text"].split() == ["nfltr-agent", "cat"]
+
+
+def test_turns_in_quick_succession_share_nothing_and_the_launcher_keeps_no_child(hub, node):
+    """The launcher forks for these ahead of time."""
+    script = "mkdir /tmp/mark ~/mark 2>&1; ls /proc/self/fd; exec cat /proc/[0-9]*/comm"
+    spawns = [hub.popen("spawn", "--wait", script) for _ in range(12)]
+    for spawn in spawns:
+        assert spawn.communicate()[0].split() == ["0", "1", "2", "3", "nfltr-agent", "cat"]
+
+    launcher = node["launcher"].process.pid
+    wait_until(lambda: Path(f"/proc/{launcher}/task/{launcher}/children").read_text() == "")
 
 
 def test_agent_inherits_no_descriptor_and_cannot_read_the_workers(hub):

@@ -60,6 +60,24 @@ def test_stopping_a_scope_cancels_its_turn_alone(operator):
     assert_ran_once(operator, other)
 
 
+def test_a_shutdown_stops_the_scopes_in_good_order(host, operator):
+    agent = operator.start()
+    host.reboot()
+
+    completion = operator.completion(agent)
+    assert (completion["state"], completion["reason"]) == ("cancelled", "stopped")
+
+
+def test_each_of_many_turns_in_a_row_stays_in_its_own_scope(operator):
+    """The launcher forks for these ahead of time, and moves the child that waits."""
+    job = "sleep 0.005; echo $NFLTR_AGENT_ID $(grep -h ^0:: /proc/1/cgroup /proc/self/cgroup)"
+    lines = operator.run(f"for _ in $(seq 30); do nfltrctl spawn --wait '{job}'; done").stdout.splitlines()
+
+    assert len(lines) == 30
+    for agent, worker, script in map(str.split, lines):
+        assert worker == script and worker.endswith(f"/nfltr-agents.slice/{scope_of(agent)}")
+
+
 def test_metrics_report_a_stopped_hub_and_do_not_start_it(operator):
     operator.systemctl("stop", "nfltr-hub")
     # As under cron.
