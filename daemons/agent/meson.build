@@ -16,7 +16,6 @@ agent = declare_dependency(
     'lines.c',
     'look.c',
     'monitor.c',
-    'oom.c',
     'plumbing.c',
     'process.c',
     'script.c',

@@ -4,8 +4,8 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
-#include "agent/oom.h"
 #include "agent/process.h"
+#include "base/cgroup.h"
 #include "base/clock.h"
 #include "base/fs.h"
 #include "base/program.h"
@@ -59,7 +59,7 @@ static int fork_off(const Invocation *invocation, int errors, pid_t *ret_pid) {
 int process_start(Process *process, const Invocation *invocation, Error *error) {
         _cleanup_close_ int input = -1, output = -1, errors = -1, secret = -1;
 
-        process->oom_kills_before = oom_kill_count();
+        process->oom_kills_before = cgroup_oom_kills();
 
         int r = open_pipe(&process->output_fd, &output, false, invocation->is_private);
         if (r >= 0)
@@ -197,7 +197,7 @@ bool process_ran_out_of_memory(const Process *process) {
         bool was_killed = WIFEXITED(process->status) ? WEXITSTATUS(process->status) == 128 + SIGKILL :
                                                        WTERMSIG(process->status) == SIGKILL;
 
-        return was_killed && oom_kill_count() > process->oom_kills_before;
+        return was_killed && cgroup_oom_kills() > process->oom_kills_before;
 }
 
 char *process_describe_exit(const Process *process) {

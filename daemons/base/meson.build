@@ -13,6 +13,7 @@ base = declare_dependency(
     'bus.c',
     'bytes.c',
     'ca-bundle.c',
+    'cgroup.c',
     'clock.c',
     'config-tidy.c',
     'config.c',

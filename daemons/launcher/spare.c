@@ -1,7 +1,7 @@
 #include <fcntl.h>
 #include <stdio.h>
-#include <systemd/sd-login.h>
 
+#include "base/cgroup.h"
 #include "launcher/spare.h"
 
 /* Launches at most this far apart make a series. */
@@ -59,14 +59,9 @@ static int on_timer(sd_event_source *source, usec_t due, void *userdata) {
 }
 
 static int open_own_procs(void) {
-        _cleanup_free_ char *cgroup = NULL;
+        _cleanup_free_ char *path = cgroup_file("cgroup.procs");
 
-        int r = sd_pid_get_cgroup(0, &cgroup);
-        if (r < 0)
-                return r;
-
-        _cleanup_free_ char *path = xasprintf("/sys/fs/cgroup%s/cgroup.procs", cgroup);
-        return errno_result(open(path, O_WRONLY | O_CLOEXEC));
+        return path ? errno_result(open(path, O_WRONLY | O_CLOEXEC)) : -ENOENT;
 }
 
 void spare_replace(Spare *spare, const Sandbox *sandbox, bool has_scopes) {

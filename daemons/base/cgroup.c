@@ -1,4 +1,4 @@
-#include "agent/oom.h"
+#include "base/cgroup.h"
 #include "base/fs.h"
 
 /* Returns the rest of the file's line that starts with @prefix, or NULL. */
@@ -15,12 +15,15 @@ static char *read_line(const char *path, const char *prefix) {
         return xstrndup(line, strcspn(line, "\n"));
 }
 
-uint64_t oom_kill_count(void) {
+char *cgroup_file(const char *name) {
         _cleanup_free_ char *cgroup = read_line("/proc/self/cgroup", "0::");
-        if (!cgroup)
-                return 0;
 
-        _cleanup_free_ char *path = xasprintf("/sys/fs/cgroup%s/memory.events", cgroup);
-        _cleanup_free_ char *count = read_line(path, "oom_kill ");
+        return cgroup ? xasprintf("/sys/fs/cgroup%s/%s", cgroup, name) : NULL;
+}
+
+uint64_t cgroup_oom_kills(void) {
+        _cleanup_free_ char *path = cgroup_file("memory.events");
+        _cleanup_free_ char *count = path ? read_line(path, "oom_kill ") : NULL;
+
         return count ? strtoull(count, NULL, 10) : 0;
 }
