@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <netdb.h>
 #include <pthread.h>
 #include <stdatomic.h>
@@ -11,10 +12,14 @@
 /* An address gets this long a start on the next, as in RFC 8305. */
 #define HEAD_START (250 * USEC_PER_MSEC)
 #define ATTEMPTS_MAX 16
+/* A crowd of sessions must not take a thread each. An older look-up may hang on a network that is gone. */
+#define LOOKUP_SHARED_FOR USEC_PER_SEC
 
 /* Shared with the thread, since getaddrinfo() cannot be cancelled. */
 typedef struct Lookup {
         atomic_int n_ref;
+        LIST_ENTRY(Lookup) link;
+        usec_t started;
         char host[256], port[8];
         int done_fd;
         atomic_int result;
@@ -37,6 +42,9 @@ struct Connector {
         sd_event_source *looked_up, *timer;
 };
 
+static LIST_HEAD(, Lookup) running;
+static pthread_mutex_t running_lock = PTHREAD_MUTEX_INITIALIZER;
+
 static void lookup_unref(Lookup *l) {
         if (atomic_fetch_sub(&l->n_ref, 1) > 1)
                 return;
@@ -52,6 +60,10 @@ static void *lookup_thread(void *userdata) {
 
         l->result = getaddrinfo(l->host, l->port, &(struct addrinfo){ .ai_socktype = SOCK_STREAM },
                                 l->addresses);
+        (void) pthread_mutex_lock(&running_lock);
+        LIST_REMOVE(l, link);
+        (void) pthread_mutex_unlock(&running_lock);
+
         (void) eventfd_write(l->done_fd, 1);
         lookup_unref(l);
         return NULL;
@@ -171,23 +183,45 @@ static int on_start(sd_event_source *source, void *userdata) {
         return try_next(userdata);
 }
 
-static int start_lookup(Connector *c) {
-        Lookup *l = c->lookup;
+/* With the lock held. */
+static int join_or_start_lookup(Connector *c) {
+        Lookup *l = c->lookup, *other;
         pthread_t thread;
 
+        l->started = steady_now();
+        LIST_FOREACH(other, &running, link)
+                if (streq(other->host, l->host) && streq(other->port, l->port) &&
+                    l->started < other->started + LOOKUP_SHARED_FOR) {
+                        other->n_ref++;
+                        lookup_unref(EXCHANGE(c->lookup, other));
+                        return 0;
+                }
+
         int r = l->done_fd = errno_result(eventfd(0, EFD_CLOEXEC));
-        if (r >= 0)
-                r = sd_event_add_io(c->event, &c->looked_up, l->done_fd, EPOLLIN, on_looked_up, c);
-        if (r < 0)
+        if (r < 0 || (r = -pthread_create(&thread, NULL, lookup_thread, l)) < 0)
                 return r;
 
         l->n_ref++;
-        r = pthread_create(&thread, NULL, lookup_thread, l);
-        if (r != 0) {
-                l->n_ref--;
-                return -r;
-        }
+        LIST_INSERT_HEAD(&running, l, link);
         return -pthread_detach(thread);
+}
+
+static int await_lookup(Connector *c) {
+        (void) pthread_mutex_lock(&running_lock);
+        int r = join_or_start_lookup(c);
+        (void) pthread_mutex_unlock(&running_lock);
+        if (r < 0)
+                return r;
+
+        /* A loop takes each descriptor only once. */
+        _cleanup_close_ int fd = errno_result(fcntl(c->lookup->done_fd, F_DUPFD_CLOEXEC, 3));
+
+        r = fd < 0 ? fd : sd_event_add_io(c->event, &c->looked_up, fd, EPOLLIN, on_looked_up, c);
+        if (r < 0)
+                return r;
+
+        TAKE_FD(fd);
+        return sd_event_source_set_io_fd_own(c->looked_up, true);
 }
 
 Connector *connector_new(sd_event *event, const char *host, uint16_t port, DialHandler handler,
@@ -202,7 +236,7 @@ Connector *connector_new(sd_event *event, const char *host, uint16_t port, DialH
         STRING_COPY(c->lookup->host, host);
         snprintf(c->lookup->port, sizeof(c->lookup->port), "%u", port);
 
-        if (take_literal(c) || (c->last_errno = -start_lookup(c)) > 0)
+        if (take_literal(c) || (c->last_errno = -await_lookup(c)) > 0)
                 defer_arm(event, &c->looked_up, SD_EVENT_PRIORITY_NORMAL, on_start, c);
         return c;
 }

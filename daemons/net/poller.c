@@ -9,8 +9,10 @@
 #define URGENT_ROUND (2 * USEC_PER_MSEC)
 #define BULK_ROUND ((usec_t) 200)
 #define LANE_ROUND USEC_PER_MSEC
-/* Bulk runs when the loop has nothing else to do, and for one part in so many of the urgent time. */
-#define BULK_DIVISOR 8
+/* Bulk runs when the loop has nothing else to do, or once it has waited this long. */
+#define BULK_PATIENCE (8 * BULK_ROUND)
+#define BULK_PRIORITY (SD_EVENT_PRIORITY_IDLE + 1)
+#define OVERDUE_PRIORITY (SD_EVENT_PRIORITY_NORMAL - 1)
 
 typedef struct Class {
         Poller *poller;
@@ -31,8 +33,8 @@ struct Poller {
         const Class *running;
         WatchGroup common;
         Heap heap;
-        /* Urgent time since bulk last ran. */
-        usec_t bulk_wait;
+        /* Zero unless bulk is waiting. */
+        usec_t bulk_deadline;
 };
 
 static _Thread_local LIST_HEAD(, Poller) pollers;
@@ -41,8 +43,8 @@ static Poller *poller_get(sd_event *event) {
         Poller *p;
 
         LIST_FOREACH(p, &pollers, link)
-        if (p->event == event)
-                break;
+                if (p->event == event)
+                        break;
         if (!p) {
                 p = new0(Poller, 1);
                 p->event = event;
@@ -77,8 +79,27 @@ static Class *class_of(const IoWatch *w) {
         return w->is_urgent ? &w->poller->urgent : &w->poller->bulk;
 }
 
-static int64_t priority_of(const Class *class) {
-        return class == &class->poller->urgent ? SD_EVENT_PRIORITY_NORMAL : SD_EVENT_PRIORITY_IDLE + 1;
+/* Before each step of the loop. Any busy source would starve bulk, not only the urgent watches. */
+static int promote_if_overdue(sd_event_source *source, void *userdata) {
+        Poller *p = ((Class *) userdata)->poller;
+
+        if (sd_event_source_get_pending(source) <= 0)
+                return 0;
+
+        usec_t now = clock_now(CLOCK_MONOTONIC);
+
+        if (p->bulk_deadline == 0)
+                p->bulk_deadline = now + BULK_PATIENCE;
+        else if (now >= p->bulk_deadline)
+                (void) sd_event_source_set_priority(source, OVERDUE_PRIORITY);
+        return 0;
+}
+
+static void rank(const Class *class, sd_event_source *source) {
+        if (source && class == &class->poller->bulk) {
+                (void) sd_event_source_set_priority(source, BULK_PRIORITY);
+                (void) sd_event_source_set_prepare(source, promote_if_overdue);
+        }
 }
 
 static void enqueue(IoWatch *w) {
@@ -150,24 +171,27 @@ static int on_resume(sd_event_source *source, usec_t now, void *userdata) {
         return on_wake(source, userdata);
 }
 
-static usec_t run(Class *class, usec_t length) {
+static void arm_wake(Class *class) {
+        defer_arm(class->poller->event, &class->wake, SD_EVENT_PRIORITY_NORMAL, on_wake, class);
+        rank(class, class->wake);
+}
+
+static void run(Class *class, usec_t length) {
         Poller *p = class->poller;
 
         p->running = class;
         collect(class);
-        usec_t spent = give_turns(class, length);
+        heap_note_work(&p->heap, give_turns(class, length));
         p->running = NULL;
-        heap_note_work(&p->heap, spent);
 
         if (TAILQ_EMPTY(&class->lanes))
-                return spent;
+                return;
 
         /* A deferred source that arms itself again goes before every other of its priority, for ever. */
         if (class == &p->urgent)
                 timer_arm(p->event, &class->resume, 0, on_resume, class);
         else
-                defer_arm(p->event, &class->wake, priority_of(class), on_wake, class);
-        return spent;
+                arm_wake(class);
 }
 
 static int on_wake(sd_event_source *source, void *userdata) {
@@ -176,10 +200,12 @@ static int on_wake(sd_event_source *source, void *userdata) {
 
         p->n_ref++;
         if (class == &p->urgent)
-                p->bulk_wait += run(class, URGENT_ROUND);
-        if (class == &p->bulk || p->bulk_wait >= BULK_DIVISOR * BULK_ROUND) {
-                p->bulk_wait = 0;
-                (void) run(&p->bulk, BULK_ROUND);
+                run(class, URGENT_ROUND);
+        else {
+                p->bulk_deadline = 0;
+                rank(class, class->io);
+                rank(class, class->wake);
+                run(class, BULK_ROUND);
         }
         poller_unref(p);
         return 0;
@@ -199,7 +225,7 @@ static int class_open(Class *class) {
                 return r;
 
         (void) sd_event_source_set_io_fd_own(class->io, true);
-        (void) sd_event_source_set_priority(class->io, priority_of(class));
+        rank(class, class->io);
         fd = -1;
         return 0;
 }
@@ -237,7 +263,7 @@ void watch_wake(IoWatch *w) {
         Class *class = class_of(w);
 
         if (TAILQ_EMPTY(&class->lanes) && w->poller->running != class)
-                defer_arm(w->poller->event, &class->wake, priority_of(class), on_wake, class);
+                arm_wake(class);
         enqueue(w);
 }
 
