@@ -24,6 +24,8 @@ typedef enum Header {
         _HEADER_MAX,
 } Header;
 
+extern const char *const call_header_names[_HEADER_MAX];
+
 struct Call {
         Connection *connection;
         TAILQ_ENTRY(Call) link, ready_link, holder_link;
@@ -134,6 +136,8 @@ Call *call_new(Connection *connection);
 /* @fields is as for call_respond(). */
 Call *call_request(Connection *connection, const char *const *fields, const CallHandler *handler,
                    void *userdata);
+/* Whether something other than gRPC has answered, such as a proxy with its error page. */
+bool call_has_http_error(const Call *call);
 /* The error that the peer has named. */
 void call_get_status(Call *call, Error *error);
 /* Like call_cancel(). */

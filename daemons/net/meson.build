@@ -5,6 +5,7 @@ net = declare_dependency(
     'net',
     'base64url.c',
     'bulk.c',
+    'call-frames.c',
     'call.c',
     'certificate.c',
     'channel.c',
