@@ -15,7 +15,7 @@ struct Link {
         Principal peer;
         bool is_open, has_settings, is_going_away;
         sd_event_source *timer;
-        usec_t last_heard, last_ping, grace_end;
+        usec_t timer_due, last_heard, last_ping, grace_end;
         /* The first ping's, which waits behind nothing. */
         usec_t opened, round_trip;
         /* By how much the windows of its sessions have grown. */

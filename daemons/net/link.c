@@ -9,6 +9,8 @@
 #define RESETS_PER_SECOND 1000000
 /* A ping can wait long behind the data of its sender, which would take the silence for death. */
 #define REASSURANCE_INTERVAL USEC_PER_SEC
+/* After this process has stood still, what the peer sent meanwhile gets this long to be read. */
+#define CATCH_UP (250 * USEC_PER_MSEC)
 
 const Error link_version_refused = {
         ERROR_VERSION_REFUSED, "The two ends share no version of link. Upgrade nfltr on the older one."
@@ -37,16 +39,25 @@ static void link_fail(Link *l, const Error *error) {
         connection_fail(l->connection, error);
 }
 
+/* Opening takes look-ups and many round trips, in which the peer cannot be heard. */
+static usec_t silence_max(const Link *l) {
+        return l->is_open ? l->settings.dead_after : MAX(l->settings.dead_after, LINK_DEAD_AFTER_DEFAULT);
+}
+
 static int on_timer(sd_event_source *source, usec_t unused, void *userdata) {
         Link *l = userdata;
         /* Timers may be a hundredth late. */
-        usec_t now = steady_now(), patience = l->settings.dead_after * 98 / 100, interval = patience / 3;
-        usec_t death = l->last_heard + patience, next_ping = MAX(l->last_heard, l->last_ping) + interval;
+        usec_t now = steady_now(), death = l->last_heard + silence_max(l) * 98 / 100;
+        usec_t interval = l->settings.dead_after * 98 / 300,
+               next_ping = MAX(l->last_heard, l->last_ping) + interval;
         Error error;
+
+        if (now > l->timer_due + interval / 2)
+                death = MAX(death, now + CATCH_UP);
 
         if (now >= death) {
                 (void) error_set(&error, ERROR_PEER_SILENT, "The other machine has been silent for %.1f s.",
-                                 (double) l->settings.dead_after / USEC_PER_SEC);
+                                 (double) silence_max(l) / USEC_PER_SEC);
                 link_fail(l, &error);
         } else if (now >= l->grace_end)
                 link_fail(l, &(Error){ ERROR_GOING_AWAY, "The link has closed, and cut this session." });
@@ -55,8 +66,8 @@ static int on_timer(sd_event_source *source, usec_t unused, void *userdata) {
                         ping(l);
                 if (now >= next_ping)
                         next_ping = now + interval;
-                timer_arm(l->connection->event, &l->timer, MIN(MIN(death, next_ping), l->grace_end) - now,
-                          on_timer, l);
+                l->timer_due = MIN(MIN(death, next_ping), l->grace_end);
+                timer_arm(l->connection->event, &l->timer, l->timer_due - now, on_timer, l);
         }
         return 0;
 }

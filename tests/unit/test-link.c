@@ -32,6 +32,11 @@ static void run_until(LinkRig *rig, const bool *condition) {
         }
 }
 
+static void run_for(LinkRig *rig, usec_t length) {
+        for (usec_t end = steady_now() + length; steady_now() < end; link_rig_settle(rig))
+                (void) sd_event_run(rig->event, 5 * USEC_PER_MSEC);
+}
+
 static void either_end_half_closes_first(void **state) {
         LinkRig *rig = *state;
 
@@ -167,8 +172,7 @@ static void an_idle_link_lives_and_a_silent_one_dies_at_both_ends(void **state) 
         LinkRig *rig = link_rig_new((LinkSettings){ .dead_after = USEC_PER_SEC });
 
         link_rig_open(rig, 0);
-        for (usec_t end = steady_now() + 3 * USEC_PER_SEC / 2; steady_now() < end; link_rig_settle(rig))
-                (void) sd_event_run(rig->event, 5 * USEC_PER_MSEC);
+        run_for(rig, 3 * USEC_PER_SEC / 2);
         assert_false(rig->opened[0].is_closed);
 
         rig->is_cut = true;
@@ -176,6 +180,28 @@ static void an_idle_link_lives_and_a_silent_one_dies_at_both_ends(void **state) 
         run_until(rig, &rig->taken[0].is_closed);
         assert_closed(&rig->opened[0], ERROR_PEER_SILENT);
         assert_closed(&rig->taken[0], ERROR_PEER_SILENT);
+        link_rig_free(rig);
+}
+
+static void neither_a_slow_start_nor_a_stalled_loop_is_the_peers_silence(void **state) {
+        LinkRig *rig = link_rig_new((LinkSettings){ .dead_after = 600 * USEC_PER_MSEC });
+
+        rig->is_cut = true;
+        link_rig_open(rig, 0);
+        run_for(rig, 700 * USEC_PER_MSEC);
+        rig->is_cut = false;
+        link_rig_settle(rig);
+        assert_true(rig->opener.is_open && rig->taker.is_open);
+
+        /* This waits in the socket while the loop stands still. */
+        rig->is_cut = true;
+        say(&rig->taken[0], "alive");
+        link_rig_settle(rig);
+        usleep(700 * USEC_PER_MSEC);
+        rig->is_cut = false;
+        link_rig_settle(rig);
+        assert_heard(&rig->opened[0], "alive");
+        assert_false(rig->opened[0].is_closed);
         link_rig_free(rig);
 }
 
@@ -383,6 +409,7 @@ int main(void) {
                 with_rig(the_end_of_the_grace_is_no_clean_end),
                 cmocka_unit_test(the_taker_limits_the_sessions),
                 cmocka_unit_test(an_idle_link_lives_and_a_silent_one_dies_at_both_ends),
+                cmocka_unit_test(neither_a_slow_start_nor_a_stalled_loop_is_the_peers_silence),
                 cmocka_unit_test(bytes_arrive_in_order_and_a_cut_is_never_clean),
                 with_rig(a_splice_passes_on_ends_and_resets),
                 with_rig(the_wire_is_as_recorded),
