@@ -12,7 +12,10 @@
 #define READ_SIZE (128 * KIB)
 /* What a program wrote before it reset its connection often says why, so that gets this long to arrive. */
 #define LAST_WORDS_TIMEOUT (5 * USEC_PER_SEC)
-#define LAST_WORDS_INTERVAL (10 * USEC_PER_MSEC)
+/* Where TCP would try again by itself, a Unix socket whose queue is full refuses. */
+#define QUEUE_TIMEOUT (5 * USEC_PER_SEC)
+/* No event tells of the end of either wait. */
+#define POLL_INTERVAL (10 * USEC_PER_MSEC)
 
 struct Splice {
         sd_event *event;
@@ -21,6 +24,9 @@ struct Splice {
 
         Call *session;
         Connector *connector;
+        /* A Unix socket that is yet to be connected to. */
+        char *path;
+        usec_t queue_end;
         IoWatch watch;
         /* For the socket. It outlasts the session. */
         Buffer unwritten;
@@ -114,9 +120,13 @@ static int on_timer(sd_event_source *source, usec_t now, void *userdata) {
         return 0;
 }
 
+static void connect_to_path(Splice *s);
+
 static void on_turn(void *userdata) {
         Splice *s = userdata;
 
+        if (s->path && s->session)
+                connect_to_path(s);
         if (s->watch.fd >= 0) {
                 if (s->watch.has_failed)
                         fail_socket(s);
@@ -125,7 +135,7 @@ static void on_turn(void *userdata) {
         }
 
         if (s->failure && has_last_words(s))
-                return timer_arm(s->event, &s->timer, LAST_WORDS_INTERVAL, on_timer, s);
+                return timer_arm(s->event, &s->timer, POLL_INTERVAL, on_timer, s);
         if (!s->failure && (s->session || !s->is_shut_down))
                 return;
 
@@ -224,7 +234,8 @@ static void on_connected(int fd, const Error *error, void *userdata) {
         s->connector = connector_free(s->connector);
 }
 
-static void connect_to_path(Splice *s, const char *path) {
+static void connect_to_path(Splice *s) {
+        _cleanup_free_ char *path = TAKE_PTR(s->path);
         _cleanup_close_ int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
         struct sockaddr_un address = { AF_UNIX };
         Error error;
@@ -233,7 +244,13 @@ static void connect_to_path(Splice *s, const char *path) {
         if (fd >= 0 && connect(fd, (struct sockaddr *) &address, sizeof(address)) >= 0)
                 return on_connected(EXCHANGE(fd, -1), NULL, s);
 
-        (void) error_set_errno(&error, errno, "Cannot connect to %s: %m.", path);
+        if (errno == EAGAIN && steady_now() < s->queue_end) {
+                s->path = TAKE_PTR(path);
+                return timer_arm(s->event, &s->timer, POLL_INTERVAL, on_timer, s);
+        }
+
+        (void) error_set_errno(&error, errno == EAGAIN ? ETIMEDOUT : errno, "Cannot connect to %s: %m.",
+                               path);
         on_connected(-1, &error, s);
 }
 
@@ -246,8 +263,11 @@ Splice *splice_connect(sd_event *event, Call *session, const Target *target, Spl
         if (target->port > 0) {
                 s->connector = connector_new(event, target->place, target->port, on_connected, s);
                 connector_reset_on_close(s->connector);
-        } else
-                connect_to_path(s, target->place);
+        } else {
+                s->path = xstrdup(target->place);
+                s->queue_end = steady_now() + QUEUE_TIMEOUT;
+                connect_to_path(s);
+        }
         return s;
 }
 
@@ -263,6 +283,7 @@ Splice *splice_abort(Splice *s, const Error *error) {
         tally_unref(s->tally);
         sd_event_source_disable_unref(s->timer);
         buffer_done(&s->unwritten);
+        free(s->path);
         free(s->failure);
         return mfree(s);
 }

@@ -303,7 +303,10 @@ static bool goes_by(const Tunnel *t, const char *name) {
 
         if (strcaseeq(name, address) || (is_exposure && strcaseeq(name, t->address.service)))
                 return true;
-        return t->listen && (streq(name, t->listen) || streq(name, strrchr(t->listen, ':') + 1));
+
+        const char *port = startswith(name, "localhost:") ?: name;
+
+        return t->listen && (streq(name, t->listen) || streq(port, strrchr(t->listen, ':') + 1));
 }
 
 static int method_remove_tunnel(sd_bus_message *call, void *userdata, sd_bus_error *bus_error) {

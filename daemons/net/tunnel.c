@@ -116,13 +116,14 @@ Tunnel *tunnel_new(Tunnels *tunnels, TunnelKind kind, const ServiceAddress *addr
 }
 
 Tunnel *tunnel_free(Tunnel *t) {
+        /* First, so that a dial does not take the end of its stream for a half-close. */
+        tether_free(t->client);
         TAILQ_FOREACH_SAFE(f, &t->flows, link)
                 flow_free(f, t->tunnels->stop_timer ? &tunnels_stopping : &withdrawn);
 
         TAILQ_REMOVE(&t->tunnels->all, t, link);
         t->tunnels->n_tunnels--;
         port_close(&t->port);
-        tether_free(t->client);
         safe_close(t->far_end);
         strv_free(t->allow);
         free(t->listen);

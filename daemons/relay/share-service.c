@@ -93,10 +93,10 @@ static int check_room(const Exchange *x, Error *error) {
         const Share *s;
 
         LIST_FOREACH(s, &x->manager->shares.all, link)
-        if (s->exchange->account == x->account) {
-                n_of_account++;
-                n_of_machine += s->exchange->caller == x->caller;
-        }
+                if (s->exchange->account == x->account) {
+                        n_of_account++;
+                        n_of_machine += s->exchange->caller == x->caller;
+                }
         if (n_of_machine >= SHARES_PER_MACHINE_MAX || n_of_account >= SHARES_PER_ACCOUNT_MAX)
                 return error_set(error, ERROR_LIMIT_EXCEEDED,
                                  "A machine may have %d shares, and its account %d. Remove one.",
@@ -193,7 +193,7 @@ void shares_add_metrics(const Manager *m, Metrics *out) {
         const Share *s;
 
         LIST_FOREACH(s, &m->shares.all, link)
-        n_visits += link_count_sessions(s->sessions);
+                n_visits += link_count_sessions(s->sessions);
 
         metrics_add(out, "shares", m->shares.n, "Shares that machines serve.");
         metrics_add(out, "share_visits_open", n_visits,

@@ -10,7 +10,17 @@ import pytest
 from support import wire
 from support.fleet import SHELL_NODE, reload, wait_until
 from support.proxies import Link
-from support.tunnels import assert_reset, connect, echoes, expose, forward, free_port, read_all, server
+from support.tunnels import (
+    assert_leads_nowhere,
+    assert_reset,
+    connect,
+    echoes,
+    expose,
+    forward,
+    free_port,
+    read_all,
+    server,
+)
 
 client = wire.client
 
@@ -120,7 +130,7 @@ def test_a_revocation_travels_on_a_link_and_cuts_a_direct_one(fleet, port):
     fleet.hub.ctl("revoke", "stolen")
     assert_reset(connection)
     wait_until(lambda: "Denied a link: The key of stolen has been revoked." in serving["hub"].log())
-    assert_reset(connect(listen))
+    assert_leads_nowhere(listen)
     echoes(kept).close()
 
 

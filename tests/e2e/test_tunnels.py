@@ -16,6 +16,7 @@ import pytest
 
 from support.fleet import TIMEOUT, Hub, up, wait_until
 from support.tunnels import (
+    assert_leads_nowhere,
     assert_reset,
     connect,
     echo,
@@ -57,7 +58,7 @@ def test_forward_and_dial_reach_what_is_exposed_until_ctrl_c(hub, node, port):
         assert_reset(first)
         assert next_error(carrier)["code"] == "tunnel_closed"
 
-        assert_reset(connect(carrier.first["listen"]))
+        assert_leads_nowhere(carrier.first["listen"])
         assert "exposes no service echo" in next_error(carrier)["message"]
 
         carrier.kill()
@@ -111,6 +112,15 @@ def test_dial_goes_on_sending_after_the_service_has_ended_its_output(hub, node):
         dial.stdin.write("late")
         dial.stdin.close()
         assert (uploads.get(timeout=TIMEOUT), dial.wait()) == (b"late", 0)
+
+
+def test_dial_says_why_before_it_ends_its_output(hub, node):
+    """ssh kills its ProxyCommand as soon as that ends its output."""
+    ours, theirs = socket.socketpair()
+    with ours, theirs, hub.popen("dial", "node/typo", stdout=theirs, stderr=theirs) as dial:
+        assert dial.wait(TIMEOUT) == REFUSED
+        theirs.close()
+        assert b"exposes no service typo" in read_all(ours)
 
 
 @pytest.mark.parametrize("victim", ["relay", "node", "hub", "dial"])
@@ -336,6 +346,18 @@ def test_unix_sockets_at_both_ends(fleet, hub, node):
     assert "Cannot connect to" in hub.ctl("dial", "node/echo", status=REFUSED).stderr
 
 
+def test_sessions_wait_for_room_in_the_queue_of_a_unix_socket(fleet, hub, node):
+    target = socket.socket(socket.AF_UNIX)
+    target.bind(str(fleet.shared / "busy"))
+    target.listen(1)
+    listen = forward(hub, expose(node, "busy", f"unix:{fleet.shared}/busy"))
+    connections = [connect(listen) for _ in range(10)]
+    wait_until(lambda: "tunnel_sessions_begun_total 10\n" in node.ctl("metrics").stdout)
+    with server(listener=target):
+        for each in connections:
+            echoes(each).close()
+
+
 def test_mistakes_get_a_message_and_change_nothing(fleet, hub, node, port):
     expose(node, "echo", port)
     (fleet.shared / "precious").write_text("kept")
@@ -362,6 +384,8 @@ def test_mistakes_get_a_message_and_change_nothing(fleet, hub, node, port):
         assert message in machine.ctl(*command.split(), status=status).stderr, command
     assert (listed(hub), len(listed(node)), (fleet.shared / "precious").read_text()) == ([], 1, "kept")
     assert "will work once" in hub.ctl("forward", "--persist", "asleep/web").stderr
+    name = forward(hub, "node/echo").replace("127.0.0.1", "localhost")
+    assert hub.json("tunnels", "--remove", name) == {"removed": 1}
 
 
 def test_one_machine_with_both_daemons(bare_fleet, port):

@@ -90,3 +90,9 @@ def forward(machine, address, *options):
 def assert_reset(connection):
     with connection, pytest.raises(ConnectionResetError):
         read_all(connection)
+
+
+def assert_leads_nowhere(listen):
+    """The reset may come before connect() has returned."""
+    with pytest.raises(ConnectionResetError), connect(listen) as connection:
+        read_all(connection)

@@ -71,7 +71,9 @@ static int carry(Error *error) {
         if (r < 0)
                 return error_set_errno(error, r, "Cannot write the output: %m");
 
-        end_output();
+        /* ssh kills us once the output ends, so a cut is told first. Its note is there by now. */
+        if (poll(&(struct pollfd){ dial.notes, POLLIN }, 1, 0) <= 0)
+                end_output();
         /* Nobody should have to type Ctrl-D at a service that has hung up. */
         if (isatty(STDIN_FILENO))
                 (void) shutdown(dial.stream, SHUT_WR);
