@@ -119,7 +119,7 @@ def test_dial_says_why_before_it_ends_its_output(hub, node):
     ours, theirs = socket.socketpair()
     with ours, theirs, hub.popen("dial", "node/typo", stdout=theirs, stderr=theirs) as dial:
         assert dial.wait(TIMEOUT) == REFUSED
-        theirs.close()
+        ours.settimeout(TIMEOUT)
         assert b"exposes no service typo" in read_all(ours)
 
 

@@ -72,7 +72,9 @@ static int carry(Error *error) {
                 return error_set_errno(error, r, "Cannot write the output: %m");
 
         /* ssh kills us once the output ends, so a cut is told first. Its note is there by now. */
-        if (poll(&(struct pollfd){ dial.notes, POLLIN }, 1, 0) <= 0)
+        if (poll(&(struct pollfd){ dial.notes, POLLIN }, 1, 0) > 0)
+                (void) atexit(end_output);
+        else
                 end_output();
         /* Nobody should have to type Ctrl-D at a service that has hung up. */
         if (isatty(STDIN_FILENO))
