@@ -220,7 +220,8 @@ static int find_by_name(const Member *m, sd_bus_message *call, Offering **ret, E
         Offering *o;
 
         (void) sd_bus_message_read(call, "s", &typed);
-        typed = startswith(typed, "https://") ?: typed;
+        if (strstr(typed, "://"))
+                typed = strstr(typed, "://") + strlen("://");
 
         size_t length = strcspn(typed, ".");
 

@@ -194,7 +194,10 @@ static int adopt_address(Offering *o, const Share__Address *address, Error *erro
 
         Share__Address *old = EXCHANGE(o->address, proto_duplicate(address));
         int r = o->persists ? save(o->member, error) : 0;
+        Error moved;
 
+        (void) error_set(&moved, ERROR_TUNNEL_CLOSED, "The share has moved to %s", address->url);
+        tether_note(o->client, &moved, false);
         proto_free(r < 0 && !old ? TAKE_PTR(o->address) : old);
         return r;
 }

@@ -11,6 +11,7 @@ import socket
 import ssl
 import time
 from contextlib import ExitStack, closing, suppress
+from http.client import HTTPConnection
 
 import grpc
 import pytest
@@ -372,6 +373,35 @@ def test_restrictions_are_checked_before_anything_reaches_the_machine(common, sh
     assert not re.search(f"{token}|horse", told + common.hub.ctl("--json", "shares").stdout)
 
 
+def test_a_connection_that_was_let_in_carries_nothing_past_a_restriction(common, share, site):
+    guarded, closed, free = share("--bearer"), share("--allow-address", "192.0.2.1"), share()
+    token = f"Bearer {guarded.share['secret']}"
+    upgrade = {"Connection": "Upgrade", "Upgrade": "websocket"}
+
+    with closing(HTTPConnection(guarded.host)) as client:
+        client.sock = guarded.connect()
+        for target, fields, status in [
+            ("/in", {"Authorization": token}, 200),
+            ("/out", {}, 401),
+            ("/out", upgrade, 401),
+            (f"{free.url}/out", {}, 401),
+            ("/out", {"Host": closed.host, "Authorization": token}, 403),
+        ]:
+            client.request("GET", target, headers={"Host": guarded.host, **fields})
+            with client.getresponse() as answer:
+                assert (answer.status, answer.will_close, bool(answer.read())) == (status, False, True)
+
+    with closing(http2.RawClient(common.port)) as client:
+        for visitor, fields, text in [
+            (guarded, {":path": "/in", "authorization": token}, b"GET /in"),
+            (guarded, {}, b"needs a bearer token"),
+            (closed, {"host": free.host}, b"closed to your address"),
+        ]:
+            client.send(start_request(client, visitor, fields))
+            assert text in client.expect(http2.DATA, client.stream)[3]
+    assert site.requests == ["/in", "/in"]
+
+
 def test_ipv6_visitors_are_told_apart(bare_fleet, site):
     listener = socket.create_server(("::", 0), family=socket.AF_INET6, dualstack_ipv6=True)
     relay = bare_fleet.relay = bare_fleet.machine("relay")
@@ -550,9 +580,11 @@ def test_the_domain_and_its_certificate_follow_the_configuration(fleet, site):
     assert Visitor(share, certificate).run("/") != 0 or "new certificate" in fleet.relay["relay"].log()
     assert reload(fleet.relay["relay"]) and Visitor(share, certificate)("/").status == 200
 
-    assert configure(ShareDomain="moved.test")
-    wait_until(lambda: "moved.test" in fleet.hub.ctl("shares").stdout)
-    (moved,) = fleet.hub.json("shares")["shares"]
+    with foreground(fleet.hub, site.port) as (command, _):
+        assert configure(ShareDomain="moved.test")
+        assert any("has moved to" in line and "moved.test" in line for line in command.stdout)
+    wait_until(lambda: "moved.test" in fleet.hub.json("shares")["shares"][0]["url"])
+    moved = fleet.hub.json("shares")["shares"][0]
     assert visitor_of(fleet, moved)("/", "--pinnedpubkey", f"sha256//{moved['pin']}").status == 200
 
 
@@ -589,7 +621,7 @@ def test_passthrough_leaves_tls_to_the_machine(common, share, site):
                 continue
 
     with visitor.stream("/silence", until=BEGUN) as curl:
-        common.hub.ctl("shares", "--remove", visitor.url)
+        common.hub.ctl("shares", "--remove", visitor.url.upper())
         assert curl.wait(TIMEOUT) != 0
     assert visitor.run("/", "--insecure") == 35
 
