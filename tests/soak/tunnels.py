@@ -165,15 +165,10 @@ class TunnelSoak(contextlib.ExitStack):
         self.report(f"{kind} {target}: served again after {fault.recovered - healed:.1f} s")
 
     def await_service(self):
-        """Both hubs get through, each on its own path."""
-
-        def is_served(hub):
-            return self.play(hub, Session.of(random, 1, 1))
-
-        def path():
-            return [each["path"] for each in self.hubs["direct"].json("status")["hub"]["tunnels"]["peers"]]
-
-        wait_until(lambda: all(map(is_served, self.hubs)) and path() == ["direct"], 4 * RECOVERY_SECONDS)
+        """On either path: a direct one that keeps failing is tried ever more rarely."""
+        wait_until(
+            lambda: all(self.play(hub, Session.of(random, 1, 1)) for hub in self.hubs), 4 * RECOVERY_SECONDS
+        )
 
     def usage(self, name):
         daemon = self.daemons[name]
@@ -203,6 +198,7 @@ class TunnelSoak(contextlib.ExitStack):
             self.proxies[name] = self.enter_context(contextlib.closing(Link(self.fleet.port)))
             reroute(self.daemons[name].machine, self.daemons[name].name, self.proxies[name].port)
         self.await_service()
+        wait_until(lambda: "to node, direct" in self.hubs["direct"].ctl("status").stdout)
         self.history.sessions.clear()
         self.history.usage_before = self.measure()
 
