@@ -51,18 +51,31 @@ void suspect_turns_of(Engine *e, const Node *node) {
                                 suspect_turn(e, turn);
 }
 
+static const Node *next_awaited(const Turn *turn, const Node *node) {
+        while (node && (node->is_lost || !may_have_had(node, turn)))
+                node = TAILQ_NEXT(node, link);
+        return node;
+}
+
+/* It goes on from where it last stopped, so that a thousand reports do not take a thousand searches. */
+static const Node *find_awaited(const Engine *e, const Turn *turn) {
+        return next_awaited(turn, turn->awaited) ?: next_awaited(turn, TAILQ_FIRST(&e->model.nodes));
+}
+
 void review_doubt(Engine *e) {
-        bool is_any_awaited = false;
-        Node *node;
+        const Node *node;
 
         if (!e->is_in_doubt)
                 return;
 
-        TAILQ_FOREACH(node, &e->model.nodes, link) {
-                is_any_awaited |= !node->has_reported && !node->is_lost;
-                fill_node(e, node);
-        }
-        e->is_in_doubt = is_any_awaited;
+        TAILQ_FOREACH_SAFE(turn, &e->model.queue, queue_link)
+                if (turn->awaited && !is_awaited(turn->awaited) && !(turn->awaited = find_awaited(e, turn)))
+                        (void) try_to_place(e, turn);
+
+        TAILQ_FOREACH(node, &e->model.nodes, link)
+                if (is_awaited(node))
+                        return;
+        e->is_in_doubt = false;
 }
 
 void chase_stamp(Engine *e) {
@@ -92,12 +105,12 @@ static void renew_stamp(Engine *e) {
 }
 
 bool clear_doubt(Engine *e, Turn *turn, const Node *target) {
-        const Node *node;
+        const Node *awaited = turn->is_doubtful && e->is_in_doubt ? find_awaited(e, turn) : NULL;
 
-        if (turn->is_doubtful && e->is_in_doubt)
-                TAILQ_FOREACH(node, &e->model.nodes, link)
-                        if (!node->is_lost && may_have_had(node, turn))
-                                return false;
+        if (awaited) {
+                turn->awaited = awaited;
+                return false;
+        }
 
         if (target->arrival <= MAX(turn->n_arrivals_before, e->n_stamped))
                 return true;

@@ -56,10 +56,14 @@ void take_events(Engine *e, Node *node, const Channel__Events *events);
 /* placement.c */
 bool turn_fits(const Turn *turn, const Node *node, Buffer *why);
 void place_turn(Engine *e, Turn *turn);
+/* The same for a turn that has been waiting. Returns false if it goes on waiting. */
+bool try_to_place(Engine *e, Turn *turn);
 /* Gives @node queued turns for as long as it has room. */
 void fill_node(Engine *e, Node *node);
 /* What nodes offer has changed, or which of them count. */
 void review_queue(Engine *e);
+/* The same if no node but @node can have come to fit a turn. */
+void review_queue_for(Engine *e, const Node *node);
 void expire_queue(Engine *e);
 
 /* doubt.c */
@@ -67,7 +71,12 @@ void expire_queue(Engine *e);
 void turn_id_make(const Engine *e, const char *seed, const char *agent_id, const char *hub_id,
                   char ret[static RANDOM_ID_SIZE]);
 bool turn_is_ours(const Engine *e, const Channel__TurnReference *reference);
-/* Returns true if @turn may go to @target now. If not, fill_node() is called once it may. */
+/* Whether @node, which may be NULL, is yet to say which doubtful turns it has had. */
+static inline bool is_awaited(const Node *node) {
+        return node && !node->has_reported && !node->is_lost;
+}
+
+/* Returns true if @turn may go to @target now. If not, it is tried again once it may. */
 bool clear_doubt(Engine *e, Turn *turn, const Node *target);
 /* A node has reported or is lost, so turns that it might have had can go elsewhere. */
 void review_doubt(Engine *e);

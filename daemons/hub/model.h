@@ -123,6 +123,9 @@ struct Turn {
         bool awaits_stamp;
         /* Since when no node fits; 0 if one does. */
         usec_t unmatched_since;
+        /* What the last search of the nodes found: one that fits, and one that has yet to deny having had
+         * it. */
+        const Node *match, *awaited;
         TAILQ_ENTRY(Turn) link, queue_link, node_link, open_link;
 };
 
@@ -258,7 +261,7 @@ typedef struct Model {
         TAILQ_HEAD(, Node) nodes;
         TAILQ_HEAD(, Turn) queue;
         Index hubs_by_id, agents_by_id, turns_by_id, nodes_by_name, monitors_by_turn;
-        size_t n_hubs, n_open_turns;
+        size_t n_hubs, n_agents, n_open_turns;
 } Model;
 
 void model_init(Model *model);

@@ -48,16 +48,21 @@ static void assign(Engine *e, Turn *turn, Node *node) {
 
 /* A turn that a node has fitted keeps waiting through a restart or drain of that node, or a restart of the
  * relay. */
+static bool matches(const Turn *turn, const Node *node, bool was_matched) {
+        return node &&
+               ((node->is_connected && !node->offer->is_draining) || (was_matched && !node->is_lost)) &&
+               turn_fits(turn, node, NULL);
+}
+
 static void review_match(Engine *e, Turn *turn, bool is_new) {
         bool was_matched = !is_new && turn->unmatched_since == 0;
-        const Node *node;
 
-        TAILQ_FOREACH(node, &e->model.nodes, link)
-                if (((node->is_connected && !node->offer->is_draining) || (was_matched && !node->is_lost)) &&
-                    turn_fits(turn, node, NULL))
-                        break;
+        if (!matches(turn, turn->match, was_matched))
+                TAILQ_FOREACH(turn->match, &e->model.nodes, link)
+                        if (matches(turn, turn->match, was_matched))
+                                break;
 
-        if (node)
+        if (turn->match)
                 turn->unmatched_since = 0;
         else if (turn->unmatched_since == 0)
                 turn->unmatched_since = e->now;
@@ -71,16 +76,22 @@ static unsigned appeal(const Turn *turn, const Node *node) {
         return n_free > 0 && streq(turn->agent->constraints.machine, node->name) ? UINT32_MAX : n_free;
 }
 
-void place_turn(Engine *e, Turn *turn) {
+bool try_to_place(Engine *e, Turn *turn) {
         Node *node, *best = NULL;
 
         TAILQ_FOREACH(node, &e->model.nodes, link)
                 if (appeal(turn, node) > appeal(turn, best) && turn_fits(turn, node, NULL))
                         best = node;
 
-        if (best && may_place(e, turn, best))
-                assign(e, turn, best);
-        else
+        if (!best || !may_place(e, turn, best))
+                return false;
+
+        assign(e, turn, best);
+        return true;
+}
+
+void place_turn(Engine *e, Turn *turn) {
+        if (!try_to_place(e, turn))
                 review_match(e, turn, turn->attempt == 0);
 }
 
@@ -88,7 +99,7 @@ void fill_node(Engine *e, Node *node) {
         TAILQ_FOREACH_SAFE(turn, &e->model.queue, queue_link) {
                 if (node_free_slots(node) == 0)
                         return;
-                if (turn_fits(turn, node, NULL) && may_place(e, turn, node))
+                if (!is_awaited(turn->awaited) && turn_fits(turn, node, NULL) && may_place(e, turn, node))
                         assign(e, turn, node);
         }
 }
@@ -98,6 +109,16 @@ void review_queue(Engine *e) {
 
         TAILQ_FOREACH(turn, &e->model.queue, queue_link)
                 review_match(e, turn, false);
+}
+
+void review_queue_for(Engine *e, const Node *node) {
+        Turn *turn;
+
+        TAILQ_FOREACH(turn, &e->model.queue, queue_link)
+                if (turn->match || matches(turn, node, false))
+                        review_match(e, turn, false);
+                else
+                        tick_by(e, queue_deadline(turn));
 }
 
 static void fail_unmatched(Engine *e, Turn *turn) {

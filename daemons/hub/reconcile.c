@@ -66,7 +66,7 @@ void engine_node_connected(Engine *e, const Principal *peer) {
         TAILQ_FOREACH(hub, &e->model.hubs, link)
                 TAILQ_FOREACH(turn, &hub->open_turns, open_link)
                         if (turn->is_doubtful && turn->state != TURN_RUNNING && !node->has_reported) {
-                                STRING_COPY(prefixes[n], turn->id);
+                                memcpy(prefixes[n], turn->id, TURN_PREFIX_LENGTH);
                                 pointers[n] = prefixes[n];
                                 n++;
                         }
@@ -216,7 +216,7 @@ static void on_report(Engine *e, Node *node, const Channel__Report *report) {
 
         review_doubt(e);
         fill_node(e, node);
-        review_queue(e);
+        review_queue_for(e, node);
 }
 
 static void on_offer(Engine *e, Node *node, const Channel__Offer *offer) {
@@ -225,7 +225,7 @@ static void on_offer(Engine *e, Node *node, const Channel__Offer *offer) {
 
         if (take_offer(e, node, offer)) {
                 e->writes->save_node(e->store, node);
-                review_queue(e);
+                review_queue_for(e, node);
         }
         fill_node(e, node);
 }
