@@ -73,6 +73,7 @@ Agent *model_add_agent(Model *model, Hub *hub, const char *id, Constraints *cons
         TAILQ_INIT(&agent->turns);
         TAILQ_INSERT_HEAD(&hub->agents, agent, link);
         index_add(&model->agents_by_id, agent->id);
+        model->n_agents++;
         return agent;
 }
 
@@ -319,6 +320,7 @@ void model_remove_agent(Model *model, Agent *agent) {
         }
         TAILQ_REMOVE(&hub->agents, agent, link);
         index_remove(&model->agents_by_id, agent->id);
+        model->n_agents--;
         constraints_done(&agent->constraints);
         free(agent->summary);
         free(agent);

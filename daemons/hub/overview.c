@@ -54,7 +54,6 @@ typedef enum Rank {
         RANK_RUNNING,
         RANK_PENDING,
         RANK_ENDED,
-        _RANK_MAX,
 } Rank;
 
 typedef struct Ranked {
@@ -83,35 +82,62 @@ static int compare_rows(const void *left, const void *right) {
         return strcmp(a->agent->id, b->agent->id);
 }
 
+/* The first rows of many, without sorting them all. */
+typedef struct Ranking {
+        size_t n_wanted, n;
+        /* Room for twice as many. Once it has been cut, nothing behind the last wanted row can count. */
+        Ranked *rows;
+        bool is_cut;
+} Ranking;
+
+static void ranking_cut(Ranking *r) {
+        qsort(r->rows, r->n, sizeof(Ranked), compare_rows);
+        r->n = MIN(r->n, r->n_wanted);
+        r->is_cut = true;
+}
+
+static void ranking_add(Ranking *r, Ranked row) {
+        if (r->n_wanted == 0 || (r->is_cut && compare_rows(&row, &r->rows[r->n_wanted - 1]) > 0))
+                return;
+
+        r->rows[r->n++] = row;
+        if (r->n == 2 * r->n_wanted)
+                ranking_cut(r);
+}
+
 static void set_agents(Json *view, const Model *model, size_t skip, size_t n_max) {
-        _cleanup_buffer_ Buffer all = {};
-        size_t counts[_RANK_MAX] = {};
+        size_t n_wanted = MIN(skip + n_max, model->n_agents), n_running = 0, n_at_work = 0;
+        _cleanup_free_ Ranked *rows = new0(Ranked, 2 * n_wanted + 1);
+        Ranking ranking = { n_wanted, .rows = rows };
         const Agent *agent;
         Usage usage = {};
+        const Turn *turn;
         const Hub *hub;
 
         TAILQ_FOREACH(hub, &model->hubs, link) {
                 usage_add(&usage, hub->usage);
-                TAILQ_FOREACH(agent, &hub->agents, link) {
-                        Ranked row = rank_agent(agent);
-
-                        counts[row.rank]++;
-                        buffer_append(&all, BYTES(&row, sizeof(row)));
-                }
+                TAILQ_FOREACH(turn, &hub->open_turns, open_link)
+                        if (!TAILQ_NEXT(turn, link)) {
+                                n_at_work++;
+                                n_running += turn->state == TURN_RUNNING;
+                                ranking_add(&ranking, rank_agent(turn->agent));
+                        }
         }
 
-        Json *agents = json_set(view, "agents", json_new_array());
-        size_t n = all.size / sizeof(Ranked);
-        Ranked *rows = (Ranked *) all.memory;
+        for (hub = TAILQ_FIRST(&model->hubs); hub && n_at_work < n_wanted; hub = TAILQ_NEXT(hub, link))
+                TAILQ_FOREACH(agent, &hub->agents, link)
+                        if (agent_latest_turn(agent)->state == TURN_ENDED)
+                                ranking_add(&ranking, rank_agent(agent));
 
-        if (n > 0)
-                qsort(rows, n, sizeof(Ranked), compare_rows);
-        for (size_t i = skip; i < n && i - skip < n_max; i++)
+        Json *agents = json_set(view, "agents", json_new_array());
+
+        ranking_cut(&ranking);
+        for (size_t i = skip; i < ranking.n; i++)
                 json_append(agents, view_agent(rows[i].agent));
 
-        json_set_unsigned(view, "agents_running", counts[RANK_RUNNING]);
-        json_set_unsigned(view, "agents_pending", counts[RANK_PENDING]);
-        json_set_unsigned(view, "agents_ended", counts[RANK_ENDED]);
+        json_set_unsigned(view, "agents_running", n_running);
+        json_set_unsigned(view, "agents_pending", n_at_work - n_running);
+        json_set_unsigned(view, "agents_ended", model->n_agents - n_at_work);
         json_set(view, "usage", view_usage(usage));
 }
 

@@ -1,6 +1,7 @@
 """nfltrctl in a real terminal: top, tables, id prefixes and completion."""
 
 import json
+import random
 import re
 import subprocess
 from pathlib import Path
@@ -65,6 +66,29 @@ def test_top_without_a_terminal_prints_one_plain_frame_with_those_at_work_first(
     assert frame.startswith("Nodes: 1/1 up   Agents: 1 running, 0 pending, 1 ended") and "\x1b" not in frame
     assert [line.split()[0] for line in frame.splitlines()[-2:]] == [running, ended]
     assert frame.endswith("harness_failed\n")
+
+
+def test_any_window_of_the_overview_is_a_slice_of_the_whole(hub):
+    hub.ctl("stop", *random.Random(1).sample(queue(hub, 60), 40))
+    whole = hub.json("top")
+    assert [each["status"] for each in whole["agents"]] == ["pending"] * 20 + ["cancelled"] * 40
+
+    call = [
+        "call",
+        "xyz.nfltr.Hub1",
+        "/xyz/nfltr/Hub1",
+        "xyz.nfltr.Hub1.Manager",
+        "Overview",
+        "uuuu",
+        "0",
+        "0",
+    ]
+    for first, n in (0, 0), (0, 1), (3, 4), (15, 5), (18, 5), (24, 3), (55, 9), (2**32 - 1, 2**32 - 1):
+        view = json.loads(
+            json.loads(hub.busctl("hub", "--json=short", *call, str(first), str(n)).stdout)["data"][0]
+        )
+        assert view["agents"] == whole["agents"][first:][:n]
+        assert (view["agents_running"], view["agents_pending"], view["agents_ended"]) == (0, 20, 40)
 
 
 def test_tables_fit_and_line_up_and_nobodys_text_controls_the_terminal(fleet):
