@@ -4,12 +4,15 @@
 #include "net/outlet.h"
 
 #define LINKS_MAX 20000
+/* A handshake takes about a millisecond, and those that are answered together keep every caller waiting. */
+#define DIALS_AT_ONCE 8
+#define DIAL_PAUSE (4 * USEC_PER_MSEC)
 
 typedef struct Link {
         Manager *manager;
-        TAILQ_ENTRY(Link) link;
+        TAILQ_ENTRY(Link) link, due_link;
         char name[NAME_SIZE];
-        bool is_present;
+        bool is_present, is_due;
 
         Outlet outlet;
         bool has_opened;
@@ -102,18 +105,45 @@ static void on_close(Channel *channel, const Error *error, void *userdata) {
         timer_arm(l->manager->daemon->event, &l->redial, redial_delay(l->n_failures++), dial, l);
 }
 
-static int dial(sd_event_source *source, usec_t now, void *userdata) {
+static void open_channel(Link *l) {
         static const ChannelHandler handler = { on_open, on_message, .on_close = on_close };
-        Link *l = userdata;
         Member *member = &l->manager->member;
 
         if (l->outlet.channel || !l->is_present || !uplink_connection(member->uplink))
-                return 0;
+                return;
 
         l->outlet.generation++;
         l->dialled = steady_now();
         l->outlet.channel = channel_dial(&member->channels, uplink_connection(member->uplink), l->name,
                                          ROLE_NODE, &handler, l);
+}
+
+static int on_pause_over(sd_event_source *source, usec_t now, void *userdata);
+
+static void dial_due(Manager *m) {
+        for (Link *l; m->n_recent_dials < DIALS_AT_ONCE && (l = TAILQ_FIRST(&m->due_links));) {
+                TAILQ_REMOVE(&m->due_links, l, due_link);
+                l->is_due = false;
+                if (m->n_recent_dials++ == 0)
+                        timer_arm(m->daemon->event, &m->dial_pause, DIAL_PAUSE, on_pause_over, m);
+                open_channel(l);
+        }
+}
+
+static int on_pause_over(sd_event_source *source, usec_t now, void *userdata) {
+        Manager *m = userdata;
+
+        m->n_recent_dials = 0;
+        dial_due(m);
+        return 0;
+}
+
+static int dial(sd_event_source *source, usec_t now, void *userdata) {
+        Link *l = userdata;
+
+        if (!EXCHANGE(l->is_due, true))
+                TAILQ_INSERT_TAIL(&l->manager->due_links, l, due_link);
+        dial_due(l->manager);
         return 0;
 }
 
@@ -162,4 +192,5 @@ void links_done(Manager *m) {
                 free(l);
         }
         sd_event_source_disable_unref(m->heartbeat);
+        sd_event_source_disable_unref(m->dial_pause);
 }

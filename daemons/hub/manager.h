@@ -35,10 +35,10 @@ typedef struct Manager {
         sd_bus_message *asking;
 
         /* links.c */
-        TAILQ_HEAD(, Link) links;
+        TAILQ_HEAD(, Link) links, due_links;
         Index links_by_name;
-        size_t n_links;
-        sd_event_source *heartbeat;
+        size_t n_links, n_recent_dials;
+        sd_event_source *heartbeat, *dial_pause;
         bool is_beating;
 
         /* enrolment.c */
