@@ -4,6 +4,8 @@
 /* The database grows by this much at a time, and its log starts with as much. */
 #define CHUNK_SIZE (256 * KIB)
 #define CHECKPOINT_FRAMES 1000
+/* With its pages' overhead, this much is due for a checkpoint, and fits the log that the last one left. */
+#define BULK_SIZE (4 * MIB)
 
 typedef struct Statement {
         const char *sql;
@@ -16,6 +18,7 @@ struct Database {
         size_t n_statements;
 
         bool in_transaction;
+        size_t transaction_size;
         Error failure;
 
         uint64_t page_size, n_pages_reserved;
@@ -25,7 +28,7 @@ struct Database {
         /* The disk has been full, and the file has not grown since. */
         bool is_tight;
 
-        void (*on_begin)(void *userdata);
+        void (*on_dirty)(bool is_bulky, void *userdata);
         void *userdata;
         void (*on_failure)(const Error *error);
 };
@@ -185,10 +188,18 @@ static void run(Database *db, const char *sql, const Value *values) {
 int database_write(Database *db, const char *sql, const Value *values) {
         if (!db->in_transaction) {
                 db->in_transaction = true;
+                db->transaction_size = 0;
                 run(db, "BEGIN IMMEDIATE", &(Value){});
-                if (db->on_begin)
-                        db->on_begin(db->userdata);
+                if (db->on_dirty)
+                        db->on_dirty(false, db->userdata);
         }
+
+        bool was_bulky = db->transaction_size >= BULK_SIZE;
+
+        for (const Value *v = values; v->type != 0; v++)
+                db->transaction_size += v->type == SQLITE_BLOB ? v->bytes.size : 0;
+        if (!was_bulky && db->transaction_size >= BULK_SIZE && db->on_dirty)
+                db->on_dirty(true, db->userdata);
 
         /* SQLite may have rolled back by itself, and then this write would be committed alone. */
         if (db->failure.code != ERROR_NONE)
@@ -339,8 +350,8 @@ int database_commit(Database *db, Error *error) {
         return -EIO;
 }
 
-void database_on_begin(Database *db, void (*callback)(void *userdata), void *userdata) {
-        db->on_begin = callback;
+void database_on_dirty(Database *db, void (*callback)(bool is_bulky, void *userdata), void *userdata) {
+        db->on_dirty = callback;
         db->userdata = userdata;
 }
 

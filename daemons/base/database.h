@@ -28,8 +28,8 @@ int database_open(const char *path, const char *const *migrations, Database **re
 Database *database_free(Database *db);
 DEFINE_CLEANUP(Database *, database_free)
 
-/* Calls @callback whenever a transaction opens. */
-void database_on_begin(Database *db, void (*callback)(void *userdata), void *userdata);
+/* Calls @callback whenever a transaction opens, and again if it comes to hold megabytes. */
+void database_on_dirty(Database *db, void (*callback)(bool is_bulky, void *userdata), void *userdata);
 /* Calls @callback from inside whichever call finds damage or an I/O error. A failed read looks like no rows,
  * so a daemon ends there and then. Otherwise every later read is empty, and every commit fails. */
 void database_on_failure(Database *db, void (*callback)(const Error *error));

@@ -20,7 +20,9 @@ struct Gate {
         sd_event *event;
         Database *db;
         sd_event_source *soon, *later, *pause, *quiet, *last;
-        bool is_timed, is_pausing, is_quiet;
+        /* What @later was armed with. */
+        usec_t delay;
+        bool is_pausing, is_quiet;
         Buffer held;
         Error failure;
         bool is_broken;
@@ -33,7 +35,7 @@ static void release_all(Gate *gate, const Error *error) {
         _cleanup_buffer_ Buffer held = EXCHANGE(gate->held, (Buffer){});
         const Held *items = (const Held *) held.memory;
 
-        gate->is_timed = false;
+        gate->delay = USEC_INFINITY;
         timer_arm(gate->event, &gate->later, USEC_INFINITY, NULL, NULL);
         for (size_t i = 0; i < held.size / sizeof(Held); i++)
                 items[i].release(items[i].payload, error);
@@ -103,23 +105,25 @@ static int on_later(sd_event_source *source, usec_t now, void *userdata) {
         return on_soon(source, userdata);
 }
 
-static void commit_later(void *userdata) {
-        Gate *gate = userdata;
+static void commit_within(Gate *gate, usec_t delay) {
+        if (delay < gate->delay)
+                timer_arm(gate->event, &gate->later, gate->delay = delay, on_later, gate);
+}
 
-        if (!EXCHANGE(gate->is_timed, true))
-                timer_arm(gate->event, &gate->later, LAZY_DELAY, on_later, gate);
+/* The loop stands still for a commit, so a flood of output does not get to pile up for one. */
+static void on_dirty(bool is_bulky, void *userdata) {
+        commit_within(userdata, is_bulky ? 0 : LAZY_DELAY);
 }
 
 void gate_hold_lazily(Gate *gate, GateRelease release, void *payload) {
         Held held = { release, payload };
 
         buffer_append(&gate->held, BYTES(&held, sizeof(held)));
-        commit_later(gate);
-        if (gate->held.size == BUSY_HELD * sizeof(held))
-                timer_arm(gate->event, &gate->later, BUSY_DELAY, on_later, gate);
+        commit_within(gate, gate->held.size < BUSY_HELD * sizeof(held) ? LAZY_DELAY : BUSY_DELAY);
 }
 
 void gate_hold(Gate *gate, GateRelease release, void *payload) {
+        commit_within(gate, BUSY_DELAY);
         gate_hold_lazily(gate, release, payload);
         defer_arm(gate->event, &gate->soon, COMMIT_PRIORITY, on_soon, gate);
 }
@@ -138,8 +142,12 @@ static int on_last(sd_event_source *source, void *userdata) {
 Gate *gate_new(sd_event *event, Database *db, void (*on_rollback)(void *userdata), void *userdata) {
         Gate *gate = new0(Gate, 1);
 
-        *gate = (Gate){ .event = event, .db = db, .on_rollback = on_rollback, .userdata = userdata };
-        database_on_begin(db, commit_later, gate);
+        *gate = (Gate){ .event = event,
+                        .db = db,
+                        .delay = USEC_INFINITY,
+                        .on_rollback = on_rollback,
+                        .userdata = userdata };
+        database_on_dirty(db, on_dirty, gate);
         (void) sd_event_add_exit(event, &gate->last, on_last, gate);
         return gate;
 }
@@ -149,7 +157,7 @@ Gate *gate_free(Gate *gate) {
                 return NULL;
 
         on_last(NULL, gate);
-        database_on_begin(gate->db, NULL, NULL);
+        database_on_dirty(gate->db, NULL, NULL);
         sd_event_source_disable_unref(gate->soon);
         sd_event_source_disable_unref(gate->later);
         sd_event_source_disable_unref(gate->pause);

@@ -132,6 +132,38 @@ static void nothing_passes_after_a_failed_read(void **state) {
         assert_true(sd_event_get_exit_code(rig.event, &status) >= 0 && status < 0);
 }
 
+static int keep_busy(sd_event_source *source, usec_t now, void *userdata) {
+        timer_arm(rig.event, userdata, 0, keep_busy, userdata);
+        usleep(1000);
+        return 0;
+}
+
+/* Each round takes a millisecond or more, so a slow machine only needs fewer. */
+static void assert_released_in_a_busy_loop(const char *story) {
+        sd_event_source *busy = NULL;
+
+        (void) keep_busy(NULL, 0, &busy);
+        for (int i = 0; i < 200 && rig.story.size == 0; i++)
+                assert_true(sd_event_run(rig.event, USEC_PER_SEC) > 0);
+        sd_event_source_disable_unref(busy);
+        assert_string_equal(buffer_string(&rig.story), story);
+}
+
+static void a_loop_that_is_never_idle_commits_soon_for_a_lone_reply(void **state) {
+        write_row(1);
+        hold("a");
+        assert_released_in_a_busy_loop("a");
+}
+
+static void megabytes_that_nothing_waits_for_are_committed_soon(void **state) {
+        _cleanup_free_ uint8_t *data = new0(uint8_t, MIB);
+
+        gate_hold_lazily(rig.gate, release, "a");
+        for (int i = 0; i < 4; i++)
+                DB_WRITE(rig.db, "INSERT INTO t VALUES (length(?))", DB_BLOB(BYTES(data, MIB)));
+        assert_released_in_a_busy_loop("a");
+}
+
 static void release_and_use_the_loop(void *payload, const Error *error) {
         assert_true(sd_event_add_defer(rig.event, NULL, NULL, NULL) >= 0);
         release(payload, error);
@@ -154,6 +186,8 @@ int main(void) {
                 TEST(a_full_disk_loses_the_whole_transaction_and_no_other),
                 TEST(a_full_disk_is_not_tried_again_at_once),
                 TEST(what_is_held_at_a_stop_can_still_use_the_loop),
+                TEST(a_loop_that_is_never_idle_commits_soon_for_a_lone_reply),
+                TEST(megabytes_that_nothing_waits_for_are_committed_soon),
                 TEST(nothing_passes_after_a_failed_read),
         };
 
