@@ -9,11 +9,10 @@
 DEFINE_CLEANUP(struct json_tokener *, json_tokener_free)
 
 static bool is_ascii(Bytes text) {
-        uint8_t all = 0;
-
-        for (size_t i = 0; i < text.size; i++)
-                all |= text.data[i];
-        return all < 0x80;
+        for (size_t i = 0; (i += text_ascii_size(bytes_skip(text, i))) < text.size; i++)
+                if (text.data[i] >= 0x80)
+                        return false;
+        return true;
 }
 
 static int refuse_at(Bytes text, size_t offset, const char *problem, Error *error) {
@@ -134,10 +133,10 @@ char *json_format_for_bus(Json *value) {
         Buffer out = {};
         size_t copied = 0;
 
-        for (size_t i = 0; i < text.size; i++) {
+        for (size_t i = 0; (i += text_ascii_size(bytes_skip(text, i))) < text.size; i++) {
                 ucs4_t c;
 
-                if (text.data[i] < 0x7f || (text.data[i] & 0xc0) == 0x80)
+                if ((text.data[i] & 0xc0) == 0x80)
                         continue;
 
                 int n = u8_mbtouc(&c, text.data + i, text.size - i);

@@ -6,7 +6,23 @@
 #define ELLIPSIS "…"
 #define REPLACEMENT "\xef\xbf\xbd"
 
+size_t text_ascii_size(Bytes text) {
+        const uint64_t ones = UINT64_MAX / 0xff;
+        size_t n = 0;
+
+        /* Eight at a time. Adding one sets the top bit of DEL. */
+        for (uint64_t word; n + sizeof(word) <= text.size; n += sizeof(word)) {
+                memcpy(&word, text.data + n, sizeof(word));
+                if ((word | (word + ones)) & (0x80 * ones))
+                        break;
+        }
+        while (n < text.size && text.data[n] < 0x7f)
+                n++;
+        return n;
+}
+
 bool text_is_utf8(Bytes text) {
+        text = bytes_skip(text, text_ascii_size(text));
         return text.size == 0 || !u8_check(text.data, text.size);
 }
 

@@ -5,6 +5,8 @@
 #define WHITESPACE " \t\r\n"
 
 bool text_is_utf8(Bytes text);
+/* How many bytes it has before the first that is DEL or not ASCII. */
+size_t text_ascii_size(Bytes text);
 /* Not a control character other than newline and tab, a change of direction, or a noncharacter. */
 bool text_is_printable(uint32_t c);
 /* Appends @text with U+FFFD in place of whatever is not UTF-8. */

@@ -68,6 +68,19 @@ static void any_text_crosses_the_bus_unchanged_and_without_noncharacters(void **
         }
 }
 
+static void an_odd_byte_is_found_wherever_it_stands_in_ascii(void **state) {
+        uint8_t text[27];
+
+        for (size_t at = 0; at < sizeof(text); at++)
+                for (unsigned c = 0; c <= UINT8_MAX; c++) {
+                        memset(text, '~', sizeof(text));
+                        text[at] = c;
+                        assert_int_equal(text_ascii_size(BYTES(text, sizeof(text))),
+                                         c < 0x7f ? sizeof(text) : at);
+                        assert_int_equal(text_is_utf8(BYTES(text, sizeof(text))), c < 0x80);
+                }
+}
+
 /* Gives the arguments as they were rewritten, or else the error. */
 static void assert_checked(ToolId tool, const char *arguments, const char *expected) {
         _cleanup_json_ Json *object = parse(arguments);
@@ -105,6 +118,7 @@ int main(void) {
                 cmocka_unit_test(exactly_one_value_is_parsed),
                 cmocka_unit_test(getters_coerce_nothing),
                 cmocka_unit_test(any_text_crosses_the_bus_unchanged_and_without_noncharacters),
+                cmocka_unit_test(an_odd_byte_is_found_wherever_it_stands_in_ascii),
                 cmocka_unit_test(sloppy_arguments_are_put_right),
                 cmocka_unit_test(a_wrong_argument_is_named_by_its_path),
         };
