@@ -17,9 +17,12 @@ void snapshot_done(Snapshot *s) {
 }
 
 static int open_index(Snapshot *s, const char *original, Error *error) {
-        /* The original only saves hashing every file. It may be missing, damaged or split. */
+        /* The original only saves hashing every file. It may be missing, damaged or split. Writing it anew
+         * settles the files that are as young as it is, which `git add` would otherwise store all over
+         * again. */
         if (index_copy(original, s->index) >= 0 &&
-            GIT(&s->git, NULL, error, "update-index", "--no-fsmonitor", "--no-untracked-cache") >= 0)
+            GIT(&s->git, NULL, error, "update-index", "--no-fsmonitor", "--no-untracked-cache",
+                "--force-write-index") >= 0)
                 return 0;
 
         (void) unlink(s->index);

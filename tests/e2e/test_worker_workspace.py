@@ -92,6 +92,14 @@ def test_an_agent_gets_its_own_branch_and_no_remote_and_no_edits_give_no_result(
     assert not done["sha"] and git(project.origin, "branch") == "* main"
 
 
+def test_an_edit_in_the_second_of_the_checkout_is_found_and_no_other_file_is_stored_again(project):
+    project.commit({f"src/{n}": f"{n}\n" for n in range(50)})
+    done = project.start().run("echo two >a.txt; sleep 1.1")
+
+    assert project.patched(done) == ["a.txt"]
+    assert int(project.send(done, "git count-objects")["text"].split()[0]) < 10
+
+
 def test_edits_are_committed_whatever_the_agent_left_behind(project):
     done = project.start().run(
         """set -e
