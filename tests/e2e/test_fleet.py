@@ -131,6 +131,7 @@ def test_forgetting_a_node_does_not_free_a_doubtful_turn_to_run_again(fleet, hub
     restore(hub, backup)
 
     wait_until(lambda: hub.ctl("forget", "node", status=None).returncode == 0)
+    wait_until(lambda: hub.json("status")["hub"]["connected"])
     fleet.add_node("other")
     assert hub.run("true")["machine"] == "other"
     assert gate.runs() == 1
