@@ -29,8 +29,8 @@ def git(repository, *arguments):
     subprocess.run(["git", "-C", repository, *identity, *arguments], check=True, stdout=subprocess.DEVNULL)
 
 
-def make_repository(repository):
-    for n in range(FILES):
+def make_repository(repository, n_files=FILES):
+    for n in range(n_files):
         path = repository / "src" / str(n // 100) / f"{n}.c"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(f"int value_{n} = {n};\n" * 50)
