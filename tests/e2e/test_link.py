@@ -29,10 +29,11 @@ class Opener(h2.connection.H2Connection):
         self.initiate_connection()
         self.expect(events.RemoteSettingsChanged)
 
-    def expect(self, kind):
+    def expect(self, kind, answers=True):
         """Sends what is due, and returns the first event of that kind."""
         while not (found := [event for event in self.events if isinstance(event, kind)]):
-            self.socket.sendall(self.data_to_send())
+            if answers:
+                self.socket.sendall(self.data_to_send())
             data = self.socket.recv(MIB)
             assert data, f"The node has hung up after {self.events[-3:]}"
             self.events += self.receive_data(data)
@@ -122,4 +123,6 @@ def test_an_open_past_the_announced_limit_ends_the_link(direct):
     link.remote_settings.acknowledge()
     for _ in range(4097):
         link.open("absent")
-    assert link.expect(events.ConnectionTerminated).error_code == PROTOCOL_ERROR
+    link.socket.sendall(link.data_to_send())
+    # The answer to a ping could meet a closed socket.
+    assert link.expect(events.ConnectionTerminated, answers=False).error_code == PROTOCOL_ERROR
