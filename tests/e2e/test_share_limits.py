@@ -4,7 +4,6 @@ import os
 import resource
 import socket
 import ssl
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from types import SimpleNamespace
 
@@ -54,15 +53,11 @@ def pass_through(visitor, n, keep):
 
 def stay(fleet, visitor, n, keep):
     """Opens connections that are let in, and have no open request."""
-
-    def enter(_):
-        client = keep(http2.RawClient(fleet.port))
+    clients = [keep(http2.RawClient(fleet.port)) for _ in range(n)]
+    for client in clients:
         client.send(start_request(client, visitor, {":method": "OPTIONS", ":path": "*"}))
         assert b"not one that a share takes" in client.expect(http2.DATA, 1)[3]
-        return client
-
-    with ThreadPoolExecutor(8) as pool:
-        return list(pool.map(enter, range(n)))
+    return clients
 
 
 def ask(client, visitor, n):
@@ -90,14 +85,6 @@ def n_open(fleet):
 
 def neighbour_of(fleet, keep):
     return persist(fleet, fleet.add_owner("neighbour", "neighbour"), keep(Site()))
-
-
-def test_a_share_has_only_so_many_connections(fleet, keep):
-    full, other = (persist(fleet, fleet.hub, keep(Site())) for _ in range(2))
-    clients = stay(fleet, full, 2048, keep)
-    assert (full("/").status, other("/").status) == (503, 200)
-    clients[0].close()
-    wait_until(lambda: full("/").status == 200)
 
 
 def test_an_account_has_only_so_many_requests(fleet, mute, keep):

@@ -3,6 +3,7 @@
 
 #include "base/fs.h"
 #include "net/uplink.h"
+#include "relay/share.h"
 #include "relay/store.h"
 #include "relay/strangers.h"
 #include "unit.h"
@@ -156,9 +157,25 @@ static void pauses_double_up_to_five_seconds_and_are_spread_over_their_upper_hal
         }
 }
 
+static void a_share_with_all_its_connections_leaves_room_for_the_others(void **state) {
+        Tally *visitors = tally_new(NULL);
+        Share full = { .tally = tally_new(visitors) }, other = { .tally = tally_new(visitors) };
+
+        tally_count_connections(full.tally, 2047);
+        assert_true(share_takes_connection(&full));
+        tally_count_connections(full.tally, 1);
+        assert_false(share_takes_connection(&full));
+        assert_true(share_takes_connection(&other));
+
+        tally_unref(full.tally);
+        tally_unref(other.tally);
+        tally_unref(visitors);
+}
+
 int main(void) {
         const struct CMUnitTest tests[] = {
                 cmocka_unit_test(a_full_queue_at_the_store_neither_refuses_nor_delays_another_account),
+                cmocka_unit_test(a_share_with_all_its_connections_leaves_room_for_the_others),
                 cmocka_unit_test(a_flood_of_appends_holds_up_neither_hooks_nor_another_account),
                 cmocka_unit_test(the_oldest_stranger_makes_way_first_within_its_address),
                 cmocka_unit_test(pauses_double_up_to_five_seconds_and_are_spread_over_their_upper_half),
