@@ -43,7 +43,7 @@ void turn_complete(Engine *e, const Completion *outcome) {
 
         turn->is_suspect |= turn->is_doubtful && turn->state < TURN_RUNNING;
         turn_set_state(&e->model, turn, TURN_ENDED);
-        turn->last_activity = e->now;
+        turn_set_last_activity(turn, e->now);
         e->writes->save_hub(e->store, hub);
         e->writes->save_completion(e->store, c);
         forget_asks(e, turn, NULL);

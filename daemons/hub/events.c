@@ -125,7 +125,7 @@ static void take_progress(Engine *e, Turn *turn, const Worker__Progress *progres
 
 static void take_event(Engine *e, Turn *turn, const Worker__Event *event) {
         turn->last_event = event->number;
-        turn->last_activity = e->now;
+        turn_set_last_activity(turn, e->now);
 
         switch (event->kind_case) {
         case WORKER__EVENT__KIND_OUTPUT:

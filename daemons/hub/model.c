@@ -80,11 +80,8 @@ Agent *model_add_agent(Model *model, Hub *hub, const char *id, Constraints *cons
 Turn *model_add_turn(Model *model, Agent *agent, const char *id, unsigned number, usec_t created) {
         Turn *turn = new0(Turn, 1);
 
-        *turn = (Turn){ .agent = agent,
-                        .number = number,
-                        .state = TURN_QUEUED,
-                        .created = created,
-                        .last_activity = created };
+        *turn = (Turn){ .agent = agent, .number = number, .state = TURN_QUEUED, .created = created };
+        turn_set_last_activity(turn, created);
         STRING_COPY(turn->id, id);
         TAILQ_INSERT_TAIL(&agent->turns, turn, link);
         TAILQ_INSERT_TAIL(&model->queue, turn, queue_link);
@@ -127,6 +124,13 @@ void turn_set_node(Turn *turn, Node *node, bool is_owed) {
                 TAILQ_INSERT_TAIL(&node->turns, turn, node_link);
                 node->n_turns++;
         }
+}
+
+void turn_set_last_activity(Turn *turn, usec_t time) {
+        Hub *hub = turn->agent->hub;
+
+        turn->last_activity = time;
+        hub->last_activity = MAX(hub->last_activity, time);
 }
 
 Completion *model_add_completion(const Completion *template) {

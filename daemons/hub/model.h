@@ -190,6 +190,8 @@ struct Hub {
 
         /* Not stored */
         Client *holder;
+        /* None of its turns has a later one. */
+        usec_t last_activity;
         /* Its session may be alive, and not have noticed yet that the hub has restarted. */
         bool may_be_held;
         TAILQ_HEAD(AgentList, Agent) agents, settled;
@@ -254,7 +256,7 @@ typedef struct Model {
         /* What the relay is known to hold, and what it is being sent, if anything. See doubt.c. */
         char stamp[RANDOM_ID_SIZE], next_stamp[RANDOM_ID_SIZE];
 
-        TAILQ_HEAD(, Hub) hubs;
+        TAILQ_HEAD(HubList, Hub) hubs;
         TAILQ_HEAD(, Hook) hooks;
         TAILQ_HEAD(, Petition) petitions;
         size_t n_hooks, n_petitions;
@@ -292,6 +294,7 @@ Hook *model_hook(const Model *model, const char *id);
 /* These keep the lists in step with the fields. */
 void turn_set_state(Model *model, Turn *turn, TurnState state);
 void turn_set_node(Turn *turn, Node *node, bool is_owed);
+void turn_set_last_activity(Turn *turn, usec_t time);
 void completion_set_consumed(Completion *completion, bool is_consumed);
 void completion_set_lessee(Completion *completion, Client *lessee);
 

@@ -105,11 +105,22 @@ static void ranking_add(Ranking *r, Ranked row) {
                 ranking_cut(r);
 }
 
+static void ranking_add_ended(Ranking *r, const Hub *hub) {
+        const Ranked *last = &r->rows[r->n_wanted - 1];
+        const Agent *agent;
+
+        if (r->is_cut && last->rank == RANK_ENDED && USEC_INFINITY - hub->last_activity > last->order)
+                return;
+
+        TAILQ_FOREACH(agent, &hub->agents, link)
+                if (agent_latest_turn(agent)->state == TURN_ENDED)
+                        ranking_add(r, rank_agent(agent));
+}
+
 static void set_agents(Json *view, const Model *model, size_t skip, size_t n_max) {
         size_t n_wanted = MIN(skip + n_max, model->n_agents), n_running = 0, n_at_work = 0;
         _cleanup_free_ Ranked *rows = new0(Ranked, 2 * n_wanted + 1);
         Ranking ranking = { n_wanted, .rows = rows };
-        const Agent *agent;
         Usage usage = {};
         const Turn *turn;
         const Hub *hub;
@@ -124,10 +135,9 @@ static void set_agents(Json *view, const Model *model, size_t skip, size_t n_max
                         }
         }
 
-        for (hub = TAILQ_FIRST(&model->hubs); hub && n_at_work < n_wanted; hub = TAILQ_NEXT(hub, link))
-                TAILQ_FOREACH(agent, &hub->agents, link)
-                        if (agent_latest_turn(agent)->state == TURN_ENDED)
-                                ranking_add(&ranking, rank_agent(agent));
+        if (n_at_work < n_wanted)
+                TAILQ_FOREACH_REVERSE(hub, &model->hubs, HubList, link)
+                        ranking_add_ended(&ranking, hub);
 
         Json *agents = json_set(view, "agents", json_new_array());
 

@@ -457,7 +457,7 @@ static bool load_turn(Row *row, Model *model) {
         turn->last_event = row_int(row, 9);
         turn->sizes[PART_ANSWER] = row_int(row, 10);
         turn->sizes[PART_LOG] = row_int(row, 11);
-        turn->last_activity = row_int(row, 12);
+        turn_set_last_activity(turn, row_int(row, 12));
         turn->activity = xstrdup(row_text(row, 13));
         turn->stop_reason = error_from_name(row_text(row, 14));
         turn->stop_message = turn->stop_reason != ERROR_NONE ? xstrdup(row_text(row, 15)) : NULL;

@@ -15,10 +15,17 @@ COMPLETIONS = Path(__file__).resolve().parents[2] / "packaging" / "completions"
 HOSTILE = "\x1b]2;owned\x07\x9b2J\u202e"
 
 
-def queue(hub, n):
+def queue(hub, n, hub_id="cli"):
     """Agents that wait for a node which never comes."""
     arguments = json.dumps({"prompts": [f"job {i}" for i in range(n)], "constraints": {"machine": "absent"}})
-    call = ["call", "xyz.nfltr.Hub1", "/xyz/nfltr/Hub1/hub/cli", "xyz.nfltr.Hub1.Hub", "SpawnAgents", "s"]
+    call = [
+        "call",
+        "xyz.nfltr.Hub1",
+        f"/xyz/nfltr/Hub1/hub/{hub_id}",
+        "xyz.nfltr.Hub1.Hub",
+        "SpawnAgents",
+        "s",
+    ]
     reply = hub.busctl("hub", "--json=short", *call, arguments)
     return json.loads(json.loads(reply.stdout)["data"][0])["agent_ids"]
 
@@ -69,7 +76,8 @@ def test_top_without_a_terminal_prints_one_plain_frame_with_those_at_work_first(
 
 
 def test_any_window_of_the_overview_is_a_slice_of_the_whole(hub):
-    hub.ctl("stop", *random.Random(1).sample(queue(hub, 60), 40))
+    agents = [agent for n in range(12) for agent in queue(hub, 5, f"id{n}")]
+    hub.ctl("stop", *random.Random(1).sample(agents, 40))
     whole = hub.json("top")
     assert [each["status"] for each in whole["agents"]] == ["pending"] * 20 + ["cancelled"] * 40
 
