@@ -48,7 +48,7 @@ def operations(c, hub, node=None):
     if node:
         calls["Node's status"] = through(lambda: cli("status", machine=node))
         calls[NODE_START] = through(lambda: start(node["node"], lambda: cli("status", machine=node)))
-    return {**calls, HUB_START: through(lambda: start(hub["hub"], lambda: cli("nodes")))}
+    return {**calls, HUB_START: through(lambda: start(hub["hub"], lambda: cli("--json", "nodes")))}
 
 
 @contextlib.contextmanager
@@ -148,7 +148,7 @@ def many_hub_ids(fleet, n):
         n * AGENTS_PER_HUB_ID,
         copy("hubs", id=hub_id, last_seq=str(AGENTS_PER_HUB_ID)),
         copy("agents", id=agent, hub_id=hub_id),
-        copy("turns", id=turn, agent_id=agent),
+        copy("turns", id=turn, agent_id=agent, last_activity="last_activity - abs(random() % 86400000000)"),
         copy("completions", turn_id=turn, seq=f"1 + n % {AGENTS_PER_HUB_ID}"),
     )
     fleet.hub.await_node("node")
@@ -165,7 +165,7 @@ SCENES = {
 
 
 def measure():
-    return interfaces.compare(SCENES)
+    return interfaces.compare(SCENES, pins=True)
 
 
 def goals(results):

@@ -150,7 +150,17 @@ def time_pair(fleets, calls):
     return {figure: [report.median(side, figure) for side in zip(*rounds)] for figure in ("ms", "cpu_ms")}
 
 
-def compare(scenes):
+@contextlib.contextmanager
+def pinned(fleets):
+    """Where the hub and its caller run would otherwise decide the time of a short call."""
+    allowed = os.sched_getaffinity(0)
+    for pid in 0, *(fleet.hub["hub"].process.pid for fleet in fleets):
+        os.sched_setaffinity(pid, [min(allowed)])
+    yield
+    os.sched_setaffinity(0, allowed)
+
+
+def compare(scenes, pins=False):
     """A scene takes a fleet and a size, and yields each operation's calls by interface."""
     results, only = {}, os.environ.get("NFLTR_BENCH_ONLY", "")
     for title, (scene, size) in scenes.items():
@@ -160,6 +170,8 @@ def compare(scenes):
         with contextlib.ExitStack() as stack:
             fleets = [stack.enter_context(mailbox.relay()) for _ in range(2)]
             small, large = (stack.enter_context(scene(*each)) for each in zip(fleets, (size, 10 * size)))
+            if pins:
+                stack.enter_context(pinned(fleets))
             results[f"{size:,} → {10 * size:,} {title}"] = {
                 name: {way: time_pair(fleets, (call, large[name][way])) for way, call in calls.items()}
                 for name, calls in small.items()

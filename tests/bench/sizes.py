@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import subprocess
 import time
 
 from bench import interfaces, scale
@@ -85,6 +86,25 @@ def repositories(fleet, n_files):
 
 
 @contextlib.contextmanager
+def histories(fleet, n_commits):
+    fleet.add_node()
+    repository, cli = fleet.directory / "repository", interfaces.Cli(fleet.hub)
+    scale.git(fleet.directory, "init", "--quiet", "--initial-branch=main", repository)
+    commit = "commit refs/heads/main\ncommitter Bench <bench@example.invalid> 1 +0000\ndata 0\n\n"
+    subprocess.run(
+        ["git", "-C", repository, "fast-import", "--quiet"], input=commit * n_commits, text=True, check=True
+    )
+    with contextlib.closing(interfaces.Mcp(fleet.hub)) as session:
+        cli.run("true", "--repo", repository)
+        yield {
+            "Spawn to result": through(
+                lambda: cli.run("true", "--repo", repository),
+                session=lambda: session.run("true", constraints={"workspace": {"repo": str(repository)}}),
+            )
+        }
+
+
+@contextlib.contextmanager
 def agents(fleet, n):
     """They wait for the node's one slot."""
     fleet.add_node(MaxAgents=1)
@@ -104,6 +124,7 @@ SCENES = {
     "KiB of answer": (answers, 1_000),
     "lines of log": (logs, 30_000),
     "files in a repository": (repositories, 2_000),
+    "commits in a repository": (histories, 2_000),
     "agents in `top`": (agents, 100),
 }
 
