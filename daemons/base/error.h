@@ -112,3 +112,4 @@ int error_set_full(Error *error, ErrorCode code, int errnum, const char *format,
 #define error_set(error, code, ...) negative(error_set_full(error, code, EINVAL, __VA_ARGS__))
 #define error_set_errno(error, errnum, ...) \
         negative(error_set_full(error, ERROR_INTERNAL, errnum, __VA_ARGS__))
+#define error_copy(error, from) error_set(error, (from)->code, "%s", (from)->message)

@@ -33,4 +33,3 @@ void log_record(const Record *record, const char *format, ...) _printf_(2, 3);
 #define log_error(...) ((void) log_full(LOG_ERR, NULL, 0, __VA_ARGS__))
 #define log_agent(agent_id, ...) ((void) log_full(LOG_INFO, agent_id, 0, __VA_ARGS__))
 #define log_warning_errno(error, ...) negative(log_full(LOG_WARNING, NULL, error, __VA_ARGS__))
-#define log_error_errno(error, ...) negative(log_full(LOG_ERR, NULL, error, __VA_ARGS__))

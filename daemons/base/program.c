@@ -1,6 +1,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <spawn.h>
+#include <sys/wait.h>
 
 #include "base/program.h"
 
@@ -53,4 +54,12 @@ int program_spawn(const Program *program, pid_t *ret_pid) {
         posix_spawn_file_actions_destroy(&actions);
         posix_spawnattr_destroy(&attributes);
         return -r;
+}
+
+bool program_succeeds(const Program *program) {
+        int status;
+        pid_t pid;
+
+        return program_spawn(program, &pid) >= 0 && TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) == pid &&
+               status == 0;
 }

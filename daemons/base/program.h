@@ -23,3 +23,5 @@ typedef struct Program {
 
 /* It starts with no signal blocked, and SIGPIPE is fatal to it. */
 int program_spawn(const Program *program, pid_t *ret_pid);
+/* Waits for it, so a daemon's loop must not use this. */
+bool program_succeeds(const Program *program);

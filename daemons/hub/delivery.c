@@ -323,7 +323,7 @@ int engine_attach(Engine *e, Client *client, const Attachment *a, Error *error) 
         if (engine_hub(e, id, &hub, error) < 0)
                 return -EINVAL;
         if (client->is_fenced || (a->epoch != 0 && a->epoch < hub->epoch))
-                return error_set(error, fenced.code, "%s", fenced.message);
+                return error_copy(error, &fenced);
         if (is_held(hub, a) && !is_same_session(hub, a))
                 return error_set(error, ERROR_HUB_ID_HELD,
                                  "The hub id %s is held by %s. End that session, or use another id.",

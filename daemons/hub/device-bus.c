@@ -143,7 +143,7 @@ static void on_made(const Error *error, void *userdata) {
 static int require_pins(const Manager *m, Error *error) {
         const Error *damage = &m->devices->damage;
 
-        return damage->code == ERROR_NONE ? 0 : error_set(error, damage->code, "%s", damage->message);
+        return damage->code == ERROR_NONE ? 0 : error_copy(error, damage);
 }
 
 static int check_pairing(const Manager *m, const char *typed, char origin[static ORIGIN_SIZE],

@@ -187,7 +187,7 @@ static int enrol_visitor(Visitor *v, const Channel__Enrol *enrol, Error *error) 
         /* A certificate that the store does not know of could not be revoked. */
         const Error *failure = gate_flush(m->gate);
         if (failure)
-                return error_set(error, failure->code, "%s", failure->message);
+                return error_copy(error, failure);
 
         if (!is_guest) {
                 send_certificate(v);
@@ -198,7 +198,8 @@ static int enrol_visitor(Visitor *v, const Channel__Enrol *enrol, Error *error) 
         request.role = (Trust__Role) v->joiner.role;
         request.key_hash = enrol->relay_key_hash;
         request.replace = is_member || was_revoked;
-        v->admission = owner_ask_relay(m, RELAY_METHOD("Admit"), &request, on_admitted, v);
+        v->admission = member_ask(&m->member, RELAY_METHOD("Admit"), &request, &relay__empty__descriptor,
+                                  on_admitted, v);
         return 0;
 }
 

@@ -24,14 +24,6 @@ typedef struct Feed {
         void *userdata;
 } Feed;
 
-Request *feeds_ask(Manager *m, const char *path, const void *request,
-                   const ProtobufCMessageDescriptor *response_type, ResponseHandler handler,
-                   void *userdata) {
-        return request_start(uplink_connection(m->member.uplink),
-                             &(CallHeaders){ path, member_identity(&m->member)->authorization }, request,
-                             response_type, handler, userdata);
-}
-
 static Feed *feed_for(Manager *m, const char *id) {
         Feed *f;
 
@@ -165,16 +157,16 @@ static Request *send_create(Feed *f, const Hook *hook) {
         request.kind = hook_is_github(hook) ? MAILBOX__HOOK_KIND__HOOK_KIND_GITHUB :
                                               MAILBOX__HOOK_KIND__HOOK_KIND_BEARER;
         request.verifier = proto_field(hook_is_github(hook) ? bytes_from_string(secret) : KEY_BYTES(hash));
-        return feeds_ask(f->manager, MAILBOX_METHOD("CreateHook"), &request, &mailbox__hook__descriptor,
-                         on_created, f);
+        return member_ask(&f->manager->member, MAILBOX_METHOD("CreateHook"), &request,
+                          &mailbox__hook__descriptor, on_created, f);
 }
 
 Request *feeds_revoke(Manager *m, const char *id, ResponseHandler handler, void *userdata) {
         Mailbox__RevokeHookRequest request = MAILBOX__REVOKE_HOOK_REQUEST__INIT;
 
         request.id = (char *) id;
-        return feeds_ask(m, MAILBOX_METHOD("RevokeHook"), &request, &mailbox__empty__descriptor, handler,
-                         userdata);
+        return member_ask(&m->member, MAILBOX_METHOD("RevokeHook"), &request, &mailbox__empty__descriptor,
+                          handler, userdata);
 }
 
 Request *feeds_acknowledge(Manager *m, const char *id, uint64_t seq, ResponseHandler handler,
@@ -184,8 +176,8 @@ Request *feeds_acknowledge(Manager *m, const char *id, uint64_t seq, ResponseHan
 
         request.mailbox = mailbox;
         request.through_seq = seq;
-        return feeds_ask(m, MAILBOX_METHOD("Ack"), &request, &mailbox__ack_response__descriptor, handler,
-                         userdata);
+        return member_ask(&m->member, MAILBOX_METHOD("Ack"), &request, &mailbox__ack_response__descriptor,
+                          handler, userdata);
 }
 
 Request *feeds_pull(Manager *m, const char *id, uint64_t after_seq, uint32_t n_max, bool waits,
@@ -198,8 +190,8 @@ Request *feeds_pull(Manager *m, const char *id, uint64_t after_seq, uint32_t n_m
         request.max_envelopes = n_max;
         request.max_bytes = PULL_SIZE_MAX;
         request.wait_ms = waits ? PULL_WAIT_MS : 0;
-        return feeds_ask(m, MAILBOX_METHOD("Pull"), &request, &mailbox__pull_response__descriptor, handler,
-                         userdata);
+        return member_ask(&m->member, MAILBOX_METHOD("Pull"), &request, &mailbox__pull_response__descriptor,
+                          handler, userdata);
 }
 
 static void step(Feed *f) {
@@ -262,8 +254,8 @@ void feeds_await(Manager *m, const Hook *hook, HookReady on_ready, void *userdat
 }
 
 Request *feeds_list(Manager *m, ResponseHandler handler, void *userdata) {
-        return feeds_ask(m, MAILBOX_METHOD("ListHooks"), &(Mailbox__Empty) MAILBOX__EMPTY__INIT,
-                         &mailbox__list_hooks_response__descriptor, handler, userdata);
+        return member_ask(&m->member, MAILBOX_METHOD("ListHooks"), &(Mailbox__Empty) MAILBOX__EMPTY__INIT,
+                          &mailbox__list_hooks_response__descriptor, handler, userdata);
 }
 
 /* A hook that was revoked while the relay was away, or made after a backup, must stop taking deliveries. */

@@ -19,8 +19,6 @@ void feeds_await(Manager *m, const Hook *hook, HookReady on_ready, void *userdat
 #define FEED_ANSWER_TIMEOUT (40 * USEC_PER_SEC)
 
 /* Calls of mailbox.proto, where @id is a hook's. The relay must be up. */
-Request *feeds_ask(Manager *m, const char *path, const void *request,
-                   const ProtobufCMessageDescriptor *response_type, ResponseHandler handler, void *userdata);
 Request *feeds_pull(Manager *m, const char *id, uint64_t after_seq, uint32_t n_max, bool waits,
                     ResponseHandler handler, void *userdata);
 Request *feeds_acknowledge(Manager *m, const char *id, uint64_t seq, ResponseHandler handler,

@@ -22,8 +22,6 @@ typedef struct Errand {
 void errand_start(const Errand *template, const char *path, const void *request, ResponseHandler handler);
 void errand_free(Errand *errand);
 DEFINE_CLEANUP(Errand *, errand_free)
-Request *owner_ask_relay(Manager *m, const char *path, const void *request, ResponseHandler handler,
-                         void *userdata);
 
 int require_owner(const Manager *m, Error *error);
 int require_relay(const Manager *m, Error *error);

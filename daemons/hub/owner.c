@@ -8,25 +8,13 @@ void errand_free(Errand *errand) {
         free(errand);
 }
 
-static Request *ask_relay(Manager *m, const char *path, const void *request,
-                          const ProtobufCMessageDescriptor *response_type, ResponseHandler handler,
-                          void *userdata) {
-        return request_start(uplink_connection(m->member.uplink),
-                             &(CallHeaders){ path, member_identity(&m->member)->authorization }, request,
-                             response_type ?: &relay__empty__descriptor, handler, userdata);
-}
-
-Request *owner_ask_relay(Manager *m, const char *path, const void *request, ResponseHandler handler,
-                         void *userdata) {
-        return ask_relay(m, path, request, NULL, handler, userdata);
-}
-
 void errand_start(const Errand *template, const char *path, const void *request, ResponseHandler handler) {
         Errand *errand = new0(Errand, 1);
 
         *errand = *template;
         sd_bus_message_ref(errand->call);
-        (void) ask_relay(errand->manager, path, request, errand->response_type, handler, errand);
+        (void) member_ask(&errand->manager->member, path, request,
+                          errand->response_type ?: &relay__empty__descriptor, handler, errand);
 }
 
 int require_owner(const Manager *m, Error *error) {
@@ -168,5 +156,5 @@ int owner_on_leaving_relay(void *userdata, Error *error) {
         engine_relay_replaced(manager_engine(m), m->has_met_relay);
 
         const Error *failure = gate_flush(m->gate);
-        return failure ? error_set(error, failure->code, "%s", failure->message) : 0;
+        return failure ? error_copy(error, failure) : 0;
 }

@@ -83,8 +83,8 @@ static void send_next(Postbox *p) {
         request.mailbox = mailbox;
         request.payload = proto_field(buffer_bytes(&envelope));
         request.ttl_seconds = (uint32_t) (p->handler->ttl / USEC_PER_SEC);
-        p->append = feeds_ask(p->manager, MAILBOX_METHOD("Append"), &request,
-                              &mailbox__append_response__descriptor, on_appended, p);
+        p->append = member_ask(&p->manager->member, MAILBOX_METHOD("Append"), &request,
+                               &mailbox__append_response__descriptor, on_appended, p);
 }
 
 void postbox_send(Postbox *p, Buffer *envelope) {
@@ -117,8 +117,8 @@ static Request *send_create(Postbox *p) {
         request.kind = p->n_made == UP ? MAILBOX__HOOK_KIND__HOOK_KIND_FROM_DEVICE :
                                          MAILBOX__HOOK_KIND__HOOK_KIND_TO_DEVICE;
         request.verifier = proto_field(KEY_BYTES(p->token_hash));
-        return feeds_ask(p->manager, MAILBOX_METHOD("CreateHook"), &request, &mailbox__hook__descriptor,
-                         on_made, p);
+        return member_ask(&p->manager->member, MAILBOX_METHOD("CreateHook"), &request,
+                          &mailbox__hook__descriptor, on_made, p);
 }
 
 static void on_acknowledged(const void *response, const Error *error, void *userdata) {

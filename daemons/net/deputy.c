@@ -47,8 +47,7 @@ int deputy_method(sd_bus_message *call, void *userdata, sd_bus_error *bus_error)
 
         *asker = (Asker){ m, sd_bus_message_ref(call) };
         request.key_hash = proto_field(KEY_BYTES(hash));
-        (void) request_start(uplink_connection(m->uplink),
-                             &(CallHeaders){ RELAY_METHOD("Deputize"), member_identity(m)->authorization },
-                             &request, &relay__empty__descriptor, on_deputized, asker);
+        (void) member_ask(m, RELAY_METHOD("Deputize"), &request, &relay__empty__descriptor, on_deputized,
+                          asker);
         return 1;
 }

@@ -90,7 +90,8 @@ static Bytes verdict_statement(Buffer *out, const PausedCall *call) {
         return buffer_bytes(out);
 }
 
-void verdict_sign(const Key *private_key, const PausedCall *call, uint8_t ret[static SIGNATURE_SIZE]) {
+static void verdict_sign(const Key *private_key, const PausedCall *call,
+                         uint8_t ret[static SIGNATURE_SIZE]) {
         _cleanup_buffer_ Buffer statement = {};
 
         ed25519_sign(private_key, verdict_statement(&statement, call), ret);

@@ -38,7 +38,6 @@ typedef struct PausedCall {
         const char *node, *turn_id, *ask_id, *tool, *input;
 } PausedCall;
 
-void verdict_sign(const Key *private_key, const PausedCall *call, uint8_t ret[static SIGNATURE_SIZE]);
 bool verdict_is_signed_by(const PausedCall *call, Bytes signature, const Key *public_key);
 
 /* Approves a petition as the owner is shown it. Returns a grant, or for a command the signature in

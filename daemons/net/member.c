@@ -162,6 +162,14 @@ static char *relay_name(const Member *m) {
         return identity ? format_address(identity->relay.host, identity->relay.port) : xstrdup("");
 }
 
+Request *member_ask(const Member *m, const char *path, const void *request,
+                    const ProtobufCMessageDescriptor *response_type, ResponseHandler handler,
+                    void *userdata) {
+        return request_start(uplink_connection(m->uplink),
+                             &(CallHeaders){ path, member_identity(m)->authorization }, request,
+                             response_type, handler, userdata);
+}
+
 int member_require_joined(const Member *m, Error *error) {
         if (member_identity(m))
                 return 0;

@@ -4,6 +4,7 @@
 #include "base/metrics.h"
 #include "net/channel.h"
 #include "net/joiner.h"
+#include "net/request.h"
 #include "net/tunnels.h"
 #include "net/uplink.h"
 
@@ -65,6 +66,10 @@ void member_announce(Member *member);
 char *member_describe(const Member *member);
 void member_add_metrics(const Member *member, Metrics *out);
 int member_require_joined(const Member *member, Error *error);
+/* Calls the relay on the session's connection, which must be up. */
+Request *member_ask(const Member *member, const char *path, const void *request,
+                    const ProtobufCMessageDescriptor *response_type, ResponseHandler handler,
+                    void *userdata);
 
 /* The bus method GetKey. */
 int deputy_method(sd_bus_message *call, void *userdata, sd_bus_error *bus_error);

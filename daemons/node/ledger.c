@@ -403,7 +403,7 @@ static int admit(const Ledger *l, const Patron *patron, const Channel__Dispatch 
         if (ledger_check_flavor(l, dispatch->flavor, error) < 0)
                 return -EINVAL;
         if (!has_room(l))
-                return error_set(error, at_capacity.code, "%s", at_capacity.message);
+                return error_copy(error, &at_capacity);
         return 0;
 }
 

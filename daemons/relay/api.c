@@ -244,7 +244,7 @@ static int read_message(Exchange *x, Error *error) {
         if (r == -EMSGSIZE)
                 return refuse_size(method, error);
         if (r <= 0)
-                return error_set(error, bad_message(r)->code, "%s", bad_message(r)->message);
+                return error_copy(error, bad_message(r));
 
         /* They take many times their size, for as long as the exchange waits. */
         proto_drop_unknown_fields(x->request);
@@ -309,7 +309,7 @@ static int check_access(const Exchange *x, Error *error) {
         if (access == ANYONE)
                 return 0;
         if (!x->caller)
-                return error_set(error, unknown_key.code, "%s", unknown_key.message);
+                return error_copy(error, &unknown_key);
         if (access == OWNER && x->caller->role != ROLE_OWNER)
                 return error_set(error, ERROR_PERMISSION_DENIED, "Only the fleet's owner may do this.");
         if (access == ANY_MACHINE && x->caller->role == ROLE_SCRIPT)

@@ -66,7 +66,6 @@ struct BlobStore {
 Shelf *shelf_get(BlobStore *store, const char *account);
 Blob *blob_get(Shelf *shelf, const char *sha256);
 
-bool blob_is_live(const Blob *blob);
 /* The disk has changed. */
 void blob_set_file(Blob *blob, const BlobFile *file);
 /* Fails if the account has no room for it. */

@@ -77,7 +77,7 @@ int blob_reader_next(BlobReader *r, Buffer *ret, Error *error) {
         if (r->is_working)
                 return 0;
         if (r->result == -ENOENT)
-                return error_set(error, blob_not_found.code, "%s", blob_not_found.message);
+                return error_copy(error, &blob_not_found);
         if (r->result < 0) {
                 (void) log_warning_errno(r->result, "Cannot read %s: %m", r->path);
                 return error_set_errno(error, r->result, "The relay cannot read the blob: %m");

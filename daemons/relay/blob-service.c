@@ -163,7 +163,7 @@ static int take_message(Call *call, Blob__PutRequest **ret, Error *error) {
                 return error_set(error, ERROR_LIMIT_EXCEEDED, "A message has at most %zu bytes of data.",
                                  MIB);
         if (r < 0 || (r == 0 && call_input_ended(call) && call_input(call)->size > 0))
-                return error_set(error, bad_message(-EINVAL)->code, "%s", bad_message(-EINVAL)->message);
+                return error_copy(error, bad_message(-EINVAL));
         return r;
 }
 

@@ -67,7 +67,7 @@ static usec_t time_left(const Blob *b) {
         return usec_until(b->file.put_at + b->shelf->store->config->retention, clock_now(CLOCK_REALTIME));
 }
 
-bool blob_is_live(const Blob *b) {
+static bool blob_is_live(const Blob *b) {
         return blob_file_exists(&b->file) && time_left(b) > 0;
 }
 

@@ -129,7 +129,7 @@ static int check_role(const Exchange *x, const MailboxJob *job, Error *error) {
         if (!mailbox_job_is_for_hook(job) || role_is_hub(x->caller->role))
                 return 0;
         if (job->operation == MAILBOX_PULL || job->operation == MAILBOX_ACK)
-                return error_set(error, no_such_hook.code, "%s", no_such_hook.message);
+                return error_copy(error, &no_such_hook);
         return error_set(error, ERROR_PERMISSION_DENIED, "Only a hub has hooks.");
 }
 
@@ -167,7 +167,7 @@ static int serve_device_pull(Exchange *x, const void *message, Error *error) {
                 webhooks_find_to_device(&x->manager->mail->webhooks, request->id, x->headers->authorization);
 
         if (!w)
-                return error_set(error, wrong_hook_secret.code, "%s", wrong_hook_secret.message);
+                return error_copy(error, &wrong_hook_secret);
 
         _cleanup_free_ Errand *e = new0(Errand, 1);
 
@@ -244,7 +244,7 @@ static int serve_plain_append(Exchange *x, const void *message, Error *error) {
                 return error_set(error, ERROR_INVALID_ARGUMENT,
                                  "The payload is the request's body, not in its query.");
         if (length && parse_unsigned(length, 0, PAYLOAD_SIZE_MAX, &(uint64_t){ 0 }) < 0)
-                return error_set(error, payload_too_large.code, "%s", payload_too_large.message);
+                return error_copy(error, &payload_too_large);
         if (!isempty(key)) {
                 if (request->idempotency_key != protobuf_c_empty_string)
                         free(request->idempotency_key);

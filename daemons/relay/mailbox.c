@@ -241,7 +241,7 @@ static int open_to_read(Mailboxes *all, const MailboxJob *job, const char *name,
                 return -EINVAL;
 
         *ret = expire(all, id ? find_own_hook(all, job, id) : mailboxes_find(all, job->account, name), now);
-        return id && !*ret ? error_set(error, no_such_hook.code, "%s", no_such_hook.message) : 0;
+        return id && !*ret ? error_copy(error, &no_such_hook) : 0;
 }
 
 static int check_writable(const char *name, Error *error) {
@@ -343,7 +343,7 @@ static int answer_append(MailboxJob *job, uint64_t seq, bool is_duplicate) {
 
 static int check_append(const Mailbox__AppendRequest *request, Error *error) {
         if (request->payload.len > PAYLOAD_SIZE_MAX)
-                return error_set(error, payload_too_large.code, "%s", payload_too_large.message);
+                return error_copy(error, &payload_too_large);
         if (request->ttl_seconds * USEC_PER_SEC > ENVELOPE_TTL_MAX)
                 return error_set(error, ERROR_LIMIT_EXCEEDED, "An envelope lives for at most 7 days.");
         if (strlen(request->idempotency_key) > IDEMPOTENCY_KEY_SIZE_MAX)
@@ -603,7 +603,7 @@ static int post(Mailboxes *all, MailboxJob *job, usec_t now, Error *error) {
         Mailbox *box = expire(all, find_own_hook(all, job, job->hook_id), now);
 
         if (!box)
-                return error_set(error, no_such_hook.code, "%s", no_such_hook.message);
+                return error_copy(error, &no_such_hook);
 
         for (PostOutcome outcome = 0; outcome < N_POST_OUTCOMES; outcome++)
                 count(box->hook, outcome, job->tally.n[outcome]);

@@ -25,6 +25,7 @@ page_files = custom_target(
 relay = declare_dependency(
   link_with: static_library(
     'relay',
+    'account-tables.c',
     'api.c',
     'backup-bus.c',
     'blob-change.c',

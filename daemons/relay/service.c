@@ -5,6 +5,7 @@
 #include "relay/mailbox-service.h"
 
 static int submit(Exchange *x, StoreJob *job, Error *error) {
+        STRING_COPY(job->account, x->account ? x->account->name : "");
         job->userdata = x;
         return store_submit(x->manager->store, job, error);
 }
@@ -51,7 +52,6 @@ static int serve_redeem(Exchange *x, const void *message, Error *error) {
                 return error_set(error, ERROR_INVALID_ARGUMENT,
                                  "A ticket and a key hash have 32 bytes each.");
 
-        STRING_COPY(job.account, x->account ? x->account->name : "");
         job.ticket_hash = sha256(proto_bytes(request->ticket));
         (void) name_normalize(request->name, job.name);
         return submit(x, &job, error);
@@ -64,14 +64,14 @@ static int serve_identify(Exchange *x, const void *message, Error *error) {
         return 0;
 }
 
-static void on_invited(const StoreJob *job, const Error *error) {
+static void answer_empty(const StoreJob *job, const Error *error) {
         exchange_end(job->userdata, &(Relay__Empty) RELAY__EMPTY__INIT, error, 0, NULL);
 }
 
 static int serve_invite(Exchange *x, const void *message, Error *error) {
         const Relay__InviteRequest *request = message;
         StoreJob job = { STORE_INVITE, .role = (Role) request->role,
-                         .ttl = request->ttl_seconds * USEC_PER_SEC, .on_done = on_invited };
+                         .ttl = request->ttl_seconds * USEC_PER_SEC, .on_done = answer_empty };
 
         if (name_normalize(request->name, job.name) < 0 ||
             !PROTO_COPY(job.ticket_hash.bytes, request->ticket_hash) ||
@@ -81,14 +81,13 @@ static int serve_invite(Exchange *x, const void *message, Error *error) {
                         "An invitation needs a name, a ticket hash of 32 bytes, the role node or hub, and "
                         "a lifetime of at most 30 days.");
 
-        STRING_COPY(job.account, x->account->name);
         return submit(x, &job, error);
 }
 
 static void on_shared(const StoreJob *job, const Error *error) {
         if (!error && job->ttl == 0)
                 router_remove_guests(&((Exchange *) job->userdata)->manager->router, job->account);
-        on_invited(job, error);
+        answer_empty(job, error);
 }
 
 static int serve_share(Exchange *x, const void *message, Error *error) {
@@ -100,14 +99,13 @@ static int serve_share(Exchange *x, const void *message, Error *error) {
                         error, ERROR_INVALID_ARGUMENT,
                         "A shared ticket needs a hash of 32 bytes and a lifetime of at most 30 days.");
 
-        STRING_COPY(job.account, x->account->name);
         return submit(x, &job, error);
 }
 
 static void on_admitted(const StoreJob *job, const Error *error) {
         if (!error)
                 add_machine(job->userdata, job);
-        on_invited(job, error);
+        answer_empty(job, error);
 }
 
 static int serve_admit(Exchange *x, const void *message, Error *error) {
@@ -122,7 +120,6 @@ static int serve_admit(Exchange *x, const void *message, Error *error) {
                         error, ERROR_INVALID_ARGUMENT,
                         "A machine needs a name, a key hash of 32 bytes, and the role node, hub or script.");
 
-        STRING_COPY(job.account, x->account->name);
         return submit(x, &job, error);
 }
 
@@ -137,7 +134,7 @@ static void on_revoked(const StoreJob *job, const Error *error) {
                 webhooks_forget(x->manager, job->account, job->name);
                 manager_changed(x->manager);
         }
-        exchange_end(x, &(Relay__Empty) RELAY__EMPTY__INIT, error, 0, NULL);
+        answer_empty(job, error);
 }
 
 static int serve_revoke(Exchange *x, const void *message, Error *error) {
@@ -147,7 +144,6 @@ static int serve_revoke(Exchange *x, const void *message, Error *error) {
             streq(job.name, x->asker))
                 return error_set(error, ERROR_INVALID_ARGUMENT, "Name a machine other than the owner.");
 
-        STRING_COPY(job.account, x->account->name);
         return submit(x, &job, error);
 }
 
@@ -184,7 +180,7 @@ static void on_deputized(const StoreJob *job, const Error *error) {
 
         if (!error && x->caller)
                 router_set_deputy(&x->manager->router, x->caller, &job->deputy_hash);
-        on_invited(job, error);
+        answer_empty(job, error);
 }
 
 static int serve_deputize(Exchange *x, const void *message, Error *error) {
@@ -197,7 +193,6 @@ static int serve_deputize(Exchange *x, const void *message, Error *error) {
         if (known && known != x->caller->deputy)
                 return error_set(error, ERROR_ALREADY_EXISTS, "The key is in use.");
 
-        STRING_COPY(job.account, x->account->name);
         (void) hex_decode(x->caller->key_hash, job.key_hash.bytes, KEY_SIZE);
         return submit(x, &job, error);
 }

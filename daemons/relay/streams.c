@@ -124,7 +124,7 @@ static int session_request(Stream *s, const Relay__SessionRequest *request, Erro
 
         /* A hub counts a node's silence only while its own heartbeats are answered. */
         if (s->manager->drain_deadline > 0)
-                return s->machine ? 0 : error_set(error, relay_draining.code, "%s", relay_draining.message);
+                return s->machine ? 0 : error_copy(error, &relay_draining);
 
         if (s->machine) {
                 if (request->kind_case == RELAY__SESSION_REQUEST__KIND_STAMP)
@@ -140,7 +140,7 @@ static int session_request(Stream *s, const Relay__SessionRequest *request, Erro
 
         Machine *machine = router_authenticate(router, &s->key_hash);
         if (!machine)
-                return error_set(error, unknown_key.code, "%s", unknown_key.message);
+                return error_copy(error, &unknown_key);
 
         /* It may come from a process that has died since, and must not stop its successor as a clone would.
          */
