@@ -141,7 +141,7 @@ def test_bad_invitations_are_refused_with_the_rule(fleet):
         (["--uses=0"], "from 1 up"),
         (["--uses=10001"], "1 to 10000 uses"),
         (["--uses=2", "--ttl=31d"], "30 days"),
-        (["--ttl=soon", "a"], "such as 30min"),
+        (["--ttl=soon", "a"], "such as 30s"),
         (["--uses=2", "a b"], "prefix"),
         (["--uses=2", "--role=owner"], "node or hub"),
     ]:

@@ -2,28 +2,12 @@
 
 #include "base/parse.h"
 #include "base/text.h"
+#include "nfltrctl/completion.h"
 #include "nfltrctl/constraint-options.h"
 #include "nfltrctl/local-work.h"
 #include "nfltrctl/terminal.h"
 #include "nfltrctl/verbs.h"
 #include "nfltrctl/wait.h"
-
-static int spawn_arguments(const Cli *cli, Json *arguments, Error *error) {
-        _cleanup_buffer_ Buffer prompt = {};
-        char request_id[RANDOM_ID_SIZE];
-        int r;
-
-        if ((r = cli_read_operand(*cli->operands, PROMPT_SIZE_MAX, "prompt", &prompt, error)) < 0)
-                return r;
-        json_set(arguments, "prompt", json_new_text(buffer_bytes(&prompt)));
-
-        /* With an id, the call can be repeated if the hub restarts under it. */
-        random_id_make(request_id);
-        json_set_string(arguments, "request_id",
-                        isempty(cli_option(cli, "request-id")) ? request_id : cli_option(cli, "request-id"));
-
-        return constraints_from_options(cli, TOOL_SPAWN_AGENT, arguments, error);
-}
 
 static int run_spawn(const Cli *cli, Error *error) {
         _cleanup_json_ Json *arguments = json_new_object(), *result = NULL;
@@ -31,7 +15,9 @@ static int run_spawn(const Cli *cli, Error *error) {
         _cleanup_client_ Client hub = {};
         int r;
 
-        if ((r = spawn_arguments(cli, arguments, error)) < 0 ||
+        cli_set_request_id(cli, arguments);
+        if ((r = cli_set_text(arguments, "prompt", *cli->operands, "prompt", error)) < 0 ||
+            (r = constraints_from_options(cli, TOOL_SPAWN_AGENT, arguments, error)) < 0 ||
             (r = client_open(&hub, cli, &hub_service, error)) < 0 ||
             (r = hub_choose_id(&hub, cli, NULL, &hub_id, error)) < 0 ||
             (r = local_work_send(&hub, json_get(arguments, "constraints"), ".", &note, error)) < 0 ||
@@ -52,7 +38,7 @@ static int run_spawn(const Cli *cli, Error *error) {
                 return 0;
         }
 
-        r = wait_for_answer(&hub, cli, hub_id, agent_id, error);
+        r = wait_for_turn(&hub, cli, hub_id, result, error);
         if (r >= 0)
                 return r;
 

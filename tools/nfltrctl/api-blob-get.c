@@ -175,7 +175,7 @@ static int download(Download *d, RelayAccess *relay, Error *error) {
         if (d->write_result == -EPIPE)
                 (void) raise(SIGPIPE);
         if (d->failure.code != ERROR_NONE)
-                return error_set(error, d->failure.code, "%s", d->failure.message);
+                return error_copy(error, &d->failure);
 
         Key hash = hasher_so_far(&d->hasher);
 

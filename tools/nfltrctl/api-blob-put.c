@@ -144,7 +144,7 @@ static int send_range(Upload *u, uint64_t start, uint64_t end, Blob__Part *part,
                 return 0;
 
         u->blob = proto_free(u->blob);
-        return error_set(error, u->failure.code, "%s", u->failure.message);
+        return error_copy(error, &u->failure);
 }
 
 static int send_part(Upload *u, uint64_t size_max, Error *error) {

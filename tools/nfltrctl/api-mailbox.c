@@ -17,15 +17,6 @@ static void print_message(const void *message) {
         print_json(json);
 }
 
-static int read_duration(const Cli *cli, const char *option, usec_t *ret, Error *error) {
-        const char *text = cli_option(cli, option);
-
-        if (text && parse_duration(text, ret) < 0)
-                return error_set(error, ERROR_INVALID_ARGUMENT, "--%s takes a time such as 90s or 2h.",
-                                 option);
-        return 0;
-}
-
 static int read_seq(const char *text, uint64_t *ret, Error *error) {
         if (text && parse_unsigned(text, 0, INT64_MAX, ret) < 0)
                 return error_set(error, ERROR_INVALID_ARGUMENT,
@@ -58,7 +49,7 @@ int api_mailbox_append(const Cli *cli, RelayAccess *relay, Error *error) {
         /* An unset shell variable must not turn the protection off. */
         if (key && isempty(key))
                 return error_set(error, ERROR_INVALID_ARGUMENT, "The idempotency key is empty.");
-        if ((r = read_duration(cli, "ttl", &ttl, error)) < 0 ||
+        if ((r = cli_duration(cli, "ttl", &ttl, error)) < 0 ||
             (r = read_payload(cli->operands[1], &payload, error)) < 0)
                 return r;
 
@@ -139,7 +130,7 @@ int api_mailbox_pull(const Cli *cli, RelayAccess *relay, Error *error) {
 
         request.mailbox = cli->operands[0];
         request.max_envelopes = (uint32_t) n_max;
-        if ((r = read_duration(cli, "wait", &wait, error)) < 0 ||
+        if ((r = cli_duration(cli, "wait", &wait, error)) < 0 ||
             (r = read_seq(cli_option(cli, "after"), &request.after_seq, error)) < 0 ||
             (r = pull(relay, &request, wait, &response, error)) < 0)
                 return r;

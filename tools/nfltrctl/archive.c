@@ -56,13 +56,9 @@ void stage_done(Stage *stage) {
 }
 
 static bool run_tar(const Stage *stage, char *const *argv, int in, int out) {
-        int status;
-        pid_t pid;
-
-        return program_spawn(&(Program){ argv, .directory = stage->path,
-                                         .fds = { in, out, FD_INHERIT, FD_INHERIT }, .searches_path = true },
-                             &pid) >= 0 &&
-               TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) == pid && status == 0;
+        return program_succeeds(&(Program){ argv, .directory = stage->path,
+                                            .fds = { in, out, FD_INHERIT, FD_INHERIT },
+                                            .searches_path = true });
 }
 
 int stage_pack(const Stage *stage, int fd, Error *error) {

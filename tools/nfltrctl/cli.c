@@ -4,6 +4,7 @@
 
 #include "base/fs.h"
 #include "base/node-config.h"
+#include "base/parse.h"
 #include "base/text.h"
 #include "nfltrctl/cli.h"
 #include "nfltrctl/terminal.h"
@@ -141,7 +142,8 @@ static int unknown_verb(const Verb *const *verbs, const char *word, Error *error
                          buffer_string(&endings));
 }
 
-int cli_parse(Cli *cli, const Verb *const *verbs, int argc, char **argv, Error *error) {
+/* Returns 0 if help was all that was wanted. */
+static int cli_parse(Cli *cli, const Verb *const *verbs, int argc, char **argv, Error *error) {
         int n_words = 0;
 
         assert(verbs[0]);
@@ -190,6 +192,23 @@ const char *cli_option(const Cli *cli, const char *name) {
         return strv_lookup(cli->options, name);
 }
 
+int cli_duration(const Cli *cli, const char *name, usec_t *value, Error *error) {
+        const char *text = cli_option(cli, name);
+
+        if (text && parse_duration(text, value) < 0)
+                return error_set(error, ERROR_INVALID_ARGUMENT,
+                                 "--%s takes a duration such as 30s, 10m or 7d.", name);
+        return 0;
+}
+
+void cli_set_request_id(const Cli *cli, Json *arguments) {
+        const char *given = cli_option(cli, "request-id");
+        char made[RANDOM_ID_SIZE];
+
+        random_id_make(made);
+        json_set_string(arguments, "request_id", isempty(given) ? made : given);
+}
+
 int cli_exit_status(ErrorCode code) {
         switch (code) {
         case ERROR_NONE:
@@ -215,6 +234,16 @@ int cli_report(const Cli *cli, const Error *error) {
                 print_note("nfltrctl: %s", error->message);
         (void) fflush(stdout);
         return cli_exit_status(error->code);
+}
+
+int cli_main(int argc, char **argv, const Verb *const *verbs, int (*run)(const Cli *cli, Error *error)) {
+        _cleanup_(cli_done) Cli cli = {};
+        Error error = {};
+
+        int r = cli_parse(&cli, verbs, argc, argv, &error);
+        if (r > 0)
+                r = (run ?: cli.verb->run)(&cli, &error);
+        return r >= 0 && flush_output(&error) >= 0 ? r : cli_report(&cli, &error);
 }
 
 int cli_require_local(const Cli *cli, Error *error) {
@@ -271,6 +300,15 @@ int cli_read_operand(const char *operand, size_t size_max, const char *what, Buf
 
         buffer_consume(out, text.size - text_skip_bom(text).size);
         return 0;
+}
+
+int cli_set_text(Json *arguments, const char *key, const char *operand, const char *what, Error *error) {
+        _cleanup_buffer_ Buffer text = {};
+
+        int r = cli_read_operand(operand, PROMPT_SIZE_MAX, what, &text, error);
+        if (r >= 0)
+                json_set(arguments, key, json_new_text(buffer_bytes(&text)));
+        return r;
 }
 
 void print_json(Json *value) {

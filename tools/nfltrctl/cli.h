@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "base/clock.h"
 #include "base/json.h"
 #include "base/layout.h"
 
@@ -60,12 +61,17 @@ void collect_options(const Verb *verb, OptionTable *table);
 /* Returns how many of @words name the verb, or 0. */
 int match_verb(const Verb *verb, char **words);
 
-/* @verbs is NULL-terminated, and its first is the default. Returns 0 if help was all that was wanted. */
-int cli_parse(Cli *cli, const Verb *const *verbs, int argc, char **argv, Error *error);
+/* @verbs is NULL-terminated, and its first is the default. @run, unless NULL, stands in for the verb's own.
+ */
+int cli_main(int argc, char **argv, const Verb *const *verbs, int (*run)(const Cli *cli, Error *error));
 void cli_done(Cli *cli);
 
 /* The last value given, or NULL. */
 const char *cli_option(const Cli *cli, const char *name);
+/* Leaves *@value alone if the option is not given. */
+int cli_duration(const Cli *cli, const char *name, usec_t *value, Error *error);
+/* That of --request-id, or a new one. With an id, the call can be repeated if the hub restarts under it. */
+void cli_set_request_id(const Cli *cli, Json *arguments);
 int cli_exit_status(ErrorCode code);
 /* Prints the error, and returns its exit status. */
 int cli_report(const Cli *cli, const Error *error);
@@ -78,6 +84,8 @@ int cli_layout(const Cli *cli, const char *daemon, Layout *ret, Error *error);
 
 /* The operand itself, or standard input if it is "-". */
 int cli_read_operand(const char *operand, size_t size_max, const char *what, Buffer *out, Error *error);
+/* The same for a prompt or the like, as a tool's argument. */
+int cli_set_text(Json *arguments, const char *key, const char *operand, const char *what, Error *error);
 
 void print_json(Json *value);
 /* Byte for byte, except that a terminal gets control characters spelled out. */

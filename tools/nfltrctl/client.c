@@ -306,14 +306,22 @@ int reply_to_json(sd_bus_message *reply, Json **ret, Error *error) {
         return 0;
 }
 
+int client_call_json(Client *c, Method method, Json **ret, Error *error, const char *types, ...) {
+        _cleanup_message_ sd_bus_message *reply = NULL;
+        Values values = { types };
+
+        va_start(values.list, types);
+        int r = call_patiently(c, method, append_values, &values, &reply, error);
+        va_end(values.list);
+        return r < 0 ? r : reply_to_json(reply, ret, error);
+}
+
 int hub_call_tool(Client *c, const char *hub_id, ToolId tool, Json *arguments, Json **ret, Error *error) {
         _cleanup_free_ char *path = bus_object_path(HUB_HUBS_PATH, hub_id),
                             *text = json_format_for_bus(arguments);
-        _cleanup_message_ sd_bus_message *reply = NULL;
 
-        int r = client_call(c, (Method){ hub_tools[tool].method, path, HUB_INTERFACE }, &reply, error, "s",
-                            text);
-        return r < 0 ? r : reply_to_json(reply, ret, error);
+        return client_call_json(c, (Method){ hub_tools[tool].method, path, HUB_INTERFACE }, ret, error, "s",
+                                text);
 }
 
 static int append_seqs(sd_bus_message *call, void *userdata) {
@@ -366,4 +374,23 @@ int hub_choose_id(Client *c, const Cli *cli, const char *agent, char **ret, Erro
 
         *ret = xstrdup(id ?: json_get_string(properties, "hub_id") ?: CLI_HUB_ID);
         return 0;
+}
+
+int agent_find(Client *hub, const char *typed, char ret[static NAME_SIZE], Error *error) {
+        _cleanup_free_ char *id = NULL;
+
+        if (name_normalize(typed, ret) < 0 || strlen(ret) >= AGENT_ID_SIZE - 1)
+                return agent_id_from_typed(typed, ret, error);
+
+        int r = client_call_string(hub, (Method){ "FindAgent" }, &id, error, "s", ret);
+        return r < 0 ? r : agent_id_from_typed(id, ret, error);
+}
+
+int agent_show(Client *hub, const char *agent, Json **ret, Error *error) {
+        _cleanup_free_ char *path = NULL;
+        char id[NAME_SIZE];
+
+        if (agent_find(hub, agent, id, error) < 0 || agent_path(id, &path, error) < 0)
+                return -EIO;
+        return client_call_json(hub, (Method){ "Show", path, AGENT_INTERFACE }, ret, error, "");
 }

@@ -48,6 +48,8 @@ typedef struct Method {
 int client_call(Client *client, Method method, sd_bus_message **ret, Error *error, const char *types, ...);
 /* For a method whose result is one string. */
 int client_call_string(Client *client, Method method, char **ret, Error *error, const char *types, ...);
+/* For one whose result is JSON in a string. */
+int client_call_json(Client *client, Method method, Json **ret, Error *error, const char *types, ...);
 /* An object's properties, with their names in snake_case. Without a path, the main object's. */
 int client_properties(Client *client, const char *path, Json **ret, Error *error);
 
@@ -62,5 +64,9 @@ int hub_settle(Client *client, const char *hub_id, const char *method, Json *seq
 /* These check an id as a person typed it. */
 int agent_id_from_typed(const char *typed, char ret[static NAME_SIZE], Error *error);
 int agent_path(const char *typed, char **ret, Error *error);
+/* The id that @typed is, or is a unique prefix of. */
+int agent_find(Client *hub, const char *typed, char ret[static NAME_SIZE], Error *error);
+/* Gives the agent as Agent.Show has it. */
+int agent_show(Client *hub, const char *agent, Json **ret, Error *error);
 /* The hub id that --hub-id names, else the one that @agent belongs to, else the command line's own. */
 int hub_choose_id(Client *client, const Cli *cli, const char *agent, char **ret, Error *error);

@@ -69,7 +69,6 @@ static int run_devices(const Cli *cli, Error *error) {
                                           { "LAST SEEN", .is_optional = true },
                                           {} };
         _cleanup_(table_done) Table table = table_new(columns);
-        _cleanup_message_ sd_bus_message *reply = NULL;
         _cleanup_json_ Json *result = NULL;
         _cleanup_client_ Client hub = {};
 
@@ -78,8 +77,7 @@ static int run_devices(const Cli *cli, Error *error) {
                 return r;
         if (cli_option(cli, "revoke"))
                 return revoke_device(cli, &hub, error);
-        if ((r = client_call(&hub, (Method){ "ListDevices" }, &reply, error, "")) < 0 ||
-            (r = reply_to_json(reply, &result, error)) < 0)
+        if ((r = client_call_json(&hub, (Method){ "ListDevices" }, &result, error, "")) < 0)
                 return r;
 
         Json *list = json_get(result, "devices");
@@ -92,12 +90,7 @@ static int run_devices(const Cli *cli, Error *error) {
                                             json_get_string(d, "paired"), json_get_string(d, "last_seen") });
         }
 
-        if (cli->json)
-                print_json(result);
-        else if (json_length(list) == 0)
-                print_note("No device is paired. `nfltrctl pair` pairs one.");
-        else
-                table_draw(&table, terminal_width(stdout), pen_stdout);
+        table_print(&table, cli, result, "No device is paired. `nfltrctl pair` pairs one.");
         return 0;
 }
 

@@ -8,42 +8,37 @@
 #define URLS_MAX 1
 #define MESSAGE_COLUMN 23
 
-/* @r and @reply are those of a call that gives findings. */
-static void take_findings(Json *findings, const char *check, int r, sd_bus_message *reply, Error *error) {
+/* Only Diagnose takes @urls. */
+static void ask_for_findings(Json *findings, const char *check, Client *client, Method method, char **urls) {
         _cleanup_json_ Json *more = NULL;
+        Error error;
 
-        if (r >= 0 && reply_to_json(reply, &more, error) >= 0)
+        if (client_call_json(client, method, &more, &error, urls ? "as" : "", (int) strv_length(urls),
+                             urls ? *urls : NULL) >= 0)
                 for (size_t i = 0; i < json_length(more); i++)
                         json_append(findings, json_object_get(json_at(more, i)));
-        else if (error->code == ERROR_PERMISSION_DENIED)
+        else if (error.code == ERROR_PERMISSION_DENIED)
                 findings_add(findings, check, HEALTH_WARNING, "Run `sudo nfltrctl doctor`.",
                              "It is not checked, since you may not ask this daemon.");
         else
-                findings_add(findings, check, HEALTH_FAILED, NULL, "%s", error->message);
+                findings_add(findings, check, HEALTH_FAILED, NULL, "%s", error.message);
 }
 
 static void ask_daemon(Json *findings, Client *client, Json *properties, char **urls) {
-        _cleanup_message_ sd_bus_message *first = NULL, *second = NULL;
-        Error error;
-        int r;
-
         if (client->service == &relay_service) {
                 check_relay_address(findings, json_get_string(properties, "address"));
-                r = client_call(client, (Method){ "CheckCertificate" }, &first, &error, "");
-                return take_findings(findings, "certificate", r, first, &error);
+                return ask_for_findings(findings, "certificate", client, (Method){ "CheckCertificate" },
+                                        NULL);
         }
 
-        r = client_call(client, (Method){ "CheckRelay", NULL, MEMBER_INTERFACE }, &first, &error, "");
-        take_findings(findings, "relay", r, first, &error);
+        ask_for_findings(findings, "relay", client, (Method){ "CheckRelay", NULL, MEMBER_INTERFACE }, NULL);
         if (client->service != &node_service)
                 return;
 
         if (json_get_bool(properties, "draining"))
                 findings_add(findings, "units", HEALTH_WARNING, "Run `nfltrctl node resume`.",
                              "The node is drained, and takes no new turn.");
-        r = client_call(client, (Method){ "Diagnose" }, &second, &error, "as", (int) strv_length(urls),
-                        *urls);
-        take_findings(findings, "sandbox", r, second, &error);
+        ask_for_findings(findings, "sandbox", client, (Method){ "Diagnose" }, urls);
 }
 
 /* Adds nothing if the machine does not have this role. */

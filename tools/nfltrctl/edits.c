@@ -6,7 +6,6 @@
 #include "nfltrctl/bundle.h"
 #include "nfltrctl/local-work.h"
 #include "nfltrctl/verbs.h"
-#include "nfltrctl/wait.h"
 
 /* The completion with the agent's present edits, if it has an artifact of this kind. */
 static Json *latest_with(Json *agent, const char *kind) {

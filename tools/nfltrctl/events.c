@@ -1,9 +1,9 @@
 #include <inttypes.h>
 
+#include "nfltrctl/completion.h"
 #include "nfltrctl/constraint-options.h"
 #include "nfltrctl/events.h"
 #include "nfltrctl/hook-secret.h"
-#include "nfltrctl/wait.h"
 
 int event_fetch_text(Client *hub, const char *hub_id, Json *event, Error *error) {
         _cleanup_json_ Json *arguments = json_new_object();
@@ -68,20 +68,13 @@ int call_source_tool(const Cli *cli, ToolId tool, Json *arguments, Json **ret, E
 }
 
 int trigger_arguments(const Cli *cli, ToolId tool, Json *arguments, Error *error) {
-        _cleanup_buffer_ Buffer prompt = {};
-        char request_id[RANDOM_ID_SIZE];
         int r;
 
-        random_id_make(request_id);
-        json_set_string(arguments, "request_id", cli_option(cli, "request-id") ?: request_id);
+        cli_set_request_id(cli, arguments);
         json_set_string(arguments, "name", *cli->operands);
-
-        if (cli->operands[1]) {
-                if ((r = cli_read_operand(cli->operands[1], PROMPT_SIZE_MAX, "prompt", &prompt, error)) < 0)
-                        return r;
-                json_set(arguments, "prompt", json_new_text(buffer_bytes(&prompt)));
-        }
-        if ((r = constraints_from_options(cli, tool, arguments, error)) < 0)
+        if ((cli->operands[1] &&
+             (r = cli_set_text(arguments, "prompt", cli->operands[1], "prompt", error)) < 0) ||
+            (r = constraints_from_options(cli, tool, arguments, error)) < 0)
                 return r;
         if (json_object_object_length(json_get(arguments, "constraints")) == 0)
                 json_object_object_del(arguments, "constraints");

@@ -2,9 +2,9 @@
 
 #include "base/parse.h"
 #include "base/text.h"
+#include "nfltrctl/client.h"
 #include "nfltrctl/table.h"
 #include "nfltrctl/verbs.h"
-#include "nfltrctl/wait.h"
 
 typedef struct Visit {
         Client hub;

@@ -1,16 +1,9 @@
-/* The verbs that say which machines belong to a fleet, and which fleets to a relay. */
+/* The verbs that say which machines belong to a fleet. */
 
 #include "base/parse.h"
 #include "nfltrctl/join.h"
 #include "nfltrctl/table.h"
 #include "nfltrctl/verbs.h"
-
-static int duration_option(const Cli *cli, const char *name, usec_t *value, Error *error) {
-        if (cli_option(cli, name) && parse_duration(cli_option(cli, name), value) < 0)
-                return error_set(error, ERROR_INVALID_ARGUMENT,
-                                 "--%s takes a time, such as 30min, 12h or 7d.", name);
-        return 0;
-}
 
 /* That is where `setup` and `up` put it. */
 static void warn_of_loopback_relay(Client *hub) {
@@ -41,7 +34,7 @@ static int run_invite(const Cli *cli, Error *error) {
         if (isempty(name) && !cli_option(cli, "uses"))
                 return error_set(error, ERROR_INVALID_ARGUMENT,
                                  "Give the machine's NAME, or --uses N for machines that bring their own.");
-        if ((r = duration_option(cli, "ttl", &ttl, error)) < 0 ||
+        if ((r = cli_duration(cli, "ttl", &ttl, error)) < 0 ||
             (r = client_open(&hub, cli, &hub_service, error)) < 0 ||
             (r = client_call_string(&hub, (Method){ "CreateInvitation" }, &token, error, "ssut", name, role,
                                     (uint32_t) n_uses, ttl)) < 0)
@@ -107,31 +100,12 @@ static int run_invitations(const Cli *cli, Error *error) {
                 table_add(&table, (const char *[]){ id, name, role, used, when });
         }
 
-        if (cli->json)
-                print_json(result);
-        else if (json_length(list) == 0)
-                print_note("No invitation is open. `nfltrctl invite` makes one.");
-        else
-                table_draw(&table, terminal_width(stdout), pen_stdout);
+        table_print(&table, cli, result, "No invitation is open. `nfltrctl invite` makes one.");
         return 0;
 }
 
 const Verb verb_invitations = { "invitations",   "", "List the invitations that have not expired",
                                 run_invitations, 0,  0 };
-
-/* Calls a method that takes the operand and gives nothing. */
-static int remove_operand(const Cli *cli, const Service *service, const char *method, const char *key,
-                          Error *error) {
-        _cleanup_client_ Client client = {};
-        int r;
-
-        if ((r = client_open(&client, cli, service, error)) < 0 ||
-            (r = client_call(&client, (Method){ method }, NULL, error, "s", *cli->operands)) < 0)
-                return r;
-
-        print_result(cli, key, *cli->operands, false);
-        return 0;
-}
 
 static int run_withdraw(const Cli *cli, Error *error) {
         int r = remove_operand(cli, &hub_service, "WithdrawInvitation", "id", error);
@@ -189,7 +163,7 @@ static int run_forget(const Cli *cli, Error *error) {
         /* Days that pass for seconds would revoke machines that are only asleep. */
         if (parse_unsigned(strempty(cli_option(cli, "gone-for")), 1, UINT64_MAX, &(uint64_t){ 0 }) >= 0)
                 return error_set(error, ERROR_INVALID_ARGUMENT, "--gone-for needs a unit, as in 12h or 7d.");
-        if ((r = duration_option(cli, "gone-for", &duration, error)) < 0 ||
+        if ((r = cli_duration(cli, "gone-for", &duration, error)) < 0 ||
             (r = client_open(&hub, cli, &hub_service, error)) < 0 ||
             (r = client_call(&hub, (Method){ "ForgetNodes" }, &reply, error, "st", strempty(*cli->operands),
                              duration)) < 0)
@@ -259,54 +233,3 @@ const Verb verb_hub_move = {
                    "and results stay; open invitations, scripts' keys and pairings end. The old relay\n"
                    "need not be there.\n",
 };
-
-static int run_relay_accounts(const Cli *cli, Error *error) {
-        static const Column columns[] = { { "ACCOUNT" }, { "CONNECTED" }, { "OWNER" }, {} };
-        _cleanup_(table_done) Table table = table_new(columns);
-        _cleanup_json_ Json *result = json_new_object();
-        Json *list = json_set(result, "accounts", json_new_array());
-        _cleanup_message_ sd_bus_message *reply = NULL;
-        _cleanup_client_ Client relay = {};
-        uint32_t n_machines, n_sessions;
-        const char *name, *owner;
-        int r;
-
-        if ((r = client_open(&relay, cli, &relay_service, error)) < 0 ||
-            (r = client_call(&relay, (Method){ "ListAccounts" }, &reply, error, "")) < 0)
-                return r;
-
-        (void) sd_bus_message_enter_container(reply, 'a', "(ssuu)");
-        while (sd_bus_message_read(reply, "(ssuu)", &name, &owner, &n_machines, &n_sessions) > 0) {
-                _cleanup_free_ char *connected = xasprintf("%u/%u", n_sessions, n_machines);
-                Json *entry = json_append(list, json_new_object());
-
-                json_set_string(entry, "account", name);
-                json_set_string(entry, "owner", owner);
-                json_set_unsigned(entry, "machines", n_machines);
-                json_set_unsigned(entry, "sessions", n_sessions);
-                table_add(&table, (const char *[]){ name, connected, owner });
-        }
-
-        if (cli->json)
-                print_json(result);
-        else if (json_length(list) == 0)
-                print_note("No owner has joined yet. `nfltrctl relay init --account NAME` gives a token for "
-                           "one.");
-        else
-                table_draw(&table, terminal_width(stdout), pen_stdout);
-        return 0;
-}
-
-const Verb verb_relay_accounts = { "relay accounts",   "", "List the fleets on this relay",
-                                   run_relay_accounts, 0,  0 };
-
-static int run_relay_remove(const Cli *cli, Error *error) {
-        int r = remove_operand(cli, &relay_service, "RemoveAccount", "account", error);
-
-        if (r >= 0)
-                print_note("Removed. Its owner can take the fleet elsewhere with `nfltrctl hub move`.");
-        return r;
-}
-
-const Verb verb_relay_remove = { "relay remove",   "ACCOUNT", "Put a fleet off this relay",
-                                 run_relay_remove, 1,         1 };

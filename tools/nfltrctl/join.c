@@ -2,7 +2,6 @@
 
 #include <termios.h>
 
-#include "base/parse.h"
 #include "nfltrctl/join.h"
 #include "nfltrctl/network-setup.h"
 #include "nfltrctl/node-options.h"
@@ -39,6 +38,19 @@ void print_result(const Cli *cli, const char *key, const char *value, bool is_to
                 print_json(result);
         else if (is_token)
                 puts(value);
+}
+
+int remove_operand(const Cli *cli, const Service *service, const char *method, const char *key,
+                   Error *error) {
+        _cleanup_client_ Client client = {};
+        int r;
+
+        if ((r = client_open(&client, cli, service, error)) < 0 ||
+            (r = client_call(&client, (Method){ method }, NULL, error, "s", *cli->operands)) < 0)
+                return r;
+
+        print_result(cli, key, *cli->operands, false);
+        return 0;
 }
 
 static int control_daemon(const Layout *layout, const char *command, const char *daemon, Error *error) {
@@ -99,97 +111,6 @@ void print_harness_problems(Json *node_properties) {
                 if (problem)
                         print_note("%s cannot run yet. %s", name, json_object_get_string(problem));
 }
-
-static int set_relay_files(const Cli *cli, ConfigFile *config, Error *error) {
-        static const char *const files[][2] = { { "certificate", "Certificate" },
-                                                { "private-key", "PrivateKey" } };
-        _cleanup_free_ char *directory = must(get_current_dir_name());
-
-        if (!cli_option(cli, "certificate") != !cli_option(cli, "private-key"))
-                return error_set(error, ERROR_INVALID_ARGUMENT,
-                                 "Give both --certificate and --private-key, or neither.");
-
-        for (size_t i = 0; i < ELEMENTSOF(files) && cli_option(cli, "certificate"); i++) {
-                const char *typed = cli_option(cli, files[i][0]);
-                _cleanup_free_ char *path =
-                        typed[0] == '/' ? xstrdup(typed) : xasprintf("%s/%s", directory, typed);
-
-                if (access(path, R_OK) < 0 || strchr(path, '\n'))
-                        return negative(error_set_full(error, ERROR_INVALID_ARGUMENT, errno,
-                                                       "Cannot read %s: %m", path));
-                config_file_set(config, files[i][1], path);
-                config_file_set(config, "Pin", cli_option(cli, "pin") ?: "no");
-        }
-        return 0;
-}
-
-/* Gives what the socket unit is to listen on, or NULL to leave it. */
-static int set_relay_address(const Cli *cli, ConfigFile *config, char **ret_listen, Error *error) {
-        const char *typed = cli_option(cli, "address"), *listen = cli_option(cli, "listen");
-        _cleanup_free_ char *configured = config_file_get(config, "Address"), *host = NULL,
-                            *listen_host = NULL;
-        uint16_t port = RELAY_PORT;
-        uint64_t number;
-
-        if (parse_address(typed ?: strempty(configured), &host, &port) < 0)
-                return error_set(error, ERROR_INVALID_ARGUMENT,
-                                 "Give --address HOST or HOST:PORT: how the other machines reach this one.");
-
-        _cleanup_free_ char *address = format_address(host, port);
-        config_file_set(config, "Address", address);
-
-        if (!listen)
-                *ret_listen = typed ? xasprintf("%u", port) : NULL;
-        else if (parse_unsigned(listen, 1, UINT16_MAX, &number) >= 0)
-                *ret_listen = xasprintf("%u", (unsigned) number);
-        else if (parse_address(listen, &listen_host, &port) >= 0)
-                *ret_listen = format_address(listen_host, port);
-        else
-                return error_set(error, ERROR_INVALID_ARGUMENT, "--listen takes PORT or IP:PORT.");
-        return 0;
-}
-
-static int run_relay_init(const Cli *cli, Error *error) {
-        _cleanup_(config_file_done) ConfigFile config = {};
-        _cleanup_free_ char *listen = NULL, *token = NULL;
-        _cleanup_(layout_done) Layout layout = {};
-        _cleanup_client_ Client relay = {};
-        int r;
-
-        if ((r = cli_layout(cli, NULL, &layout, error)) < 0 ||
-            (r = config_file_open(&config, &layout, "relay", error)) < 0 ||
-            (r = set_relay_address(cli, &config, &listen, error)) < 0 ||
-            (r = set_relay_files(cli, &config, error)) < 0 || (r = units_prepare(&layout, error)) < 0 ||
-            (r = relay_bring_up(&layout, &config, listen, error)) < 0)
-                return r;
-
-        units_linger(&layout);
-        client_open_at(&relay, &layout, &relay_service);
-        r = client_call_string(&relay, (Method){ "CreateAccount" }, &token, error, "s",
-                               cli_option(cli, "account") ?: "default");
-        if (r < 0)
-                return r;
-
-        print_result(cli, "token", token, true);
-        print_note("On the machine that is to own the fleet, within a day, paste that into: nfltrctl hub "
-                   "join -");
-        return 0;
-}
-
-const Verb verb_relay_init = {
-        "relay init",
-        "",
-        "Run a relay here, and print the owner's token",
-        run_relay_init,
-        0,
-        0,
-        OPTIONS({ "address", "HOST[:PORT]", "How other machines reach it (default port: 7443)" },
-                { "listen", "[IP:]PORT", "Where it listens (default: that port, on every address)" },
-                { "account", "NAME", "For a further fleet on this relay (default: default)" },
-                { "certificate", "FILE", "Your own chain, in PEM (default: self-signed, and pinned)" },
-                { "private-key", "FILE", "Its key. The relay's user must be able to read both" },
-                { "pin", NULL, "Pin your certificate's key rather than rely on a CA" }),
-};
 
 /* The command that stops whichever of the daemon's units do not run now, or NULL. */
 static char *undo_start(const Layout *layout, const char *daemon) {

@@ -13,6 +13,9 @@ int read_secret(const char *operand, const char *what, const char *question, Buf
 
 /* A token goes to standard output alone, so that $(…) catches it. */
 void print_result(const Cli *cli, const char *key, const char *value, bool is_token);
+/* Calls a method that takes the operand and gives nothing. */
+int remove_operand(const Cli *cli, const Service *service, const char *method, const char *key,
+                   Error *error);
 
 /* Saves @config and runs the relay with it. @listen may be NULL. */
 int relay_bring_up(const Layout *layout, const ConfigFile *config, const char *listen, Error *error);

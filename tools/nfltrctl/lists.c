@@ -4,7 +4,8 @@
 #include "nfltrctl/fleet-tables.h"
 #include "nfltrctl/verbs.h"
 
-int fetch_list(const Cli *cli, ToolId tool, const char *key, Json **ret, Error *error) {
+/* Joins all pages of a list into one result. */
+static int fetch_list(const Cli *cli, ToolId tool, const char *key, Json **ret, Error *error) {
         _cleanup_json_ Json *arguments = json_new_object(), *entries = json_new_array(), *page = NULL;
         _cleanup_free_ char *hub_id = NULL;
         _cleanup_client_ Client hub = {};
@@ -40,12 +41,7 @@ int print_list(const Cli *cli, ToolId tool, const char *key, const Column *colum
         for (size_t i = 0; i < json_length(entries); i++)
                 add_row(&table, json_at(entries, i));
 
-        if (cli->json)
-                print_json(result);
-        else if (json_length(entries) == 0)
-                print_note("%s", if_empty);
-        else
-                table_draw(&table, terminal_width(stdout), pen_stdout);
+        table_print(&table, cli, result, if_empty);
         return 0;
 }
 

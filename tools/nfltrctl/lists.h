@@ -3,8 +3,6 @@
 #include "nfltrctl/client.h"
 #include "nfltrctl/table.h"
 
-/* Joins all pages of a list into one result. */
-int fetch_list(const Cli *cli, ToolId tool, const char *key, Json **ret, Error *error);
-/* Prints that as JSON, as a table, or as the note that it is empty. */
+/* Prints all pages of a list as JSON, as a table, or as the note that it is empty. */
 int print_list(const Cli *cli, ToolId tool, const char *key, const Column *columns,
                void (*add_row)(Table *table, Json *entry), const char *if_empty, Error *error);

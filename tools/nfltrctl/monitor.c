@@ -6,19 +6,12 @@
 
 static int run_monitor_start(const Cli *cli, Error *error) {
         _cleanup_json_ Json *arguments = json_new_object(), *result = NULL;
-        _cleanup_buffer_ Buffer command = {};
-        char request_id[RANDOM_ID_SIZE];
         int r;
 
-        if ((r = cli_read_operand(cli->operands[1], PROMPT_SIZE_MAX, "command", &command, error)) < 0)
-                return r;
-
-        random_id_make(request_id);
-        json_set_string(arguments, "request_id", cli_option(cli, "request-id") ?: request_id);
+        cli_set_request_id(cli, arguments);
         json_set_string(arguments, "name", *cli->operands);
-        json_set(arguments, "command", json_new_text(buffer_bytes(&command)));
-
-        if ((r = constraints_from_options(cli, TOOL_START_MONITOR, arguments, error)) < 0 ||
+        if ((r = cli_set_text(arguments, "command", cli->operands[1], "command", error)) < 0 ||
+            (r = constraints_from_options(cli, TOOL_START_MONITOR, arguments, error)) < 0 ||
             (r = call_source_tool(cli, TOOL_START_MONITOR, arguments, &result, error)) < 0)
                 return r;
 

@@ -2,10 +2,10 @@
 
 #include <arpa/inet.h>
 #include <qrencode.h>
-#include <termios.h>
 
 #include "base/text.h"
 #include "nfltrctl/client.h"
+#include "nfltrctl/petitions.h"
 #include "nfltrctl/terminal.h"
 #include "nfltrctl/verbs.h"
 
@@ -65,17 +65,12 @@ static void show_link(const Cli *cli, const char *link) {
 }
 
 static bool owner_agrees(const char *name, const char *code, bool has_passkey) {
-        _cleanup_free_ char *line = NULL;
+        _cleanup_free_ char *question = xasprintf("Does your device show the code %.7s? [y/N] ", code);
 
-        /* What was typed before the code was there is no answer. */
-        (void) tcflush(STDIN_FILENO, TCIFLUSH);
         print_note("\"%s\" wants to pair%s.", name, has_passkey ? "" : ", without a passkey");
-        fprintf(stderr, "Does your device show the code %.7s? [y/N] ", code);
-        if (getline(&line, &(size_t){ 0 }, stdin) < 0)
-                return false;
 
-        _cleanup_free_ char *answer = text_trimmed(line);
-        return strcasecmp(answer, "y") == 0 || strcasecmp(answer, "yes") == 0;
+        _cleanup_free_ char *answer = prompt_line(question);
+        return answer && (strcaseeq(answer, "y") || strcaseeq(answer, "yes"));
 }
 
 static int run(const Cli *cli, Error *error) {
@@ -115,11 +110,5 @@ static int run(const Cli *cli, Error *error) {
 }
 
 int main(int argc, char **argv) {
-        _cleanup_(cli_done) Cli cli = {};
-        Error error = {};
-
-        int r = cli_parse(&cli, (const Verb *[]){ &verb_pair, NULL }, argc, argv, &error);
-        if (r > 0)
-                r = run(&cli, &error);
-        return r >= 0 && flush_output(&error) >= 0 ? r : cli_report(&cli, &error);
+        return cli_main(argc, argv, (const Verb *[]){ &verb_pair, NULL }, run);
 }

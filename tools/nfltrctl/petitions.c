@@ -10,10 +10,7 @@
 #define GOES_ON "  + "
 
 int petitions_fetch(Client *hub, Json **ret, Error *error) {
-        _cleanup_message_ sd_bus_message *reply = NULL;
-
-        int r = client_call(hub, (Method){ "ListPetitions" }, &reply, error, "");
-        return r < 0 ? r : reply_to_json(reply, ret, error);
+        return client_call_json(hub, (Method){ "ListPetitions" }, ret, error, "");
 }
 
 int petitions_select(Json *listing, bool wants_questions, const char *id, Json **ret, Error *error) {

@@ -137,7 +137,7 @@ static void on_close(const Error *error, void *userdata) {
         Pending *p = userdata;
 
         if (error)
-                p->result = error_set(p->error, error->code, "%s", error->message);
+                p->result = error_copy(p->error, error);
         else
                 p->result = p->response ? 1 :
                                           error_set(p->error, ERROR_STREAM_ERROR,

@@ -91,12 +91,7 @@ static int run_key_list(const Cli *cli, Error *error) {
                 table_add(&table, (const char *[]){ name, created > 0 ? age : NULL });
         }
 
-        if (cli->json)
-                print_json(result);
-        else if (json_length(list) == 0)
-                print_note("No script has a key. `nfltrctl key add NAME` makes one.");
-        else
-                table_draw(&table, terminal_width(stdout), pen_stdout);
+        table_print(&table, cli, result, "No script has a key. `nfltrctl key add NAME` makes one.");
         return 0;
 }
 

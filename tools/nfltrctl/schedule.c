@@ -20,16 +20,12 @@ static char *local_time(const char *text) {
 }
 
 static int set_duration(const Cli *cli, const char *option, Json *arguments, const char *key, Error *error) {
-        usec_t duration;
+        usec_t duration = 0;
 
-        if (!cli_option(cli, option))
-                return 0;
-        if (parse_duration(cli_option(cli, option), &duration) < 0)
-                return error_set(error, ERROR_INVALID_ARGUMENT, "--%s takes a duration such as 30s or 10m.",
-                                 option);
-
-        json_set_unsigned(arguments, key, duration / USEC_PER_MSEC);
-        return 0;
+        int r = cli_duration(cli, option, &duration, error);
+        if (r >= 0 && cli_option(cli, option))
+                json_set_unsigned(arguments, key, duration / USEC_PER_MSEC);
+        return r;
 }
 
 static int run_schedule_add(const Cli *cli, Error *error) {

@@ -7,22 +7,18 @@
 
 static int run_send(const Cli *cli, Error *error) {
         _cleanup_json_ Json *arguments = json_new_object(), *result = NULL;
-        _cleanup_buffer_ Buffer text = {};
         _cleanup_free_ char *hub_id = NULL;
         _cleanup_client_ Client hub = {};
-        const char *given_id = cli_option(cli, "request-id");
-        char id[NAME_SIZE], request_id[RANDOM_ID_SIZE];
+        char id[NAME_SIZE];
         int r;
 
-        if ((r = cli_read_operand(cli->operands[1], PROMPT_SIZE_MAX, "message", &text, error)) < 0 ||
+        if ((r = cli_set_text(arguments, "text", cli->operands[1], "message", error)) < 0 ||
             (r = client_open(&hub, cli, &hub_service, error)) < 0 ||
             (r = agent_find(&hub, cli->operands[0], id, error)) < 0)
                 return r;
 
-        random_id_make(request_id);
-        json_set_string(arguments, "request_id", isempty(given_id) ? request_id : given_id);
+        cli_set_request_id(cli, arguments);
         json_set_string(arguments, "agent_id", id);
-        json_set(arguments, "text", json_new_text(buffer_bytes(&text)));
 
         if ((r = hub_choose_id(&hub, cli, id, &hub_id, error)) < 0 ||
             (r = hub_call_tool(&hub, hub_id, TOOL_SEND_MESSAGE, arguments, &result, error)) < 0)

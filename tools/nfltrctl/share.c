@@ -204,10 +204,7 @@ const Verb verb_share = {
 };
 
 int shares_fetch(Client *member, Json **ret, Error *error) {
-        _cleanup_message_ sd_bus_message *reply = NULL;
-
-        int r = client_call(member, SHARES_METHOD("ListShares"), &reply, error, "");
-        return r < 0 ? r : reply_to_json(reply, ret, error);
+        return client_call_json(member, SHARES_METHOD("ListShares"), ret, error, "");
 }
 
 static void add_row(Table *table, Json *share) {
@@ -258,12 +255,7 @@ static int list_shares(const Cli *cli, Error *error) {
         for (size_t i = 0; i < json_length(shares); i++)
                 add_row(&table, json_at(shares, i));
 
-        if (cli->json)
-                print_json(result);
-        else if (json_length(shares) == 0)
-                print_note("This machine has no shares. `nfltrctl share PORT` makes one.");
-        else
-                table_draw(&table, terminal_width(stdout), pen_stdout);
+        table_print(&table, cli, result, "This machine has no shares. `nfltrctl share PORT` makes one.");
         return 0;
 }
 

@@ -112,6 +112,15 @@ void table_draw(const Table *t, size_t width, Pen pen) {
                 draw_row(t, row, widths, pen);
 }
 
+void table_print(const Table *t, const Cli *cli, Json *result, const char *if_empty) {
+        if (cli->json)
+                print_json(result);
+        else if (count_rows(t) == 1)
+                print_note("%s", if_empty);
+        else
+                table_draw(t, terminal_width(stdout), pen_stdout);
+}
+
 void pen_stdout(Style style, const char *text) {
         print_styled(stdout, style, text);
 }

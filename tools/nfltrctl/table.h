@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/bytes.h"
+#include "nfltrctl/cli.h"
 #include "nfltrctl/terminal.h"
 
 #define COLUMNS_MAX 12
@@ -34,4 +35,6 @@ void table_add(Table *table, const char *const *cells);
 /* No line takes more than @width columns. */
 void table_draw(const Table *table, size_t width, Pen pen);
 
+/* A verb's output: @result for --json, else the table, or the note @if_empty. */
+void table_print(const Table *table, const Cli *cli, Json *result, const char *if_empty);
 void pen_stdout(Style style, const char *text);

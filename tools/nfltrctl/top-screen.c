@@ -143,15 +143,21 @@ static void watch(Top *t) {
         }
 }
 
-static int run(const Cli *cli, Top *t, Error *error) {
+static void top_done(Top *t) {
+        client_done(&t->hub);
+        json_object_put(t->overview);
+}
+
+static int run(const Cli *cli, Error *error) {
+        _cleanup_(top_done) Top top = {};
         int r;
 
         /* The first call may ask for a password, or fail for good. */
-        if ((r = client_open(&t->hub, cli, &hub_service, error)) < 0 ||
-            (r = overview_fetch(&t->hub, t->nodes, t->agents, &t->overview, error)) < 0)
+        if ((r = client_open(&top.hub, cli, &hub_service, error)) < 0 ||
+            (r = overview_fetch(&top.hub, top.nodes, top.agents, &top.overview, error)) < 0)
                 return r;
-        t->hub.patience = 0;
-        t->hub.call_timeout = CALL_TIMEOUT;
+        top.hub.patience = 0;
+        top.hub.call_timeout = CALL_TIMEOUT;
 
         if (!setlocale(LC_CTYPE, "") || !streq(nl_langinfo(CODESET), "UTF-8"))
                 (void) setlocale(LC_CTYPE, "C.UTF-8");
@@ -167,20 +173,11 @@ static int run(const Cli *cli, Top *t, Error *error) {
         keypad(stdscr, true);
         curs_set(0);
         set_up_colours();
-        watch(t);
+        watch(&top);
         endwin();
         return 0;
 }
 
 int main(int argc, char **argv) {
-        _cleanup_(cli_done) Cli cli = {};
-        Error error = {};
-        Top top = {};
-
-        int r = cli_parse(&cli, (const Verb *[]){ &verb_top, NULL }, argc, argv, &error);
-        if (r > 0)
-                r = run(&cli, &top, &error);
-        client_done(&top.hub);
-        json_object_put(top.overview);
-        return r >= 0 ? EXIT_SUCCESS : cli_report(&cli, &error);
+        return cli_main(argc, argv, (const Verb *[]){ &verb_top, NULL }, run);
 }

@@ -9,11 +9,8 @@
 #include "nfltrctl/verbs.h"
 
 int overview_fetch(Client *hub, Window nodes, Window agents, Json **ret, Error *error) {
-        _cleanup_message_ sd_bus_message *reply = NULL;
-
-        int r = client_call(hub, (Method){ "Overview" }, &reply, error, "uuuu", nodes.first, nodes.size,
-                            agents.first, agents.size);
-        return r < 0 ? r : reply_to_json(reply, ret, error);
+        return client_call_json(hub, (Method){ "Overview" }, ret, error, "uuuu", nodes.first, nodes.size,
+                                agents.first, agents.size);
 }
 
 uint32_t overview_count_agents(Json *o) {

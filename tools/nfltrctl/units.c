@@ -1,9 +1,8 @@
-#include <spawn.h>
-#include <sys/wait.h>
 #include <systemd/sd-daemon.h>
 
 #include "base/clock.h"
 #include "base/fs.h"
+#include "base/program.h"
 #include "nfltrctl/cli.h"
 #include "nfltrctl/drop-in.h"
 #include "nfltrctl/units.h"
@@ -12,11 +11,9 @@
 
 static bool succeeds(const char *command_line) {
         _cleanup_strv_ char **words = strv_split(command_line, " ");
-        int status;
-        pid_t pid;
 
-        return posix_spawnp(&pid, words[0], NULL, NULL, words, environ) == 0 &&
-               TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) == pid && status == 0;
+        return program_succeeds(&(Program){ words, .fds = { FD_INHERIT, FD_INHERIT, FD_INHERIT, FD_INHERIT },
+                                            .searches_path = true });
 }
 
 /* After su, and under cron, no session has set the variable by which systemctl finds the user's manager. */

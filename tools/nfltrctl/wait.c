@@ -1,131 +1,18 @@
 /* Printing completions, each once: print, flush, and only then acknowledge. */
 
 #include <inttypes.h>
-#include <signal.h>
 
-#include "base/answer.h"
-#include "base/parse.h"
+#include "nfltrctl/completion.h"
 #include "nfltrctl/events.h"
-#include "nfltrctl/terminal.h"
 #include "nfltrctl/verbs.h"
 #include "nfltrctl/wait.h"
 
-#define PROGRESS_INTERVAL USEC_PER_SEC
-#define RETRY_INTERVAL (250 * USEC_PER_MSEC)
-#define CLEAR_LINE "\r\033[K"
 #define IDS_PER_CALL 1000
 /* A monitor may never run dry, so after this many results no more events are asked for. */
 #define ENOUGH_RESULTS 1000
 
-static const char *answer_key(Json *completion) {
-        return json_string_is(completion, "state", "completed") ? "text" : "partial_answer";
-}
-
-int completion_fetch_answer(Client *hub, Json *completion, Buffer *out, Error *error) {
-        _cleanup_free_ char *path =
-                bus_object_path(HUB_AGENTS_PATH, strempty(json_get_string(completion, "agent_id")));
-        _cleanup_message_ sd_bus_message *reply = NULL;
-        Bytes answer = json_get_bytes(completion, answer_key(completion));
-        size_t size = json_get_unsigned(completion, "answer_bytes");
-
-        /* The text is cut, or had bytes that JSON cannot carry. */
-        if (json_get(completion, "next_offset") || answer.size != size) {
-                int r = client_call(hub, (Method){ "ReadAnswer", path, AGENT_INTERFACE }, &reply, error, "u",
-                                    (uint32_t) json_get_unsigned(completion, "turn"));
-                if (r < 0)
-                        return r;
-                if (sd_bus_message_read_array(reply, 'y', (const void **) &answer.data, &answer.size) < 0)
-                        return malformed_reply(error);
-
-                answer = bytes_head(answer, size);
-                json_set(completion, answer_key(completion), json_new_text(answer));
-                json_set(completion, "next_offset", NULL);
-        }
-
-        if (!json_get(completion, "result") && json_string_is(completion, "state", "completed"))
-                json_set(completion, "result", answer_result(answer));
-
-        buffer_append(out, answer);
-        return 0;
-}
-
-char *usage_describe(Json *usage) {
-        uint64_t tokens = json_get_unsigned(usage, "tokens");
-
-        if (tokens == 0)
-                return xstrdup("");
-        return xasprintf("%" PRIu64 " tokens, %s$%.4f", tokens,
-                         json_get_bool(usage, "cost_unreported") ? "at least " : "",
-                         json_get_double(usage, "cost_usd"));
-}
-
-static char *completion_heading(Json *c) {
-        _cleanup_free_ char *usage = usage_describe(json_get(c, "usage"));
-        const char *machine = json_get_string(c, "machine"), *reason = json_get_string(c, "reason");
-        Buffer line = {};
-
-        buffer_printf(&line, "%s %s", strempty(json_get_string(c, "agent_id")),
-                      strempty(json_get_string(c, "state")));
-        if (machine)
-                buffer_printf(&line, " on %s", machine);
-        if (!isempty(usage))
-                buffer_printf(&line, " (%s)", usage);
-        if (json_get_bool(c, "superseded"))
-                buffer_printf(&line, " [superseded]");
-        if (json_get_bool(c, "redelivered"))
-                buffer_printf(&line, " [redelivered]");
-        if (reason)
-                buffer_printf(&line, ": %s: %s", reason, strempty(json_get_string(c, "error")));
-        return buffer_take_string(&line);
-}
-
-/* NULL if the turn left none. */
-static char *describe_edits(Json *c) {
-        const char *id = strempty(json_get_string(c, "agent_id")), *branch = json_get_string(c, "branch");
-
-        if (branch)
-                return xasprintf("Branch %s at %.12s%s. Read it with `nfltrctl diff %s`, get it with "
-                                 "`nfltrctl fetch %s`.",
-                                 branch, strempty(json_get_string(c, "sha")),
-                                 json_get_bool(c, "pushed") ? ", pushed" : "", id, id);
-        if (json_length(json_get(c, "artifacts")) > 0)
-                return xasprintf("It left a patch. Read it with `nfltrctl diff %s`.", id);
-        return NULL;
-}
-
-void print_answer(Bytes answer, bool ends_line) {
-        print_text(stdout, answer);
-        if (ends_line && answer.size > 0 && answer.data[answer.size - 1] != '\n')
-                putchar('\n');
-}
-
-void completion_print(Json *completion, Bytes answer) {
-        _cleanup_free_ char *heading = completion_heading(completion), *edits = describe_edits(completion);
-        _cleanup_free_ char *line = text_fit(heading, SIZE_MAX);
-
-        fputs("== ", stdout);
-        print_styled(stdout, style_of_state(json_get_string(completion, "state")), line);
-        putchar('\n');
-        print_answer(answer, true);
-        if (edits) {
-                fputs("-- ", stdout);
-                print_indented(strlen("-- "), edits);
-        }
-}
-
-static int completion_exit_status(Json *completion) {
-        if (json_get_bool(completion, "superseded"))
-                return EXIT_SUCCESS;
-
-        ErrorCode reason = error_from_name(strempty(json_get_string(completion, "reason")));
-        int status = cli_exit_status(reason);
-
-        /* Those two are about this command, and a turn cannot make them true. */
-        return status == EXIT_USAGE || status == EXIT_UNREACHABLE ? EXIT_TURN_FAILED : status;
-}
-
-static int call_wait(Client *hub, const char *hub_id, char *const *agent_ids, bool is_until_idle,
-                     usec_t timeout, Json **ret, Error *error) {
+int call_wait(Client *hub, const char *hub_id, char *const *agent_ids, bool is_until_idle, usec_t timeout,
+              Json **ret, Error *error) {
         _cleanup_json_ Json *arguments = json_new_object();
 
         timeout = MIN(timeout, WAIT_TIMEOUT_MAX_MS * USEC_PER_MSEC);
@@ -142,7 +29,7 @@ static int call_wait(Client *hub, const char *hub_id, char *const *agent_ids, bo
         return hub_call_tool(hub, hub_id, TOOL_WAIT_FOR_AGENTS, arguments, ret, error);
 }
 
-static int acknowledge(Client *hub, const char *hub_id, Json *completions, Json *events, Error *error) {
+int acknowledge(Client *hub, const char *hub_id, Json *completions, Json *events, Error *error) {
         _cleanup_json_ Json *seqs = json_new_array();
 
         add_seqs(seqs, completions);
@@ -157,193 +44,6 @@ static int acknowledge(Client *hub, const char *hub_id, Json *completions, Json 
                 print_note("nfltrctl: %s What was printed will come again, marked redelivered.",
                            error->message);
         return 0;
-}
-
-int agent_find(Client *hub, const char *typed, char ret[static NAME_SIZE], Error *error) {
-        _cleanup_free_ char *id = NULL;
-
-        if (name_normalize(typed, ret) < 0 || strlen(ret) >= AGENT_ID_SIZE - 1)
-                return agent_id_from_typed(typed, ret, error);
-
-        int r = client_call_string(hub, (Method){ "FindAgent" }, &id, error, "s", ret);
-        return r < 0 ? r : agent_id_from_typed(id, ret, error);
-}
-
-int agent_show(Client *hub, const char *agent, Json **ret, Error *error) {
-        _cleanup_message_ sd_bus_message *reply = NULL;
-        _cleanup_free_ char *path = NULL;
-        char id[NAME_SIZE];
-
-        if (agent_find(hub, agent, id, error) < 0 || agent_path(id, &path, error) < 0 ||
-            client_call(hub, (Method){ "Show", path, AGENT_INTERFACE }, &reply, error, "") < 0)
-                return -EIO;
-        return reply_to_json(reply, ret, error);
-}
-
-static void show_progress(Client *hub, const char *agent_id, usec_t elapsed) {
-        _cleanup_json_ Json *agent = NULL;
-        Error ignored;
-
-        if (agent_show(hub, agent_id, &agent, &ignored) < 0)
-                return;
-
-        const char *machine = json_get_string(agent, "machine");
-        _cleanup_free_ char *duration = format_duration(elapsed);
-        _cleanup_free_ char *text =
-                xasprintf("%s %s %s, %s  %s", agent_id, machine ? "on" : "waits for", machine ?: "a node",
-                          duration, strempty(json_get_string(agent, "progress")));
-        _cleanup_free_ char *line = text_fit(text, terminal_width(stderr) - 1);
-
-        fprintf(stderr, CLEAR_LINE "%s", line);
-}
-
-/* One turn that the command waits for. */
-typedef struct Awaited {
-        Client *hub;
-        const Cli *cli;
-        const char *hub_id, *agent_id;
-        uint64_t turn, printed_seq;
-        /* The turn may end before it has the message, which then starts the next one. */
-        bool may_slip, shows_progress;
-} Awaited;
-
-/* Prints and acknowledges it. With nothing else in the output, an answer stands bare, for scripts. */
-static int deliver(Awaited *a, Json *completion, bool is_bare, Error *error) {
-        _cleanup_json_ Json *completions = json_new_array();
-        _cleanup_buffer_ Buffer answer = {};
-
-        if (a->shows_progress)
-                fputs(CLEAR_LINE, stderr);
-
-        int r = completion_fetch_answer(a->hub, json_append(completions, json_object_get(completion)),
-                                        &answer, error);
-        if (r < 0)
-                return r;
-
-        int status = completion_exit_status(completion);
-        if (a->cli->json)
-                print_json(completion);
-        else if (!is_bare)
-                completion_print(completion, buffer_bytes(&answer));
-        else {
-                _cleanup_free_ char *heading = completion_heading(completion),
-                                    *edits = describe_edits(completion);
-
-                print_answer(buffer_bytes(&answer), isatty(STDOUT_FILENO));
-                if (status != EXIT_SUCCESS || isatty(STDERR_FILENO))
-                        print_note("%s", heading);
-                if (edits)
-                        print_note("%s", edits);
-        }
-
-        a->printed_seq = json_get_unsigned(completion, "seq");
-        r = acknowledge(a->hub, a->hub_id, completions, NULL, error);
-        return r < 0 ? r : status;
-}
-
-static bool is_outcome(Awaited *a, Json *completion) {
-        _cleanup_json_ Json *agent = NULL;
-        Error ignored;
-
-        if (json_get_unsigned(completion, "turn") != a->turn || json_get_bool(completion, "superseded"))
-                return false;
-        if (!EXCHANGE(a->may_slip, false) || agent_show(a->hub, a->agent_id, &agent, &ignored) < 0 ||
-            json_get_unsigned(agent, "turns") <= a->turn)
-                return true;
-
-        a->turn++;
-        return false;
-}
-
-static int await_outcome(Awaited *a, Error *error) {
-        char *ids[] = { (char *) a->agent_id, NULL };
-        usec_t start = clock_now(CLOCK_MONOTONIC);
-
-        for (;;) {
-                _cleanup_json_ Json *result = NULL, *agent = NULL;
-                uint64_t printed_before = a->printed_seq;
-
-                int r = call_wait(a->hub, a->hub_id, ids, false,
-                                  a->shows_progress ? PROGRESS_INTERVAL : USEC_INFINITY, &result, error);
-                if (r < 0)
-                        return r;
-
-                Json *completions = json_get(result, "completions");
-                for (size_t i = 0; i < json_length(completions); i++) {
-                        Json *completion = json_at(completions, i);
-
-                        if (is_outcome(a, completion))
-                                return deliver(a, completion, a->printed_seq == 0, error);
-                        if (json_get_unsigned(completion, "seq") > a->printed_seq &&
-                            (r = deliver(a, completion, false, error)) < 0)
-                                return r;
-                }
-
-                if (a->shows_progress)
-                        show_progress(a->hub, a->agent_id, clock_now(CLOCK_MONOTONIC) - start);
-                if (json_get_bool(result, "timed_out") || a->printed_seq != printed_before)
-                        continue;
-
-                /* A repeated request id, or another `wait`, may have consumed it. Here it is, marked. */
-                if ((r = agent_show(a->hub, a->agent_id, &agent, error)) < 0)
-                        return r;
-
-                completions = json_get(agent, "completions");
-                for (size_t i = 0; i < json_length(completions); i++) {
-                        Json *completion = json_at(completions, i);
-
-                        if (is_outcome(a, completion)) {
-                                json_set_bool(completion, "redelivered",
-                                              json_get_bool(completion, "delivered"));
-                                json_object_object_del(completion, "delivered");
-                                return deliver(a, completion, a->printed_seq == 0, error);
-                        }
-                }
-
-                if (json_get_unsigned(agent, "turns") < a->turn &&
-                    !json_string_is(agent, "status", "pending") &&
-                    !json_string_is(agent, "status", "running")) {
-                        print_note("%s ended before it had the message. Send it again.", a->agent_id);
-                        return EXIT_TURN_FAILED;
-                }
-
-                /* A completion that is left for a session keeps the hub from waiting. */
-                usleep(RETRY_INTERVAL);
-        }
-}
-
-static char interruption_note[128];
-
-static void on_interrupt(int signal_number) {
-        (void) !write(STDERR_FILENO, interruption_note, strlen(interruption_note));
-        _exit(128 + signal_number);
-}
-
-int wait_for_turn(Client *hub, const Cli *cli, const char *hub_id, Json *started, Error *error) {
-        Awaited a = { hub,
-                      cli,
-                      hub_id,
-                      strempty(json_get_string(started, "agent_id")),
-                      json_get_unsigned(started, "turn") ?: 1,
-                      .may_slip = json_string_is(started, "mode", "steer"),
-                      .shows_progress = terminal_is_capable(stderr) && !cli->json };
-
-        snprintf(interruption_note, sizeof(interruption_note),
-                 "\n%s keeps running. Collect it with: nfltrctl wait %s\n", a.agent_id, a.agent_id);
-        signal(SIGINT, on_interrupt);
-        signal(SIGTERM, on_interrupt);
-
-        int r = await_outcome(&a, error);
-        if (r < 0 && a.shows_progress)
-                fputs(CLEAR_LINE, stderr);
-        return r;
-}
-
-int wait_for_answer(Client *hub, const Cli *cli, const char *hub_id, const char *agent_id, Error *error) {
-        _cleanup_json_ Json *started = json_new_object();
-
-        json_set_string(started, "agent_id", agent_id);
-        return wait_for_turn(hub, cli, hub_id, started, error);
 }
 
 typedef struct Collection {
@@ -482,11 +182,8 @@ static int run_wait(const Cli *cli, Error *error) {
         char id[NAME_SIZE];
         int r;
 
-        if (cli_option(cli, "timeout") && parse_duration(cli_option(cli, "timeout"), &timeout) < 0)
-                return error_set(error, ERROR_INVALID_ARGUMENT,
-                                 "--timeout takes a duration such as 30s or 10m.");
-
-        if ((r = client_open(&c.hub, cli, &hub_service, error)) < 0)
+        if ((r = cli_duration(cli, "timeout", &timeout, error)) < 0 ||
+            (r = client_open(&c.hub, cli, &hub_service, error)) < 0)
                 return r;
         STRV_FOREACH(typed, cli->operands)
                 if ((r = agent_find(&c.hub, *typed, id, error)) < 0)
