@@ -42,7 +42,7 @@ static bool is_git(const void *entry) {
         return json_string_is(*(Json *const *) entry, "check", "git");
 }
 
-/* Sandbox and harnesses, then the credential, then git, whichever answered first. */
+/* Sandbox and harnesses, then the credential and the files, then git, whichever answered first. */
 static int compare_findings(const void *a, const void *b) {
         return is_git(a) - is_git(b) ?:
                                        strcmp(json_get_string(*(Json *const *) b, "check"),
@@ -184,6 +184,20 @@ static void add_sandbox(Json *findings, const Manager *m) {
                                                 ", but has no limits without a service manager");
 }
 
+/* The files as they are now, which the next reload or start will meet. */
+static void add_config(Json *findings, const Manager *m) {
+        _cleanup_(node_config_done) NodeConfig config = {};
+        _cleanup_(policy_done) Policy policy = {};
+        Error error;
+
+        if (node_config_load(&m->daemon->layout, &config, &error) < 0 ||
+            (!m->abilities.policy_problem && policy_load(&config, &policy, &error) < 0))
+                findings_add(findings, "config", HEALTH_FAILED,
+                             "Mend it, and reload the node. Until it restarts, it keeps the settings that "
+                             "it has.",
+                             "%s", error.message);
+}
+
 static void add_policy(Json *findings, const Abilities *a) {
         _cleanup_free_ char *gap = node_config_describe_unpoliced(&a->config);
 
@@ -217,6 +231,7 @@ static void on_probed(const LauncherRequest *request, const Launcher__Reply *rep
 
         manager_take_probe(m, reply);
         add_sandbox(d->findings, m);
+        add_config(d->findings, m);
         add_policy(d->findings, &m->abilities);
         for (size_t i = 0; i < m->offer->n_flavors && isempty(m->abilities.probe->error); i++)
                 add_harness(d, m->offer->flavors[i]->name);

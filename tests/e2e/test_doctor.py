@@ -69,6 +69,15 @@ def test_a_mistake_in_network_conf_lasts_only_until_it_is_mended(hub, node, sett
     assert hub.run("echo mended")["text"] == "mended\n"
 
 
+@pytest.mark.parametrize("key, named", [("MaxAgent", "node.conf"), ("ToolPolicyFile", "/gone.json")])
+def test_a_mistake_in_node_conf_is_found_before_a_restart_meets_it(node, key, named):
+    node.configure("node", **SHELL_NODE, **{key: "/gone.json"})
+    assert named in complaint(node, "config")
+
+    node.configure("node", **SHELL_NODE)
+    await_health(node)
+
+
 def test_a_relay_whose_address_is_wrong(bare_fleet):
     bare_fleet.start_relay(Address="127.0.0.1:1")
     assert "Address= in relay.conf" in complaint(bare_fleet.relay, "relay")
