@@ -6,11 +6,7 @@ import signal
 
 import pytest
 
-from support.fleet import kill_workers, wait_until, worker_pids
-
-
-def daemon_of(fleet, node, name):
-    return {"relay": fleet.relay, "hub": fleet.hub, "node": node, "launcher": node}[name][name]
+from support.fleet import daemon_of, kill_workers, wait_until, worker_pids
 
 
 def assert_delivered_once(hub, agent, gate):

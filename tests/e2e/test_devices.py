@@ -1,13 +1,11 @@
 """Paired devices, played by an independent implementation of docs/device-protocol.md."""
 
-import json
 import os
-import signal
 
 import pytest
 
 from support.devices import PRESENT, VERIFIED, Device, Pairing, b64, cryptography
-from support.fleet import wait_until
+from support.fleet import reload, wait_until
 from support.plain import Curl
 
 
@@ -28,23 +26,12 @@ def paired(hub):
 
 def set_mode(device, mode):
     device.fleet.hub.configure("hub", RemoteMode=mode)
-    daemon = device.fleet.hub["hub"]
-    before = daemon.log()
-    daemon.process.send_signal(signal.SIGHUP)
-    wait_until(lambda: "eload" in daemon.log()[len(before) :])
-
-
-def tool(hub, method, **arguments):
-    path, interface = "/xyz/nfltr/Hub1/hub/cli", "xyz.nfltr.Hub1.Hub"
-    call = "--json=short", "call", "xyz.nfltr.Hub1", path, interface, method, "s", json.dumps(arguments)
-    answer = hub.busctl("hub", *call)
-    assert answer.returncode == 0, answer.stderr
-    return json.loads(json.loads(answer.stdout)["data"][0])
+    assert reload(device.fleet.hub["hub"])
 
 
 def petition(device, method, **arguments):
     """Returns the members that name it in a request."""
-    made = tool(device.fleet.hub, method, **arguments)["id"]
+    made = device.fleet.hub.tool(method, **arguments)["id"]
     (shown,) = [each for each in device.watch(lambda s: made in str(s))["petitions"] if each["id"] == made]
     assert shown["text"] in arguments.values() and shown["expires"].endswith("Z") and shown["tool"] is None
     return {"petition": made, "digest": shown["digest"]}
@@ -335,7 +322,7 @@ def test_the_remote_mode_decides_and_an_instruction_is_signed_for_its_text(fleet
 def test_a_snapshot_has_as_many_whole_petitions_as_fit(fleet, phone):
     texts = [f"{i}" + "\x01" * 16000 for i in range(6)]
     for text in texts:
-        tool(fleet.hub, "AskOwner", question=text)
+        fleet.hub.tool("AskOwner", question=text)
     snapshot = phone.watch()
     assert snapshot["petitions_open"] == 6 and [each["text"] for each in snapshot["petitions"]] == texts[:4]
 

@@ -8,7 +8,6 @@ import pytest
 
 from support.fleet import wait_until
 
-NAME = "xyz.nfltr.Hub1"
 # Reports as many tokens as the last word of its prompt says, then works until it is stopped.
 SPENDER = """#!/usr/bin/python3
 import json, sys, time
@@ -20,30 +19,16 @@ time.sleep(600)
 """
 
 
-def call(hub, method, *arguments):
-    return hub.busctl(
-        "hub", "--json=short", "call", NAME, "/xyz/nfltr/Hub1/hub/cli", f"{NAME}.Hub", method, *arguments
-    )
-
-
-def tool(hub, method, **arguments):
-    result = call(hub, method, "s", json.dumps(arguments))
-    assert result.returncode == 0, result.stderr
-    return json.loads(json.loads(result.stdout)["data"][0])
-
-
 def constraints(**values):
     return "--constraints", json.dumps(values)
 
 
 def test_a_batch_spawns_all_or_none_and_can_be_repeated(hub):
-    assert (
-        "prompt is empty" in call(hub, "SpawnAgents", "s", json.dumps({"prompts": ["echo a", " "]})).stderr
-    )
+    assert "prompt is empty" in hub.call("SpawnAgents", "s", json.dumps({"prompts": ["echo a", " "]})).stderr
     assert hub.json("list")["agents"] == []
 
     ids, again = (
-        tool(hub, "SpawnAgents", prompts=["echo a", "echo b"], request_id="r")["agent_ids"] for _ in "12"
+        hub.tool("SpawnAgents", prompts=["echo a", "echo b"], request_id="r")["agent_ids"] for _ in "12"
     )
     assert ids == again
     assert {each["agent_id"]: each["text"] for each in hub.wait("--all")} == dict(zip(ids, ["a\n", "b\n"]))
@@ -118,7 +103,7 @@ def test_a_soft_pin_prefers_its_machine_and_a_hard_one_waits_for_it(fleet, hub):
 
     assert hub.run("true", *constraints(machine="small", pin="soft"))["machine"] == "node"
     hub.await_log(first, "started")
-    assert [each["agent_id"] for each in tool(hub, "ListWorkerPeers")["workers"]] == [first]
+    assert [each["agent_id"] for each in hub.tool("ListWorkerPeers")["workers"]] == [first]
     gate.open()
     assert [each["machine"] for each in hub.wait(first, hard)] == ["small", "small"]
 
@@ -140,12 +125,11 @@ def test_a_hub_budget_stops_every_turn_and_refuses_more(fleet):
     fleet.add_node(
         Harness="claude-code", ClaudePath=claude, AgentEnvironment="ANTHROPIC_API_KEY=made-up", MaxAgents=2
     )
-    assert "needs budget.max_tokens" in call(hub, "SetBudget", "td", "0", "1").stderr
-    assert call(hub, "SetBudget", "td", "1000", "0").returncode == 0
+    assert "needs budget.max_tokens" in hub.call("SetBudget", "td", "0", "1").stderr
+    assert hub.call("SetBudget", "td", "1000", "0").returncode == 0
 
     # Neither passes the cap alone, and the third never starts.
-    agents = tool(
-        hub,
+    agents = hub.tool(
         "SpawnAgents",
         prompts=["spend 600", "spend 600", "spend 1"],
         constraints={"mutates_workspace": True},
@@ -198,7 +182,7 @@ def test_two_collectors_do_not_wait_for_each_other(fleet, hub):
 
 def test_a_reply_stays_within_its_size_when_the_answer_is_not_text(hub):
     hub.spawn("head -c 100000 /dev/zero | tr '\\0' '\\377'")
-    reply = json.loads(call(hub, "WaitForAgents", "s", "{}").stdout)["data"][0]
+    reply = json.loads(hub.call("WaitForAgents", "s", "{}").stdout)["data"][0]
     assert 30000 < len(reply.encode()) <= 42000
 
 

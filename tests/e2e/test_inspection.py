@@ -1,6 +1,5 @@
 """Listing and reading the files in an agent's workspace."""
 
-import json
 import random
 import signal
 
@@ -41,11 +40,7 @@ def test_the_files_of_a_running_or_ended_agent_are_listed_and_read_exactly(fleet
     assert hub.ctl("cat", agent, "new").stdout == "later\n"
     assert "directory" in hub.ctl("ls", agent).stdout
 
-    target = "xyz.nfltr.Hub1", "/xyz/nfltr/Hub1/hub/cli", "xyz.nfltr.Hub1.Hub"
-    done = hub.busctl(
-        "hub", "call", *target, "ReadFile", "s", json.dumps({"agent_id": agent, "path": "new"})
-    )
-    assert "later" in done.stdout
+    assert "later" in hub.tool("ReadFile", agent_id=agent, path="new")["text"]
 
 
 def test_a_session_gets_names_and_contents_framed_and_paged(hub):

@@ -1,6 +1,5 @@
 """Monitors: a command on a node, whose lines come through the inbox."""
 
-import json
 import signal
 import threading
 
@@ -118,16 +117,12 @@ def test_a_session_gets_lines_framed_and_stops_the_monitor(hub, node):
 
 
 def test_busctl_starts_a_monitor_and_waits_for_its_line(hub):
-    def call(method, **arguments):
-        target = "xyz.nfltr.Hub1", "/xyz/nfltr/Hub1/hub/cli", "xyz.nfltr.Hub1.Hub"
-        done = hub.busctl("hub", "--json=short", "call", *target, method, "s", json.dumps(arguments))
-        assert done.returncode == 0, done.stderr
-        return json.loads(json.loads(done.stdout)["data"][0])
-
-    call("StartMonitor", name="bus", command="echo hello; exec sleep 600", constraints={"timeout_ms": 300})
-    assert call("WaitForAgents")["events"][0]["text"] == "hello"
+    hub.tool(
+        "StartMonitor", name="bus", command="echo hello; exec sleep 600", constraints={"timeout_ms": 300}
+    )
+    assert hub.tool("WaitForAgents")["events"][0]["text"] == "hello"
     assert until_end(hub)[-1]["reason"] == "max_runtime_exceeded"
-    assert call("ListMonitors")["monitors"][0]["lines"] == 1
+    assert hub.tool("ListMonitors")["monitors"][0]["lines"] == 1
 
 
 def test_the_node_decides_and_gives_a_monitor_no_credential(fleet):

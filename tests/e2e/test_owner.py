@@ -1,10 +1,10 @@
 """Questions, requests for grants and messages, between a session and the owner at a terminal."""
 
 import hashlib
-import subprocess
 
 import pytest
 
+from support.channel import openssl
 from support.fleet import wait_until
 from support.mcp import Session, unframe
 from support.terminal import Terminal
@@ -29,10 +29,6 @@ def from_owner(event):
     opening, *lines, closing = event["text"].split("\n")
     assert (opening, closing) == ("<<<owner-message>>>", "<<<end-owner-message>>>")
     return "\n".join(lines)
-
-
-def openssl(*arguments):
-    return subprocess.run(["openssl", *arguments], capture_output=True, check=True).stdout
 
 
 def test_a_question_and_its_answer_each_come_once_through_kills_of_the_hub(fleet, session):

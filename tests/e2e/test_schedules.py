@@ -71,17 +71,14 @@ def test_a_session_gets_the_event_framed_and_its_wake_hook_only_the_name(fleet):
 
 
 def test_busctl_alone_makes_a_schedule_and_deletes_it(fleet):
-    def call(method, **arguments):
-        target = "xyz.nfltr.Hub1", "/xyz/nfltr/Hub1/hub/cli", "xyz.nfltr.Hub1.Hub"
-        reply = fleet.hub.busctl("hub", "--json=short", "call", *target, method, "s", json.dumps(arguments))
-        return json.loads(json.loads(reply.stdout)["data"][0]) if reply.returncode == 0 else reply.stderr
-
     for _ in range(2):
-        made = call("CreateSchedule", name="a", calendar="2150-01-31 18:00 Asia/Tokyo", request_id="1")
+        made = fleet.hub.tool(
+            "CreateSchedule", name="a", calendar="2150-01-31 18:00 Asia/Tokyo", request_id="1"
+        )
         assert made["next"] == "2150-01-31T09:00:00Z"
-    assert "already" in call("CreateSchedule", name="a", in_ms=1)
-    assert call("DeleteSchedule", name="a")["name"] == "a"
-    assert call("ListSchedules")["schedules"] == []
+    assert "already" in fleet.hub.call("CreateSchedule", "s", '{"name": "a", "in_ms": 1}').stderr
+    assert fleet.hub.tool("DeleteSchedule", name="a")["name"] == "a"
+    assert fleet.hub.tool("ListSchedules")["schedules"] == []
 
 
 @pytest.mark.parametrize(

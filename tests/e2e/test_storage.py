@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from support.disks import build_fault_library, preload_faults
-from support.fleet import TIMEOUT, Daemon, Hub, wait_until
+from support.fleet import Daemon, Hub, TIMEOUT, daemon_of, wait_until
 from support.wire import identity_of
 
 PERMANENT = 78
@@ -30,10 +30,6 @@ def fault_library(tmp_path_factory):
 
 def store_of(daemon):
     return daemon.state / FILES[daemon.name]
-
-
-def daemon_of(fleet, node, name):
-    return {"relay": fleet.relay, "hub": fleet.hub, "node": node}[name][name]
 
 
 def execute(path, script):

@@ -97,6 +97,10 @@ def reload(daemon):
     return subprocess.run(command, timeout=TIMEOUT).returncode == 0
 
 
+def daemon_of(fleet, node, name):
+    return {"relay": fleet.relay, "hub": fleet.hub, "node": node, "launcher": node}[name][name]
+
+
 class Machine:
     def __init__(self, build_dir, directory):
         self.build_dir, self.directory, self.daemons = build_dir, directory, {}
@@ -168,6 +172,17 @@ class Hub(Machine):
     def wait(self, *arguments):
         """Returns the completions."""
         return self.json("wait", *arguments, status=None)["completions"]
+
+    def call(self, method, *arguments):
+        """Runs busctl on the hub id "cli"."""
+        target = "xyz.nfltr.Hub1", "/xyz/nfltr/Hub1/hub/cli", "xyz.nfltr.Hub1.Hub"
+        return self.busctl("hub", "--json=short", "call", *target, method, *arguments)
+
+    def tool(self, method, **arguments):
+        """Returns the result of a hub tool, by D-Bus."""
+        done = self.call(method, "s", json.dumps(arguments))
+        assert done.returncode == 0, done.stderr
+        return json.loads(json.loads(done.stdout)["data"][0])
 
     def nodes(self):
         return {node["machine"]: node for node in self.json("nodes")["nodes"]}

@@ -1,31 +1,7 @@
-#include "hub-rig.h"
-#include "unit.h"
+#include "hub-test.h"
 
-#define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
-
-/* Each test starts with n0 linked and n1 unknown. Both have one slot. */
-static HubRig *rig;
-static Engine *e;
 /* Not on the stack, since the engine may hold them until the tear-down. */
 static RigWait first, second;
-
-static int set_up(void **state) {
-        rig = hub_rig_new(1);
-        e = &rig->engine;
-        hub_rig_link(rig, 0);
-        hub_rig_settle(rig);
-        return 0;
-}
-
-static int tear_down(void **state) {
-        hub_rig_free(rig);
-        return 0;
-}
-
-static void relink(unsigned node) {
-        hub_rig_link(rig, node);
-        hub_rig_settle(rig);
-}
 
 static void restart_hub(void) {
         hub_rig_commit(rig);

@@ -1,30 +1,7 @@
-#include "hub-rig.h"
+#include "hub-test.h"
 #include "hub/monitors.h"
-#include "unit.h"
 
-#define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
-
-/* Each test starts with n0 linked and n1 unknown. Both have one slot. */
-static HubRig *rig;
-static Engine *e;
 static RigWait waiting;
-
-static void relink(unsigned node) {
-        hub_rig_link(rig, node);
-        hub_rig_settle(rig);
-}
-
-static int set_up(void **state) {
-        rig = hub_rig_new(1);
-        e = &rig->engine;
-        relink(0);
-        return 0;
-}
-
-static int tear_down(void **state) {
-        hub_rig_free(rig);
-        return 0;
-}
 
 static void restart_hub(void) {
         hub_rig_commit(rig);

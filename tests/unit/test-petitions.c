@@ -1,17 +1,13 @@
 /* The hub's side of a paused command. */
 
 #include "base/proto.h"
-#include "hub-rig.h"
+#include "hub-test.h"
 #include "hub/petitions.h"
 #include "net/grant.h"
-#include "unit.h"
 
-#define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
+#define TEST_OF_TURN(name) cmocka_unit_test_setup_teardown(name, start_turn, tear_down)
 #define ASK_ID "0123456789abcdef0123456789abcdef"
 #define INPUT "{\"command\":\"git push\"}"
-
-static HubRig *rig;
-static Engine *e;
 
 static Turn *the_turn(void) {
         return agent_latest_turn(TAILQ_FIRST(&rig->hub->agents));
@@ -21,20 +17,12 @@ static void set_keys(void) {
         e->fleet_key = ed25519_public_of(&e->approver_key);
 }
 
-static int set_up(void **state) {
-        rig = hub_rig_new(1);
-        e = &rig->engine;
+static int start_turn(void **state) {
+        set_up(state);
         set_keys();
-        hub_rig_link(rig, 0);
-        hub_rig_link(rig, 1);
-        hub_rig_settle(rig);
+        relink(1);
         hub_rig_spawn(rig, "{\"machine\":\"n0\"}");
         hub_rig_settle(rig);
-        return 0;
-}
-
-static int tear_down(void **state) {
-        hub_rig_free(rig);
         return 0;
 }
 
@@ -89,8 +77,7 @@ static void an_approval_is_of_that_input_and_is_sent_until_the_worker_has_heard(
         hub_rig_commit(rig);
         hub_rig_restart(rig);
         set_keys();
-        hub_rig_link(rig, 0);
-        hub_rig_settle(rig);
+        relink(0);
         report(0, NULL);
         assert_int_equal(take_verdict(INPUT), 1);
 
@@ -163,12 +150,12 @@ static void a_node_cannot_ask_for_anothers_turn_or_bury_the_owner(void **state) 
 
 int main(void) {
         const struct CMUnitTest tests[] = {
-                TEST(an_approval_is_of_that_input_and_is_sent_until_the_worker_has_heard),
-                TEST(a_verdict_that_a_cut_has_lost_is_sent_though_the_node_has_news),
-                TEST(a_grant_is_for_all_of_the_text_that_was_shown),
-                TEST(a_denial_can_be_repeated_but_not_taken_back),
-                TEST(a_pause_ends_with_its_time_or_its_turn),
-                TEST(a_node_cannot_ask_for_anothers_turn_or_bury_the_owner),
+                TEST_OF_TURN(an_approval_is_of_that_input_and_is_sent_until_the_worker_has_heard),
+                TEST_OF_TURN(a_verdict_that_a_cut_has_lost_is_sent_though_the_node_has_news),
+                TEST_OF_TURN(a_grant_is_for_all_of_the_text_that_was_shown),
+                TEST_OF_TURN(a_denial_can_be_repeated_but_not_taken_back),
+                TEST_OF_TURN(a_pause_ends_with_its_time_or_its_turn),
+                TEST_OF_TURN(a_node_cannot_ask_for_anothers_turn_or_bury_the_owner),
         };
 
         return cmocka_run_group_tests(tests, NULL, NULL);

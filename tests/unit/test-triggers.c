@@ -1,28 +1,10 @@
 /* Schedules and hooks, on the real engine and its store. */
 
 #include "base/proto.h"
-#include "hub-rig.h"
+#include "hub-test.h"
 #include "hub/hooks.h"
-#include "unit.h"
 
-#define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
-
-static HubRig *rig;
-static Engine *e;
 static RigWait waiting;
-
-static int set_up(void **state) {
-        rig = hub_rig_new(1);
-        e = &rig->engine;
-        hub_rig_link(rig, 0);
-        hub_rig_settle(rig);
-        return 0;
-}
-
-static int tear_down(void **state) {
-        hub_rig_free(rig);
-        return 0;
-}
 
 /* With ' for ". */
 static Json *parse(const char *text) {
