@@ -136,6 +136,8 @@ def many_hub_ids(fleet, n):
         "printf('%032x', n)",
     )
 
+    time_in_a_day = "created - n * 7919 % 86400 * 1000000"
+
     def copy(table, **changed):
         columns = wire.query(fleet.hub["hub"].state, f"PRAGMA table_info({table})", name="hub")
         values = ", ".join(changed.get(name, name) for _, name, *_ in columns)
@@ -148,7 +150,7 @@ def many_hub_ids(fleet, n):
         n * AGENTS_PER_HUB_ID,
         copy("hubs", id=hub_id, last_seq=str(AGENTS_PER_HUB_ID)),
         copy("agents", id=agent, hub_id=hub_id),
-        copy("turns", id=turn, agent_id=agent, last_activity="last_activity - abs(random() % 86400000000)"),
+        copy("turns", id=turn, agent_id=agent, created=time_in_a_day, last_activity=time_in_a_day),
         copy("completions", turn_id=turn, seq=f"1 + n % {AGENTS_PER_HUB_ID}"),
     )
     fleet.hub.await_node("node")
