@@ -77,7 +77,7 @@ def test_top_without_a_terminal_prints_one_plain_frame_with_those_at_work_first(
 
 def test_any_window_of_the_overview_is_a_slice_of_the_whole(hub):
     agents = [agent for n in range(12) for agent in queue(hub, 5, f"id{n}")]
-    hub.ctl("stop", *random.Random(1).sample(agents, 40))
+    hub.ctl("stop", *random.Random(1).sample(agents[1:], 39), agents[0])
     whole = hub.json("top")
     assert [each["status"] for each in whole["agents"]] == ["pending"] * 20 + ["cancelled"] * 40
 
