@@ -64,6 +64,8 @@ def test_a_shutdown_stops_the_scopes_in_good_order(host, operator):
     agent = operator.start()
     host.reboot()
 
+    journal = host.journal("--output=cat")
+    assert journal.index(f"Stopped {scope_of(agent)}") < journal.index("Stopping nfltr-node.service")
     completion = operator.completion(agent)
     assert (completion["state"], completion["reason"]) == ("cancelled", "stopped")
 
@@ -71,7 +73,7 @@ def test_a_shutdown_stops_the_scopes_in_good_order(host, operator):
 def test_each_of_many_turns_in_a_row_stays_in_its_own_scope(operator):
     """The launcher forks for these ahead of time, and moves the child that waits."""
     job = "sleep 0.005; echo $NFLTR_AGENT_ID $(grep -h ^0:: /proc/1/cgroup /proc/self/cgroup)"
-    lines = operator.run(f"for _ in $(seq 30); do nfltrctl spawn --wait '{job}'; done").stdout.splitlines()
+    lines = operator.run(f"seq 30 | xargs -P 4 -I @ nfltrctl spawn --wait '{job}'").stdout.splitlines()
 
     assert len(lines) == 30
     for agent, worker, script in map(str.split, lines):
