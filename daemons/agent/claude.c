@@ -191,11 +191,13 @@ static void queue_message(Turn *turn, Claude *claude, const char *uuid, Bytes te
         buffer_printf(claude->is_holding ? &claude->held : &turn->process.input, "%s\n", json_format(line));
 }
 
-static void note_tool(Claude *claude, const char *name) {
+static void note_tool(const Turn *turn, const char *name) {
+        Claude *claude = turn->harness_data;
+
         if (++claude->n_tool_calls <= TOOL_NOTES_MAX)
-                journal_note("Using %s.", name);
+                journal_note(turn, "Using %s.", name);
         else if (claude->n_tool_calls == TOOL_NOTES_MAX + 1)
-                journal_note("Further tool calls are in the agent's log only.");
+                journal_note(turn, "Further tool calls are in the agent's log only.");
 }
 
 static void on_action(const ClaudeAction *action, void *userdata) {
@@ -206,7 +208,7 @@ static void on_action(const ClaudeAction *action, void *userdata) {
                 spool_output(&turn->spool, action->text, OUTPUT_LOG);
                 break;
         case CLAUDE_TOOL:
-                note_tool(turn->harness_data, (const char *) action->text.data);
+                note_tool(turn, (const char *) action->text.data);
                 break;
         case CLAUDE_PROGRESS:
                 spool_progress(&turn->spool, (const char *) action->text.data, action->usage);
@@ -258,7 +260,7 @@ static void on_guard_report(void *userdata, const char *summary, const char *det
 
         spool_output(&turn->spool, bytes_from_string(line), OUTPUT_LOG);
         if (++claude->n_reports <= TOOL_NOTES_MAX)
-                journal_note("%s", summary);
+                journal_note(turn, "%s", summary);
 }
 
 static void show_activity(Turn *turn) {

@@ -1,6 +1,7 @@
 /* nfltr-agent runs one turn of one agent. Its launcher hands it three descriptors. */
 
 #include <malloc.h>
+#include <stdio.h>
 #include <sys/prctl.h>
 
 #include "agent/look.h"
@@ -65,8 +66,9 @@ int main(void) {
 
         int r = protect_self();
         if (r < 0) {
-                journal_note("Failed to take over descriptors 3 to 5: %s. Only nfltr-launcher runs this.",
-                             strerror(-r));
+                fprintf(stderr,
+                        "Failed to take over descriptors 3 to 5: %s. Only nfltr-launcher runs this.\n",
+                        strerror(-r));
                 return EXIT_FAILURE;
         }
 

@@ -3,16 +3,19 @@
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <sys/socket.h>
+#include <syslog.h>
 
 #include "agent/input.h"
 #include "agent/turn.h"
+#include "base/names.h"
 #include "base/text.h"
 
 #define STOP_GRACE (2 * USEC_PER_SEC)
 #define ERROR_TAIL_SIZE ((size_t) 1500)
 #define NOTE_SIZE_MAX 300
 
-void journal_note(const char *format, ...) {
+void journal_note(const Turn *turn, const char *format, ...) {
         char message[NOTE_SIZE_MAX + 2];
         va_list ap;
 
@@ -21,7 +24,14 @@ void journal_note(const char *format, ...) {
         va_end(ap);
 
         _cleanup_free_ char *line = text_line(bytes_from_string(message), NOTE_SIZE_MAX);
-        fprintf(stderr, "%s\n", line);
+        const char *id = turn->job ? turn->job->agent_id : "";
+        _cleanup_free_ char *entry =
+                xasprintf("PRIORITY=%d\nSYSLOG_IDENTIFIER=nfltr-agent\nNFLTR_AGENT_ID=%s\nMESSAGE=%s: %s\n",
+                          LOG_INFO, id, id, line);
+
+        /* Standard output is journald's socket, if the launcher has one. */
+        if (!agent_id_is_valid(id) || send(STDOUT_FILENO, entry, strlen(entry), MSG_NOSIGNAL) < 0)
+                fprintf(stderr, "%s\n", line);
 }
 
 bool turn_decide(Turn *turn, const Error *error) {
@@ -133,9 +143,9 @@ static void turn_note_outcome(const Turn *turn) {
                 snprintf(cost, sizeof(cost), "%.4f USD", turn->usage.cost_usd);
 
         if (turn->state == WORKER__STATE__STATE_COMPLETED)
-                journal_note("Completed; %" PRIu64 " tokens, %s.", turn->usage.tokens, cost);
+                journal_note(turn, "Completed; %" PRIu64 " tokens, %s.", turn->usage.tokens, cost);
         else
-                journal_note("%s as %s; %" PRIu64 " tokens, %s.",
+                journal_note(turn, "%s as %s; %" PRIu64 " tokens, %s.",
                              turn->state == WORKER__STATE__STATE_FAILED ? "Failed" : "Cancelled",
                              error_name(turn->error.code), turn->usage.tokens, cost);
 }
@@ -149,7 +159,7 @@ int turn_finish(Turn *turn) {
         if (r < 0)
                 r = turn_record(turn); /* This time it reports that failure. */
         if (r < 0)
-                journal_note("Failed to record the outcome: %s", strerror(-r));
+                journal_note(turn, "Failed to record the outcome: %s", strerror(-r));
         else
                 turn_note_outcome(turn);
         return r;

@@ -84,4 +84,4 @@ void environment_unset(char **environment, const char *key);
 
 /* A line for the journal, which more people may read than may see the task. So it must never hold a prompt,
  * a command or any output. */
-void journal_note(const char *format, ...) _printf_(1, 2);
+void journal_note(const Turn *turn, const char *format, ...) _printf_(2, 3);

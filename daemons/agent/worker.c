@@ -243,7 +243,7 @@ static void worker_supervise(Worker *w) {
 
         /* The exit ends the turn, not the end of the output: a grandchild may hold the pipes for ever. */
         if (process_kill_all(&w->turn.process) < 0)
-                journal_note("Some of the agent's processes did not die in time.");
+                journal_note(&w->turn, "Some of the agent's processes did not die in time.");
         for (int i = 0; i < DRAIN_READS_MAX && worker_read_output(w); i++)
                 continue;
         for (int i = 0; i < DRAIN_READS_MAX && worker_read_errors(w); i++)
@@ -304,8 +304,7 @@ static void worker_run_step(Worker *w, const Harness *step) {
                 turn_decide(turn, &error);
         else {
                 if (step->name) {
-                        journal_note("Started the %s harness for agent %s.", step->name,
-                                     turn->job->agent_id);
+                        journal_note(turn, "Started the %s harness.", step->name);
                         /* It may be megabytes, and the turn may last for hours. */
                         free(EXCHANGE(turn->job->task->prompt, (ProtobufCBinaryData){}).data);
                 }

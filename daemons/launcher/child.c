@@ -5,7 +5,6 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
-#include <syslog.h>
 
 #include "base/datagram.h"
 #include "base/fs.h"
@@ -99,7 +98,7 @@ static int open_host_files(Launch *l, Error *error) {
                 return error_set_errno(error, errno, "Cannot open %s: %m. Install or build nfltr again.",
                                        s->worker_path);
 
-        l->journal_fd = s->use_journal ? open("/run/systemd/journal/stdout", O_PATH | O_CLOEXEC) : -1;
+        l->journal_fd = s->use_journal ? open("/run/systemd/journal/socket", O_PATH | O_CLOEXEC) : -1;
         l->claude = claude_find(s->config);
 
         /* A probe's verdict lasts, whereas network.conf can be mended between two turns. */
@@ -225,16 +224,13 @@ static char *fd_path(int fd) {
         return xasprintf("/proc/self/fd/%d", fd);
 }
 
-/* The journal files a stream under the unit that connected it, so this has to wait for the scope. By then
- * sd_journal_stream_fd() cannot see the socket. If it fails, the launcher's own stream remains. */
+/* For journal_note(). A stream could carry no fields. */
 static void connect_journal(const Launch *l) {
         _cleanup_free_ char *path = fd_path(l->journal_fd);
-        /* Identifier, unit, priority, whether lines may name their own, and three kinds of forwarding. */
-        _cleanup_free_ char *header = xasprintf(WORKER_NAME "\n\n%d\n1\n0\n0\n0\n", LOG_INFO);
-        _cleanup_close_ int fd = unix_connect(path, SOCK_STREAM);
+        _cleanup_close_ int fd = unix_connect(path, SOCK_DGRAM | SOCK_NONBLOCK);
 
-        if (fd >= 0 && write_all(fd, bytes_from_string(header)) >= 0)
-                (void) dup2(fd, STDERR_FILENO);
+        if (fd >= 0)
+                (void) dup2(fd, STDOUT_FILENO);
 }
 
 static int worker_error(const Launch *l, int errnum, Error *error) {

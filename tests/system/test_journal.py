@@ -36,7 +36,11 @@ def test_the_journal_tells_an_agents_story_and_who_asked_for_what(host, root):
     bob.run("nfltrctl spawn canary", status=3)
     root.run("nfltrctl invite other && nfltrctl revoke other")
 
-    story = records(host, f"NFLTR_AGENT_ID={agent}")
+    started, ended = records(host, f"NFLTR_AGENT_ID={agent}", "SYSLOG_IDENTIFIER=nfltr-agent")
+    assert started["MESSAGE"] == f"{agent}: Started the shell harness."
+    assert ended["MESSAGE"].startswith(f"{agent}: Completed")
+
+    story = [each for each in records(host, f"NFLTR_AGENT_ID={agent}") if "MESSAGE_ID" in each]
     assert [(each["SYSLOG_IDENTIFIER"], NAMES[each["MESSAGE_ID"]]) for each in story] == [
         ("nfltr-hub", "SPAWNED"),
         ("nfltr-hub", "PLACED"),
@@ -61,7 +65,8 @@ def test_the_journal_tells_an_agents_story_and_who_asked_for_what(host, root):
         ("nfltr-hub", alices, "cli", "INVALID_ARGUMENT")
     }
 
-    assert "canary" not in json.dumps(records(host, "--unit=nfltr*"))
+    for match in "--unit=nfltr*", "SYSLOG_IDENTIFIER=nfltr-agent":
+        assert "canary" not in json.dumps(records(host, match))
     assert EVENTS["SPAWNED"][1] in host.journal("--catalog", f"NFLTR_AGENT_ID={agent}")
     assert len(NAMES) == len(EVENTS) > 10
     for message_id, subject in EVENTS.values():
