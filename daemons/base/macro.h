@@ -55,6 +55,9 @@
         }
 
 /* The body may unlink and free @item, but no other. */
+#define LIST_FOREACH_SAFE(item, head, field)                                \
+        for (typeof(LIST_FIRST(head)) item = LIST_FIRST(head), item##_next; \
+             (item) && (item##_next = LIST_NEXT(item, field), true); (item) = item##_next)
 #define TAILQ_FOREACH_SAFE(item, head, field)                                 \
         for (typeof(TAILQ_FIRST(head)) item = TAILQ_FIRST(head), item##_next; \
              (item) && (item##_next = TAILQ_NEXT(item, field), true); (item) = item##_next)
@@ -110,6 +113,11 @@ static inline const char *strempty(const char *s) {
 static inline const char *startswith(const char *s, const char *prefix) {
         size_t n = strlen(prefix);
         return strncmp(s, prefix, n) == 0 ? s + n : NULL;
+}
+
+static inline const char *startswith_no_case(const char *s, const char *prefix) {
+        size_t n = strlen(prefix);
+        return strncasecmp(s, prefix, n) == 0 ? s + n : NULL;
 }
 
 /* Shows the compiler that a helper which always fails does. */

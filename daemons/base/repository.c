@@ -71,7 +71,7 @@ static char *canonicalize(const char *typed, bool is_pattern) {
         const char *rest = url, *default_port = NULL;
 
         for (size_t i = 0; i < ELEMENTSOF(schemes); i++)
-                if (strncasecmp(url, schemes[i].prefix, strlen(schemes[i].prefix)) == 0) {
+                if (startswith_no_case(url, schemes[i].prefix)) {
                         rest = url + strlen(schemes[i].prefix);
                         default_port = schemes[i].port;
                 }

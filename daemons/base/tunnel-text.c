@@ -27,10 +27,6 @@ int service_address_parse(const char *text, ServiceAddress *ret, Error *error) {
         return 0;
 }
 
-char *service_address_format(const ServiceAddress *address) {
-        return xasprintf("%s/%s", address->machine, address->service);
-}
-
 static bool is_allow_entry(const char *entry) {
         const char *role = startswith(entry, ROLE_PREFIX);
 

@@ -18,7 +18,6 @@ typedef struct ServiceAddress {
 int service_name_parse(const char *text, char ret[static NAME_SIZE], Error *error);
 /* MACHINE/SERVICE */
 int service_address_parse(const char *text, ServiceAddress *ret, Error *error);
-char *service_address_format(const ServiceAddress *address);
 
 /* Names, patterns of names, role:owner, role:hub and role:node, with commas or spaces between them. */
 int allow_parse(const char *text, char ***ret, Error *error);

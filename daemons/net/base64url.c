@@ -9,10 +9,16 @@ static void translate(char *s, const char *from, const char *to) {
                 *s = to[strchr(from, *s) - from];
 }
 
-char *base64url_encode(Bytes bytes) {
+char *base64_encode(Bytes bytes) {
         char *text = new0(char, (bytes.size + 2) / 3 * 4 + 1);
 
         EVP_EncodeBlock((uint8_t *) text, bytes.data, (int) bytes.size);
+        return text;
+}
+
+char *base64url_encode(Bytes bytes) {
+        char *text = base64_encode(bytes);
+
         translate(text, "+/", "-_");
         *strchrnul(text, '=') = '\0';
         return text;

@@ -2,6 +2,7 @@
 
 #include "base/json.h"
 
+char *base64_encode(Bytes bytes);
 /* Without padding. */
 char *base64url_encode(Bytes bytes);
 /* Appends to @out. It takes the digits of plain base64 too. */

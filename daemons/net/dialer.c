@@ -1,9 +1,9 @@
-#include <openssl/evp.h>
 #include <sys/socket.h>
 
 #include "base/network.h"
 #include "base/parse.h"
 #include "base/proxy.h"
+#include "net/base64url.h"
 #include "net/connector.h"
 #include "net/proxy-answer.h"
 
@@ -108,10 +108,8 @@ static void on_proxy_connected(int fd, const Error *error, void *userdata) {
 static void compose_request(Dialer *d) {
         buffer_printf(&d->request, "CONNECT %s HTTP/1.1\r\nHost: %s\r\n", d->target, d->target);
         if (d->proxy.credentials) {
-                Bytes plain = bytes_from_string(d->proxy.credentials);
-                _cleanup_free_ char *encoded = new0(char, EVP_ENCODE_LENGTH(plain.size));
+                _cleanup_free_ char *encoded = base64_encode(bytes_from_string(d->proxy.credentials));
 
-                (void) EVP_EncodeBlock((uint8_t *) encoded, plain.data, (int) plain.size);
                 buffer_printf(&d->request, "Proxy-Authorization: Basic %s\r\n", encoded);
         }
         buffer_printf(&d->request, "\r\n");

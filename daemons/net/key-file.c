@@ -1,6 +1,7 @@
 #include "net/key-file.h"
 #include "base/parse.h"
 #include "base/text.h"
+#include "net/base64url.h"
 
 #define URL_PREFIX "https://"
 #define HEADER_PREFIX "Authorization: Bearer "
@@ -8,10 +9,9 @@
 #define PIN_LENGTH 44
 
 static void append_curl_options(Buffer *text, const RelayAddress *relay, const char *secret) {
-        char pin[PIN_LENGTH + 1];
+        _cleanup_free_ char *pin = base64_encode(KEY_BYTES(relay->pin));
 
         buffer_printf(text, "header = \"" HEADER_PREFIX "%s\"\nproto = \"=https\"\n", secret);
-        EVP_EncodeBlock((uint8_t *) pin, relay->pin.bytes, KEY_SIZE);
         if (relay->is_pinned)
                 buffer_printf(text,
                               "# curl checks the relay's own key, in place of a CA's word.\n"
@@ -46,18 +46,14 @@ char *key_file_format(const KeyFile *file) {
         return buffer_take_string(&text);
 }
 
-static const char *skip_prefix(const char *text, const char *prefix) {
-        return strncasecmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
-}
-
 /* Of the last line NAME = "VALUE" whose value has that @prefix, gives the rest. It may be in a comment. */
 static char *find_value(char **lines, const char *name, const char *prefix) {
         char *found = NULL;
 
         STRV_FOREACH(line, lines) {
-                const char *rest = skip_prefix(*line + strspn(*line, "# \t"), name);
+                const char *rest = startswith_no_case(*line + strspn(*line, "# \t"), name);
 
-                if (rest && (rest = skip_prefix(rest + strspn(rest, "=\" \t"), prefix))) {
+                if (rest && (rest = startswith_no_case(rest + strspn(rest, "=\" \t"), prefix))) {
                         rest += strspn(rest, " \t");
                         free(EXCHANGE(found, xstrndup(rest, strcspn(rest, "\" \t"))));
                 }
@@ -96,7 +92,7 @@ int key_file_parse(Bytes text, KeyFile *ret, Error *error) {
         _cleanup_free_ char *address = find_value(lines, "relay", URL_PREFIX),
                             *key = find_value(lines, "header", HEADER_PREFIX),
                             *pin = find_value(lines, "pinnedpubkey", "");
-        const char *pin_digits = pin ? skip_prefix(pin, PIN_PREFIX) : NULL, *missing = NULL;
+        const char *pin_digits = pin ? startswith_no_case(pin, PIN_PREFIX) : NULL, *missing = NULL;
         KeyFile file = { .relay.is_pinned = pin };
 
         if (!key || hex_decode(key, file.key.bytes, KEY_SIZE) < 0)

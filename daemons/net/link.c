@@ -246,7 +246,7 @@ int link_check_room(const Link *l, Error *error) {
                                            c->session, NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS));
 
         if (l->is_going_away || c->failure || !nghttp2_session_check_request_allowed(c->session))
-                return error_set(error, going_away.code, "%s", going_away.message);
+                return error_copy(error, &going_away);
         if (c->n_calls >= n_max)
                 return error_set(error, ERROR_LIMIT_EXCEEDED,
                                  "A link has at most %zu sessions. Close some connections.", n_max);

@@ -174,8 +174,6 @@ int relay_check_method(sd_bus_message *call, void *userdata, sd_bus_error *bus_e
 }
 
 void relay_checks_cancel(Member *m) {
-        for (RelayCheck *c = LIST_FIRST(&m->relay_checks), *next; c; c = next) {
-                next = LIST_NEXT(c, link);
+        LIST_FOREACH_SAFE(c, &m->relay_checks, link)
                 check_free(c);
-        }
 }

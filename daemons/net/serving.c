@@ -6,6 +6,7 @@
 #include <sys/ioctl.h>
 
 #include "base/fs.h"
+#include "base/tunnel-text.h"
 #include "net/grpc-private.h"
 
 #define STRANGER_INPUT_MAX (64 * KIB)
@@ -104,11 +105,7 @@ void server_check_client(Connection *c) {
 }
 
 static void note_origin(Connection *c, int fd) {
-        union {
-                struct sockaddr any;
-                struct sockaddr_in v4;
-                struct sockaddr_in6 v6;
-        } peer = { .v6 = {} };
+        SocketAddress peer = { .v6 = {} };
 
         (void) getpeername(fd, &peer.any, &(socklen_t){ sizeof(peer) });
         if (peer.any.sa_family == AF_INET) {

@@ -1,5 +1,6 @@
 #include "base/log.h"
 #include "base/parse.h"
+#include "net/base64url.h"
 #include "net/sharer-private.h"
 
 /* The relay has the real limits. These only keep an offer small. */
@@ -11,15 +12,9 @@ static const char *const schemes[] = { [SHARE__SCHEME__SCHEME_NONE] = "",
                                        [SHARE__SCHEME__BEARER] = "bearer",
                                        [SHARE__SCHEME__BASIC] = "basic" };
 
-static char *base64(Bytes data) {
-        char *text = new0(char, EVP_ENCODE_LENGTH(data.size));
-
-        (void) EVP_EncodeBlock((uint8_t *) text, data.data, (int) data.size);
-        return text;
-}
-
 static Json *describe(const Offering *o) {
-        _cleanup_free_ char *target = target_format(&o->target), *pin = base64(proto_bytes(o->address->pin));
+        _cleanup_free_ char *target = target_format(&o->target),
+                            *pin = base64_encode(proto_bytes(o->address->pin));
         Json *json = json_new_object();
         char name[RANDOM_ID_SIZE];
 
@@ -138,7 +133,7 @@ static int find_or_create(Member *m, Json *request, bool persists, Offering **re
         const Key secret = secret_of(m, json_get_string(request, "request_id"));
         uint64_t lifetime_ms = json_get_unsigned(request, "lifetime_ms");
         Json *allowed = json_get(request, "allowed_addresses");
-        _cleanup_free_ char *basic = base64(json_get_bytes(request, "basic")), *host = NULL;
+        _cleanup_free_ char *basic = base64_encode(json_get_bytes(request, "basic")), *host = NULL;
         Key hash = hmac_sha256(&secret, json_get(request, "basic") ? bytes_from_string(basic) :
                                                                      json_get_bytes(request, "bearer"));
         _cleanup_strv_ char **ranges = NULL;

@@ -73,7 +73,7 @@ int token_parse(const char *text, Token *ret, Error *error) {
                 if (isascii(*text) && !strchr(WHITESPACE "'\"`", *text))
                         joined[n++] = *text;
 
-        if (strncasecmp(joined, PREFIX, strlen(PREFIX)) != 0)
+        if (!startswith_no_case(joined, PREFIX))
                 return error_set(error, ERROR_INVALID_ARGUMENT,
                                  "That is not a token. A token starts with " PREFIX
                                  " and comes from `nfltrctl relay init` or `nfltrctl invite`.");

@@ -113,7 +113,6 @@ void tie_close(Tie *tie, const Error *why);
 /* Sends our revocations and addresses, now or when the last have left. */
 void tie_notify(Tie *tie);
 void tie_go_away(Tie *tie, usec_t grace);
-size_t tie_count_sessions(const Tie *tie);
 
 /* tunnel-peer.c: a machine that we reach, and the choice of the path to it. */
 struct Peer {

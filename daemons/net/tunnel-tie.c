@@ -44,7 +44,7 @@ void tie_close(Tie *t, const Error *why) {
         tunnels_exit_if_stopped(tunnels);
 }
 
-size_t tie_count_sessions(const Tie *t) {
+static size_t tie_count_sessions(const Tie *t) {
         return t->wire ? link_count_sessions(t->wire) - (t->control != NULL) : 0;
 }
 
@@ -170,7 +170,7 @@ static int on_open(Link *link, const Principal *peer, void *userdata, Error *err
         Tie *t = userdata;
 
         if (t->tunnels->stop_timer)
-                return error_set(error, tunnels_stopping.code, "%s", tunnels_stopping.message);
+                return error_copy(error, &tunnels_stopping);
         if (check_trust(t, peer, error) < 0 || (!t->peer && admit_visitor(t, peer, error) < 0)) {
                 log_record(RECORD(DENIED, .asked_by = peer->name, .reason = error_name(error->code)),
                            "Denied a link: %s", error->message);

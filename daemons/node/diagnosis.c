@@ -268,8 +268,6 @@ int diagnosis_method(sd_bus_message *call, void *userdata, sd_bus_error *bus_err
 }
 
 void diagnoses_cancel(Manager *m) {
-        for (Diagnosis *d = LIST_FIRST(&m->diagnoses), *next; d; d = next) {
-                next = LIST_NEXT(d, link);
+        LIST_FOREACH_SAFE(d, &m->diagnoses, link)
                 diagnosis_free(d);
-        }
 }

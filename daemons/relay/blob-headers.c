@@ -21,7 +21,7 @@ int blob_parse_name(const char *name, BlobRequest *request, Error *error) {
 
 /* Each of these two moves *@p past what it takes. */
 static bool take_word(const char **p, const char *word) {
-        if (strncasecmp(*p, word, strlen(word)) != 0)
+        if (!startswith_no_case(*p, word))
                 return false;
 
         *p += strlen(word);

@@ -52,8 +52,7 @@ static void record(Feed *feed, Change change) {
         *change_at(feed, ++feed->revision) = change;
         feed->n_changes++;
 
-        for (Watcher *w = LIST_FIRST(&feed->watchers), *next; w; w = next) {
-                next = LIST_NEXT(w, link);
+        LIST_FOREACH_SAFE(w, &feed->watchers, link) {
                 if (kind_within(&change, w->filter) == PRESENCE__EVENT_KIND__EVENT_KIND_UNSPECIFIED) {
                         w->revision = feed->revision;
                         continue;

@@ -30,8 +30,7 @@ static void on_passage_end(const Error *error, void *userdata) {
 }
 
 void passages_cut(Share *s) {
-        for (Passage *p = LIST_FIRST(&s->passages), *next; p; p = next) {
-                next = LIST_NEXT(p, link);
+        LIST_FOREACH_SAFE(p, &s->passages, link) {
                 splice_abort(p->splice, &(Error){ ERROR_TUNNEL_CLOSED, "The share has ended." });
                 on_passage_end(NULL, p);
         }

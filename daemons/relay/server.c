@@ -66,11 +66,10 @@ static int on_timer(sd_event_source *source, usec_t now, void *userdata) {
 }
 
 static Machine *authenticate(Manager *m, const char *authorization, Key *ret_hash) {
-        static const char scheme[] = "Bearer ";
+        const char *digits = startswith_no_case(authorization, "Bearer ");
         Key key;
 
-        if (strncasecmp(authorization, scheme, strlen(scheme)) != 0 ||
-            hex_decode(authorization + strlen(scheme), key.bytes, KEY_SIZE) < 0)
+        if (!digits || hex_decode(digits, key.bytes, KEY_SIZE) < 0)
                 return NULL;
 
         *ret_hash = sha256(KEY_BYTES(key));

@@ -137,7 +137,7 @@ bool restrictions_allow_authorization(const Restrictions *r, const char *authori
 
         if (r->scheme == SHARE__SCHEME__SCHEME_NONE)
                 return true;
-        if (strncasecmp(authorization, scheme, strlen(scheme)) != 0)
+        if (!startswith_no_case(authorization, scheme))
                 return false;
 
         Key hash = hmac_sha256(&r->secret, text_trim(bytes_from_string(authorization + strlen(scheme))));

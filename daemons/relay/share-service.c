@@ -60,10 +60,8 @@ static void share_end(Share *s, const Error *why) {
 }
 
 void shares_cut(Manager *m) {
-        for (Share *s = LIST_FIRST(&m->shares.all), *next; s; s = next) {
-                next = LIST_NEXT(s, link);
+        LIST_FOREACH_SAFE(s, &m->shares.all, link)
                 share_end(s, &withdrawn);
-        }
 }
 
 /* The machine is revoked, or the relay drains. */

@@ -97,10 +97,8 @@ static void visit_fail(Visit *v, unsigned status, const char *text) {
 }
 
 void visits_cut(Share *s) {
-        for (Visit *v = LIST_FIRST(&s->visits), *next; v; v = next) {
-                next = LIST_NEXT(v, link);
+        LIST_FOREACH_SAFE(v, &s->visits, link)
                 visit_fail(v, 502, "The share has ended, or its machine has left the relay.\n");
-        }
 }
 
 static int on_close_overdue(sd_event_source *source, usec_t now, void *userdata) {

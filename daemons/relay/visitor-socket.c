@@ -1,5 +1,6 @@
 #include <netinet/tcp.h>
 
+#include "base/tunnel-text.h"
 #include "relay/share.h"
 
 #define IDLE_SECONDS 30
@@ -7,11 +8,7 @@
 #define PROBES 3
 
 struct in6_addr visitor_address(int fd) {
-        union {
-                struct sockaddr any;
-                struct sockaddr_in v4;
-                struct sockaddr_in6 v6;
-        } peer = { .v6 = {} };
+        SocketAddress peer = { .v6 = {} };
         struct in6_addr mapped = { .s6_addr = { [10] = 0xff, 0xff } };
 
         (void) getpeername(fd, &peer.any, &(socklen_t){ sizeof(peer) });

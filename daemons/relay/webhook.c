@@ -103,14 +103,9 @@ static EVP_MAC_CTX *start_hmac(Bytes key) {
         return context;
 }
 
-/* Returns what follows @prefix, in whatever case that is, or NULL. */
-static const char *after(const char *text, const char *prefix) {
-        return strncasecmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
-}
-
 /* It takes as long for a hook that is all zero. */
 static bool has_token(const HookIdentity *hook, const char *authorization) {
-        const char *token = after(authorization, "Bearer ");
+        const char *token = startswith_no_case(authorization, "Bearer ");
 
         if (!token)
                 return false;
@@ -132,7 +127,7 @@ Webhook *webhooks_find_to_device(const Webhooks *webhooks, const char *id, const
 
 void post_begin(Post *p, const Webhooks *webhooks, const char *id, const char *authorization,
                 const char *signature) {
-        const char *digits = after(signature, "sha256=");
+        const char *digits = startswith_no_case(signature, "sha256=");
         const Webhook *w = webhooks_find(webhooks, id);
         Key decoy = key_random();
 

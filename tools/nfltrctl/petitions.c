@@ -22,7 +22,7 @@ int petitions_select(Json *listing, bool wants_questions, const char *id, Json *
                 Json *petition = json_at(all, i);
 
                 if (json_string_is(petition, "kind", "question") == wants_questions &&
-                    strncasecmp(strempty(json_get_string(petition, "id")), prefix, strlen(prefix)) == 0)
+                    startswith_no_case(strempty(json_get_string(petition, "id")), prefix))
                         json_append(chosen, json_object_get(petition));
         }
 
