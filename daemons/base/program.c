@@ -58,7 +58,7 @@ int program_spawn(const Program *program, pid_t *ret_pid) {
 
 bool program_succeeds(const Program *program) {
         int status;
-        pid_t pid;
+        pid_t pid = 0;
 
         return program_spawn(program, &pid) >= 0 && TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) == pid &&
                status == 0;

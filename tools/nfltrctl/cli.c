@@ -164,8 +164,10 @@ static int cli_parse(Cli *cli, const Verb *const *verbs, int argc, char **argv, 
                 cli->operands = rest + optind;
         }
 
-        if (cli_option(cli, "version"))
-                return puts("nfltr " NFLTR_VERSION) < 0;
+        if (cli_option(cli, "version")) {
+                puts("nfltr " NFLTR_VERSION);
+                return 0;
+        }
         if (cli_option(cli, "help") || (!cli->verb && streq(strempty(*cli->operands), "help"))) {
                 print_help(cli->verb, verbs);
                 return 0;
