@@ -207,9 +207,10 @@ def test_a_tunnel_carries_bulk_and_a_half_close_gets_its_late_answer(start):
         connection.sendall(question[::-1])
 
     fleet, data = start(), os.urandom(20 * MIB)
-    with server(answer_late) as port, connect(
-        forward(fleet.hub, expose(fleet.node, "late", port))
-    ) as tunnel:
+    with (
+        server(answer_late) as port,
+        connect(forward(fleet.hub, expose(fleet.node, "late", port))) as tunnel,
+    ):
         tunnel.sendall(data)
         tunnel.shutdown(socket.SHUT_WR)
         assert read_all(tunnel) == data[::-1]

@@ -46,9 +46,10 @@ def port():
 def test_forward_and_dial_reach_what_is_exposed_until_ctrl_c(hub, node, port):
     data = random.Random(1).randbytes(8 << 20)
 
-    with held(node, "expose", "--name", "Echo", port) as exposure, held(
-        hub, "forward", "NODE/echo"
-    ) as carrier:
+    with (
+        held(node, "expose", "--name", "Echo", port) as exposure,
+        held(hub, "forward", "NODE/echo") as carrier,
+    ):
         assert exposure.first["address"] == "node/echo" and carrier.first["listen"].startswith("127.0.0.1:")
         assert hub.ctl("dial", "node/echo", stdin=data).stdout == data
 
@@ -251,9 +252,10 @@ def test_tunnels_outlast_restarts_until_they_are_removed(fleet, hub, node, port)
     listen = forward(hub, expose(node, "kept", port))
     assert forward(hub, "node/kept") == forward(hub, "node/kept", "--listen", listen) == listen
 
-    with held(node, "expose", "--name", "held", port) as exposure, held(
-        hub, "forward", "node/held"
-    ) as carrier:
+    with (
+        held(node, "expose", "--name", "held", port) as exposure,
+        held(hub, "forward", "node/held") as carrier,
+    ):
         node["node"].kill(), hub["hub"].stop()
         node["node"].start()
         wait_until(lambda: len(listed(node)) == 2 and node.json("status")["node"]["connected"])

@@ -20,7 +20,8 @@ static void on_input(Call *call, void *userdata) {
 }
 
 static void on_close(const Error *error, void *userdata) {
-        assert(error && n_open-- > 0);
+        assert(error && n_open > 0);
+        n_open--;
 }
 
 static void on_request(Call *call, const CallHeaders *headers, void *userdata) {

@@ -22,7 +22,8 @@ static void drop(Call *call, void *userdata) {
 }
 
 static void on_close(const Error *error, void *userdata) {
-        assert(n_open-- > 0);
+        assert(n_open > 0);
+        n_open--;
         assert(error ? error->code != ERROR_NONE && text_is_utf8(bytes_from_string(error->message)) &&
                                !strpbrk(error->message, "\r\n\033") :
                        may_succeed);

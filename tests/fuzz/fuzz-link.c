@@ -27,7 +27,8 @@ static void echo(Call *session, void *userdata) {
 static void on_session_close(const Error *error, void *userdata) {
         _cleanup_free_ bool *has_seen_end = userdata;
 
-        assert(n_open-- > 0);
+        assert(n_open > 0);
+        n_open--;
         assert(error ? error->code != ERROR_NONE && text_is_utf8(bytes_from_string(error->message)) &&
                                !strpbrk(error->message, "\r\n\033") :
                        *has_seen_end);

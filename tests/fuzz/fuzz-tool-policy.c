@@ -9,7 +9,8 @@ static void on_send(void *userdata, Json *line) {
 }
 
 static void on_ready(void *userdata) {
-        assert(!EXCHANGE(*(bool *) userdata, true));
+        assert(!*(bool *) userdata);
+        *(bool *) userdata = true;
 }
 
 static void on_report(void *userdata, const char *summary, const char *detail) {

@@ -131,6 +131,7 @@ static void send_data(Script *s, Blob__PutRequest *message) {
         data[s->wrong_byte] ^= e->is_corrupt;
         message->data = proto_field(BYTES(data + e->position, size));
         call_send(s->call, message);
+        message->data = (ProtobufCBinaryData){};
 
         /* Another put goes first after a long pause, and the relay gives up after a longer one. */
         if ((e->position += size) < e->end)

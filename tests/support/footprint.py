@@ -10,7 +10,9 @@ KIB, MIB = 1 << 10, 1 << 20
 def forgo_quarantine(machine, name):
     """Restarts a daemon so that ASan, which would keep 256 MiB of freed memory, gives it back."""
     options = machine.environment.get("ASAN_OPTIONS", "")
-    machine.environment["ASAN_OPTIONS"] = f"{options}:quarantine_size_mb=0:thread_local_quarantine_size_kb=0"
+    options += ":quarantine_size_mb=0:thread_local_quarantine_size_kb=0"
+    # Newer versions also keep dead stack frames.
+    machine.environment["ASAN_OPTIONS"] = f"{options}:detect_stack_use_after_return=0"
     machine[name].kill()
     return machine[name].start()
 

@@ -1,6 +1,5 @@
 """Monitors and inspection under the real units."""
 
-
 from support.hosts import wait_until
 
 
