@@ -52,7 +52,7 @@ struct Guard {
 Guard *guard_new(ToolPolicy *policy, bool has_grant, const GuardActions *actions, void *userdata) {
         Guard *g = new0(Guard, 1);
 
-        *g = (Guard){ policy, has_grant, actions, userdata, USEC_INFINITY };
+        *g = (Guard) { policy, has_grant, actions, userdata, USEC_INFINITY };
         return g;
 }
 
@@ -69,7 +69,7 @@ Guard *guard_free(Guard *g) {
 static void add_hook(Json *hooks, const char *event, const char *id) {
         Json *hook = json_append(json_set(hooks, event, json_new_array()), json_new_object());
 
-        json_set(hook, "hookCallbackIds", json_new_strings((char *[]){ (char *) id, NULL }));
+        json_set(hook, "hookCallbackIds", json_new_strings((char *[]) { (char *) id, NULL }));
         json_set_unsigned(hook, "timeout", (ASK_WAIT_MAX + USEC_PER_HOUR) / USEC_PER_SEC);
 }
 
@@ -176,7 +176,7 @@ static void begin_pause(Guard *g, const Call *call, Json *input, const char *dir
                 claude_describe_call(call->tool, input, ACTIVITY_SIZE_MAX - strlen(WAITING));
         Pause *pause = &g->pauses[g->n_pauses++];
 
-        *pause = (Pause){ *call, .reason = ruling->reason, .deadline = now + ruling->wait };
+        *pause = (Pause) { *call, .reason = ruling->reason, .deadline = now + ruling->wait };
         random_id_make(pause->id);
         snprintf(pause->activity, sizeof(pause->activity), WAITING "%s", subject);
 

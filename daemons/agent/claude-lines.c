@@ -82,5 +82,5 @@ bool line_reader_feed(LineReader *reader, Bytes *input) {
 
 void line_reader_reset(LineReader *reader) {
         buffer_done(&reader->line);
-        *reader = (LineReader){};
+        *reader = (LineReader) {};
 }

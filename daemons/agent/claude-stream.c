@@ -86,7 +86,7 @@ Bytes claude_stream_answer(const ClaudeStream *s) {
 }
 
 static void act(ClaudeStream *s, ClaudeActionKind kind, Bytes text) {
-        s->handler(&(ClaudeAction){ .kind = kind, .text = text, .usage = claude_stream_usage(s) },
+        s->handler(&(ClaudeAction) { .kind = kind, .text = text, .usage = claude_stream_usage(s) },
                    s->userdata);
 }
 
@@ -129,8 +129,9 @@ static void decide(ClaudeStream *s, const Error *verdict) {
         if (s->decided)
                 return;
 
-        s->handler(&(ClaudeAction){ CLAUDE_VERDICT, bytes_from_string(""), claude_stream_usage(s), verdict },
-                   s->userdata);
+        s->handler(
+                &(ClaudeAction) { CLAUDE_VERDICT, bytes_from_string(""), claude_stream_usage(s), verdict },
+                s->userdata);
         claude_stream_stop(s);
 }
 

@@ -20,7 +20,7 @@ static MessageUsage *find_message(UsageMeter *meter, const char *id) {
                         return &meter->messages[i];
 
         MessageUsage *message = &meter->messages[meter->n_messages++ % ELEMENTSOF(meter->messages)];
-        *message = (MessageUsage){};
+        *message = (MessageUsage) {};
         STRING_COPY(message->id, id);
         return message;
 }
@@ -60,7 +60,7 @@ static Usage sum_models(Json *models) {
 void usage_meter_add_result(UsageMeter *meter, Json *result) {
         Json *models = json_get_typed(result, "modelUsage", json_type_object);
         Json *news = json_get_typed(result, "model_usage_since_last_result", json_type_object);
-        Usage totals = models ? sum_models(models) : (Usage){};
+        Usage totals = models ? sum_models(models) : (Usage) {};
 
         if (!meter->resumed) {
                 meter->cost_known = json_get(result, "total_cost_usd") && !totals.cost_unreported;
@@ -83,7 +83,7 @@ void usage_meter_add_result(UsageMeter *meter, Json *result) {
 
 Usage usage_meter_read(const UsageMeter *meter) {
         /* Each count can only fall short: the stream lacks the subagents' output, a result what follows. */
-        return (Usage){
+        return (Usage) {
                 .tokens = MAX(meter->streamed_tokens, meter->reported_tokens),
                 .cost_usd = meter->cost_usd,
                 .cost_unreported = !meter->cost_known,

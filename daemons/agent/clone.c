@@ -156,7 +156,7 @@ static int copy_files(const Worker__Checkout *checkout, Error *error) {
                 if (r < 0)
                         return fail(error, r, "copy in", path);
 
-                (void) GIT_FINDS(&(Git){}, "update-index", "--skip-worktree", "--", path);
+                (void) GIT_FINDS(&(Git) {}, "update-index", "--skip-worktree", "--", path);
                 buffer_printf(&paths, "%s\n", path);
                 buffer_printf(&patterns, "/");
                 for (const char *c = path; *c; c++)
@@ -242,7 +242,7 @@ int clone_prepare(const Worker__Job *job, Error *error) {
 
         /* If the agent has broken its repository, it still gets the turn in which to mend it. */
         break_locks(branch);
-        (void) borrow_objects(".", &(Error){});
+        (void) borrow_objects(".", &(Error) {});
         return 0;
 }
 
@@ -258,7 +258,7 @@ int index_copy(const char *from, const char *to) {
                 r = write_file(to, buffer_bytes(&content), 0644);
         return r < 0 ? r :
                        errno_result(
-                               utimensat(AT_FDCWD, to, (struct timespec[]){ st.st_atim, st.st_mtim }, 0));
+                               utimensat(AT_FDCWD, to, (struct timespec[]) { st.st_atim, st.st_mtim }, 0));
 }
 
 int clone_adopt(const char *branch, const char *commit, const char *index, Error *error) {
@@ -266,7 +266,7 @@ int clone_adopt(const char *branch, const char *commit, const char *index, Error
                 ".git/MERGE_HEAD",  ".git/MERGE_MSG",    ".git/CHERRY_PICK_HEAD", ".git/REVERT_HEAD",
                 ".git/REBASE_HEAD", ".git/rebase-merge", ".git/rebase-apply",     ".git/sequencer",
         };
-        Git git = { .environment = (char *[]){ "GIT_DIR=.git", NULL }, .failure = ERROR_ARTIFACTS_FAILED };
+        Git git = { .environment = (char *[]) { "GIT_DIR=.git", NULL }, .failure = ERROR_ARTIFACTS_FAILED };
         _cleanup_free_ char *ref = xasprintf("refs/heads/%s", branch);
 
         break_locks(branch);

@@ -28,7 +28,7 @@ static int produce(const Git *git, const char *const *arguments, int fd, const c
         struct rlimit limit = {};
 
         (void) getrlimit(RLIMIT_FSIZE, &limit);
-        (void) setrlimit(RLIMIT_FSIZE, &(struct rlimit){ EDITS_SIZE_MAX + 1, limit.rlim_max });
+        (void) setrlimit(RLIMIT_FSIZE, &(struct rlimit) { EDITS_SIZE_MAX + 1, limit.rlim_max });
         int r = git_run_to(git, arguments, fd, error);
         (void) setrlimit(RLIMIT_FSIZE, &limit);
 
@@ -61,7 +61,7 @@ static bool head_is_published(Snapshot *s) {
                 xasprintf("GIT_OBJECT_DIRECTORY=%s/objects", strempty(getenv("NFLTR_MIRROR")));
         _cleanup_free_ char *directory = xasprintf("GIT_DIR=%s", s->scratch);
 
-        return s->head && (GIT_FINDS((&(Git){ .environment = (char *[]){ objects, directory, NULL } }),
+        return s->head && (GIT_FINDS((&(Git) { .environment = (char *[]) { objects, directory, NULL } }),
                                      "cat-file", "-t", s->head) ||
                            GIT_FINDS(&s->real, "for-each-ref", "--contains", s->head, "refs/remotes"));
 }

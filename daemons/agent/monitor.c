@@ -29,7 +29,7 @@ static int monitor_start(Turn *turn, Error *error) {
 
         Monitor *m = turn->harness_data = new0(Monitor, 1);
 
-        *m = (Monitor){ script, .sync_at = USEC_INFINITY };
+        *m = (Monitor) { script, .sync_at = USEC_INFINITY };
         return 0;
 }
 

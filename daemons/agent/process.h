@@ -37,7 +37,7 @@ typedef struct Process {
         uint64_t oom_kills_before;
 } Process;
 
-#define PROCESS_INIT ((Process){ .input_fd = -1, .output_fd = -1, .error_fd = -1 })
+#define PROCESS_INIT ((Process) { .input_fd = -1, .output_fd = -1, .error_fd = -1 })
 
 int process_start(Process *process, const Invocation *invocation, Error *error);
 /* Closes the pipes, and makes it ready for another start. */

@@ -69,7 +69,7 @@ int script_start(Turn *turn, char **ret_path, Error *error) {
         _cleanup_strv_ char **argv = script_interpreter(buffer_string(&script));
         strv_add(&argv, path);
 
-        r = process_start(&turn->process, &(Invocation){ .argv = argv, .environment = environment }, error);
+        r = process_start(&turn->process, &(Invocation) { .argv = argv, .environment = environment }, error);
         if (r < 0) {
                 (void) unlink(path);
                 return r;
@@ -97,7 +97,7 @@ static int command_start(Turn *turn, Error *error) {
                 environment_set(&environment, "NFLTR_EFFORT", task->effort);
 
         Invocation invocation = {
-                .argv = (char *[]){ SHELL, "-c", turn->job->command, NULL },
+                .argv = (char *[]) { SHELL, "-c", turn->job->command, NULL },
                 .environment = environment,
                 .has_input = true,
         };
@@ -116,7 +116,7 @@ static void script_on_output(Turn *turn, Bytes data, usec_t now) {
 
 static void decide_by_status(Turn *turn, const char *subject) {
         if (turn->process.status == 0)
-                turn_decide(turn, &(Error){});
+                turn_decide(turn, &(Error) {});
         else
                 turn_fail_with_exit(turn, ERROR_HARNESS_FAILED, subject, "");
 }

@@ -39,7 +39,7 @@ int snapshot_open(Snapshot *s, const char *directory, const char *objects, Error
         };
         _cleanup_free_ char *output = NULL, *mirror = mirror_object_directories(':');
 
-        s->git = s->real = (Git){ .directory = directory, .failure = ERROR_ARTIFACTS_FAILED };
+        s->git = s->real = (Git) { .directory = directory, .failure = ERROR_ARTIFACTS_FAILED };
         /* Named outright, it is neither searched for further up nor refused for its owner. */
         strv_add(&s->real.environment, "GIT_DIR=.git");
         strv_take(&s->real.environment, xasprintf("GIT_ALTERNATE_OBJECT_DIRECTORIES=%s", mirror));
@@ -89,7 +89,7 @@ int snapshot_set_gitlink(Snapshot *s, const char *path, const char *commit, Erro
 char *snapshot_pinned(Snapshot *s, const char *base, const char *path) {
         _cleanup_free_ char *entry = NULL;
 
-        (void) GIT(&s->git, &entry, &(Error){}, "ls-tree", base, "--", path);
+        (void) GIT(&s->git, &entry, &(Error) {}, "ls-tree", base, "--", path);
         return git_gitlink_commit(strempty(entry));
 }
 

@@ -36,7 +36,7 @@ typedef struct Spool {
         usec_t flush_at;
 } Spool;
 
-#define SPOOL_INIT(descriptor) ((Spool){ .fd = (descriptor), .flush_at = USEC_INFINITY })
+#define SPOOL_INIT(descriptor) ((Spool) { .fd = (descriptor), .flush_at = USEC_INFINITY })
 
 void spool_output(Spool *spool, Bytes data, OutputFlags flags);
 void spool_progress(Spool *spool, const char *activity, Usage usage);

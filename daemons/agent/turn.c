@@ -66,7 +66,7 @@ void turn_cancel(Turn *turn, ErrorCode reason, const char *message) {
 void turn_discard_commands(Turn *turn) {
         uint8_t commands[4 * KIB];
 
-        while (poll(&(struct pollfd){ turn->command_fd, POLLIN }, 1, 0) > 0 &&
+        while (poll(&(struct pollfd) { turn->command_fd, POLLIN }, 1, 0) > 0 &&
                read(turn->command_fd, commands, sizeof(commands)) > 0)
                 continue;
 }

@@ -181,7 +181,7 @@ static int worker_arm_timer(Worker *w, usec_t when) {
         if (EXCHANGE(w->timer_at, when) == when)
                 return 0;
         if (when != USEC_INFINITY)
-                timer.it_value = (struct timespec){ when / USEC_PER_SEC, when % USEC_PER_SEC * 1000 };
+                timer.it_value = (struct timespec) { when / USEC_PER_SEC, when % USEC_PER_SEC * 1000 };
         return errno_result(timerfd_settime(w->timer_fd, TFD_TIMER_ABSTIME, &timer, NULL));
 }
 
@@ -306,7 +306,7 @@ static void worker_run_step(Worker *w, const Harness *step) {
                 if (step->name) {
                         journal_note(turn, "Started the %s harness.", step->name);
                         /* It may be megabytes, and the turn may last for hours. */
-                        free(EXCHANGE(turn->job->task->prompt, (ProtobufCBinaryData){}).data);
+                        free(EXCHANGE(turn->job->task->prompt, (ProtobufCBinaryData) {}).data);
                 }
                 worker_supervise(w);
         }
@@ -345,8 +345,8 @@ static void take_over_outcome(Turn *turn, const Worker__Outcome *outcome) {
         if (outcome->state == WORKER__STATE__STATE_CANCELLED)
                 turn->state = outcome->state;
         if (outcome->usage)
-                turn->usage = (Usage){ outcome->usage->tokens, outcome->usage->cost_usd,
-                                       outcome->usage->cost_unreported };
+                turn->usage = (Usage) { outcome->usage->tokens, outcome->usage->cost_usd,
+                                        outcome->usage->cost_unreported };
 }
 
 int worker_run(Worker__Job *job, int spool_fd, int command_fd) {

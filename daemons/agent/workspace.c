@@ -24,14 +24,14 @@ static Errand *errand_new(const Turn *turn) {
                 mmap(NULL, sizeof(Errand), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 
         errand = must(errand == MAP_FAILED ? NULL : errand);
-        *errand = (Errand){ turn->job, .edits = { .patch_fd = -1, .bundle_fd = -1 } };
+        *errand = (Errand) { turn->job, .edits = { .patch_fd = -1, .bundle_fd = -1 } };
         return errand;
 }
 
 static void edits_reset(Edits *edits) {
         safe_close(edits->patch_fd);
         safe_close(edits->bundle_fd);
-        *edits = (Edits){ .patch_fd = -1, .bundle_fd = -1 };
+        *edits = (Edits) { .patch_fd = -1, .bundle_fd = -1 };
 }
 
 static void errand_free(Errand *errand) {
@@ -52,7 +52,7 @@ static int prepare(void *userdata) {
 static int checkout_start(Turn *turn, Error *error) {
         _cleanup_(errand_freep) Errand *errand = errand_new(turn);
 
-        int r = process_start(&turn->process, &(Invocation){ .function = prepare, .userdata = errand },
+        int r = process_start(&turn->process, &(Invocation) { .function = prepare, .userdata = errand },
                               error);
         if (r >= 0)
                 turn->harness_data = TAKE_PTR(errand);
@@ -80,7 +80,7 @@ bool workspace_needs_setup(const Worker__Job *job) {
 static int setup_start(Turn *turn, Error *error) {
         _cleanup_strv_ char **environment = turn_environment(turn);
         Invocation invocation = {
-                .argv = (char *[]){ "/bin/sh", "-c", turn->job->checkout->setup_command, NULL },
+                .argv = (char *[]) { "/bin/sh", "-c", turn->job->checkout->setup_command, NULL },
                 .environment = environment,
         };
 
@@ -144,7 +144,7 @@ static int run_collection(Turn *turn, Errand *errand, Error *error) {
             (errand->edits.bundle_fd = memfd_create("bundle", MFD_CLOEXEC)) < 0)
                 return error_set_errno(error, errno, "Failed to make room for the edits: %m");
 
-        int r = process_start(&process, &(Invocation){ .function = collect, .userdata = errand }, error);
+        int r = process_start(&process, &(Invocation) { .function = collect, .userdata = errand }, error);
         bool in_time = r >= 0 && await_collection(turn, &process);
         (void) process_kill_all(&process);
 

@@ -36,13 +36,13 @@ void audit(Gate *gate, const Record *record, const char *format, ...) {
                 abort();
         va_end(ap);
 
-        held->record = (Record){ record->event,
-                                 keep(held, record->agent_id),
-                                 keep(held, record->hub_id),
-                                 keep(held, record->machine),
-                                 keep(held, record->account),
-                                 keep(held, record->uid),
-                                 keep(held, record->asked_by),
-                                 keep(held, record->reason) };
+        held->record = (Record) { record->event,
+                                  keep(held, record->agent_id),
+                                  keep(held, record->hub_id),
+                                  keep(held, record->machine),
+                                  keep(held, record->account),
+                                  keep(held, record->uid),
+                                  keep(held, record->asked_by),
+                                  keep(held, record->reason) };
         gate_hold_lazily(gate, release_record, held);
 }

@@ -18,7 +18,7 @@ static void delete_copy(const Backup *b) {
 Backup *backup_new(const char *directory) {
         Backup *b = new0(Backup, 1);
 
-        *b = (Backup){ xstrdup(directory), xasprintf("%s/backup.tmp", directory) };
+        *b = (Backup) { xstrdup(directory), xasprintf("%s/backup.tmp", directory) };
         delete_copy(b);
         return b;
 }

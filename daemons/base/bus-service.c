@@ -202,7 +202,7 @@ int bus_service_new(Daemon *daemon, const BusServiceHandler *handler, void *user
                     Error *error) {
         BusService *s = new0(BusService, 1);
 
-        *s = (BusService){ .event = daemon->event, .handler = handler, .userdata = userdata };
+        *s = (BusService) { .event = daemon->event, .handler = handler, .userdata = userdata };
         TAILQ_INIT(&s->callers);
 
         int r = daemon_listen(daemon, true, on_peer, s, &s->listener, error);
@@ -262,5 +262,5 @@ static void emit_change(sd_bus *bus, void *userdata) {
 
 void bus_service_emit_changed(BusService *s, const char *path, const char *interface,
                               const char *const *names) {
-        bus_service_emit(s, emit_change, &(Change){ path, interface, names });
+        bus_service_emit(s, emit_change, &(Change) { path, interface, names });
 }

@@ -63,7 +63,7 @@ void buffer_move(Buffer *b, Buffer *from) {
 
 void buffer_borrow(Buffer *b, Buffer *spare) {
         if (!b->memory)
-                *b = EXCHANGE(*spare, (Buffer){});
+                *b = EXCHANGE(*spare, (Buffer) {});
 }
 
 void buffer_return(Buffer *b, Buffer *spare) {
@@ -81,10 +81,10 @@ const char *buffer_string(Buffer *b) {
 char *buffer_take_string(Buffer *b) {
         buffer_compact(b);
         buffer_string(b);
-        return (char *) EXCHANGE(*b, (Buffer){}).memory;
+        return (char *) EXCHANGE(*b, (Buffer) {}).memory;
 }
 
 void buffer_done(Buffer *b) {
         free(b->memory);
-        *b = (Buffer){};
+        *b = (Buffer) {};
 }

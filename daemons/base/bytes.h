@@ -8,7 +8,7 @@ typedef struct Bytes {
         size_t size;
 } Bytes;
 
-#define BYTES(pointer, n) ((Bytes){ (const uint8_t *) (pointer), (n) })
+#define BYTES(pointer, n) ((Bytes) { (const uint8_t *) (pointer), (n) })
 #define BYTES_OF(array) BYTES(array, sizeof(array))
 
 static inline Bytes bytes_from_string(const char *s) {

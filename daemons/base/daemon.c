@@ -243,7 +243,7 @@ int listener_add(sd_event *event, int fd, AcceptHandler handler, void *userdata,
                  Error *error) {
         Listener *l = new0(Listener, 1);
 
-        *l = (Listener){ .next = *listener, .handler = handler, .userdata = userdata };
+        *l = (Listener) { .next = *listener, .handler = handler, .userdata = userdata };
         *listener = l;
 
         int r = errno_result(fcntl(fd, F_SETFL, O_NONBLOCK));

@@ -110,7 +110,7 @@ static sqlite3_stmt *prepare(Database *db, const char *sql) {
                 return NULL;
 
         db->statements = must(reallocarray(db->statements, db->n_statements + 1, sizeof(Statement)));
-        db->statements[db->n_statements++] = (Statement){ sql, prepared };
+        db->statements[db->n_statements++] = (Statement) { sql, prepared };
         return prepared;
 }
 
@@ -135,7 +135,7 @@ Row database_query(Database *db, const char *sql, const Value *values) {
         for (int i = 0; statement && values[i].type != 0; i++)
                 if (!check(db, bind_value(statement, i + 1, &values[i])))
                         statement = NULL;
-        return (Row){ db, statement };
+        return (Row) { db, statement };
 }
 
 bool row_next(Row *row) {
@@ -189,7 +189,7 @@ int database_write(Database *db, const char *sql, const Value *values) {
         if (!db->in_transaction) {
                 db->in_transaction = true;
                 db->transaction_size = 0;
-                run(db, "BEGIN IMMEDIATE", &(Value){});
+                run(db, "BEGIN IMMEDIATE", &(Value) {});
                 if (db->on_dirty)
                         db->on_dirty(false, db->userdata);
         }
@@ -242,9 +242,9 @@ static bool allocate(sqlite3_file *file, uint64_t size) {
         if (!file)
                 return true;
 
-        (void) file->pMethods->xFileControl(file, SQLITE_FCNTL_CHUNK_SIZE, &(int){ CHUNK_SIZE });
+        (void) file->pMethods->xFileControl(file, SQLITE_FCNTL_CHUNK_SIZE, &(int) { CHUNK_SIZE });
         int result = file->pMethods->xFileControl(file, SQLITE_FCNTL_SIZE_HINT,
-                                                  &(sqlite3_int64){ (sqlite3_int64) size });
+                                                  &(sqlite3_int64) { (sqlite3_int64) size });
         return result == SQLITE_OK || result == SQLITE_NOTFOUND;
 }
 
@@ -320,7 +320,7 @@ int database_commit(Database *db, Error *error) {
         if (EXCHANGE(db->in_transaction, false) && db->failure.code == ERROR_NONE && reserve_pages(db)) {
                 usec_t started = clock_now(CLOCK_MONOTONIC);
 
-                run(db, "COMMIT", &(Value){});
+                run(db, "COMMIT", &(Value) {});
                 histogram_add(&commit_durations, clock_now(CLOCK_MONOTONIC) - started);
         }
 
@@ -411,7 +411,7 @@ static int open_file(Database *db, const char *path, Error *error) {
 
         write_back_on_close(db, false);
         /* An empty log stays, so that the next start needs no inode. */
-        (void) sqlite3_file_control(db->handle, "main", SQLITE_FCNTL_PERSIST_WAL, &(int){ 1 });
+        (void) sqlite3_file_control(db->handle, "main", SQLITE_FCNTL_PERSIST_WAL, &(int) { 1 });
         if (!is_new && has_been_emptied(db, path))
                 database_set_damaged(db, "it is empty");
         return 0;

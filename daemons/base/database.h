@@ -16,10 +16,10 @@ typedef struct Value {
         Bytes bytes;
 } Value;
 
-#define DB_INT(n) ((Value){ SQLITE_INTEGER, .integer = (int64_t) (n) })
-#define DB_REAL(x) ((Value){ SQLITE_FLOAT, .real = (x) })
-#define DB_TEXT(s) ((Value){ SQLITE_TEXT, .bytes = bytes_from_string(strempty(s)) })
-#define DB_BLOB(b) ((Value){ SQLITE_BLOB, .bytes = (b) })
+#define DB_INT(n) ((Value) { SQLITE_INTEGER, .integer = (int64_t) (n) })
+#define DB_REAL(x) ((Value) { SQLITE_FLOAT, .real = (x) })
+#define DB_TEXT(s) ((Value) { SQLITE_TEXT, .bytes = bytes_from_string(strempty(s)) })
+#define DB_BLOB(b) ((Value) { SQLITE_BLOB, .bytes = (b) })
 
 /* @migrations is NULL-terminated; entry N takes the schema from version N to N + 1. A damaged or newer
  * database is refused as ERROR_INVALID_ARGUMENT and left as it is. Short of a migration, nothing is written
@@ -38,7 +38,7 @@ void database_set_damaged(Database *db, const char *how);
 
 /* @sql must be a literal: its address finds the prepared statement. Returns the number of rows changed. */
 int database_write(Database *db, const char *sql, const Value *values);
-#define DB_WRITE(db, sql, ...) database_write(db, sql, (const Value[]){ __VA_OPT__(__VA_ARGS__, ){} })
+#define DB_WRITE(db, sql, ...) database_write(db, sql, (const Value[]) { __VA_OPT__(__VA_ARGS__, ){} })
 
 /* Returns once the transaction is synced. After ERROR_STORAGE_FULL it has been rolled back and the database
  * is usable; after any other failure, what is on the disk is unknown and the process must start over. */
@@ -57,9 +57,9 @@ bool row_next(Row *row);
 void row_done(Row *row);
 
 /* The loop sees the open transaction, and may be left early. */
-#define DB_FOREACH(row, db, sql, ...)                                                                   \
-        for (_cleanup_(row_done)                                                                        \
-                     Row row = database_query(db, sql, (const Value[]){ __VA_OPT__(__VA_ARGS__, ){} }); \
+#define DB_FOREACH(row, db, sql, ...)                                                                    \
+        for (_cleanup_(row_done)                                                                         \
+                     Row row = database_query(db, sql, (const Value[]) { __VA_OPT__(__VA_ARGS__, ){} }); \
              row_next(&(row));)
 
 /* Text and bytes are valid until the next row. */

@@ -14,16 +14,16 @@ void datagram_fds_done(DatagramFds *fds) {
 }
 
 int datagram_send(int fd, Bytes data, const int *fds, size_t n_fds) {
-        struct msghdr message = { .msg_iov = &(struct iovec){ (void *) data.data, data.size },
+        struct msghdr message = { .msg_iov = &(struct iovec) { (void *) data.data, data.size },
                                   .msg_iovlen = 1 };
         Control control = { .space = {} };
 
         assert(n_fds <= DATAGRAM_FDS_MAX);
 
         if (n_fds > 0) {
-                control.header = (struct cmsghdr){ .cmsg_len = CMSG_LEN(n_fds * sizeof(int)),
-                                                   .cmsg_level = SOL_SOCKET,
-                                                   .cmsg_type = SCM_RIGHTS };
+                control.header = (struct cmsghdr) { .cmsg_len = CMSG_LEN(n_fds * sizeof(int)),
+                                                    .cmsg_level = SOL_SOCKET,
+                                                    .cmsg_type = SCM_RIGHTS };
                 memcpy(CMSG_DATA(&control.header), fds, n_fds * sizeof(int));
                 message.msg_control = &control;
                 message.msg_controllen = CMSG_SPACE(n_fds * sizeof(int));
@@ -34,7 +34,7 @@ int datagram_send(int fd, Bytes data, const int *fds, size_t n_fds) {
 int datagram_receive(int fd, void *data, size_t size, DatagramFds *ret_fds) {
         Control control;
         struct msghdr message = {
-                .msg_iov = &(struct iovec){ data, size },
+                .msg_iov = &(struct iovec) { data, size },
                 .msg_iovlen = 1,
                 .msg_control = &control,
                 .msg_controllen = CMSG_LEN(sizeof(ret_fds->fds)),
@@ -44,7 +44,7 @@ int datagram_receive(int fd, void *data, size_t size, DatagramFds *ret_fds) {
         if (n < 0)
                 return n;
 
-        *ret_fds = (DatagramFds){};
+        *ret_fds = (DatagramFds) {};
 
         const struct cmsghdr *header = CMSG_FIRSTHDR(&message);
         if (header && header->cmsg_level == SOL_SOCKET && header->cmsg_type == SCM_RIGHTS) {

@@ -84,7 +84,7 @@ typedef enum ErrorCode {
 } ErrorCode;
 
 #define ERROR_ONE(...) 1,
-#define N_ERROR_CODES sizeof((char[]){ 1, ERROR_CATALOGUE(ERROR_ONE) })
+#define N_ERROR_CODES sizeof((char[]) { 1, ERROR_CATALOGUE(ERROR_ONE) })
 
 typedef struct ErrorInfo {
         const char *name;

@@ -143,5 +143,5 @@ char *find_executable(const char *name, const char *directories) {
 }
 
 void socket_set_reset_on_close(int fd, bool is_on) {
-        (void) setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){ is_on }, sizeof(struct linger));
+        (void) setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger) { is_on }, sizeof(struct linger));
 }

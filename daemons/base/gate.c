@@ -32,7 +32,7 @@ struct Gate {
 };
 
 static void release_all(Gate *gate, const Error *error) {
-        _cleanup_buffer_ Buffer held = EXCHANGE(gate->held, (Buffer){});
+        _cleanup_buffer_ Buffer held = EXCHANGE(gate->held, (Buffer) {});
         const Held *items = (const Held *) held.memory;
 
         gate->delay = USEC_INFINITY;
@@ -142,11 +142,11 @@ static int on_last(sd_event_source *source, void *userdata) {
 Gate *gate_new(sd_event *event, Database *db, void (*on_rollback)(void *userdata), void *userdata) {
         Gate *gate = new0(Gate, 1);
 
-        *gate = (Gate){ .event = event,
-                        .db = db,
-                        .delay = USEC_INFINITY,
-                        .on_rollback = on_rollback,
-                        .userdata = userdata };
+        *gate = (Gate) { .event = event,
+                         .db = db,
+                         .delay = USEC_INFINITY,
+                         .on_rollback = on_rollback,
+                         .userdata = userdata };
         database_on_dirty(db, on_dirty, gate);
         (void) sd_event_add_exit(event, &gate->last, on_last, gate);
         return gate;

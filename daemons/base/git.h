@@ -20,7 +20,7 @@ int git_run_to(const Git *git, const char *const *arguments, int output_fd, Erro
 /* Gives standard output, of up to 16 MiB and less its last newline. @ret may be NULL. */
 int git_run(const Git *git, const char *const *arguments, char **ret, Error *error);
 
-#define GIT_ARGUMENTS(...) ((const char *const[]){ __VA_ARGS__, NULL })
+#define GIT_ARGUMENTS(...) ((const char *const[]) { __VA_ARGS__, NULL })
 #define GIT(git, ret, error, ...) git_run(git, GIT_ARGUMENTS(__VA_ARGS__), ret, error)
 
 /* Gives those of @commits, which are full ids, that the repository has. */

@@ -10,7 +10,7 @@
 #define TRIM_DIVISOR 1000
 
 void heap_init(Heap *h, sd_event *event) {
-        *h = (Heap){ event };
+        *h = (Heap) { event };
         (void) mallopt(M_MMAP_THRESHOLD, 16 * MIB);
         (void) mallopt(M_TRIM_THRESHOLD, 32 * MIB);
 }

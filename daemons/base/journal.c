@@ -73,6 +73,6 @@ void journal_finish(void) {
         usec_t deadline = clock_now(CLOCK_MONOTONIC) + FINISH_TIMEOUT, left;
 
         while (journal.backlog.size > 0 && (left = usec_until(deadline, clock_now(CLOCK_MONOTONIC))) > 0 &&
-               poll(&(struct pollfd){ journal.fd, POLLOUT }, 1, (int) (left / USEC_PER_MSEC)) > 0)
+               poll(&(struct pollfd) { journal.fd, POLLOUT }, 1, (int) (left / USEC_PER_MSEC)) > 0)
                 send_backlog();
 }

@@ -21,7 +21,7 @@ static int layout_init_user(Layout *layout, Error *error) {
 }
 
 int layout_init(Layout *layout, Scope scope, const char *directory, Error *error) {
-        *layout = (Layout){ .scope = scope };
+        *layout = (Layout) { .scope = scope };
 
         if (scope == SCOPE_USER)
                 return layout_init_user(layout, error);
@@ -49,7 +49,7 @@ void layout_done(Layout *layout) {
         free(layout->config);
         free(layout->state);
         free(layout->runtime);
-        *layout = (Layout){};
+        *layout = (Layout) {};
 }
 
 char *layout_config_path(const Layout *layout, const char *daemon) {

@@ -99,7 +99,7 @@ static bool is_within(Allowance *a) {
                 if (a->n_records > REFUSALS_PER_MINUTE_MAX)
                         log_record(RECORD(LEFT_OUT), "%" PRIu64 " refusals were left out.",
                                    a->n_records - REFUSALS_PER_MINUTE_MAX);
-                *a = (Allowance){ now + USEC_PER_MINUTE };
+                *a = (Allowance) { now + USEC_PER_MINUTE };
         }
         if (++a->n_records == REFUSALS_PER_MINUTE_MAX + 1)
                 log_record(RECORD(LEFT_OUT), "Too many refusals. Leaving them out for up to a minute.");

@@ -25,7 +25,7 @@ typedef struct Record {
 /* No prompt, answer or other text of an agent or its user belongs in a record, and so no Error that may
  * quote one. Refusals are rate-limited. For what a store must hold first, see audit.h. */
 void log_record(const Record *record, const char *format, ...) _printf_(2, 3);
-#define RECORD(event, ...) (&(Record){ EVENT_##event, __VA_ARGS__ })
+#define RECORD(event, ...) (&(Record) { EVENT_##event, __VA_ARGS__ })
 
 #define log_debug(...) ((void) log_full(LOG_DEBUG, NULL, 0, __VA_ARGS__))
 #define log_info(...) ((void) log_full(LOG_INFO, NULL, 0, __VA_ARGS__))

@@ -34,7 +34,7 @@
         })
 
 #define ELEMENTSOF(array) (sizeof(array) / sizeof((array)[0]))
-#define container_of(pointer, type, member) ((type *) ((char *) (pointer) -offsetof(type, member)))
+#define container_of(pointer, type, member) ((type *) ((char *) (pointer) - offsetof(type, member)))
 
 /* Assigns @value and gives the old one. The counter lets uses nest. */
 #define EXCHANGE(variable, value) EXCHANGE_AS(CONCATENATE(old_, __COUNTER__), variable, value)

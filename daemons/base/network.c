@@ -50,7 +50,7 @@ static int load_environment(NetworkConfig *config, Error *error) {
 int network_config_load(NetworkConfig *config, Error *error) {
         if (!config_directory)
                 return follows_environment ? load_environment(config, error) : 0;
-        return config_load(&(Layout){ .config = (char *) config_directory }, "network", settings, config,
+        return config_load(&(Layout) { .config = (char *) config_directory }, "network", settings, config,
                            error);
 }
 

@@ -178,7 +178,7 @@ static void *open_repository(const char *argument, void *userdata) {
 
         config->repositories = must(
                 reallocarray(config->repositories, config->n_repositories + 1, sizeof(RepositoryConfig)));
-        config->repositories[config->n_repositories] = (RepositoryConfig){ pattern };
+        config->repositories[config->n_repositories] = (RepositoryConfig) { pattern };
         return &config->repositories[config->n_repositories++];
 }
 
@@ -283,7 +283,7 @@ void node_config_done(NodeConfig *config) {
         strv_free(config->supplementary_groups);
         strv_free(config->read_only_paths);
         strv_free(config->read_write_paths);
-        *config = (NodeConfig){};
+        *config = (NodeConfig) {};
 }
 
 uint64_t node_config_keep_free(const NodeConfig *config, uint64_t total) {

@@ -106,7 +106,7 @@ static int on_message(sd_bus_message *m, void *userdata, sd_bus_error *error) {
                 return bus_refuse(m, ERROR_LIMIT_EXCEEDED, "Too many of your calls await authorisation.");
 
         c = new0(Check, 1);
-        *c = (Check){ .polkit = polkit, .call = sd_bus_message_ref(m) };
+        *c = (Check) { .polkit = polkit, .call = sd_bus_message_ref(m) };
         STRING_COPY(c->uid, uid);
         TAILQ_INSERT_TAIL(&polkit->checks, c, link);
         if (ask(c) < 0)

@@ -11,7 +11,7 @@ static inline Bytes proto_bytes(ProtobufCBinaryData field) {
 }
 
 static inline ProtobufCBinaryData proto_field(Bytes bytes) {
-        return (ProtobufCBinaryData){ .len = bytes.size, .data = (uint8_t *) bytes.data };
+        return (ProtobufCBinaryData) { .len = bytes.size, .data = (uint8_t *) bytes.data };
 }
 
 /* Copies a field that must have exactly the size of @array. */

@@ -47,7 +47,7 @@ void proxy_done(Proxy *proxy) {
 
 /* An IPv4 address comes out mapped. Returns how many bits the text spells, or 0 if it is no address. */
 static unsigned parse_ip(const char *text, struct in6_addr *ret) {
-        *ret = (struct in6_addr){ .s6_addr = { [10] = 0xff, [11] = 0xff } };
+        *ret = (struct in6_addr) { .s6_addr = { [10] = 0xff, [11] = 0xff } };
         if (inet_pton(AF_INET, text, ret->s6_addr + 12) > 0)
                 return IPV4_BITS;
         return inet_pton(AF_INET6, text, ret) > 0 ? ADDRESS_BITS : 0;

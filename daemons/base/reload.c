@@ -15,12 +15,13 @@ static int on_signal(sd_event_source *source, const struct signalfd_siginfo *inf
                 log_record(RECORD(RELOADED), "Reloaded the configuration.");
 
         if (info->ssi_code == SI_QUEUE && (int) info->ssi_signo == SIGNAL_RELOAD)
-                (void) sigqueue((pid_t) info->ssi_pid, SIGNAL_RELOAD, (union sigval){ .sival_int = r >= 0 });
+                (void) sigqueue((pid_t) info->ssi_pid, SIGNAL_RELOAD,
+                                (union sigval) { .sival_int = r >= 0 });
         return 0;
 }
 
 int reload_listen(Daemon *daemon) {
-        for (const int *number = (const int[]){ SIGHUP, SIGNAL_RELOAD, 0 }; *number; number++) {
+        for (const int *number = (const int[]) { SIGHUP, SIGNAL_RELOAD, 0 }; *number; number++) {
                 _cleanup_(sd_event_source_unrefp) sd_event_source *source = NULL;
                 int r;
 
@@ -44,8 +45,8 @@ int reload_request(const char *pid, Error *error) {
         sigemptyset(&mask);
         sigaddset(&mask, SIGNAL_RELOAD);
         sigprocmask(SIG_BLOCK, &mask, NULL);
-        if (sigqueue((pid_t) number, SIGNAL_RELOAD, (union sigval){}) < 0 ||
-            sigtimedwait(&mask, &answer, &(struct timespec){ ANSWER_TIMEOUT_SECONDS }) < 0)
+        if (sigqueue((pid_t) number, SIGNAL_RELOAD, (union sigval) {}) < 0 ||
+            sigtimedwait(&mask, &answer, &(struct timespec) { ANSWER_TIMEOUT_SECONDS }) < 0)
                 return error_set_errno(error, errno, "The daemon does not answer: %m. Restart it.");
         if (!answer.si_int)
                 return error_set(error, ERROR_INVALID_ARGUMENT, "Not reloaded. The daemon has logged why.");

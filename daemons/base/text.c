@@ -154,7 +154,7 @@ void percent_decode(char *text) {
 
         for (; *text; out++)
                 if (text[0] == '%' && text[1] &&
-                    hex_decode((char[]){ text[1], text[2], '\0' }, (uint8_t *) out, 1) >= 0)
+                    hex_decode((char[]) { text[1], text[2], '\0' }, (uint8_t *) out, 1) >= 0)
                         text += 3;
                 else
                         *out = *text++;

@@ -19,7 +19,7 @@ int service_address_parse(const char *text, ServiceAddress *ret, Error *error) {
         const char *slash = strchr(text, '/');
         _cleanup_free_ char *machine = xstrndup(text, strcspn(text, "/"));
 
-        *ret = (ServiceAddress){};
+        *ret = (ServiceAddress) {};
         if (!slash || name_normalize(machine, ret->machine) < 0 ||
             name_normalize(slash + 1, ret->service) < 0)
                 return error_set(error, ERROR_INVALID_ARGUMENT,
@@ -79,7 +79,7 @@ int socket_address_parse(const char *text, const char *default_host, SocketAddre
                 colon[-has_brackets] = '\0';
         host = strcaseeq(host, "localhost") ? "127.0.0.1" : host + has_brackets;
 
-        *ret = (SocketAddress){ .v6 = {} };
+        *ret = (SocketAddress) { .v6 = {} };
         if (inet_pton(AF_INET, host, &ret->v4.sin_addr) > 0)
                 ret->any.sa_family = AF_INET;
         else if ((has_brackets || !colon) && inet_pton(AF_INET6, host, &ret->v6.sin6_addr) > 0)
@@ -115,8 +115,8 @@ int socket_address_listen(SocketAddress *address, Error *error) {
         socklen_t size = sizeof(*address);
 
         if (fd >= 0) {
-                (void) setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int));
-                (void) setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){ 0 }, sizeof(int));
+                (void) setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int) { 1 }, sizeof(int));
+                (void) setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int) { 0 }, sizeof(int));
         }
         if (fd >= 0 && bind(fd, &address->any, size) >= 0 && listen(fd, SOMAXCONN) >= 0 &&
             getsockname(fd, &address->any, &size) >= 0)

@@ -88,7 +88,7 @@ static int run_curl(Bytes config, char **environment, Error *error) {
         _cleanup_close_ int input = memfd_create("config", MFD_CLOEXEC),
                             output = memfd_create("status", MFD_CLOEXEC);
         _cleanup_strv_ char **route = route_variables(environment);
-        Program curl = { (char *[]){ "curl", "--disable", "--config", "-", NULL }, route,
+        Program curl = { (char *[]) { "curl", "--disable", "--config", "-", NULL }, route,
                          .fds = { input, output, output, FD_INHERIT }, .searches_path = true };
         char said[ERROR_SIZE_MAX / 2] = "";
         int r, status = -1;

@@ -109,7 +109,7 @@ static int salvage(Mirror *m, Error *error) {
 int mirror_open(Mirror *m, const char *path, Error *error) {
         _cleanup_free_ char *lock = xasprintf("%s.lock", path), *record = xasprintf("%s/record", path);
 
-        *m = (Mirror){
+        *m = (Mirror) {
                 .path = path, .git = bare_git(path, ERROR_WORKSPACE_FAILED), .lock_fd = -1, .record_fd = -1
         };
 

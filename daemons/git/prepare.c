@@ -98,7 +98,7 @@ static int from_bundles(Mirror *m, const Git__Request *request, Outcome *outcome
 
 int prepare(const Git__Request *request, Outcome *outcome, Error *error) {
         _cleanup_strv_ char **allowed = strv_from(request->allowed, request->n_allowed);
-        _cleanup_git_ Git checkout = request->url[0] == '/' ? checkout_git(request->url) : (Git){};
+        _cleanup_git_ Git checkout = request->url[0] == '/' ? checkout_git(request->url) : (Git) {};
         _cleanup_free_ char *url = NULL;
         _cleanup_(mirror_done) Mirror mirror;
 

@@ -112,5 +112,5 @@ static int walk(Walk *w, const char *url, const char *commit, unsigned depth, Er
 }
 
 int submodules_fetch(Mirror *m, const char *url, const char *commit, char *const *allowed, Error *error) {
-        return walk(&(Walk){ .mirror = m, .allowed = allowed }, url, commit, 0, error);
+        return walk(&(Walk) { .mirror = m, .allowed = allowed }, url, commit, 0, error);
 }

@@ -34,10 +34,11 @@ static int enumerate(sd_bus *bus, const char *prefix, void *userdata, char ***re
 
         TAILQ_FOREACH(hub, &((Manager *) userdata)->engine.model.hubs, link)
                 TAILQ_FOREACH(agent, &hub->agents, link)
-                        buffer_append(&paths, BYTES(&(char *){ bus_object_path(HUB_AGENTS_PATH, agent->id) },
-                                                    sizeof(char *)));
+                        buffer_append(&paths,
+                                      BYTES(&(char *) { bus_object_path(HUB_AGENTS_PATH, agent->id) },
+                                            sizeof(char *)));
 
-        buffer_append(&paths, BYTES(&(char *){ NULL }, sizeof(char *)));
+        buffer_append(&paths, BYTES(&(char *) { NULL }, sizeof(char *)));
         *ret = (char **) paths.memory;
         return 0;
 }
@@ -155,7 +156,7 @@ static int method_read_log(sd_bus_message *call, void *userdata, sd_bus_error *b
 
         Follower *f = new0(Follower, 1);
 
-        *f = (Follower){ .client = client, .call = sd_bus_message_ref(call), .offset = offset };
+        *f = (Follower) { .client = client, .call = sd_bus_message_ref(call), .offset = offset };
         STRING_COPY(f->agent_id, agent->id);
         TAILQ_INSERT_TAIL(&m->followers, f, link);
         m->n_followers++;
@@ -256,6 +257,6 @@ static void release_change(void *payload, const Error *error) {
 void agent_bus_changed(void *userdata, const Agent *agent) {
         Change *change = new0(Change, 1);
 
-        *change = (Change){ userdata, bus_object_path(HUB_AGENTS_PATH, agent->id) };
+        *change = (Change) { userdata, bus_object_path(HUB_AGENTS_PATH, agent->id) };
         gate_hold_lazily(change->manager->gate, release_change, change);
 }

@@ -32,7 +32,7 @@ static void advance(void *payload, const Error *failure) {
         else {
                 log_info("Handed out a backup.");
                 (void) backup_reply(b->backup, b->call,
-                                    (const char *[]){ "hub.db", "identity", "tunnels", NULL });
+                                    (const char *[]) { "hub.db", "identity", "tunnels", NULL });
         }
 
         m->is_backing_up = false;
@@ -52,7 +52,7 @@ int backup_method(sd_bus_message *call, void *userdata, sd_bus_error *bus_error)
 
         BackupCall *b = new0(BackupCall, 1);
 
-        *b = (BackupCall){ m, sd_bus_message_ref(call), backup_new(m->daemon->state_directory) };
+        *b = (BackupCall) { m, sd_bus_message_ref(call), backup_new(m->daemon->state_directory) };
         gate_hold(m->gate, advance, b);
         return 1;
 }

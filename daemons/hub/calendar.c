@@ -152,7 +152,7 @@ int calendar_parse(const char *text, Calendar *ret, Error *error) {
         const char *weekdays = "*", *date = "*-*-*", *time = "0:0";
         char **word = words;
 
-        *ret = (Calendar){};
+        *ret = (Calendar) {};
         if (!words || !*words)
                 return error_set(error, ERROR_INVALID_ARGUMENT,
                                  "The calendar is empty. Try \"Mon..Fri 09:00 Europe/Berlin\".");

@@ -65,7 +65,7 @@ int constraints_init(Constraints *c, Json *json, Error *error) {
         const char *machine = json_get_string(json, "machine");
         Json *budget = json_get(json, "budget");
 
-        *c = (Constraints){
+        *c = (Constraints) {
                 .json = json ? json_object_get(json) : json_new_object(),
                 .labels = json_get(json, "labels"),
                 .model = json_get_string(json, "model"),
@@ -96,7 +96,7 @@ int constraints_init(Constraints *c, Json *json, Error *error) {
 void constraints_done(Constraints *c) {
         json_object_put(c->json);
         free(c->repository);
-        *c = (Constraints){};
+        *c = (Constraints) {};
 }
 
 /* Without a flavor it is the node's first even if that one is broken: a brief must not end up as a script.
@@ -132,7 +132,7 @@ static bool workspace_fits(const Constraints *c, const Channel__Offer *offer, Bu
                 return MISFIT(why, "its checkout is not %s", c->repository);
 
         for (size_t i = 0; i < offer->n_repositories; i++)
-                if (repository_matches((char *[]){ offer->repositories[i], NULL }, c->repository))
+                if (repository_matches((char *[]) { offer->repositories[i], NULL }, c->repository))
                         return true;
         return MISFIT(why, "its --allow-repo does not cover %s", c->repository);
 }

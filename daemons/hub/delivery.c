@@ -10,7 +10,7 @@
 #define SESSIONS_PER_PROJECT_MAX 100
 
 void client_init(Client *client) {
-        *client = (Client){};
+        *client = (Client) {};
         random_id_make(client->id);
         TAILQ_INIT(&client->leases);
         TAILQ_INIT(&client->waiters);
@@ -175,11 +175,11 @@ void file_event(Engine *e, const HubEvent *event, Bytes text, const Error *failu
         text_append_utf8(&utf8, text);
 
         Completion *c =
-                model_add_completion(&(Completion){ .event = (HubEvent *) event,
-                                                    .seq = ++hub->last_seq,
-                                                    .answer_size = utf8.size,
-                                                    .reason = failure ? failure->code : ERROR_NONE,
-                                                    .error = failure ? (char *) failure->message : NULL });
+                model_add_completion(&(Completion) { .event = (HubEvent *) event,
+                                                     .seq = ++hub->last_seq,
+                                                     .answer_size = utf8.size,
+                                                     .reason = failure ? failure->code : ERROR_NONE,
+                                                     .error = failure ? (char *) failure->message : NULL });
 
         e->writes->save_hub(e->store, hub);
         e->writes->add_event(e->store, c, buffer_bytes(&utf8));
@@ -213,7 +213,7 @@ void engine_wait(Engine *e, Waiter *w) {
 }
 
 void engine_end_wait(Engine *e, Waiter *w, bool has_timed_out) {
-        answer(e, w, &(Batch){ .has_timed_out = has_timed_out }, NULL);
+        answer(e, w, &(Batch) { .has_timed_out = has_timed_out }, NULL);
 }
 
 void engine_acknowledge(Engine *e, Hub *hub, uint64_t seq) {

@@ -31,7 +31,7 @@ void pairing_drop(Manager *m) {
         fail_call(p, &no_pairing);
         postbox_free(p->postbox);
         sd_event_source_disable_unref(p->timer);
-        *p = (Pairing){};
+        *p = (Pairing) {};
 }
 
 /* Takes over @message. */
@@ -128,8 +128,8 @@ static void on_made(const Error *error, void *userdata) {
         if (error)
                 return conclude(m, error->code != ERROR_INVALID_ARGUMENT ?
                                            error :
-                                           &(Error){ ERROR_UNIMPLEMENTED,
-                                                     "The relay is too old for devices. Update it." });
+                                           &(Error) { ERROR_UNIMPLEMENTED,
+                                                      "The relay is too old for devices. Update it." });
 
         _cleanup_free_ char *link = pairing_link_format(&p->link, p->candidate.origin, m->devices->identity);
 
@@ -201,7 +201,7 @@ static Pairing *pairing_of(Manager *m, sd_bus_message *call) {
         Pairing *p = &m->devices->pairing;
         Client *client;
 
-        return caller_of(m, call, &client, &(Error){}) >= 0 && p->client == client && !p->call ? p : NULL;
+        return caller_of(m, call, &client, &(Error) {}) >= 0 && p->client == client && !p->call ? p : NULL;
 }
 
 static int method_await_pairing(sd_bus_message *call, void *userdata, sd_bus_error *bus_error) {

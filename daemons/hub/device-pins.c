@@ -76,7 +76,7 @@ int pins_parse(Bytes text, Pins *ret) {
         _cleanup_json_ Json *json = NULL;
 
         if (strlen(expected) != text.size || memcmp(expected, text.data, text.size) != 0 ||
-            json_parse(line, &json, &(Error){}) < 0)
+            json_parse(line, &json, &(Error) {}) < 0)
                 return -EBADMSG;
 
         Json *list = json_get(json, "devices");

@@ -75,11 +75,11 @@ static int serve_answer(const Asking *a, Error *error) {
 }
 
 static int serve_deny(const Asking *a, Error *error) {
-        return settle(a, &(Decision){ .approves = false }, "denied", error);
+        return settle(a, &(Decision) { .approves = false }, "denied", error);
 }
 
 static int serve_approve(const Asking *a, Error *error) {
-        return settle(a, &(Decision){ .approves = true }, "approved", error);
+        return settle(a, &(Decision) { .approves = true }, "approved", error);
 }
 
 static int serve_instruct(const Asking *a, Error *error) {
@@ -148,11 +148,11 @@ static void release_reply(void *payload, const Error *failure) {
 }
 
 void device_serve(Device *d, const Received *received) {
-        Error error = received->refusal ? *received->refusal : (Error){};
+        Error error = received->refusal ? *received->refusal : (Error) {};
 
         int r = received->refusal ? -EPERM :
-                                    serve(&(Asking){ d, received->session, received->message,
-                                                     manager_engine(d->manager) },
+                                    serve(&(Asking) { d, received->session, received->message,
+                                                      manager_engine(d->manager) },
                                           &error);
         if (r > 0)
                 return;
@@ -162,7 +162,7 @@ void device_serve(Device *d, const Received *received) {
 
         HeldReply *held = new0(HeldReply, 1);
 
-        *held = (HeldReply){ d->manager, .to = json_get_unsigned(received->message, "n") };
+        *held = (HeldReply) { d->manager, .to = json_get_unsigned(received->message, "n") };
         STRING_COPY(held->device_id, d->pin.id);
         STRING_COPY(held->session_id, received->session->id);
         if (r < 0)

@@ -67,7 +67,7 @@ static Json *unseal(EVP_PKEY *ours, const Point *theirs, Bytes envelope, size_t 
 
         if (hpke_open(ours, theirs, INFO, bytes_head(envelope, header_size),
                       bytes_skip(envelope, header_size), &text) < 0 ||
-            json_parse(buffer_bytes(&text), &message, &(Error){}) < 0)
+            json_parse(buffer_bytes(&text), &message, &(Error) {}) < 0)
                 return NULL;
         return message;
 }
@@ -90,8 +90,8 @@ static Arrival receive_hello(Sessions *sessions, Epoch *epoch, usec_t now, Recei
                 return ARRIVAL_IGNORED;
 
         if (!epoch->key)
-                *epoch = (Epoch){ p256_generate(), now + EPOCH_LENGTH };
-        *(r->session = oldest) = (Session){ .key = key, .end = epoch->end, .last_heard = now };
+                *epoch = (Epoch) { p256_generate(), now + EPOCH_LENGTH };
+        *(r->session = oldest) = (Session) { .key = key, .end = epoch->end, .last_heard = now };
         random_id_make(oldest->id);
         return ARRIVAL_HELLO;
 }
@@ -121,7 +121,7 @@ Arrival device_receive(const Pin *pin, Sessions *sessions, EVP_PKEY *identity, E
                        usec_t now, Received *ret) {
         char id[RANDOM_ID_SIZE];
 
-        *ret = (Received){};
+        *ret = (Received) {};
         epoch_expire(epoch, now);
         if (has_header(envelope, HEADER_HELLO, 1)) {
                 ret->message = unseal(identity, &pin->key, envelope, 1);
@@ -160,7 +160,7 @@ void session_seal(Session *session, EVP_PKEY *identity, Json *message, usec_t no
 }
 
 void device_say_gone(Bytes stray, Buffer *out) {
-        buffer_append(out, BYTES(&(uint8_t){ HEADER_GONE }, 1));
+        buffer_append(out, BYTES(&(uint8_t) { HEADER_GONE }, 1));
         buffer_append(out, bytes_head(bytes_skip(stray, 1), SESSION_ID_SIZE));
 }
 

@@ -73,7 +73,7 @@ static void device_new(Manager *m, const Pin *pin) {
         static const PostboxHandler handler = { USEC_PER_MINUTE, on_envelope };
         Device *d = new0(Device, 1);
 
-        *d = (Device){ m, *pin, .postbox = postbox_new(m, &pin->secret, &handler, d) };
+        *d = (Device) { m, *pin, .postbox = postbox_new(m, &pin->secret, &handler, d) };
         TAILQ_INSERT_TAIL(&m->devices->all, d, link);
         m->devices->n++;
 }
@@ -200,7 +200,7 @@ static Key find_home(const Manager *m) {
         const Identity *identity = member_identity(&m->member);
 
         if (!identity)
-                return (Key){};
+                return (Key) {};
 
         _cleanup_free_ char *relay = xasprintf("%s %u", identity->relay.host, identity->relay.port);
         return hmac_sha256(&identity->self.key, bytes_from_string(relay));

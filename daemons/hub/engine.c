@@ -62,7 +62,8 @@ void turn_complete(Engine *e, const Completion *outcome) {
 }
 
 void turn_conclude(Engine *e, Turn *turn, Worker__State state, ErrorCode reason, const char *message) {
-        turn_complete(e, &(Completion){ turn, .state = state, .reason = reason, .error = (char *) message });
+        turn_complete(e,
+                      &(Completion) { turn, .state = state, .reason = reason, .error = (char *) message });
 }
 
 void send_stop_to(Engine *e, const Node *node, Channel__TurnReference *reference, uint64_t after_event,

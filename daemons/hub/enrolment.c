@@ -45,7 +45,7 @@ bool name_is_taken(Manager *m, const char *name) {
         DB_FOREACH(row, m->db, "SELECT 1 FROM invitations WHERE name = ? AND expires >= ?", DB_TEXT(name),
                    DB_INT(clock_now(CLOCK_REALTIME)))
                 return true;
-        return streq(name, member_identity(&m->member)->self.name) || find_enrolled_key(m, name, &(Key){});
+        return streq(name, member_identity(&m->member)->self.name) || find_enrolled_key(m, name, &(Key) {});
 }
 
 static int spend_shared_use(Visitor *v, const Channel__Enrol *enrol, Error *error) {
@@ -169,7 +169,7 @@ static int enrol_visitor(Visitor *v, const Channel__Enrol *enrol, Error *error) 
         Manager *m = v->manager;
         Visitor *other;
 
-        v->joiner = is_member ? *channel_peer(v->channel) : (Principal){ channel_peer(v->channel)->key };
+        v->joiner = is_member ? *channel_peer(v->channel) : (Principal) { channel_peer(v->channel)->key };
         TAILQ_FOREACH(other, &m->visitors, link)
                 other->may_refund &= !key_equal(&other->joiner.key, &v->joiner.key);
 
@@ -208,8 +208,8 @@ static void on_visitor_message(Channel *channel, const Message *message, void *u
         Error error;
 
         if (message->kind_case != CHANNEL__MESSAGE__KIND_ENROL || EXCHANGE(v->has_asked, true))
-                channel_refuse(channel,
-                               &(Error){ ERROR_SENDER_REFUSED, "A hub takes no work from other machines." });
+                channel_refuse(channel, &(Error) { ERROR_SENDER_REFUSED,
+                                                   "A hub takes no work from other machines." });
         else if (enrol_visitor(v, message->enrol, &error) < 0) {
                 log_record(RECORD(DENIED, .machine = v->joiner.name, .reason = error_name(error.code)),
                            "Denied a certificate to a machine: %s", error.message);

@@ -36,13 +36,13 @@ bool load_event(Row *row, Model *model) {
 
         STRING_COPY(event.source, row_text(row, 3));
         STRING_COPY(event.type, row_text(row, 4));
-        return event.hub && model_add_completion(&(Completion){ .event = &event,
-                                                                .seq = row_int(row, 1),
-                                                                .reason = error_from_name(row_text(row, 8)),
-                                                                .error = (char *) row_text(row, 9),
-                                                                .was_leased = row_int(row, 10),
-                                                                .is_consumed = row_int(row, 11),
-                                                                .answer_size = row_int(row, 12) });
+        return event.hub && model_add_completion(&(Completion) { .event = &event,
+                                                                 .seq = row_int(row, 1),
+                                                                 .reason = error_from_name(row_text(row, 8)),
+                                                                 .error = (char *) row_text(row, 9),
+                                                                 .was_leased = row_int(row, 10),
+                                                                 .is_consumed = row_int(row, 11),
+                                                                 .answer_size = row_int(row, 12) });
 }
 
 void save_schedule(void *db, const Schedule *s, bool is_new) {

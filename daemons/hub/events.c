@@ -24,8 +24,8 @@ static void take_usage(Engine *e, Turn *turn, const Worker__Usage *report, bool 
         turn->usage.cost_unreported = is_final && report->cost_unreported;
 
         usage_add(&hub->usage,
-                  (Usage){ turn->usage.tokens - before.tokens, turn->usage.cost_usd - before.cost_usd,
-                           turn->usage.cost_unreported });
+                  (Usage) { turn->usage.tokens - before.tokens, turn->usage.cost_usd - before.cost_usd,
+                            turn->usage.cost_unreported });
         e->writes->save_hub(e->store, hub);
 }
 

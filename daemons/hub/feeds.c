@@ -31,7 +31,7 @@ static Feed *feed_for(Manager *m, const char *id) {
                 if (streq(f->id, id))
                         return f;
 
-        *(f = new0(Feed, 1)) = (Feed){ m };
+        *(f = new0(Feed, 1)) = (Feed) { m };
         STRING_COPY(f->id, id);
         TAILQ_INSERT_TAIL(&m->feeds, f, link);
         m->n_feeds++;
@@ -50,7 +50,7 @@ static void tell(Feed *f, const Error *error) {
 }
 
 static void feed_free(Feed *f) {
-        tell(f, &(Error){ ERROR_DAEMON_UNREACHABLE, "The hub is stopping." });
+        tell(f, &(Error) { ERROR_DAEMON_UNREACHABLE, "The hub is stopping." });
         TAILQ_REMOVE(&f->manager->feeds, f, link);
         f->manager->n_feeds--;
         request_cancel(f->request);
@@ -108,7 +108,7 @@ static int on_timer(sd_event_source *source, usec_t now, void *userdata) {
 
         if (f->request && hook && !hook->is_registered) {
                 request_cancel(f->request);
-                on_created(NULL, &(Error){ ERROR_TRANSPORT_UNAVAILABLE, "The relay does not answer." }, f);
+                on_created(NULL, &(Error) { ERROR_TRANSPORT_UNAVAILABLE, "The relay does not answer." }, f);
                 return 0;
         }
 
@@ -198,7 +198,7 @@ static void step(Feed *f) {
         const Hook *hook = hook_of(f);
 
         if (!hook)
-                tell(f, &(Error){ ERROR_NOT_FOUND, "The hook has been revoked meanwhile." });
+                tell(f, &(Error) { ERROR_NOT_FOUND, "The hook has been revoked meanwhile." });
         if (!hook && !f->is_revoking)
                 f->request = request_cancel(f->request);
         if (f->request || f->is_pausing || !uplink_connection(f->manager->member.uplink))
@@ -246,7 +246,7 @@ void feeds_poke(void *userdata) {
 void feeds_await(Manager *m, const Hook *hook, HookReady on_ready, void *userdata) {
         Feed *f = feed_for(m, hook->id);
 
-        tell(f, &(Error){ ERROR_ALREADY_EXISTS, "The same call has been made again." });
+        tell(f, &(Error) { ERROR_ALREADY_EXISTS, "The same call has been made again." });
         f->on_ready = on_ready;
         f->userdata = userdata;
         if (hook->is_registered)
@@ -291,8 +291,8 @@ void feeds_reset(Manager *m) {
                 (void) feed_for(m, hook->id);
         TAILQ_FOREACH(f, &m->feeds, link) {
                 if (!hook_of(f))
-                        tell(f, &(Error){ ERROR_STORAGE_FULL,
-                                          "The hub's disk is full, so the hook was not made." });
+                        tell(f, &(Error) { ERROR_STORAGE_FULL,
+                                           "The hub's disk is full, so the hook was not made." });
                 pause_for(f, PAUSE_AFTER_ROLLBACK);
         }
 }

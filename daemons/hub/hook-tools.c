@@ -99,7 +99,7 @@ int list_hooks(const ToolCall *t, Error *error) {
 
         Listing *l = new0(Listing, 1);
 
-        *l = (Listing){ t->manager, sd_bus_message_ref(t->call) };
+        *l = (Listing) { t->manager, sd_bus_message_ref(t->call) };
         STRING_COPY(l->hub_id, t->hub->id);
         STRING_COPY(l->after, last ? last->name : "");
         if (t->hub->n_hooks > 0 && uplink_connection(t->manager->member.uplink))

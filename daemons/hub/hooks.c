@@ -109,9 +109,9 @@ void engine_hook_missing(Engine *e, Hook *hook) {
         /* Making it again could bring a leaked secret back to life. */
         if (hook->is_restored)
                 return engine_hook_refused(e, hook,
-                                           &(Error){ ERROR_NOT_FOUND,
-                                                     "The hub was restored from a backup, and the relay no "
-                                                     "longer has this hook. Create it again." });
+                                           &(Error) { ERROR_NOT_FOUND,
+                                                      "The hub was restored from a backup, and the relay no "
+                                                      "longer has this hook. Create it again." });
 
         /* Another relay has its own numbers. */
         hook->cursor = 0;

@@ -30,7 +30,7 @@ static int enumerate(sd_bus *bus, const char *prefix, void *userdata, char ***re
 static int begin_call(Manager *m, sd_bus_message *call, ToolCall *ret, Error *error) {
         _cleanup_free_ char *id = bus_object_id(sd_bus_message_get_path(call), HUB_HUBS_PATH);
 
-        *ret = (ToolCall){ m, manager_engine(m), call };
+        *ret = (ToolCall) { m, manager_engine(m), call };
         return caller_of(m, call, &ret->client, error) < 0 ? -EPERM :
                                                              engine_hub(ret->engine, id, &ret->hub, error);
 }
@@ -311,8 +311,8 @@ static void release_announcement(void *payload, const Error *error) {
 static void announce_event(Manager *m, const Completion *c) {
         Announcement *a = new0(Announcement, 1);
 
-        *a = (Announcement){ m, bus_object_path(HUB_HUBS_PATH, c->event->hub->id), .seq = c->seq,
-                             .kind = source_kind_name(c->event->kind) };
+        *a = (Announcement) { m, bus_object_path(HUB_HUBS_PATH, c->event->hub->id), .seq = c->seq,
+                              .kind = source_kind_name(c->event->kind) };
         STRING_COPY(a->source, c->event->source);
         gate_hold(m->gate, release_announcement, a);
         inbox_changed(m, c->event->hub);
@@ -325,17 +325,17 @@ void hub_bus_completed(void *userdata, const Completion *c) {
         const Agent *agent = c->turn->agent;
         Announcement *a = new0(Announcement, 1);
 
-        *a = (Announcement){ userdata,
-                             bus_object_path(HUB_HUBS_PATH, agent->hub->id),
-                             "",
-                             "",
-                             c->seq,
-                             c->turn->number,
-                             state_name(c->state),
-                             error_name(c->reason) };
+        *a = (Announcement) { userdata,
+                              bus_object_path(HUB_HUBS_PATH, agent->hub->id),
+                              "",
+                              "",
+                              c->seq,
+                              c->turn->number,
+                              state_name(c->state),
+                              error_name(c->reason) };
         STRING_COPY(a->agent_id, agent->id);
         a->completion =
-                (Completion){ .state = c->state, .reason = c->reason, .is_superseded = c->is_superseded };
+                (Completion) { .state = c->state, .reason = c->reason, .is_superseded = c->is_superseded };
         a->duration = usec_until(a->manager->engine.now, c->turn->created);
 
         Record record = story_record(EVENT_ENDED, c->turn);

@@ -60,8 +60,8 @@ int inbox_peek(const ToolCall *t, uint64_t after_seq, uint64_t timeout_ms, Error
 
         Peek *p = new0(Peek, 1);
 
-        *p = (Peek){ m, .client = t->client, .hub = t->hub, .after_seq = after_seq,
-                     .call = sd_bus_message_ref(t->call) };
+        *p = (Peek) { m, .client = t->client, .hub = t->hub, .after_seq = after_seq,
+                      .call = sd_bus_message_ref(t->call) };
         TAILQ_INSERT_TAIL(&m->peeks, p, link);
         m->n_peeks++;
         timer_arm(m->daemon->event, &p->timeout, timeout_ms * USEC_PER_MSEC, on_timeout, p);

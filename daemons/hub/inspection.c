@@ -38,7 +38,7 @@ static void inspection_fail(Inspection *i, const Error *why) {
 
 static int on_timeout(sd_event_source *source, usec_t now, void *userdata) {
         inspection_fail(userdata,
-                        &(Error){ ERROR_STREAM_ERROR, "The agent's node did not answer in 20 s." });
+                        &(Error) { ERROR_STREAM_ERROR, "The agent's node did not answer in 20 s." });
         return 0;
 }
 
@@ -71,14 +71,14 @@ static int ask(const ToolCall *t, Worker__Look *look, Error *error) {
 
         Inspection *i = new0(Inspection, 1);
 
-        *i = (Inspection){ m,
-                           .client = t->client,
-                           .call = sd_bus_message_ref(t->call),
-                           .serial = ++m->last_inspection,
-                           .offset = look->offset,
-                           .size = look->size,
-                           .is_listing = look->is_listing,
-                           .wants_hex = json_get_bool(t->arguments, "hex") };
+        *i = (Inspection) { m,
+                            .client = t->client,
+                            .call = sd_bus_message_ref(t->call),
+                            .serial = ++m->last_inspection,
+                            .offset = look->offset,
+                            .size = look->size,
+                            .is_listing = look->is_listing,
+                            .wants_hex = json_get_bool(t->arguments, "hex") };
         STRING_COPY(i->node, node->name);
         TAILQ_INSERT_TAIL(&m->inspections, i, link);
         m->n_inspections++;
@@ -194,8 +194,8 @@ void inspection_take(Manager *m, const char *node_name, const Channel__Inspected
 void inspections_node_gone(Manager *m, const char *name) {
         TAILQ_FOREACH_SAFE(i, &m->inspections, link)
                 if (streq(i->node, name))
-                        inspection_fail(i, &(Error){ ERROR_AGENT_OFFLINE,
-                                                     "The agent's node went away. Try again." });
+                        inspection_fail(i, &(Error) { ERROR_AGENT_OFFLINE,
+                                                      "The agent's node went away. Try again." });
 }
 
 void inspections_client_gone(Manager *m, const Client *client, const Error *why) {

@@ -12,7 +12,7 @@
 #define ID_BYTES 4
 
 static int check_name_is_free(Manager *m, const Token *token, Error *error) {
-        if (token->kind == TOKEN_SHARED || !find_enrolled_key(m, token->name, &(Key){}))
+        if (token->kind == TOKEN_SHARED || !find_enrolled_key(m, token->name, &(Key) {}))
                 return 0;
         return error_set(error, ERROR_ALREADY_EXISTS,
                          "%s has joined already. Choose another name, or run `nfltrctl revoke %s` first.",
@@ -197,7 +197,7 @@ static int withdraw(Manager *m, const char *typed, const char *uid, Error *error
                  DB_BLOB(KEY_BYTES(ticket_hash)));
         audit(m->gate, RECORD(REVOKED, .uid = uid), "Uid %s withdrew the invitation %s.", uid, typed);
         if (uplink_connection(m->member.uplink))
-                share_at_relay(&(Errand){ m }, &ticket_hash, on_withdrawn);
+                share_at_relay(&(Errand) { m }, &ticket_hash, on_withdrawn);
         return 0;
 }
 

@@ -34,7 +34,7 @@ void links_send(void *userdata, const Node *node, const Message *message) {
 
 static void hang_up(Link *l) {
         if (l && l->outlet.channel)
-                channel_fail(l->outlet.channel, &(Error){ ERROR_STREAM_ERROR, "The hub hung up." });
+                channel_fail(l->outlet.channel, &(Error) { ERROR_STREAM_ERROR, "The hub hung up." });
 }
 
 void links_disconnect(void *userdata, const Node *node) {

@@ -16,7 +16,7 @@ typedef struct HubConfig {
 } HubConfig;
 
 const char *remote_mode_name(RemoteMode mode) {
-        return (const char *[]){ "off", "view", "approve", "all" }[mode];
+        return (const char *[]) { "off", "view", "approve", "all" }[mode];
 }
 
 static const char *parse_remote_mode(const char *value, void *field) {
@@ -84,7 +84,7 @@ static void release_reply(void *payload, const Error *error) {
 int manager_reply(Manager *m, sd_bus_message *call, sd_bus_message *reply) {
         HeldReply *held = new0(HeldReply, 1);
 
-        *held = (HeldReply){ sd_bus_message_ref(call), reply };
+        *held = (HeldReply) { sd_bus_message_ref(call), reply };
         gate_hold(m->gate, release_reply, held);
         return 1;
 }
@@ -280,9 +280,9 @@ int manager_init(Manager *m, Daemon *daemon, Error *error) {
         TunnelSettings tunnels;
         int r;
 
-        *m = (Manager){ daemon,
-                        .ticker = { daemon->event, &m->engine.next_tick, steady_now, on_tick, on_idle, m } };
-        m->engine = (Engine){ .writes = &store_writes, .actions = &engine_actions, .userdata = m };
+        *m = (Manager) { daemon, .ticker = { daemon->event, &m->engine.next_tick, steady_now, on_tick,
+                                             on_idle, m } };
+        m->engine = (Engine) { .writes = &store_writes, .actions = &engine_actions, .userdata = m };
         model_init(&m->engine.model);
         TAILQ_INIT(&m->links);
         TAILQ_INIT(&m->due_links);

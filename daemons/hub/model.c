@@ -2,7 +2,7 @@
 #include "hub/petitions.h"
 
 void model_init(Model *model) {
-        *model = (Model){};
+        *model = (Model) {};
         TAILQ_INIT(&model->hubs);
         TAILQ_INIT(&model->hooks);
         TAILQ_INIT(&model->petitions);
@@ -66,9 +66,9 @@ Agent *model_add_agent(Model *model, Hub *hub, const char *id, Constraints *cons
                        const char *summary) {
         Agent *agent = new0(Agent, 1);
 
-        *agent = (Agent){ .hub = hub,
-                          .constraints = EXCHANGE(*constraints, (Constraints){}),
-                          .summary = xstrdup(summary) };
+        *agent = (Agent) { .hub = hub,
+                           .constraints = EXCHANGE(*constraints, (Constraints) {}),
+                           .summary = xstrdup(summary) };
         STRING_COPY(agent->id, id);
         TAILQ_INIT(&agent->turns);
         TAILQ_INSERT_HEAD(&hub->agents, agent, link);
@@ -80,7 +80,7 @@ Agent *model_add_agent(Model *model, Hub *hub, const char *id, Constraints *cons
 Turn *model_add_turn(Model *model, Agent *agent, const char *id, unsigned number, usec_t created) {
         Turn *turn = new0(Turn, 1);
 
-        *turn = (Turn){ .agent = agent, .number = number, .state = TURN_QUEUED, .created = created };
+        *turn = (Turn) { .agent = agent, .number = number, .state = TURN_QUEUED, .created = created };
         turn_set_last_activity(turn, created);
         STRING_COPY(turn->id, id);
         TAILQ_INSERT_TAIL(&agent->turns, turn, link);
@@ -209,7 +209,7 @@ void model_remove_completion(Completion *c) {
 Schedule *model_add_schedule(Hub *hub, const char *name, Json *definition) {
         Schedule *s = new0(Schedule, 1);
 
-        *s = (Schedule){ hub, .definition = json_object_get(definition) };
+        *s = (Schedule) { hub, .definition = json_object_get(definition) };
         STRING_COPY(s->name, name);
         TAILQ_INSERT_TAIL(&hub->schedules, s, link);
         hub->n_schedules++;
@@ -226,7 +226,7 @@ void model_remove_schedule(Schedule *s) {
 Hook *model_add_hook(Model *model, Hub *hub, const char *name, const char *id, Json *definition) {
         Hook *hook = new0(Hook, 1);
 
-        *hook = (Hook){ hub, .definition = json_object_get(definition), .url = xstrdup("") };
+        *hook = (Hook) { hub, .definition = json_object_get(definition), .url = xstrdup("") };
         STRING_COPY(hook->name, name);
         STRING_COPY(hook->id, id);
         TAILQ_INSERT_TAIL(&model->hooks, hook, link);

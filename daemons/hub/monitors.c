@@ -128,8 +128,8 @@ static void take_lines(Engine *e, Monitor *m, const Worker__Lines *lines, size_t
         uint64_t n = count_lines(text), n_posted = MIN(n, (uint64_t) *room);
 
         if (lines->last >= NUMBER_MAX || lines->last < m->last_line + n)
-                return end_monitor(e, m,
-                                   &(Error){ ERROR_SPOOL_CORRUPT, "The monitor's lines are out of order." });
+                return end_monitor(
+                        e, m, &(Error) { ERROR_SPOOL_CORRUPT, "The monitor's lines are out of order." });
 
         for (uint64_t i = 0; i < n_posted; i++) {
                 Bytes line =
@@ -173,7 +173,7 @@ static void take_monitor_events(Engine *e, Monitor *m, const Channel__Events *ev
                 else if (event->kind_case != WORKER__EVENT__KIND_OUTCOME)
                         continue;
                 else if (event->outcome->state == WORKER__STATE__STATE_COMPLETED)
-                        end_monitor(e, m, &(Error){});
+                        end_monitor(e, m, &(Error) {});
                 else
                         take_failure(e, m, event->outcome->reason, event->outcome->error);
         }

@@ -68,8 +68,8 @@ static Ranked rank_agent(const Agent *agent) {
         const Turn *turn = agent_latest_turn(agent);
 
         if (turn->state == TURN_ENDED)
-                return (Ranked){ agent, RANK_ENDED, USEC_INFINITY - turn->last_activity };
-        return (Ranked){ agent, turn->state == TURN_RUNNING ? RANK_RUNNING : RANK_PENDING, turn->created };
+                return (Ranked) { agent, RANK_ENDED, USEC_INFINITY - turn->last_activity };
+        return (Ranked) { agent, turn->state == TURN_RUNNING ? RANK_RUNNING : RANK_PENDING, turn->created };
 }
 
 static int compare_rows(const void *left, const void *right) {

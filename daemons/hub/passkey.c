@@ -41,15 +41,15 @@ static const void *cose_key_load(CoseKey *ret, Bytes der) {
 
         ERR_clear_error();
         if (key && is_p256(key)) {
-                *ret = (CoseKey){ COSE_ES256, .es256 = must(es256_pk_new()) };
+                *ret = (CoseKey) { COSE_ES256, .es256 = must(es256_pk_new()) };
                 return es256_pk_from_EVP_PKEY(ret->es256, key) == FIDO_OK ? ret->es256 : NULL;
         }
         if (key && EVP_PKEY_is_a(key, "ED25519")) {
-                *ret = (CoseKey){ COSE_EDDSA, .eddsa = must(eddsa_pk_new()) };
+                *ret = (CoseKey) { COSE_EDDSA, .eddsa = must(eddsa_pk_new()) };
                 return eddsa_pk_from_EVP_PKEY(ret->eddsa, key) == FIDO_OK ? ret->eddsa : NULL;
         }
         if (key && EVP_PKEY_is_a(key, "RSA") && EVP_PKEY_get_bits(key) == 2048) {
-                *ret = (CoseKey){ COSE_RS256, .rs256 = must(rs256_pk_new()) };
+                *ret = (CoseKey) { COSE_RS256, .rs256 = must(rs256_pk_new()) };
                 return rs256_pk_from_EVP_PKEY(ret->rs256, key) == FIDO_OK ? ret->rs256 : NULL;
         }
         return NULL;
@@ -94,7 +94,7 @@ static bool client_data_fits(Bytes text, const char *origin, const Key *challeng
         _cleanup_free_ char *expected = base64url_encode(KEY_BYTES(*challenge));
         _cleanup_json_ Json *data = NULL;
 
-        return json_parse(text, &data, &(Error){}) >= 0 && json_string_is(data, "type", "webauthn.get") &&
+        return json_parse(text, &data, &(Error) {}) >= 0 && json_string_is(data, "type", "webauthn.get") &&
                json_string_is(data, "challenge", expected) && json_string_is(data, "origin", origin) &&
                !json_get_bool(data, "crossOrigin");
 }
@@ -107,7 +107,7 @@ int passkey_verify(const Passkey *passkey, const char *origin, const Key *challe
         const void *key = cose_key_load(&cose, BYTES(passkey->der, passkey->size));
         _cleanup_free_ char *rp_id = NULL;
 
-        if (!key || split_origin(origin, &rp_id, &(uint16_t){ 0 }) < 0)
+        if (!key || split_origin(origin, &rp_id, &(uint16_t) { 0 }) < 0)
                 return error_set(error, ERROR_PERMISSION_DENIED,
                                  "This device was paired without a passkey. Pair it again, with one.");
         if (json_get_base64url(assertion, "authenticator_data", &authenticator_data) < 0 ||

@@ -106,9 +106,9 @@ static int method_tell(sd_bus_message *call, void *userdata, sd_bus_error *bus_e
 
         if (!hub || strlen(request_id) >= NAME_SIZE)
                 return bus_reply_error(
-                        call, hub ? &(Error){ ERROR_LIMIT_EXCEEDED, "The request id is too long." } :
-                                    &(Error){ ERROR_NOT_FOUND,
-                                              "There is no such hub id. `nfltrctl status` lists them." });
+                        call, hub ? &(Error) { ERROR_LIMIT_EXCEEDED, "The request id is too long." } :
+                                    &(Error) { ERROR_NOT_FOUND,
+                                               "There is no such hub id. `nfltrctl status` lists them." });
 
         r = engine_instruct(e, hub, bytes_from_string(text), request_id, &error);
         if (r > 0) {
@@ -135,11 +135,11 @@ static int method_grant(sd_bus_message *call, void *userdata, sd_bus_error *bus_
 
         if (hex_decode(hex, prompt_hash.bytes, KEY_SIZE) < 0)
                 return bus_reply_error(
-                        call, &(Error){ ERROR_INVALID_ARGUMENT, "A SHA-256 has 64 hexadecimal digits." });
+                        call, &(Error) { ERROR_INVALID_ARGUMENT, "A SHA-256 has 64 hexadecimal digits." });
         if (name_normalize(typed, machine) < 0 || !model_node(&e->model, machine))
                 return bus_reply_error(
                         call,
-                        &(Error){ ERROR_NOT_FOUND, "There is no such node. `nfltrctl nodes` lists them." });
+                        &(Error) { ERROR_NOT_FOUND, "There is no such node. `nfltrctl nodes` lists them." });
 
         _cleanup_free_ char *grant = grant_make(&e->approver_key, &e->fleet_key, machine,
                                                 e->time_of_day + MIN(ttl, GRANT_TTL_MAX), &prompt_hash);

@@ -50,8 +50,8 @@ Petition *model_add_petition(Model *model, Json *shown) {
 
         Petition *p = new0(Petition, 1);
 
-        *p = (Petition){ model_ensure_hub(model, json_get_string(shown, "hub_id")), .kind = kind,
-                         .shown = json_object_get(shown) };
+        *p = (Petition) { model_ensure_hub(model, json_get_string(shown, "hub_id")), .kind = kind,
+                          .shown = json_object_get(shown) };
         STRING_COPY(p->id, field(p, "id"));
         TAILQ_INSERT_TAIL(&model->petitions, p, link);
         model->n_petitions++;

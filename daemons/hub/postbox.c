@@ -93,7 +93,7 @@ void postbox_send(Postbox *p, Buffer *envelope) {
                 free(dequeue(p).memory);
 
         p->queue_size += envelope->size;
-        p->queue[p->n_queued++] = EXCHANGE(*envelope, (Buffer){});
+        p->queue[p->n_queued++] = EXCHANGE(*envelope, (Buffer) {});
         send_next(p);
 }
 
@@ -173,7 +173,7 @@ Postbox *postbox_new(Manager *m, const Key *secret, const PostboxHandler *handle
         char hex[KEY_HEX_SIZE];
 
         hex_encode(KEY_BYTES(token), hex);
-        *p = (Postbox){ m, handler, userdata, .token_hash = sha256(bytes_from_string(hex)) };
+        *p = (Postbox) { m, handler, userdata, .token_hash = sha256(bytes_from_string(hex)) };
         hex_encode(BYTES(up.bytes, RANDOM_ID_SIZE / 2), p->ids[UP]);
         hex_encode(BYTES(down.bytes, RANDOM_ID_SIZE / 2), p->ids[DOWN]);
         step(p);

@@ -25,7 +25,7 @@ static Key json_digest(Json *value) {
 
 int recall_request(Engine *e, const Hub *hub, const char *id, Key digest, PastRequest *ret, Error *error) {
         if (isempty(id) || !e->writes->load_request(e->store, hub, id, ret)) {
-                *ret = (PastRequest){ .digest = digest };
+                *ret = (PastRequest) { .digest = digest };
                 return 0;
         }
         if (!key_equal(&ret->digest, &digest))

@@ -27,7 +27,7 @@ static void on_admitted(const void *response, const Error *error, void *userdata
                 return;
         }
 
-        _cleanup_free_ char *text = key_file_format(&(KeyFile){ token->relay, token->secret });
+        _cleanup_free_ char *text = key_file_format(&(KeyFile) { token->relay, token->secret });
         const char *uid = bus_caller_uid(errand->call);
         Key hash = sha256(KEY_BYTES(token->secret));
 
@@ -100,7 +100,7 @@ static void on_listed(const void *response, const Error *error, void *userdata) 
 }
 
 static void list_at_relay(Manager *m, sd_bus_message *call) {
-        errand_start(&(Errand){ m, call, .response_type = &relay__scripts__descriptor },
+        errand_start(&(Errand) { m, call, .response_type = &relay__scripts__descriptor },
                      RELAY_METHOD("ListScripts"), &(Relay__Empty) RELAY__EMPTY__INIT, on_listed);
 }
 

@@ -393,7 +393,7 @@ const EngineStore store_writes = {
 };
 
 static Usage row_usage(Row *row, int first) {
-        return (Usage){ row_int(row, first), row_real(row, first + 1), row_int(row, first + 2) };
+        return (Usage) { row_int(row, first), row_real(row, first + 1), row_int(row, first + 2) };
 }
 
 static void load_hubs_and_nodes(Database *db, Model *model) {
@@ -405,7 +405,7 @@ static void load_hubs_and_nodes(Database *db, Model *model) {
                 hub->epoch = row_int(&row, 3);
                 hub->usage = row_usage(&row, 4);
                 hub->session_process = xstrdup(row_text(&row, 7));
-                hub->budget = (Budget){ row_int(&row, 8), row_real(&row, 9) };
+                hub->budget = (Budget) { row_int(&row, 8), row_real(&row, 9) };
         }
 
         DB_FOREACH(row, db, "SELECT * FROM nodes ORDER BY rowid") {
@@ -488,7 +488,7 @@ static Edits row_edits(Row *row, int first) {
 static bool load_completion(Row *row, Model *model) {
         Turn *turn = model_turn(model, row_text(row, 0));
 
-        return turn && model_add_completion(&(Completion){
+        return turn && model_add_completion(&(Completion) {
                                .turn = turn,
                                .is_superseded = row_int(row, 1),
                                .seq = row_int(row, 2),

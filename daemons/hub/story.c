@@ -2,8 +2,8 @@
 #include "base/audit.h"
 
 Record story_record(LogEvent event, const Turn *turn) {
-        return (Record){ event, turn->agent->id, turn->agent->hub->id,
-                         turn->node ? turn->node->name : NULL };
+        return (Record) { event, turn->agent->id, turn->agent->hub->id,
+                          turn->node ? turn->node->name : NULL };
 }
 
 void story_reached(void *userdata, const Turn *turn, Milestone milestone) {

@@ -75,8 +75,8 @@ static int spawn_agents(const ToolCall *t, Error *error) {
         for (size_t i = 0; i < n; i++) {
                 strv_take(&request_ids,
                           isempty(request_id) ? xstrdup("") : xasprintf("%s\n%zu", request_id, i));
-                spawns[i] = (Spawn){ bytes_from_string(json_object_get_string(json_at(prompts, i))),
-                                     json_get(t->arguments, "constraints"), request_ids[i] };
+                spawns[i] = (Spawn) { bytes_from_string(json_object_get_string(json_at(prompts, i))),
+                                      json_get(t->arguments, "constraints"), request_ids[i] };
         }
         if (member_require_joined(&t->manager->member, error) < 0 ||
             engine_spawn_all(t->engine, t->hub, spawns, n, ids, error) < 0)
@@ -217,9 +217,9 @@ static int wait_for_agents(const ToolCall *t, Error *error) {
 
         Wait *w = new0(Wait, 1);
 
-        *w = (Wait){ { t->hub, t->client, TAKE_PTR(agent_ids), json_get_bool(t->arguments, "until_idle") },
-                     t->manager,
-                     sd_bus_message_ref(t->call) };
+        *w = (Wait) { { t->hub, t->client, TAKE_PTR(agent_ids), json_get_bool(t->arguments, "until_idle") },
+                      t->manager,
+                      sd_bus_message_ref(t->call) };
         timer_arm(t->manager->daemon->event, &w->timeout, timeout_ms * USEC_PER_MSEC, on_wait_timeout, w);
         engine_wait(t->engine, &w->waiter);
         return 0;

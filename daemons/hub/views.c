@@ -20,7 +20,7 @@ char *turn_worker(const Turn *turn) {
 }
 
 const char *source_kind_name(SourceKind kind) {
-        return (const char *[]){ "schedule", "hook", "monitor", "owner" }[kind];
+        return (const char *[]) { "schedule", "hook", "monitor", "owner" }[kind];
 }
 
 void set_time(Json *object, const char *key, usec_t time) {

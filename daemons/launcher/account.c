@@ -67,7 +67,7 @@ static int find_foreign(Account *a, const NodeConfig *config, Scope scope, Error
 }
 
 int account_init(Account *account, const NodeConfig *config, Scope scope, Error *error) {
-        *account = (Account){ .foreign = geteuid() == 0 };
+        *account = (Account) { .foreign = geteuid() == 0 };
 
         int r = account->foreign ? find_foreign(account, config, scope, error) :
                                    find_own(account, config, error);
@@ -83,7 +83,7 @@ void account_done(Account *account) {
         free(account->name);
         free(account->group_name);
         free(account->groups);
-        *account = (Account){};
+        *account = (Account) {};
 }
 
 static int write_setting(const char *path, const char *value) {

@@ -50,7 +50,7 @@ pid_t child_fork(unsigned long namespaces, Child *ret) {
         if (pid < 0)
                 close(pair[0]);
         else
-                *ret = (Child){ .pid = pid, .fd = pair[pid == 0] };
+                *ret = (Child) { .pid = pid, .fd = pair[pid == 0] };
         return pid;
 }
 
@@ -273,7 +273,7 @@ static int execute_worker(const Launch *l, Error *error) {
                 return -ECHILD;
 
         reset_signals();
-        send_report(l->launcher_fd, &(Report){});
+        send_report(l->launcher_fd, &(Report) {});
         fexecve(l->worker_fd, arguments, environment);
         return worker_error(l, errno, error);
 }
@@ -292,7 +292,7 @@ static int execute_command(const Launch *l, Error *error) {
 
         int r = command_run(fds, l->launcher_fd, environment, error);
         if (r >= 0)
-                send_report(l->launcher_fd, &(Report){ .exit_status = r });
+                send_report(l->launcher_fd, &(Report) { .exit_status = r });
         return r;
 }
 
@@ -304,7 +304,7 @@ static int execute_inspection(const Launch *l, Error *error) {
         if (pid == 0) {
                 (void) prctl(PR_SET_PDEATHSIG, SIGKILL);
                 reset_signals();
-                fexecve(l->worker_fd, (char *[]){ WORKER_NAME, NULL }, (char *[]){ NULL });
+                fexecve(l->worker_fd, (char *[]) { WORKER_NAME, NULL }, (char *[]) { NULL });
                 _exit(EXIT_FAILURE);
         }
         if (pid < 0 || waitpid(pid, &status, 0) < 0)
@@ -312,7 +312,7 @@ static int execute_inspection(const Launch *l, Error *error) {
         if (status != 0)
                 return error_set(error, ERROR_LAUNCH_FAILED, "The worker died while it read the workspace.");
 
-        send_report(l->launcher_fd, &(Report){});
+        send_report(l->launcher_fd, &(Report) {});
         return 0;
 }
 
@@ -386,7 +386,7 @@ int child_fork_sandbox(const Sandbox *s, Child *ret, Error *error) {
 
         pid_t pid = child_fork(namespaces, ret);
         if (pid == 0)
-                run_sandbox(&(Launch){ .sandbox = s, .launcher_fd = ret->fd });
+                run_sandbox(&(Launch) { .sandbox = s, .launcher_fd = ret->fd });
         if (pid < 0)
                 return s->isolated ? sandbox_error(s, pid, "creating namespaces", error) :
                                      error_set_errno(error, pid, "Cannot start a process: %m");

@@ -51,7 +51,7 @@ static void stop_watching(Operation *o) {
         o->io = sd_event_source_disable_unref(o->io);
         o->deadline = sd_event_source_disable_unref(o->deadline);
         safe_close(o->child.fd);
-        o->child = (Child){ .fd = -1 };
+        o->child = (Child) { .fd = -1 };
         o->reported = false;
 }
 
@@ -279,7 +279,7 @@ static int on_removed(sd_event_source *source, int fd, uint32_t events, void *us
 
         o->io = sd_event_source_disable_unref(o->io);
         if (has_reported)
-                removers_put_back(&o->launcher->removers, EXCHANGE(o->child, ((Child){ .fd = -1 })));
+                removers_put_back(&o->launcher->removers, EXCHANGE(o->child, ((Child) { .fd = -1 })));
         operation_finish(o, has_reported ? o->report.error : CHILD_KILLED);
         return 0;
 }
@@ -329,7 +329,7 @@ static void perform_in(Launcher *launcher, const char *directory, const Request 
         Operation *o = new0(Operation, 1);
         Error error;
 
-        *o = (Operation){
+        *o = (Operation) {
                 .launcher = launcher,
                 .request = *request,
                 .handler = handler,
@@ -366,13 +366,13 @@ static void clear_old_commands(Launcher *l) {
 
                 if (agent_id_is_valid(entries[i]->d_name))
                         perform_in(l, directory,
-                                   &(Request){ .operation = LAUNCHER__OPERATION__OPERATION_REMOVE }, NULL,
+                                   &(Request) { .operation = LAUNCHER__OPERATION__OPERATION_REMOVE }, NULL,
                                    ignore_reply, NULL);
         }
 }
 
 int launcher_init(Launcher *l, Daemon *daemon, Error *error) {
-        *l = (Launcher){ .daemon = daemon, .removers.event = daemon->event };
+        *l = (Launcher) { .daemon = daemon, .removers.event = daemon->event };
         TAILQ_INIT(&l->operations);
         spare_init(&l->spare, daemon->event);
         scopes_init(&l->scopes, daemon->event, &l->config);

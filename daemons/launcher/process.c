@@ -103,10 +103,10 @@ int turn_find(const char *directory, Turn *ret) {
         r = pidfd < 0 ? pidfd : format_record(number, pid, signal, &current);
         if (r < 0)
                 return r == -ESRCH || r == -ENOENT || r == -EINVAL ? 0 : r;
-        if (!streq(current, buffer_string(&record)) || poll(&(struct pollfd){ pidfd, POLLIN }, 1, 0) > 0)
+        if (!streq(current, buffer_string(&record)) || poll(&(struct pollfd) { pidfd, POLLIN }, 1, 0) > 0)
                 return 0;
 
-        *ret = (Turn){ .number = number, .pidfd = TAKE_FD(pidfd), .signal = signal };
+        *ret = (Turn) { .number = number, .pidfd = TAKE_FD(pidfd), .signal = signal };
         return 1;
 }
 

@@ -10,16 +10,16 @@
 static _Noreturn void run_remover(int launcher_fd, const char *directory, int pidfd) {
         char next[PATH_MAX];
 
-        close_other_fds((int[]){ launcher_fd, pidfd }, 2);
+        close_other_fds((int[]) { launcher_fd, pidfd }, 2);
         reset_signals();
         if (pidfd >= 0)
-                (void) poll(&(struct pollfd){ pidfd, POLLIN }, 1, -1);
+                (void) poll(&(struct pollfd) { pidfd, POLLIN }, 1, -1);
 
         for (;; directory = next) {
                 Error error = {};
 
                 child_report_error(launcher_fd,
-                                   workspace_remove(directory, &error) < 0 ? &error : &(Error){});
+                                   workspace_remove(directory, &error) < 0 ? &error : &(Error) {});
 
                 ssize_t n = recv(launcher_fd, next, sizeof(next), 0);
                 if (n <= 0 || next[n - 1] != '\0')

@@ -34,7 +34,7 @@ static bool names_agent(const Launcher__Request *m) {
 }
 
 int request_parse(Bytes datagram, const mode_t *fd_types, size_t n_fds, Request *ret, Error *error) {
-        *ret = (Request){};
+        *ret = (Request) {};
 
         if (datagram.size > REQUEST_SIZE_MAX)
                 return error_set(error, ERROR_LIMIT_EXCEEDED, "The request is too long.");
@@ -43,11 +43,11 @@ int request_parse(Bytes datagram, const mode_t *fd_types, size_t n_fds, Request 
         if (!m)
                 return error_set(error, ERROR_INVALID_ARGUMENT, "The request is malformed.");
 
-        *ret = (Request){ .serial = m->serial,
-                          .operation = m->operation,
-                          .turn = m->turn,
-                          .shared = m->shared,
-                          .reload = m->reload };
+        *ret = (Request) { .serial = m->serial,
+                           .operation = m->operation,
+                           .turn = m->turn,
+                           .shared = m->shared,
+                           .reload = m->reload };
 
         if (!protobuf_c_enum_descriptor_get_value(&launcher__operation__descriptor, m->operation))
                 return error_set(error, ERROR_UNIMPLEMENTED,

@@ -198,7 +198,7 @@ static int add_checkout(const Sandbox *s, const char *checkout, bool writable) {
                 if (r >= 0 && rest) {
                         _cleanup_free_ char *path = xasprintf(SANDBOX_WORKSPACE "%s", rest);
 
-                        r = add_view_entry(&(ViewEntry){ .kind = VIEW_HIDDEN, .path = path });
+                        r = add_view_entry(&(ViewEntry) { .kind = VIEW_HIDDEN, .path = path });
                 }
         }
         return r;

@@ -21,7 +21,7 @@ static int set_passage(const Sandbox *s, const Daemon *daemon) {
 int sandbox_new(const Daemon *daemon, const NodeConfig *config, Sandbox **ret, Error *error) {
         _cleanup_(sandbox_freep) Sandbox *s = new0(Sandbox, 1);
 
-        *s = (Sandbox){
+        *s = (Sandbox) {
                 .daemon = daemon,
                 .config = config,
                 .isolated = !config->no_sandbox,

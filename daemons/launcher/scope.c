@@ -13,7 +13,7 @@
 #define STOP_TIMEOUT (15 * USEC_PER_SEC)
 
 void scopes_init(Scopes *scopes, sd_event *event, const NodeConfig *config) {
-        *scopes = (Scopes){ .event = event, .config = config };
+        *scopes = (Scopes) { .event = event, .config = config };
         TAILQ_INIT(&scopes->jobs);
 }
 
@@ -96,7 +96,7 @@ static int open_bus(Scopes *scopes, const char *path) {
                 return fd;
 
         /* A manager outside our PID namespace would take our pids for other processes. */
-        if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){ sizeof(peer) }) < 0 ||
+        if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t) { sizeof(peer) }) < 0 ||
             peer.pid == 0)
                 return -EREMOTE;
 

@@ -84,7 +84,7 @@ static void on_reply(const Launcher__Reply *reply, void *userdata) {
 static int check_operator(const Connection *c, Error *error) {
         struct ucred peer;
 
-        if (getsockopt(c->fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){ sizeof(peer) }) < 0 ||
+        if (getsockopt(c->fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t) { sizeof(peer) }) < 0 ||
             (peer.uid != 0 && peer.uid != geteuid()))
                 return error_set(error, ERROR_PERMISSION_DENIED,
                                  "Only root and the launcher's own user may run a command.");
@@ -136,7 +136,7 @@ static void on_connection(int fd, void *userdata) {
         Server *server = userdata;
         Connection *c = new0(Connection, 1);
 
-        *c = (Connection){ .server = server, .fd = fd };
+        *c = (Connection) { .server = server, .fd = fd };
         TAILQ_INSERT_TAIL(&server->connections, c, link);
 
         int r = ++server->n_connections > CONNECTIONS_MAX ?
@@ -150,7 +150,7 @@ static void on_connection(int fd, void *userdata) {
 }
 
 int server_init(Server *server, Launcher *launcher, Error *error) {
-        *server = (Server){ .launcher = launcher };
+        *server = (Server) { .launcher = launcher };
         TAILQ_INIT(&server->connections);
 
         return daemon_listen(launcher->daemon, true, on_connection, server, &server->listener, error);

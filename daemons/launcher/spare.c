@@ -10,7 +10,7 @@
 #define MOVE_INTERVAL (2 * USEC_PER_MSEC)
 
 void spare_init(Spare *spare, sd_event *event) {
-        *spare = (Spare){ .event = event, .child.fd = -1, .procs_fd = -1 };
+        *spare = (Spare) { .event = event, .child.fd = -1, .procs_fd = -1 };
 }
 
 void spare_done(Spare *spare) {
@@ -22,7 +22,7 @@ void spare_done(Spare *spare) {
 /* From here on it is never moved, which would take a turn out of its scope. */
 static Child take(Spare *spare) {
         timer_arm(spare->event, &spare->timer, USEC_INFINITY, NULL, NULL);
-        return EXCHANGE(spare->child, ((Child){ .fd = -1 }));
+        return EXCHANGE(spare->child, ((Child) { .fd = -1 }));
 }
 
 void spare_dismiss(Spare *spare) {

@@ -36,7 +36,7 @@ void view_add(View *view, ViewKind kind, const char *path, const char *link_targ
                 view->entries = must(reallocarray(view->entries, view->n_entries + 1, sizeof(ViewEntry)));
                 memmove(view->entries + i + 1, view->entries + i,
                         (view->n_entries++ - i) * sizeof(ViewEntry));
-                view->entries[i] = (ViewEntry){ .path = xstrdup(path) };
+                view->entries[i] = (ViewEntry) { .path = xstrdup(path) };
         }
 
         view->entries[i].kind = kind;
@@ -128,7 +128,7 @@ static void add_secrets(char ***secrets, const Layout *layout) {
 int view_init(View *view, const NodeConfig *config, const Layout *layout, Error *error) {
         _cleanup_(layout_done) Layout system = {};
 
-        *view = (View){};
+        *view = (View) {};
 
         /* The machine may have a system installation beside this one. */
         (void) layout_init(&system, SCOPE_SYSTEM, NULL, error);
@@ -156,5 +156,5 @@ void view_done(View *view) {
         }
         free(view->entries);
         strv_free(view->secrets);
-        *view = (View){};
+        *view = (View) {};
 }

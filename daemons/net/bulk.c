@@ -26,7 +26,7 @@ void bulk_frame(Buffer *piece, unsigned field) {
         uint8_t head[FRAME_PREFIX_SIZE + HEAD_SIZE_MAX] = {};
         size_t n = FRAME_PREFIX_SIZE + write_head(head + FRAME_PREFIX_SIZE, field, piece->size);
 
-        memcpy(head + 1, &(uint32_t){ htobe32(n - FRAME_PREFIX_SIZE + piece->size) }, sizeof(uint32_t));
+        memcpy(head + 1, &(uint32_t) { htobe32(n - FRAME_PREFIX_SIZE + piece->size) }, sizeof(uint32_t));
         piece->start -= n;
         piece->size += n;
         memcpy(piece->memory + piece->start, head, n);

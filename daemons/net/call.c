@@ -153,7 +153,7 @@ static void invite_body(Call *call) {
 }
 
 static void announce(Call *call) {
-        _cleanup_buffer_ Buffer received = EXCHANGE(call->fields, (Buffer){});
+        _cleanup_buffer_ Buffer received = EXCHANGE(call->fields, (Buffer) {});
         Bytes fields = buffer_bytes(&received);
         Connection *c = call->connection;
         const CallHeaders headers = {
@@ -302,7 +302,7 @@ Call *call_request(Connection *c, const char *const *fields, const CallHandler *
         call_set_handler(call, handler, userdata);
         call->stream_id =
                 nghttp2_submit_request(c->session, NULL, HEADERS_OF(list),
-                                       &(nghttp2_data_provider){ .read_callback = read_output }, call);
+                                       &(nghttp2_data_provider) { .read_callback = read_output }, call);
         if (call->stream_id < 0) {
                 call->is_closed = true;
                 call_mark_ready(call);
@@ -434,8 +434,8 @@ Call *call_finish_with_text(Call *call, unsigned status, const char *text) {
         _cleanup_free_ char *length = xasprintf("%zu", strlen(text));
 
         call_respond(call, status,
-                     (const char *[]){ "content-type", "text/plain; charset=utf-8", "content-length", length,
-                                       "cache-control", "no-store", NULL });
+                     (const char *[]) { "content-type", "text/plain; charset=utf-8", "content-length",
+                                        length, "cache-control", "no-store", NULL });
         buffer_append(&call->output, bytes_from_string(text));
         return call_finish(call, NULL);
 }

@@ -52,7 +52,7 @@ int certificate_identify(X509 *certificate, const Key *fleet_key, Principal *ret
         _cleanup_(EVP_PKEY_freep) EVP_PKEY *issuer = ed25519_from_public(fleet_key);
         char name[NAME_SIZE] = "", role[NAME_SIZE] = "";
 
-        *ret = (Principal){};
+        *ret = (Principal) {};
         if (!certificate || ed25519_get_public(X509_get0_pubkey(certificate), &ret->key) < 0)
                 return -EINVAL;
         if (X509_verify(certificate, issuer) != 1)

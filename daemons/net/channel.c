@@ -35,7 +35,8 @@ static int on_timer(sd_event_source *source, usec_t now, void *userdata) {
         Channel *c = userdata;
 
         if (!c->failure) {
-                channel_fail(c, &(Error){ ERROR_STREAM_ERROR, "The other machine did not answer in time." });
+                channel_fail(c,
+                             &(Error) { ERROR_STREAM_ERROR, "The other machine did not answer in time." });
                 return 0;
         }
 
@@ -74,7 +75,7 @@ static void flush_ciphertext(Channel *c) {
 
 void channel_send_framed(Channel *c, Bytes framed) {
         if (c->is_open && call_backlog(c->call) > BACKLOG_SIZE_MAX)
-                channel_fail(c, &(Error){ ERROR_STREAM_ERROR, "The other machine has stopped reading." });
+                channel_fail(c, &(Error) { ERROR_STREAM_ERROR, "The other machine has stopped reading." });
 
         while (c->is_open && framed.size > 0) {
                 int n = cipher_write(c->cipher, framed);
@@ -204,8 +205,8 @@ static void take_messages(Channel *c) {
 
                 int r = frame_take(&c->plaintext, size_max, &channel__message__descriptor, &message);
                 if (r < 0)
-                        channel_fail(c, &(Error){ ERROR_INVALID_ARGUMENT,
-                                                  "The other machine sent a malformed message." });
+                        channel_fail(c, &(Error) { ERROR_INVALID_ARGUMENT,
+                                                   "The other machine sent a malformed message." });
                 if (r <= 0)
                         return;
                 on_message(c, message);
@@ -241,7 +242,8 @@ static void on_input(Call *call, void *userdata) {
 
                 int r = frame_take(call_input(call), FRAME_SIZE_MAX, &relay__frame__descriptor, &frame);
                 if (r < 0)
-                        channel_fail(c, &(Error){ ERROR_STREAM_ERROR, "The relay sent a malformed frame." });
+                        channel_fail(c,
+                                     &(Error) { ERROR_STREAM_ERROR, "The relay sent a malformed frame." });
                 if (r <= 0)
                         return;
 
@@ -262,7 +264,7 @@ static void on_call_close(const Error *error, void *userdata) {
         Channel *c = userdata;
 
         c->call = NULL;
-        channel_fail(c, error ?: &(Error){ ERROR_STREAM_ERROR, "The other machine hung up." });
+        channel_fail(c, error ?: &(Error) { ERROR_STREAM_ERROR, "The other machine hung up." });
 }
 
 static Channel *channel_new(ChannelGroup *group, Connection *relay, CallHeaders *headers,
@@ -270,7 +272,7 @@ static Channel *channel_new(ChannelGroup *group, Connection *relay, CallHeaders 
         static const CallHandler call_handler = { on_input, on_sent, on_call_close };
         Channel *c = new0(Channel, 1);
 
-        *c = (Channel){
+        *c = (Channel) {
                 .group = group, .handler = handler, .userdata = userdata, .is_server = headers->call
         };
         TAILQ_INSERT_TAIL(&group->channels, c, link);
@@ -285,7 +287,7 @@ static Channel *channel_new(ChannelGroup *group, Connection *relay, CallHeaders 
 Channel *channel_dial(ChannelGroup *group, Connection *relay, const char *name, Role role,
                       const ChannelHandler *handler, void *userdata) {
         Channel *c =
-                channel_new(group, relay, &(CallHeaders){ .path = RELAY_METHOD("Dial"), .target = name },
+                channel_new(group, relay, &(CallHeaders) { .path = RELAY_METHOD("Dial"), .target = name },
                             handler, userdata);
 
         c->expected.role = role;
@@ -298,7 +300,7 @@ Channel *channel_accept(ChannelGroup *group, Connection *relay, uint64_t call, c
                         void *userdata) {
         _cleanup_free_ char *number = xasprintf("%" PRIu64, call);
 
-        return channel_new(group, relay, &(CallHeaders){ .path = RELAY_METHOD("Accept"), .call = number },
+        return channel_new(group, relay, &(CallHeaders) { .path = RELAY_METHOD("Accept"), .call = number },
                            handler, userdata);
 }
 

@@ -9,9 +9,9 @@ typedef struct Channel Channel;
 typedef Channel__Message Message;
 
 /* MESSAGE(STOP, stop, &stop) is a pointer to a Message that lives as long as the enclosing block. */
-#define MESSAGE(KIND, member, value)                                                                        \
-        (&(Message){ PROTOBUF_C_MESSAGE_INIT(&channel__message__descriptor), CHANNEL__MESSAGE__KIND_##KIND, \
-                     .member = (value) })
+#define MESSAGE(KIND, member, value)                                          \
+        (&(Message) { PROTOBUF_C_MESSAGE_INIT(&channel__message__descriptor), \
+                      CHANNEL__MESSAGE__KIND_##KIND, .member = (value) })
 #define EMPTY_MESSAGE(KIND, member) MESSAGE(KIND, member, &(Channel__Empty) CHANNEL__EMPTY__INIT)
 
 typedef struct ChannelHandler {

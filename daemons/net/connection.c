@@ -168,7 +168,7 @@ static void transmit(Connection *c) {
                 if (r < 0 && c->gateway)
                         connection_break(c, strerror(-r));
                 if (r <= 0 || !c->is_secure || c->has_said_goodbye ||
-                    !(c->knows_version || server_settle_version(c, (Bytes){})) || !encrypt(c))
+                    !(c->knows_version || server_settle_version(c, (Bytes) {})) || !encrypt(c))
                         return;
         }
 }
@@ -310,7 +310,7 @@ Connection *connection_new(sd_event *event, SSL *ssl, const ConnectionSettings *
                            const ConnectionHandler *handler, void *userdata) {
         Connection *c = new0(Connection, 1);
 
-        *c = (Connection){
+        *c = (Connection) {
                 .event = event,
                 .handler = handler,
                 .userdata = userdata,
@@ -367,9 +367,10 @@ static void linger(Connection *c, usec_t deadline) {
         while (c->wire.watch.fd >= 0 && !c->failure && has_last_words(c) && steady_now() < deadline) {
                 transmit(c);
                 if (!can_receive(c))
-                        (void) poll(&(struct pollfd){ c->wire.watch.fd,
-                                                      POLLIN | (c->wire.ciphertext.size > 0 ? POLLOUT : 0) },
-                                    1, (int) (usec_until(deadline, steady_now()) / USEC_PER_MSEC) + 1);
+                        (void) poll(
+                                &(struct pollfd) { c->wire.watch.fd,
+                                                   POLLIN | (c->wire.ciphertext.size > 0 ? POLLOUT : 0) },
+                                1, (int) (usec_until(deadline, steady_now()) / USEC_PER_MSEC) + 1);
                 c->wire.watch.has_input = true;
                 receive(c);
         }
@@ -389,7 +390,7 @@ Connection *connection_close(Connection *c, const Error *error) {
         }
 
         c->handler = NULL;
-        connection_fail(c, error ?: &(Error){ ERROR_STREAM_ERROR, "The connection was closed." });
+        connection_fail(c, error ?: &(Error) { ERROR_STREAM_ERROR, "The connection was closed." });
         if (!c->is_dispatching)
                 destroy(c);
         return NULL;

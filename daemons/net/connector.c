@@ -58,7 +58,7 @@ static void lookup_unref(Lookup *l) {
 static void *lookup_thread(void *userdata) {
         Lookup *l = userdata;
 
-        l->result = getaddrinfo(l->host, l->port, &(struct addrinfo){ .ai_socktype = SOCK_STREAM },
+        l->result = getaddrinfo(l->host, l->port, &(struct addrinfo) { .ai_socktype = SOCK_STREAM },
                                 l->addresses);
         (void) pthread_mutex_lock(&running_lock);
         LIST_REMOVE(l, link);
@@ -99,7 +99,7 @@ static int on_timer(sd_event_source *source, usec_t now, void *userdata) {
 static int on_connected(sd_event_source *source, int fd, uint32_t events, void *userdata) {
         Connector *c = userdata;
 
-        (void) getsockopt(fd, SOL_SOCKET, SO_ERROR, &c->last_errno, &(socklen_t){ sizeof(int) });
+        (void) getsockopt(fd, SOL_SOCKET, SO_ERROR, &c->last_errno, &(socklen_t) { sizeof(int) });
         if (c->last_errno != 0) {
                 (void) sd_event_source_set_enabled(source, SD_EVENT_OFF);
                 c->n_open--;
@@ -171,7 +171,7 @@ static bool take_literal(Connector *c) {
         Lookup *l = c->lookup;
         bool is_local = strcaseeq(l->host, "localhost");
 
-        STRV_FOREACH(host, ((char *[]){ is_local ? "127.0.0.1" : l->host, is_local ? "::1" : NULL, NULL }))
+        STRV_FOREACH(host, ((char *[]) { is_local ? "127.0.0.1" : l->host, is_local ? "::1" : NULL, NULL }))
                 if (getaddrinfo(*host, l->port, &numeric, &l->addresses[c->n_addresses]) == 0) {
                         c->order[c->n_addresses] = l->addresses[c->n_addresses];
                         c->n_addresses++;
@@ -228,7 +228,7 @@ Connector *connector_new(sd_event *event, const char *host, uint16_t port, DialH
                          void *userdata) {
         Connector *c = new0(Connector, 1);
 
-        *c = (Connector){
+        *c = (Connector) {
                 .event = event, .handler = handler, .userdata = userdata, .lookup = new0(Lookup, 1)
         };
         c->lookup->n_ref = 1;

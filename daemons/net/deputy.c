@@ -16,7 +16,7 @@ static Key deputy_key(const Member *m) {
 }
 
 static int reply(const Member *m, sd_bus_message *call) {
-        _cleanup_free_ char *text = key_file_format(&(KeyFile){ member_identity(m)->relay, deputy_key(m) });
+        _cleanup_free_ char *text = key_file_format(&(KeyFile) { member_identity(m)->relay, deputy_key(m) });
 
         return sd_bus_reply_method_return(call, "sb", text, m->has_deputy);
 }
@@ -45,7 +45,7 @@ int deputy_method(sd_bus_message *call, void *userdata, sd_bus_error *bus_error)
         Key key = deputy_key(m), hash = sha256(KEY_BYTES(key));
         Asker *asker = new0(Asker, 1);
 
-        *asker = (Asker){ m, sd_bus_message_ref(call) };
+        *asker = (Asker) { m, sd_bus_message_ref(call) };
         request.key_hash = proto_field(KEY_BYTES(hash));
         (void) member_ask(m, RELAY_METHOD("Deputize"), &request, &relay__empty__descriptor, on_deputized,
                           asker);

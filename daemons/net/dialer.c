@@ -119,7 +119,7 @@ Dialer *dialer_new(sd_event *event, const char *host, uint16_t port, DialHandler
         _cleanup_network_ NetworkConfig config = {};
         Dialer *d = new0(Dialer, 1);
 
-        *d = (Dialer){ .event = event, .handler = handler, .userdata = userdata, .fd = -1 };
+        *d = (Dialer) { .event = event, .handler = handler, .userdata = userdata, .fd = -1 };
 
         if (network_config_load(&config, &d->error) < 0) {
                 d->error.code = ERROR_STREAM_ERROR;

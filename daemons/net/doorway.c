@@ -31,7 +31,7 @@ static void on_accept(int fd, void *userdata) {
 int doorway_open(Daemon *daemon, AcceptHandler handler, void *userdata, Doorway **ret, Error *error) {
         Doorway *d = new0(Doorway, 1);
 
-        *d = (Doorway){ handler, userdata };
+        *d = (Doorway) { handler, userdata };
         watch_init(&d->watch, daemon->event, on_turn, d);
 
         int r = daemon_listen(daemon, false, on_accept, d, &d->listener, error);

@@ -38,7 +38,7 @@ struct Gateway {
 };
 
 static void begin_transaction(Gateway *g) {
-        g->now = (Transaction){};
+        g->now = (Transaction) {};
         http_parser_init(&g->now.parser, HTTP_REQUEST);
         g->now.parser.data = g;
 }
@@ -149,7 +149,7 @@ static int on_head_read(http_parser *parser) {
         t->may_be_followed = !is_old(t) && http_should_keep_alive(parser);
 
         t->call = call_new(g->connection);
-        t->call->fields = EXCHANGE(t->fields, (Buffer){});
+        t->call->fields = EXCHANGE(t->fields, (Buffer) {});
         t->call->is_new = true;
         g->connection->last_heard = steady_now();
         call_mark_ready(t->call);

@@ -44,7 +44,7 @@ int grant_parse(const char *text, Grant *ret, Error *error) {
         uint8_t id[RANDOM_ID_SIZE / 2];
         uint64_t seconds;
 
-        *ret = (Grant){};
+        *ret = (Grant) {};
         if (strv_length(parts) != 6 || !strcaseeq(parts[0], PREFIX) ||
             name_normalize(parts[1], ret->node) < 0 ||
             parse_unsigned(parts[2], 0, UINT32_MAX * UINT64_C(100), &seconds) < 0 ||
@@ -104,12 +104,12 @@ bool verdict_is_signed_by(const PausedCall *call, Bytes signature, const Key *pu
 }
 
 static PausedCall paused_call_from_json(const Key *fleet_key, Json *petition) {
-        return (PausedCall){ *fleet_key,
-                             strempty(json_get_string(petition, "machine")),
-                             strempty(json_get_string(petition, "turn_id")),
-                             strempty(json_get_string(petition, "ask_id")),
-                             strempty(json_get_string(petition, "tool")),
-                             strempty(json_get_string(petition, "text")) };
+        return (PausedCall) { *fleet_key,
+                              strempty(json_get_string(petition, "machine")),
+                              strempty(json_get_string(petition, "turn_id")),
+                              strempty(json_get_string(petition, "ask_id")),
+                              strempty(json_get_string(petition, "tool")),
+                              strempty(json_get_string(petition, "text")) };
 }
 
 char *petition_sign(const Key *private_key, const Key *fleet_key, Json *petition, usec_t expires) {

@@ -116,7 +116,7 @@ typedef struct ConnectionSettings {
         uint32_t n_streams_max, stream_window, resets_per_second;
 } ConnectionSettings;
 
-#define GRPC_SETTINGS ((ConnectionSettings){ STREAMS_MAX, STREAM_WINDOW, 1000 })
+#define GRPC_SETTINGS ((ConnectionSettings) { STREAMS_MAX, STREAM_WINDOW, 1000 })
 
 /* Takes over @ssl. */
 Connection *connection_new(sd_event *event, SSL *ssl, const ConnectionSettings *settings,

@@ -87,7 +87,7 @@ static bool agree(EVP_PKEY *ours, const Point *theirs, Key *ret) {
         _cleanup_(EVP_PKEY_freep) EVP_PKEY *peer = point_import(theirs);
 
         return peer && EVP_PKEY_derive_init(context) > 0 && EVP_PKEY_derive_set_peer(context, peer) > 0 &&
-               EVP_PKEY_derive(context, ret->bytes, &(size_t){ KEY_SIZE }) > 0;
+               EVP_PKEY_derive(context, ret->bytes, &(size_t) { KEY_SIZE }) > 0;
 }
 
 static Key labeled_hmac(const Key *key, Bytes before, Bytes suite, const char *label, Bytes data,
@@ -106,7 +106,7 @@ static Key labeled_hmac(const Key *key, Bytes before, Bytes suite, const char *l
 
 /* To HMAC, an empty salt and one of zeros are the same. */
 static Key extract(Bytes suite, const Key *salt, const char *label, Bytes material) {
-        return labeled_hmac(salt ?: &(Key){}, LITERAL(""), suite, label, material, LITERAL(""));
+        return labeled_hmac(salt ?: &(Key) {}, LITERAL(""), suite, label, material, LITERAL(""));
 }
 
 /* Nothing is longer than HKDF's first block. The result is in the first @size bytes. */
@@ -132,7 +132,7 @@ static EVP_CIPHER_CTX *start_cipher(const Agreement *a, const char *info, Bytes 
         Key nonce = expand(HPKE_SUITE, &secret, "base_nonce", BYTES(&context, sizeof(context)), NONCE_SIZE);
 
         must_succeed(EVP_CipherInit_ex(cipher, EVP_aes_256_gcm(), NULL, key.bytes, nonce.bytes, is_sealing));
-        must_succeed(EVP_CipherUpdate(cipher, NULL, &(int){ 0 }, aad.data, (int) aad.size));
+        must_succeed(EVP_CipherUpdate(cipher, NULL, &(int) { 0 }, aad.data, (int) aad.size));
         return cipher;
 }
 
@@ -151,8 +151,8 @@ void hpke_seal(EVP_PKEY *sender, const Point *recipient, const char *info, Bytes
                 *tag = ciphertext + plaintext.size;
 
         must_succeed(
-                EVP_CipherUpdate(cipher, ciphertext, &(int){ 0 }, plaintext.data, (int) plaintext.size));
-        must_succeed(EVP_CipherFinal_ex(cipher, tag, &(int){ 0 }));
+                EVP_CipherUpdate(cipher, ciphertext, &(int) { 0 }, plaintext.data, (int) plaintext.size));
+        must_succeed(EVP_CipherFinal_ex(cipher, tag, &(int) { 0 }));
         must_succeed(EVP_CIPHER_CTX_ctrl(cipher, EVP_CTRL_AEAD_GET_TAG, TAG_SIZE, tag));
         out->size += plaintext.size + TAG_SIZE;
 }
@@ -173,10 +173,10 @@ int hpke_open(EVP_PKEY *recipient, const Point *sender, const char *info, Bytes 
         const uint8_t *ciphertext = sealed.data + POINT_SIZE;
         uint8_t *plaintext = buffer_reserve(out, size + 1);
 
-        must_succeed(EVP_CipherUpdate(cipher, plaintext, &(int){ 0 }, ciphertext, (int) size));
+        must_succeed(EVP_CipherUpdate(cipher, plaintext, &(int) { 0 }, ciphertext, (int) size));
         must_succeed(
                 EVP_CIPHER_CTX_ctrl(cipher, EVP_CTRL_AEAD_SET_TAG, TAG_SIZE, (void *) (ciphertext + size)));
-        if (EVP_CipherFinal_ex(cipher, plaintext + size, &(int){ 0 }) <= 0)
+        if (EVP_CipherFinal_ex(cipher, plaintext + size, &(int) { 0 }) <= 0)
                 return -EBADMSG;
 
         out->size += size;

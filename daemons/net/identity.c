@@ -38,7 +38,7 @@ void identity_authorize_with(Identity *identity, const Key *key) {
 static Identity *identity_from_keys(const Key *private_key, const Key *relay_key) {
         Identity *identity = new0(Identity, 1);
 
-        *identity = (Identity){
+        *identity = (Identity) {
                 .self.key = ed25519_public_of(private_key),
                 .private_key = *private_key,
                 .relay_key = *relay_key,
@@ -50,7 +50,7 @@ static Identity *identity_from_keys(const Key *private_key, const Key *relay_key
         SSL_CTX_set_cert_verify_callback(identity->tls, accept_any, NULL);
 
         _cleanup_(X509_freep) X509 *own =
-                certificate_issue(private_key, &(Principal){ identity->self.key, "joiner" });
+                certificate_issue(private_key, &(Principal) { identity->self.key, "joiner" });
         use_certificate(identity, own);
         return identity;
 }
@@ -199,7 +199,7 @@ static void add_revocation(Identity *identity, const Key *key,
         Trust__Revocations *list = &identity->revocations;
         Revocation *r = new0(Revocation, 1);
 
-        *r = (Revocation){ .message = TRUST__REVOCATION__INIT, .key = *key };
+        *r = (Revocation) { .message = TRUST__REVOCATION__INIT, .key = *key };
         memcpy(r->signature, signature, SIGNATURE_SIZE);
         hex_encode(KEY_BYTES(*key), r->hex);
         r->message.key = proto_field(KEY_BYTES(r->key));

@@ -101,7 +101,7 @@ static void on_owner_message(Channel *channel, const Message *message, void *use
         j->is_enrolled =
                 identity_set_certificate(j->identity, certificate) >= 0 && j->identity->self.role == role;
         channel_fail(channel,
-                     &(Error){ ERROR_PEER_UNTRUSTED, "The owner sent a certificate that does not fit." });
+                     &(Error) { ERROR_PEER_UNTRUSTED, "The owner sent a certificate that does not fit." });
 }
 
 static int dial_owner(sd_event_source *source, usec_t now, void *userdata);
@@ -111,8 +111,8 @@ static void start_afresh(Join *j) {
 
         if (j->token.kind == TOKEN_MOVE)
                 fail(j,
-                     &(Error){ ERROR_TOKEN_REFUSED,
-                               "This machine has been revoked or forgotten. Join with a new invitation." });
+                     &(Error) { ERROR_TOKEN_REFUSED,
+                                "This machine has been revoked or forgotten. Join with a new invitation." });
         else if (take_pending_keys(j, &error) < 0)
                 fail(j, &error);
         else
@@ -154,7 +154,7 @@ static void found_fleet(Join *j, const char *name) {
         Principal owner = { .key = identity->self.key, .role = ROLE_OWNER };
 
         if (name_normalize(name, owner.name) < 0)
-                return fail(j, &(Error){ ERROR_STREAM_ERROR, "The relay's answer is malformed." });
+                return fail(j, &(Error) { ERROR_STREAM_ERROR, "The relay's answer is malformed." });
 
         identity->fleet_private_key = key_random();
         identity->fleet_key = ed25519_public_of(&identity->fleet_private_key);
@@ -183,7 +183,7 @@ static void share_move(Join *j) {
         request.ticket_hash = proto_field(KEY_BYTES(ticket_hash));
         request.ttl_seconds = INVITATION_TTL_MAX / USEC_PER_SEC;
         j->request = request_start(j->connection,
-                                   &(CallHeaders){ RELAY_METHOD("Share"), j->identity->authorization },
+                                   &(CallHeaders) { RELAY_METHOD("Share"), j->identity->authorization },
                                    &request, &relay__empty__descriptor, on_move_shared, j);
 }
 
@@ -214,7 +214,7 @@ static void redeem(Join *j) {
         request.ticket = proto_field(KEY_BYTES(ticket));
         request.key_hash = proto_field(KEY_BYTES(key_hash));
         request.name = j->name;
-        j->request = request_start(j->connection, &(CallHeaders){ RELAY_METHOD("Redeem") }, &request,
+        j->request = request_start(j->connection, &(CallHeaders) { RELAY_METHOD("Redeem") }, &request,
                                    &relay__machine__descriptor, on_redeemed, j);
 }
 
@@ -233,7 +233,7 @@ static void on_probed(const void *response, const Error *error, void *userdata) 
 /* Asks whether the relay still knows @member. */
 static void probe(Join *j, const Identity *member) {
         j->request = request_start(
-                j->connection, &(CallHeaders){ RELAY_METHOD("Identify"), member->authorization },
+                j->connection, &(CallHeaders) { RELAY_METHOD("Identify"), member->authorization },
                 &(Relay__Empty) RELAY__EMPTY__INIT, &relay__machine__descriptor, on_probed, j);
 }
 
@@ -247,8 +247,8 @@ static void on_connection_close(const Error *error, void *userdata) {
 
 static int on_timeout(sd_event_source *source, usec_t now, void *userdata) {
         fail(userdata,
-             &(Error){ ERROR_STREAM_ERROR, "The relay did not answer in time. Check that its address "
-                                           "and port can be reached." });
+             &(Error) { ERROR_STREAM_ERROR, "The relay did not answer in time. Check that its address "
+                                            "and port can be reached." });
         return 0;
 }
 
@@ -258,12 +258,12 @@ int join_start(sd_event *event, const JoinPlan *plan, JoinHandler handler, void 
         const Identity *member = plan->member;
         Join *j = new0(Join, 1);
 
-        *j = (Join){ plan->token,
-                     .handler = handler,
-                     .userdata = userdata,
-                     .group = { event },
-                     .pending_path = xstrdup(plan->pending_path),
-                     .is_repeated = plan->is_repeated };
+        *j = (Join) { plan->token,
+                      .handler = handler,
+                      .userdata = userdata,
+                      .group = { event },
+                      .pending_path = xstrdup(plan->pending_path),
+                      .is_repeated = plan->is_repeated };
         TAILQ_INIT(&j->group.channels);
         STRING_COPY(j->name, plan->name);
 

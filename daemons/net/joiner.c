@@ -35,7 +35,7 @@ static int make_plan(const Member *m, const char *text, const char *typed_name, 
         const Identity *current = member_identity(m);
         const Token *token = &plan->token;
 
-        *plan = (JoinPlan){};
+        *plan = (JoinPlan) {};
         if (token_parse(text, &plan->token, error) < 0)
                 return -EINVAL;
         if (token->kind != TOKEN_MOVE && (token->role == ROLE_NODE) != m->handler->is_node)
@@ -103,7 +103,7 @@ static void remove_file(const Member *m, const char *name) {
 
 static void announce(Member *m) {
         bus_service_emit_changed(m->bus, m->handler->path, MEMBER_INTERFACE,
-                                 (const char *[]){ "Joining", "JoinError", "JoinProblem", NULL });
+                                 (const char *[]) { "Joining", "JoinError", "JoinProblem", NULL });
         if (!uplink_connection(m->uplink))
                 m->handler->uplink.on_change(false, m->userdata);
 }
@@ -169,7 +169,7 @@ static int reply_done(const Member *m, sd_bus_message *call) {
 static void on_attempt_done(Identity *identity, const Error *failure, void *userdata) {
         Member *m = userdata;
         _cleanup_message_ sd_bus_message *call = TAKE_PTR(m->joiner.call);
-        Error error = failure ? *failure : (Error){};
+        Error error = failure ? *failure : (Error) {};
 
         m->joiner.attempt = join_free(m->joiner.attempt);
         if (failure || (identity && member_become(m, identity, m->joiner.uid, &error) < 0)) {
@@ -206,7 +206,7 @@ static int on_timer(sd_event_source *source, usec_t now, void *userdata) {
 
 static void persist(Member *m, const JoinPlan *plan) {
         joiner_done(&m->joiner);
-        m->joiner = (Joiner){ *plan, .is_persistent = true };
+        m->joiner = (Joiner) { *plan, .is_persistent = true };
         timer_arm(m->daemon->event, &m->joiner.timer, 0, on_timer, m);
 }
 

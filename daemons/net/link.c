@@ -60,7 +60,7 @@ static int on_timer(sd_event_source *source, usec_t unused, void *userdata) {
                                  (double) silence_max(l) / USEC_PER_SEC);
                 link_fail(l, &error);
         } else if (now >= l->grace_end)
-                link_fail(l, &(Error){ ERROR_GOING_AWAY, "The link has closed, and cut this session." });
+                link_fail(l, &(Error) { ERROR_GOING_AWAY, "The link has closed, and cut this session." });
         else {
                 if (now >= next_ping && l->is_open)
                         ping(l);
@@ -137,12 +137,12 @@ static void on_request(Call *session, const CallHeaders *headers, void *userdata
 
         session_init(session);
         if (!streq(headers->method, "CONNECT"))
-                session_abort(session, &(Error){ ERROR_INVALID_ARGUMENT, "A session opens with CONNECT." });
+                session_abort(session, &(Error) { ERROR_INVALID_ARGUMENT, "A session opens with CONNECT." });
         else if (l->is_going_away)
                 session_abort(session, &going_away);
         /* HTTP/2 does not count those that have ended, but whose bytes have yet to be read. */
         else if (l->connection->n_calls > (size_t) 2 * l->settings.n_sessions_max)
-                session_abort(session, &(Error){ ERROR_LIMIT_EXCEEDED, "Too many sessions are unread." });
+                session_abort(session, &(Error) { ERROR_LIMIT_EXCEEDED, "Too many sessions are unread." });
         else
                 l->handler->on_session(l, session, headers->target, l->userdata);
 }
@@ -160,7 +160,7 @@ static Link *link_new(sd_event *event, const LinkSettings *settings, const LinkH
         SSL *ssl = must(SSL_new(settings->identity->tls));
         Link *l = new0(Link, 1);
 
-        *l = (Link){ *settings, handler, userdata, .last_heard = steady_now(), .grace_end = USEC_INFINITY };
+        *l = (Link) { *settings, handler, userdata, .last_heard = steady_now(), .grace_end = USEC_INFINITY };
         l->settings.dead_after = settings->dead_after ?: LINK_DEAD_AFTER_DEFAULT;
         l->settings.n_sessions_max = settings->n_sessions_max ?: LINK_SESSIONS_MAX;
 
@@ -170,7 +170,7 @@ static Link *link_new(sd_event *event, const LinkSettings *settings, const LinkH
 
         l->connection = connection_new(
                 event, ssl,
-                &(ConnectionSettings){ l->settings.n_sessions_max, SESSION_WINDOW_MIN, RESETS_PER_SECOND },
+                &(ConnectionSettings) { l->settings.n_sessions_max, SESSION_WINDOW_MIN, RESETS_PER_SECOND },
                 &of_connection, l);
         if (settings->tally)
                 watch_set_group(&l->connection->wire.watch, &tally_ref(settings->tally)->account->watches);
@@ -200,7 +200,7 @@ Link *link_close(Link *l, const Error *error) {
         if (!l)
                 return NULL;
 
-        error = error ?: &(Error){ ERROR_GOING_AWAY, "The link was closed." };
+        error = error ?: &(Error) { ERROR_GOING_AWAY, "The link was closed." };
         say_why(l, error);
         connection_close(l->connection, error);
         return NULL;

@@ -118,7 +118,7 @@ int member_become(Member *m, Identity *identity, const char *uid, Error *error) 
 int member_init(Member *m, Daemon *daemon, const MemberHandler *handler, void *userdata, Error *error) {
         Identity *identity;
 
-        *m = (Member){
+        *m = (Member) {
                 .daemon = daemon,
                 .handler = handler,
                 .userdata = userdata,
@@ -166,7 +166,7 @@ Request *member_ask(const Member *m, const char *path, const void *request,
                     const ProtobufCMessageDescriptor *response_type, ResponseHandler handler,
                     void *userdata) {
         return request_start(uplink_connection(m->uplink),
-                             &(CallHeaders){ path, member_identity(m)->authorization }, request,
+                             &(CallHeaders) { path, member_identity(m)->authorization }, request,
                              response_type, handler, userdata);
 }
 
@@ -215,13 +215,13 @@ void member_announce(Member *m) {
         log_info("%s", description);
         free(EXCHANGE(m->announced, TAKE_PTR(description)));
         bus_service_emit_changed(m->bus, m->handler->path, MEMBER_INTERFACE,
-                                 (const char *[]){ "Name", "Role", "Relay", "Connected", "Problem", NULL });
+                                 (const char *[]) { "Name", "Role", "Relay", "Connected", "Problem", NULL });
 }
 
 static int get_property(sd_bus *bus, const char *path, const char *interface, const char *property,
                         sd_bus_message *reply, void *userdata, sd_bus_error *error) {
         const Member *m = userdata;
-        const Principal *self = member_identity(m) ? &member_identity(m)->self : &(Principal){};
+        const Principal *self = member_identity(m) ? &member_identity(m)->self : &(Principal) {};
         _cleanup_free_ char *relay = relay_name(m);
 
         if (streq(property, "Connected"))

@@ -19,7 +19,7 @@ void outlet_send(Outlet *outlet, const Message *message, Gate *gate,
                  void (*hold)(Gate *, GateRelease, void *)) {
         HeldMessage *held = new0(HeldMessage, 1);
 
-        *held = (HeldMessage){ outlet, outlet->generation };
+        *held = (HeldMessage) { outlet, outlet->generation };
         frame_pack(&held->framed, message);
         hold(gate, release, held);
 }

@@ -20,7 +20,7 @@ static int on_silence(sd_event_source *source, usec_t now, void *userdata) {
                 timer_arm(c->event, &c->silence, left, on_silence, c);
         else
                 connection_close(c,
-                                 &(Error){ ERROR_STREAM_ERROR, "The relay has been silent for too long." });
+                                 &(Error) { ERROR_STREAM_ERROR, "The relay has been silent for too long." });
         return 0;
 }
 

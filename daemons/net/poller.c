@@ -240,7 +240,7 @@ static int control(Class *class, int operation, IoWatch *w) {
 }
 
 void watch_init(IoWatch *w, sd_event *event, void (*on_turn)(void *userdata), void *userdata) {
-        *w = (IoWatch){ poller_get(event), on_turn, userdata, .fd = -1 };
+        *w = (IoWatch) { poller_get(event), on_turn, userdata, .fd = -1 };
         w->group = &w->poller->common;
 }
 

@@ -96,7 +96,7 @@ static void check_free(RelayCheck *c) {
         LIST_REMOVE(c, link);
         c->member->n_relay_checks--;
         request_cancel(c->request);
-        connection_close(c->connection, &(Error){ ERROR_STREAM_ERROR, "The check is over." });
+        connection_close(c->connection, &(Error) { ERROR_STREAM_ERROR, "The check is over." });
         sd_event_source_disable_unref(c->timeout);
         sd_bus_message_unref(c->call);
         free(c);
@@ -107,7 +107,7 @@ static int on_end(sd_event_source *source, usec_t now, void *userdata) {
         RelayCheck *c = userdata;
 
         if (c->request) {
-                add_failure(findings, c, &(Error){ ERROR_STREAM_ERROR, "The relay does not answer." });
+                add_failure(findings, c, &(Error) { ERROR_STREAM_ERROR, "The relay does not answer." });
                 (void) bus_reply_json(c->call, findings);
         }
         check_free(c);
@@ -160,14 +160,14 @@ int relay_check_method(sd_bus_message *call, void *userdata, sd_bus_error *bus_e
 
         RelayCheck *c = new0(RelayCheck, 1);
 
-        *c = (RelayCheck){ .member = m,
-                           .call = sd_bus_message_ref(call),
-                           .address = member_identity(m)->relay };
+        *c = (RelayCheck) { .member = m,
+                            .call = sd_bus_message_ref(call),
+                            .address = member_identity(m)->relay };
         LIST_INSERT_HEAD(&m->relay_checks, c, link);
         m->n_relay_checks++;
         c->connection = connection_dial(m->daemon->event, &c->address, &handler, c);
         c->request = request_start(
-                c->connection, &(CallHeaders){ RELAY_METHOD("GetTime"), member_identity(m)->authorization },
+                c->connection, &(CallHeaders) { RELAY_METHOD("GetTime"), member_identity(m)->authorization },
                 &(Relay__Empty) RELAY__EMPTY__INIT, &relay__time__descriptor, on_response, c);
         timer_arm(m->daemon->event, &c->timeout, CHECK_TIMEOUT, on_end, c);
         return 1;

@@ -40,7 +40,7 @@ Request *request_start(Connection *connection, const CallHeaders *headers, const
         static const CallHandler call_handler = { .on_input = on_input, .on_close = on_close };
         Request *r = new0(Request, 1);
 
-        *r = (Request){ .response_type = response_type, .handler = handler, .userdata = userdata };
+        *r = (Request) { .response_type = response_type, .handler = handler, .userdata = userdata };
         r->call = call_start(connection, headers, &call_handler, r);
         call_send(r->call, message);
         call_end_output(r->call);

@@ -107,7 +107,7 @@ void server_check_client(Connection *c) {
 static void note_origin(Connection *c, int fd) {
         SocketAddress peer = { .v6 = {} };
 
-        (void) getpeername(fd, &peer.any, &(socklen_t){ sizeof(peer) });
+        (void) getpeername(fd, &peer.any, &(socklen_t) { sizeof(peer) });
         if (peer.any.sa_family == AF_INET) {
                 (void) inet_ntop(AF_INET, &peer.v4.sin_addr, c->origin, sizeof(c->origin));
                 return;
@@ -129,7 +129,7 @@ Connection *connection_accept(sd_event *event, int fd, SSL_CTX *context, const C
         note_origin(c, fd);
         /* Handshakes for clients that have tired of waiting would keep a busy relay's queue long for good.
          */
-        if (poll(&(struct pollfd){ fd, POLLRDHUP }, 1, 0) > 0)
+        if (poll(&(struct pollfd) { fd, POLLRDHUP }, 1, 0) > 0)
                 connection_break(c, "it has hung up");
         connection_attach_socket(c, fd);
         return c;

@@ -35,7 +35,7 @@ uint32_t abort_code_of(const Error *error) {
 
 const Error *abort_error_of(uint32_t code) {
         if (code == NGHTTP2_REFUSED_STREAM)
-                code = abort_code_of(&(Error){ ERROR_GOING_AWAY });
+                code = abort_code_of(&(Error) { ERROR_GOING_AWAY });
         return &aborts[code - ABORT_CODE_BASE < ELEMENTSOF(aborts) ? code - ABORT_CODE_BASE : 0];
 }
 
@@ -51,8 +51,8 @@ void session_init(Call *s) {
 
 Call *link_open_session(Link *l, const char *service, const CallHandler *handler, void *userdata) {
         Call *s = call_request(l->connection,
-                               (const char *[]){ ":method", "CONNECT", ":authority", "link", "nfltr-target",
-                                                 service, NULL },
+                               (const char *[]) { ":method", "CONNECT", ":authority", "link", "nfltr-target",
+                                                  service, NULL },
                                handler, userdata);
 
         session_init(s);
@@ -60,7 +60,7 @@ Call *link_open_session(Link *l, const char *service, const CallHandler *handler
 }
 
 void session_accept(Call *s) {
-        call_respond(s, 200, (const char *[]){ NULL });
+        call_respond(s, 200, (const char *[]) { NULL });
 }
 
 Call *session_abort(Call *s, const Error *error) {
@@ -74,7 +74,7 @@ Call *session_abort(Call *s, const Error *error) {
         /* The opener resets the stream once it has this. */
         call_respond(
                 s, MAX(error_http_status(error->code), 400U),
-                (const char *[]){ "nfltr-error", error_name(error->code), "grpc-message", message, NULL });
+                (const char *[]) { "nfltr-error", error_name(error->code), "grpc-message", message, NULL });
         return call_finish(s, NULL);
 }
 

@@ -41,8 +41,8 @@ static int save(const Member *m, Error *error) {
                                              proto_field(KEY_BYTES(o->fleet_key)) };
 
                 if (o->persists && o->address)
-                        proto_pack(&file, &(Share__Kept){ PROTOBUF_C_MESSAGE_INIT(&share__kept__descriptor),
-                                                          1, (Share__Kept__Share *[]){ &share } });
+                        proto_pack(&file, &(Share__Kept) { PROTOBUF_C_MESSAGE_INIT(&share__kept__descriptor),
+                                                           1, (Share__Kept__Share *[]) { &share } });
         }
 
         return member_save_list(m, "shares", buffer_bytes(&file), error);
@@ -133,7 +133,7 @@ static int on_timer(sd_event_source *source, usec_t now, void *userdata) {
         Offering *o = userdata;
 
         if (o->connection)
-                fail(o, &(Error){ ERROR_STREAM_ERROR, "The relay does not answer." });
+                fail(o, &(Error) { ERROR_STREAM_ERROR, "The relay does not answer." });
         else if (uplink_connection(o->member->uplink))
                 offering_dial(o);
         return 0;
@@ -160,7 +160,7 @@ static void on_session(Link *link, Call *session, const char *service, void *use
 
         if (sharer->n_errands >= sharer->n_errands_max) {
                 session_abort(session,
-                              &(Error){ ERROR_LIMIT_EXCEEDED, "This machine has too many visitors." });
+                              &(Error) { ERROR_LIMIT_EXCEEDED, "This machine has too many visitors." });
                 return;
         }
 
@@ -177,7 +177,7 @@ static void on_link_close(Link *link, const Error *error, void *userdata) {
         Offering *o = userdata;
 
         o->sessions = NULL;
-        fail(o, error ?: &(Error){ ERROR_STREAM_ERROR, "The relay has ended the share's stream." });
+        fail(o, error ?: &(Error) { ERROR_STREAM_ERROR, "The relay has ended the share's stream." });
 }
 
 static bool is_address(const Share__Address *address) {
@@ -213,16 +213,16 @@ static void on_answer(Call *call, void *userdata) {
         if (r == 0)
                 return;
         if (r < 0 || !is_address(address))
-                return fail(o, &(Error){ ERROR_STREAM_ERROR, "The relay's answer is malformed." });
+                return fail(o, &(Error) { ERROR_STREAM_ERROR, "The relay's answer is malformed." });
         if (adopt_address(o, address, &error) < 0)
                 return fail(o, &error);
 
         timer_arm(o->member->daemon->event, &o->timer, USEC_INFINITY, on_timer, o);
-        o->problem = (Error){};
+        o->problem = (Error) {};
         sharer->identity = sharer->identity ?: identity_new();
         o->sessions = link_on_call(
                 o->member->daemon->event, TAKE_PTR(o->call),
-                &(LinkSettings){ sharer->identity, .takes_sessions = true, .tally = sharer->tally },
+                &(LinkSettings) { sharer->identity, .takes_sessions = true, .tally = sharer->tally },
                 &handler, o);
         offering_answer_add(o);
 }
@@ -249,9 +249,9 @@ void offering_dial(Offering *o) {
         o->offer->lifetime_ms = MAX(usec_until(o->expires_at, steady_now()) / USEC_PER_MSEC, 1U);
         string_replace(&o->authorization, identity->authorization);
         o->connection = connection_dial(event, &identity->relay, &connection_handler, o);
-        o->call =
-                call_start(o->connection, &(CallHeaders){ "/nfltr.share.v1.Shares/Serve", o->authorization },
-                           &call_handler, o);
+        o->call = call_start(o->connection,
+                             &(CallHeaders) { "/nfltr.share.v1.Shares/Serve", o->authorization },
+                             &call_handler, o);
         call_send(o->call, o->offer);
         timer_arm(event, &o->timer, ANSWER_TIMEOUT, on_timer, o);
 }
@@ -259,7 +259,7 @@ void offering_dial(Offering *o) {
 Offering *offering_new(Member *m, const Share__Offer *offer, const Target *target, usec_t expires_at) {
         Offering *o = new0(Offering, 1);
 
-        *o = (Offering){ m, .offer = proto_duplicate(offer), .target = *target, .expires_at = expires_at };
+        *o = (Offering) { m, .offer = proto_duplicate(offer), .target = *target, .expires_at = expires_at };
         TAILQ_INSERT_TAIL(&m->sharer->offerings, o, link);
         timer_arm(m->daemon->event, &o->expiry, usec_until(expires_at, steady_now()), on_expired, o);
         return o;
@@ -272,7 +272,7 @@ void sharer_follow_uplink(Member *m) {
                 if (!identity || !key_equal(&o->fleet_key, &identity->fleet_key))
                         offering_lapse(o, "has ended, since the machine has left its fleet");
                 else if (o->connection && !streq(o->authorization, identity->authorization))
-                        fail(o, &(Error){ ERROR_STREAM_ERROR, "The machine has moved to another relay." });
+                        fail(o, &(Error) { ERROR_STREAM_ERROR, "The machine has moved to another relay." });
                 else if (!o->connection && !o->sessions && uplink_connection(m->uplink))
                         offering_dial(o);
 }
@@ -314,8 +314,8 @@ void sharer_start(Member *m) {
 
         (void) getrlimit(RLIMIT_NOFILE, &files);
         m->sharer = new0(Sharer, 1);
-        *m->sharer = (Sharer){ .tally = tally_new(account),
-                               .n_errands_max = MIN(files.rlim_cur / 4, (rlim_t) ERRANDS_MAX) };
+        *m->sharer = (Sharer) { .tally = tally_new(account),
+                                .n_errands_max = MIN(files.rlim_cur / 4, (rlim_t) ERRANDS_MAX) };
         tally_unref(account);
         TAILQ_INIT(&m->sharer->offerings);
         if (member_load_list(m, "shares", parse_file, m) < 0)

@@ -52,7 +52,7 @@ static void fail(Splice *s, const Error *error) {
 }
 
 static void fail_socket(Splice *s) {
-        fail(s, &(Error){ ERROR_CONNECTION_RESET, "The program at this end has reset its connection." });
+        fail(s, &(Error) { ERROR_CONNECTION_RESET, "The program at this end has reset its connection." });
         buffer_done(&s->unwritten);
 }
 
@@ -181,7 +181,7 @@ static const CallHandler handler = { on_input, on_sent, on_close };
 static Splice *splice_new(sd_event *event, SpliceHandler on_end, void *userdata) {
         Splice *s = new0(Splice, 1);
 
-        *s = (Splice){ event, on_end, userdata };
+        *s = (Splice) { event, on_end, userdata };
         watch_init(&s->watch, event, on_turn, s);
         return s;
 }
@@ -205,7 +205,7 @@ static void attach(Splice *s, int fd) {
 
         /* Or the kernel would end it cleanly if this process died. */
         socket_set_reset_on_close(s->watch.fd, true);
-        (void) setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
+        (void) setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int) { 1 }, sizeof(int));
         s->watch.has_input = true;
         watch_wake(&s->watch);
 }
@@ -275,7 +275,7 @@ Splice *splice_abort(Splice *s, const Error *error) {
         if (!s)
                 return NULL;
 
-        session_abort(s->session, error ?: &(Error){ ERROR_TUNNEL_CLOSED, "The tunnel was closed." });
+        session_abort(s->session, error ?: &(Error) { ERROR_TUNNEL_CLOSED, "The tunnel was closed." });
         connector_free(s->connector);
         watch_done(&s->watch);
         if (s->tally)

@@ -4,7 +4,7 @@
 Tally *tally_new(Tally *account) {
         Tally *tally = new0(Tally, 1);
 
-        *tally = (Tally){ .n_ref = 1, .account = account ? tally_ref(account) : NULL };
+        *tally = (Tally) { .n_ref = 1, .account = account ? tally_ref(account) : NULL };
         TAILQ_INIT(&tally->holders);
         return tally;
 }

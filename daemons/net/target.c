@@ -8,13 +8,13 @@
 #define UNIX_PREFIX "unix:"
 
 static int parse_path(const char *path, Target *ret, Error *error) {
-        size_t size_max = sizeof((struct sockaddr_un){}.sun_path) - 1;
+        size_t size_max = sizeof((struct sockaddr_un) {}.sun_path) - 1;
 
         if (path[0] != '/' || strlen(path) > size_max)
                 return error_set(error, ERROR_INVALID_ARGUMENT,
                                  "A socket's path must be absolute, and have at most %zu bytes.", size_max);
 
-        *ret = (Target){};
+        *ret = (Target) {};
         STRING_COPY(ret->place, path);
         return 0;
 }
@@ -32,7 +32,7 @@ int target_parse(const char *text, Target *ret, Error *error) {
                                  "\"%s\" is not PORT, HOST:PORT or unix:PATH. Ports go from 1 to 65535.",
                                  text);
 
-        *ret = (Target){ .port = port };
+        *ret = (Target) { .port = port };
         STRING_COPY(ret->place, host);
         return 0;
 }

@@ -31,7 +31,7 @@ int tether_new(sd_event *event, void (*on_gone)(void *userdata), void *userdata,
         _cleanup_close_ int ours = ends[0], theirs = ends[1];
         _cleanup_free_ Tether *t = new0(Tether, 1);
 
-        *t = (Tether){ .on_gone = on_gone, .userdata = userdata };
+        *t = (Tether) { .on_gone = on_gone, .userdata = userdata };
         int r = sd_event_add_io(event, &t->source, ours, EPOLLRDHUP, on_hang_up, t);
         if (r < 0)
                 return error_set_errno(error, r, "Cannot watch a socket: %m");

@@ -25,7 +25,7 @@ int relay_address_from_proto(const Trust__RelayAddress *message, RelayAddress *r
 
         _cleanup_free_ char *joined = format_address(message->host, message->port), *host = NULL;
 
-        *ret = (RelayAddress){ .is_pinned = message->pin.len > 0 };
+        *ret = (RelayAddress) { .is_pinned = message->pin.len > 0 };
         if (parse_address(joined, &host, &ret->port) < 0 ||
             (ret->is_pinned && !PROTO_COPY(ret->pin.bytes, message->pin)))
                 return -EINVAL;

@@ -47,7 +47,7 @@ static Trust__Token *decode(const char *base64url) {
 }
 
 static bool read_fields(const Trust__Token *message, Token *ret) {
-        *ret = (Token){ .role = (Role) message->role };
+        *ret = (Token) { .role = (Role) message->role };
 
         if (relay_address_from_proto(message->relay, &ret->relay) < 0 || !role_is_machine(ret->role) ||
             !PROTO_COPY(ret->secret.bytes, message->secret))

@@ -133,7 +133,7 @@ static char *name_listener(int fd) {
                 struct sockaddr_un local;
         } bound = { .local = {} };
 
-        (void) getsockname(fd, &bound.ip.any, &(socklen_t){ sizeof(bound) });
+        (void) getsockname(fd, &bound.ip.any, &(socklen_t) { sizeof(bound) });
         if (bound.ip.any.sa_family != AF_UNIX)
                 return socket_address_format(&bound.ip);
 
@@ -288,7 +288,7 @@ static int method_check_service(sd_bus_message *call, void *userdata, sd_bus_err
         _cleanup_free_ char *service = xasprintf(CHECK_PREFIX "%s", address.service);
         ServiceCheck *c = new0(ServiceCheck, 1);
 
-        *c = (ServiceCheck){ .call = sd_bus_message_ref(call), .address = address };
+        *c = (ServiceCheck) { .call = sd_bus_message_ref(call), .address = address };
         LIST_INSERT_HEAD(&tunnels->checks, c, link);
         c->session = link_open_session(link, service, &handler, c);
         return 1;

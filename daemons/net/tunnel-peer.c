@@ -141,7 +141,7 @@ void peer_tie_opened(Peer *p, Tie *t) {
         TAILQ_FOREACH_SAFE(other, &p->ties, peer_link)
                 if (t->is_direct && other->is_direct && !other->is_open)
                         tie_close(other,
-                                  &(Error){ ERROR_GOING_AWAY, "Another address has answered first." });
+                                  &(Error) { ERROR_GOING_AWAY, "Another address has answered first." });
 }
 
 void peer_tie_closed(Peer *p, const Tie *t, const Error *why) {

@@ -8,7 +8,7 @@
 Json *tunnel_describe(const Tunnel *t) {
         Json *entry = json_new_object();
 
-        json_set_string(entry, "kind", (const char *[]){ "expose", "forward", "dial" }[t->kind]);
+        json_set_string(entry, "kind", (const char *[]) { "expose", "forward", "dial" }[t->kind]);
         json_set_string(entry, "machine", t->address.machine);
         json_set_string(entry, "service", t->address.service);
         if (t->kind == TUNNEL_FORWARD)

@@ -100,7 +100,7 @@ static void on_control_input(Call *call, void *userdata) {
         call_credit(call, size);
 
         if (take_notices(t, &n_revocations) < 0)
-                tie_close(t, &(Error){ ERROR_STREAM_ERROR, "The other machine sent a malformed message." });
+                tie_close(t, &(Error) { ERROR_STREAM_ERROR, "The other machine sent a malformed message." });
 
         /* Last, since it may close any tie. */
         if (n_revocations > 0) {
@@ -130,11 +130,11 @@ static int on_timer(sd_event_source *source, usec_t now, void *userdata) {
         bool is_busy = tie_count_sessions(t) > 0;
 
         if (!t->is_open)
-                tie_close(t, &(Error){ ERROR_STREAM_ERROR, "The other machine did not answer in time." });
+                tie_close(t, &(Error) { ERROR_STREAM_ERROR, "The other machine did not answer in time." });
         else if (EXCHANGE(t->was_used, is_busy) || is_busy || peer_needs_tie(t->peer, t))
                 timer_arm(t->tunnels->event, &t->timer, IDLE_INTERVAL, on_timer, t);
         else
-                tie_close(t, &(Error){ ERROR_GOING_AWAY, "The link was idle." });
+                tie_close(t, &(Error) { ERROR_GOING_AWAY, "The link was idle." });
         return 0;
 }
 
@@ -201,7 +201,7 @@ static void on_close(Link *link, const Error *error, void *userdata) {
         Tie *t = userdata;
 
         t->wire = NULL;
-        tie_close(t, error ?: &(Error){ ERROR_GOING_AWAY, "The other machine has closed the link." });
+        tie_close(t, error ?: &(Error) { ERROR_GOING_AWAY, "The other machine has closed the link." });
 }
 
 static void on_relay_close(const Error *error, void *userdata) {
@@ -211,7 +211,7 @@ static void on_relay_close(const Error *error, void *userdata) {
 static Tie *tie_new(Tunnels *tunnels, Peer *peer, bool is_direct) {
         Tie *t = new0(Tie, 1);
 
-        *t = (Tie){ .tunnels = tunnels, .peer = peer, .is_direct = is_direct };
+        *t = (Tie) { .tunnels = tunnels, .peer = peer, .is_direct = is_direct };
         TAILQ_INSERT_TAIL(&tunnels->ties, t, link);
         if (peer)
                 TAILQ_INSERT_TAIL(&peer->ties, t, peer_link);
@@ -245,7 +245,7 @@ static Tie *tie_through_relay(Tunnels *tunnels, Peer *peer, CallHeaders *headers
 
 Tie *tie_dial_relay(Peer *peer) {
         return tie_through_relay(peer->tunnels, peer,
-                                 &(CallHeaders){ .path = RELAY_METHOD("Link"), .target = peer->name });
+                                 &(CallHeaders) { .path = RELAY_METHOD("Link"), .target = peer->name });
 }
 
 void tunnels_on_link(uint64_t call, void *userdata) {
@@ -258,7 +258,7 @@ void tunnels_on_link(uint64_t call, void *userdata) {
                 n_opening += !t->peer && !t->is_direct && !t->is_open;
         if (n_opening < VISITORS_MAX)
                 tie_through_relay(tunnels, NULL,
-                                  &(CallHeaders){ .path = RELAY_METHOD("Accept"), .call = number });
+                                  &(CallHeaders) { .path = RELAY_METHOD("Accept"), .call = number });
 }
 
 static void on_connected(int fd, const Error *error, void *userdata) {
@@ -295,7 +295,7 @@ void tie_accept_direct(int fd, void *userdata) {
                 if (!t->peer && t->is_direct && !t->is_open && n_strangers++ == 0)
                         oldest = t;
         if (n_strangers >= STRANGERS_MAX)
-                tie_close(oldest, &(Error){ ERROR_LIMIT_EXCEEDED, "Too many are connecting." });
+                tie_close(oldest, &(Error) { ERROR_LIMIT_EXCEEDED, "Too many are connecting." });
 
         start_link(tie_new(tunnels, NULL, true), NULL, fd);
 }

@@ -102,11 +102,11 @@ static void on_connection(int fd, void *userdata) {
 Tunnel *tunnel_new(Tunnels *tunnels, TunnelKind kind, const ServiceAddress *address) {
         Tunnel *t = new0(Tunnel, 1);
 
-        *t = (Tunnel){ .tunnels = tunnels,
-                       .kind = kind,
-                       .address = *address,
-                       .port = { tunnels->event, on_connection, t },
-                       .far_end = -1 };
+        *t = (Tunnel) { .tunnels = tunnels,
+                        .kind = kind,
+                        .address = *address,
+                        .port = { tunnels->event, on_connection, t },
+                        .far_end = -1 };
         TAILQ_INIT(&t->flows);
         TAILQ_INSERT_TAIL(&tunnels->all, t, link);
         tunnels->n_tunnels++;
@@ -182,7 +182,7 @@ static void deny(Tunnels *tunnels, const Tunnel *exposure, const Principal *peer
         Error error;
 
         tunnels->n_denials++;
-        session_abort(session, &(Error){ ERROR_NOT_FOUND, "There is no such service." });
+        session_abort(session, &(Error) { ERROR_NOT_FOUND, "There is no such service." });
 
         if (exposure) {
                 (void) error_set(&error, ERROR_PERMISSION_DENIED, "Denied %s to %s, which is not allowed.",
@@ -203,7 +203,7 @@ void exposures_serve(Tunnels *tunnels, const Principal *peer, Call *session, con
         if (!t || !allows(t, peer))
                 deny(tunnels, t, peer, session);
         else if (checked)
-                session_abort(session, &(Error){ ERROR_ALREADY_EXISTS, "The service is exposed." });
+                session_abort(session, &(Error) { ERROR_ALREADY_EXISTS, "The service is exposed." });
         else if (check_room(tunnels, &error) < 0) {
                 session_abort(session, &error);
                 report(t, &error);

@@ -18,10 +18,10 @@ Tunnels *tunnels_new(Member *member) {
 
         /* Half of the descriptors stay for the daemon's other work. */
         (void) getrlimit(RLIMIT_NOFILE, &files);
-        *t = (Tunnels){ .member = member,
-                        .event = member->daemon->event,
-                        .direct_port = { member->daemon->event, tie_accept_direct, t },
-                        .n_flows_max = MIN(files.rlim_cur / 2, (rlim_t) SESSIONS_MAX) };
+        *t = (Tunnels) { .member = member,
+                         .event = member->daemon->event,
+                         .direct_port = { member->daemon->event, tie_accept_direct, t },
+                         .n_flows_max = MIN(files.rlim_cur / 2, (rlim_t) SESSIONS_MAX) };
         TAILQ_INIT(&t->all);
         TAILQ_INIT(&t->peers);
         TAILQ_INIT(&t->ties);
@@ -94,7 +94,7 @@ void tunnels_configure(Tunnels *t, const TunnelSettings *settings) {
 
 void tunnels_drop_identity(Tunnels *t) {
         TAILQ_FOREACH_SAFE(tie, &t->ties, link)
-                tie_close(tie, &(Error){ ERROR_STREAM_ERROR, "This machine has joined again." });
+                tie_close(tie, &(Error) { ERROR_STREAM_ERROR, "This machine has joined again." });
 }
 
 void tunnels_take_identity(Tunnels *t) {
@@ -106,7 +106,7 @@ void tunnels_take_identity(Tunnels *t) {
         t->fleet_key = *fleet_key;
         TAILQ_FOREACH_SAFE(tunnel, &t->all, link)
                 tunnel_end(tunnel,
-                           &(Error){ ERROR_TUNNEL_CLOSED, "This machine has joined another fleet." });
+                           &(Error) { ERROR_TUNNEL_CLOSED, "This machine has joined another fleet." });
         tunnels_load(t);
 }
 

@@ -104,11 +104,11 @@ static void on_event(Uplink *u, const Relay__SessionEvent *event) {
                 u->retry_after = MIN(event->retry_after_ms * USEC_PER_MSEC, RETRY_AFTER_MAX);
         else if (!u->is_up) {
                 if (event->kind_case != RELAY__SESSION_EVENT__KIND_WELCOME)
-                        return go_down(u, &(Error){ ERROR_STREAM_ERROR, "The relay sent no welcome." });
+                        return go_down(u, &(Error) { ERROR_STREAM_ERROR, "The relay sent no welcome." });
                 u->is_up = true;
                 u->next_heartbeat = steady_now() + FIRST_HEARTBEAT_DELAY;
                 schedule(u);
-                u->problem = (Error){};
+                u->problem = (Error) {};
                 STRING_COPY(u->stamp,
                             random_id_is_valid(event->welcome->stamp) ? event->welcome->stamp : "");
                 h->on_change(true, u->userdata);
@@ -143,7 +143,7 @@ static void on_input(Call *call, void *userdata) {
                 int r = frame_take(call_input(call), SESSION_EVENT_SIZE_MAX,
                                    &relay__session_event__descriptor, &event);
                 if (r < 0)
-                        go_down(u, &(Error){ ERROR_STREAM_ERROR, "The relay sent a malformed message." });
+                        go_down(u, &(Error) { ERROR_STREAM_ERROR, "The relay sent a malformed message." });
                 if (r <= 0)
                         return;
                 on_event(u, event);
@@ -155,7 +155,7 @@ static void on_session_close(const Error *error, void *userdata) {
         Uplink *u = userdata;
 
         u->session = NULL;
-        go_down(u, error ?: &(Error){ ERROR_STREAM_ERROR, "The relay ended the session." });
+        go_down(u, error ?: &(Error) { ERROR_STREAM_ERROR, "The relay ended the session." });
 }
 
 typedef struct LabelList {
@@ -213,7 +213,7 @@ static void dial(Uplink *u) {
         u->welcome_timeout = WELCOME_TIMEOUT_BASE + with_jitter(WELCOME_TIMEOUT_SPREAD);
         u->connection = connection_dial(u->event, &u->identity->relay, NULL, NULL);
         u->session = call_start(u->connection,
-                                &(CallHeaders){ RELAY_METHOD("Connect"), u->identity->authorization },
+                                &(CallHeaders) { RELAY_METHOD("Connect"), u->identity->authorization },
                                 &handler, u);
         call_send(u->session, &request);
 }
@@ -242,7 +242,7 @@ void uplink_redial(Uplink *u) {
 
         u->n_failures = 0;
         if (u->connection)
-                go_down(u, &(Error){ ERROR_STREAM_ERROR, "The connection to the relay may be stale." });
+                go_down(u, &(Error) { ERROR_STREAM_ERROR, "The connection to the relay may be stale." });
         timer_arm(u->event, &u->timer, 0, on_timer, u);
 }
 
@@ -255,7 +255,7 @@ static int on_timer(sd_event_source *source, usec_t now, void *userdata) {
         /* A heartbeat that is this late means that the machine has slept. */
         else if (now >= silence_deadline(u) || usec_until(now, u->next_heartbeat) > 3 * HEARTBEAT_INTERVAL) {
                 u->n_failures = MIN(u->n_failures, FAILURES_AFTER_TIMEOUT);
-                go_down(u, &(Error){ ERROR_STREAM_ERROR, "The relay has been silent for too long." });
+                go_down(u, &(Error) { ERROR_STREAM_ERROR, "The relay has been silent for too long." });
                 return 0;
         } else if (now >= u->next_heartbeat) {
                 /* Counted from the welcome, they fall together with the channels', which saves wake-ups. */
@@ -272,7 +272,7 @@ static int on_timer(sd_event_source *source, usec_t now, void *userdata) {
 Uplink *uplink_new(sd_event *event, const Identity *identity, const UplinkHandler *handler, void *userdata) {
         Uplink *u = new0(Uplink, 1);
 
-        *u = (Uplink){ .event = event, .identity = identity, .handler = handler, .userdata = userdata };
+        *u = (Uplink) { .event = event, .identity = identity, .handler = handler, .userdata = userdata };
         random_id_make(u->instance_id);
         timer_arm(event, &u->timer, 0, on_timer, u);
         return u;

@@ -112,12 +112,12 @@ void wire_init(Wire *w, sd_event *event, SSL *ssl, void (*on_turn)(void *userdat
 }
 
 static void set_backlog(int fd, size_t size) {
-        (void) setsockopt(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){ MAX(size, SOCKET_BACKLOG) },
+        (void) setsockopt(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int) { MAX(size, SOCKET_BACKLOG) },
                           sizeof(int));
 }
 
 int wire_attach_socket(Wire *w, int fd) {
-        (void) setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
+        (void) setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int) { 1 }, sizeof(int));
         set_backlog(fd, 0);
         watch_wake(&w->watch);
         return watch_attach(&w->watch, fd);
@@ -178,7 +178,7 @@ static void send_frame(Wire *w) {
 static void fit_backlog(const Wire *w) {
         struct tcp_info info;
 
-        if (getsockopt(w->watch.fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){ sizeof(info) }) >= 0)
+        if (getsockopt(w->watch.fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t) { sizeof(info) }) >= 0)
                 set_backlog(w->watch.fd, (size_t) info.tcpi_unacked * info.tcpi_snd_mss / 2);
 }
 

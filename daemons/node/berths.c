@@ -19,7 +19,7 @@ typedef enum Stake {
 } Stake;
 
 bool berth_load(Manager *m, const char *agent_id, Berth *ret) {
-        *ret = (Berth){};
+        *ret = (Berth) {};
         STRING_COPY(ret->agent_id, agent_id);
 
         DB_FOREACH(row, m->db,
@@ -174,7 +174,7 @@ static int64_t evict_berth(Manager *m, Stake stake, uint64_t cap) {
         /* Were the mark lost, the agent's next turn would run in an empty workspace. */
         Eviction *eviction = new0(Eviction, 1);
 
-        *eviction = (Eviction){ m, request };
+        *eviction = (Eviction) { m, request };
         gate_hold(m->gate, release_eviction, eviction);
         return size;
 }

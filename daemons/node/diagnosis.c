@@ -104,8 +104,8 @@ static void start_trial(Diagnosis *d, const Git__Request *request, const char *r
 
         Trial *t = &d->trials[d->n_trials++];
 
-        *t = (Trial){ d, helper_start(d->manager->daemon->event, request, on_tried, t),
-                      repository ? xstrdup(repository) : NULL };
+        *t = (Trial) { d, helper_start(d->manager->daemon->event, request, on_tried, t),
+                       repository ? xstrdup(repository) : NULL };
         d->n_pending++;
 }
 
@@ -252,7 +252,7 @@ int diagnosis_method(sd_bus_message *call, void *userdata, sd_bus_error *bus_err
 
         Diagnosis *d = new0(Diagnosis, 1);
 
-        *d = (Diagnosis){
+        *d = (Diagnosis) {
                 .manager = m, .call = sd_bus_message_ref(call), .findings = json_new_array(), .n_pending = 1
         };
         LIST_INSERT_HEAD(&m->diagnoses, d, link);
@@ -262,8 +262,8 @@ int diagnosis_method(sd_bus_message *call, void *userdata, sd_bus_error *bus_err
                 try_given(d, *url);
         if (strv_length(urls) == 0)
                 try_configured(d);
-        launcher_submit(m->launcher, &(LauncherRequest){ LAUNCHER__OPERATION__OPERATION_PROBE,
-                                                         .on_reply = on_probed, .userdata = d });
+        launcher_submit(m->launcher, &(LauncherRequest) { LAUNCHER__OPERATION__OPERATION_PROBE,
+                                                          .on_reply = on_probed, .userdata = d });
         return 1;
 }
 

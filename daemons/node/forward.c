@@ -156,7 +156,7 @@ static void send_outcome(Worker *w) {
         }
 
         event.outcome = &outcome;
-        send_events(w, &(Worker__Event *){ &event }, 1);
+        send_events(w, &(Worker__Event *) { &event }, 1);
         berth_note_outcome(w->manager, w->turn->entry.agent_id, &outcome);
         end_turn(w, outcome.reason);
 }
@@ -167,7 +167,7 @@ static bool review_monitor(Worker *w) {
         uint64_t n_dropped = files_count_dropped(&w->files);
 
         if (w->next_start.offset == 0 && !r->has_outcome && r->offset >= r->start + SPOOL_CUT_SIZE)
-                w->next_start = (SpoolMark){ r->offset, r->n_events, r->line };
+                w->next_start = (SpoolMark) { r->offset, r->n_events, r->line };
         return EXCHANGE(w->n_dropped, n_dropped) != n_dropped;
 }
 
@@ -188,8 +188,8 @@ static bool forward_once(Worker *w) {
 
         /* After a crash, garbage at the end is to be expected. */
         if (n < 0 && !worker_is_gone(w) && !w->failure) {
-                worker_set_failure(w, &(Error){ ERROR_SPOOL_CORRUPT,
-                                                "The worker wrote something that is not an event." });
+                worker_set_failure(w, &(Error) { ERROR_SPOOL_CORRUPT,
+                                                 "The worker wrote something that is not an event." });
                 worker_kill(w->manager, w->turn);
         }
 
@@ -221,17 +221,17 @@ void workers_resume(Manager *m) {
 }
 
 static SpoolReader monitor_reader(SpoolMark start) {
-        return (SpoolReader){ .offset = start.offset ?: MONITOR_HEADER_SIZE,
-                              .n_events = start.event,
-                              .line = start.line,
-                              .start = start.offset };
+        return (SpoolReader) { .offset = start.offset ?: MONITOR_HEADER_SIZE,
+                               .n_events = start.event,
+                               .line = start.line,
+                               .start = start.offset };
 }
 
 void worker_pull(void *userdata, Turn *turn, const Channel__Pull *pull) {
         Worker *w = turn->worker;
 
         if (w->next_start.offset > 0 && w->next_start.event <= pull->after_event)
-                worker_move_start(w, EXCHANGE(w->next_start, (SpoolMark){}));
+                worker_move_start(w, EXCHANGE(w->next_start, (SpoolMark) {}));
         /* A new channel reads from the old start, and if it was congested has not got past the new one. */
         if (w->reader.offset < turn->entry.start.offset)
                 w->reader = monitor_reader(turn->entry.start);
@@ -250,7 +250,7 @@ void worker_watch(void *userdata, Turn *turn, uint64_t after_event) {
         if (turn->entry.is_monitor)
                 w->reader = monitor_reader(turn->entry.start);
         else if (w->reader.has_outcome || w->reader.is_recovery || after_event < w->reader.n_events)
-                w->reader = (SpoolReader){};
+                w->reader = (SpoolReader) {};
         w->outcome = proto_free(w->outcome);
         w->is_watched = true;
         w->has_said_accepted = w->has_sent_outcome = false;

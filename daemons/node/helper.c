@@ -35,8 +35,8 @@ static int spawn(char *const *argv, int input, int output, pid_t *ret) {
 void helper_remove(sd_event *event, const char *path) {
         pid_t pid;
 
-        if (spawn((char *[]){ "rm", "-rf", "--", (char *) path, NULL }, STDIN_FILENO, STDOUT_FILENO, &pid) >=
-            0)
+        if (spawn((char *[]) { "rm", "-rf", "--", (char *) path, NULL }, STDIN_FILENO, STDOUT_FILENO,
+                  &pid) >= 0)
                 reap_later(event, pid);
 }
 
@@ -87,7 +87,7 @@ static int start(Helper *h, const Git__Request *request) {
                 return errno_result(-1);
         if ((r = write_all(input, buffer_bytes(&encoded))) < 0 ||
             (r = errno_result(lseek(input, 0, SEEK_SET))) < 0 ||
-            (r = spawn((char *[]){ program, (char *) network_directory(), NULL }, input, h->output,
+            (r = spawn((char *[]) { program, (char *) network_directory(), NULL }, input, h->output,
                        &h->pid)) < 0)
                 return r;
         return sd_event_add_child(h->event, &h->exit, h->pid, WEXITED, on_helper_exit, h);
@@ -99,8 +99,8 @@ Helper *helper_start(sd_event *event, const Git__Request *request, HelperHandler
                         request->operation == GIT__OPERATION__OPERATION_CHECK_CREDENTIAL;
         Helper *h = new0(Helper, 1);
 
-        *h = (Helper){ event, handler, userdata, is_push ? ERROR_ARTIFACTS_FAILED : ERROR_WORKSPACE_FAILED,
-                       .output = -1 };
+        *h = (Helper) { event, handler, userdata, is_push ? ERROR_ARTIFACTS_FAILED : ERROR_WORKSPACE_FAILED,
+                        .output = -1 };
         h->start_errno = -MIN(start(h, request), 0);
         timer_arm(event, &h->timeout,
                   h->start_errno ? 0 :

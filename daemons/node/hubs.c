@@ -82,8 +82,8 @@ static void on_open(Channel *channel, void *userdata) {
                 log_record(
                         RECORD(DENIED, .asked_by = peer->name, .reason = error_name(ERROR_SENDER_REFUSED)),
                         "Refused a machine that is not certified as a hub of this fleet.");
-                return channel_refuse(channel, &(Error){ ERROR_SENDER_REFUSED,
-                                                         "A node takes work only from its fleet's hubs." });
+                return channel_refuse(channel, &(Error) { ERROR_SENDER_REFUSED,
+                                                          "A node takes work only from its fleet's hubs." });
         }
 
         hex_encode(KEY_BYTES(peer->key), key);
@@ -93,7 +93,7 @@ static void on_open(Channel *channel, void *userdata) {
                 if (older->patron == patron) {
                         dismiss(older);
                         channel_fail(older->channel,
-                                     &(Error){ ERROR_STREAM_ERROR, "The hub has connected again." });
+                                     &(Error) { ERROR_STREAM_ERROR, "The hub has connected again." });
                 }
 
         log_record(RECORD(NONE, .machine = peer->name), "The hub %s has connected.", peer->name);

@@ -136,16 +136,16 @@ static void advance(Manager *m) {
 void inspection_start(Manager *m, Patron *patron, const Channel__Inspect *inspect) {
         if (!inspect->look || channel__inspect__get_packed_size(inspect) > REQUEST_SIZE_MAX)
                 return send_failure(patron, inspect->serial,
-                                    &(Error){ ERROR_INVALID_ARGUMENT, "The request is malformed." });
+                                    &(Error) { ERROR_INVALID_ARGUMENT, "The request is malformed." });
         if (m->n_inspections >= INSPECTIONS_MAX)
                 return send_failure(
                         patron, inspect->serial,
-                        &(Error){ ERROR_LIMIT_EXCEEDED, "The node is busy reading files. Try again." });
+                        &(Error) { ERROR_LIMIT_EXCEEDED, "The node is busy reading files. Try again." });
 
         Inspection *i = new0(Inspection, 1);
 
-        *i = (Inspection){ m, .patron = patron, .generation = patron->outlet.generation,
-                           .request = proto_duplicate(inspect), .result_fd = -1 };
+        *i = (Inspection) { m, .patron = patron, .generation = patron->outlet.generation,
+                            .request = proto_duplicate(inspect), .result_fd = -1 };
         TAILQ_INSERT_TAIL(&m->inspections, i, link);
         m->n_inspections++;
         advance(m);

@@ -10,7 +10,7 @@ static const RepositoryConfig *settings_for(const Manager *m, const Berth *berth
         const NodeConfig *config = &m->abilities.config;
 
         for (size_t i = 0; i < config->n_repositories && !isempty(berth->name); i++)
-                if (repository_matches((char *[]){ config->repositories[i].pattern, NULL }, berth->name))
+                if (repository_matches((char *[]) { config->repositories[i].pattern, NULL }, berth->name))
                         return &config->repositories[i];
         return &none;
 }

@@ -153,7 +153,7 @@ static int on_retry(sd_event_source *source, void *userdata) {
 void launcher_submit(LauncherClient *c, const LauncherRequest *request) {
         Pending *p = new0(Pending, 1);
 
-        *p = (Pending){ *request, ++c->last_serial };
+        *p = (Pending) { *request, ++c->last_serial };
         TAILQ_INSERT_TAIL(&c->waiting, p, link);
         flush(c);
 }
@@ -161,7 +161,7 @@ void launcher_submit(LauncherClient *c, const LauncherRequest *request) {
 LauncherClient *launcher_client_new(sd_event *event, const char *socket_path) {
         LauncherClient *c = new0(LauncherClient, 1);
 
-        *c = (LauncherClient){ .event = event, .socket_path = xstrdup(socket_path), .fd = -1 };
+        *c = (LauncherClient) { .event = event, .socket_path = xstrdup(socket_path), .fd = -1 };
         TAILQ_INIT(&c->waiting);
         TAILQ_INIT(&c->in_flight);
         return c;

@@ -59,7 +59,7 @@ static bool takes_slot(const Turn *turn) {
 Turn *ledger_adopt(Ledger *l, const Entry *entry) {
         Turn *turn = new0(Turn, 1);
 
-        *turn = (Turn){ *entry, ledger_patron(l, entry->hub_key), .is_running = true };
+        *turn = (Turn) { *entry, ledger_patron(l, entry->hub_key), .is_running = true };
         TAILQ_INSERT_TAIL(&l->turns, turn, link);
         index_add(&l->turns_by_id, turn->entry.turn_id);
         turn->patron->n_running += takes_slot(turn);
@@ -252,8 +252,8 @@ void ledger_explain_loss(const Ledger *l, const Turn *turn, Error *ret) {
 const Message *verdict_init(Verdict *v, const char *turn_id, uint64_t number, const Error *why) {
         bool is_cancelled = why->code == ERROR_STOPPED || why->code == ERROR_MAX_RUNTIME_EXCEEDED;
 
-        *v = (Verdict){ WORKER__USAGE__INIT, WORKER__OUTCOME__INIT, WORKER__EVENT__INIT,
-                        &v->event,           CHANNEL__EVENTS__INIT, *MESSAGE(EVENTS, events, &v->events) };
+        *v = (Verdict) { WORKER__USAGE__INIT, WORKER__OUTCOME__INIT, WORKER__EVENT__INIT,
+                         &v->event,           CHANNEL__EVENTS__INIT, *MESSAGE(EVENTS, events, &v->events) };
 
         /* It has run or may have, and what that cost is not known. */
         v->usage.cost_unreported =
@@ -323,9 +323,9 @@ static bool find_entry(Ledger *l, const Patron *patron, const Channel__TurnRefer
         if (l->writes->load_agent(l->store, reference->agent_id, ret) && !streq(ret->hub_key, patron->key))
                 return false;
 
-        *ret = (Entry){ .number = reference->number,
-                        .state = ENTRY_REFUSED,
-                        .is_monitor = reference->is_monitor };
+        *ret = (Entry) { .number = reference->number,
+                         .state = ENTRY_REFUSED,
+                         .is_monitor = reference->is_monitor };
         STRING_COPY(ret->turn_id, reference->turn_id);
         STRING_COPY(ret->agent_id, reference->agent_id);
         STRING_COPY(ret->hub_key, patron->key);
@@ -337,8 +337,8 @@ static void refuse_sender(Ledger *l, Patron *patron, const Channel__TurnReferenc
                           uint64_t after_event) {
         if (reference)
                 send_verdict(l, patron, reference->turn_id, after_event,
-                             &(Error){ ERROR_SENDER_REFUSED,
-                                       "The turn is malformed, or belongs to another hub." });
+                             &(Error) { ERROR_SENDER_REFUSED,
+                                        "The turn is malformed, or belongs to another hub." });
 }
 
 static void bury(Ledger *l, Patron *patron, Entry *entry, uint64_t after_event, const Error *why) {
@@ -457,11 +457,11 @@ static void on_dispatch(Ledger *l, Patron *patron, const Channel__Dispatch *disp
                 send_verdict(l, patron, entry.turn_id, dispatch->after_event, &forgotten);
         else if (entry.state == ENTRY_TOMBSTONE)
                 send_verdict(l, patron, entry.turn_id, dispatch->after_event,
-                             &(Error){ ERROR_STOPPED, "The turn was stopped before it started." });
+                             &(Error) { ERROR_STOPPED, "The turn was stopped before it started." });
         else if (!dispatch->task)
                 bury(l, patron, &entry, dispatch->after_event,
-                     &(Error){ ERROR_NODE_LOST,
-                               "The node's ledger is an older copy, and does not hold this turn." });
+                     &(Error) { ERROR_NODE_LOST,
+                                "The node's ledger is an older copy, and does not hold this turn." });
         else if (dispatch->attempt <= entry.attempt)
                 send_refusal(l, patron, &entry, &at_capacity);
         else
@@ -522,13 +522,14 @@ static void on_reconcile(Ledger *l, Patron *patron, const Channel__Reconcile *re
                 if (turn->patron == patron) {
                         Channel__TurnReference *reference = &references[report.n_open_turns];
 
-                        *reference = (Channel__TurnReference){ PROTOBUF_C_MESSAGE_INIT(
-                                                                       &channel__turn_reference__descriptor),
-                                                               turn->entry.turn_id,
-                                                               turn->entry.agent_id,
-                                                               turn->entry.hub_id,
-                                                               turn->entry.number,
-                                                               turn->entry.is_monitor };
+                        *reference = (Channel__TurnReference) {
+                                PROTOBUF_C_MESSAGE_INIT(&channel__turn_reference__descriptor),
+                                turn->entry.turn_id,
+                                turn->entry.agent_id,
+                                turn->entry.hub_id,
+                                turn->entry.number,
+                                turn->entry.is_monitor
+                        };
                         pointers[report.n_open_turns++] = reference;
                 }
 

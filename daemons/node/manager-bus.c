@@ -28,7 +28,7 @@ static int method_set_draining(sd_bus_message *call, void *userdata, sd_bus_erro
         log_info("%s", m->ledger.is_draining ? "Draining." : "Taking turns again.");
         if (streq(method, "Abort"))
                 ledger_abort(manager_ledger(m));
-        bus_service_emit_changed(m->bus, NODE_PATH, NODE_INTERFACE, (const char *[]){ "Draining", NULL });
+        bus_service_emit_changed(m->bus, NODE_PATH, NODE_INTERFACE, (const char *[]) { "Draining", NULL });
         return sd_bus_reply_method_return(call, NULL);
 }
 

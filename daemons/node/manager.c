@@ -43,7 +43,7 @@ static void on_idle(void *userdata) {
                       broken ? broken->problem : "");
         if (EXCHANGE(m->announced_running, m->ledger.n_running) != m->ledger.n_running)
                 bus_service_emit_changed(m->bus, NODE_PATH, NODE_INTERFACE,
-                                         (const char *[]){ "RunningAgents", NULL });
+                                         (const char *[]) { "RunningAgents", NULL });
 }
 
 Ledger *manager_ledger(Manager *m) {
@@ -98,8 +98,8 @@ void manager_probe(Manager *m) {
                 m->inspection = helper_start(m->daemon->event, &request, on_inspected, m);
 
         if ((!m->abilities.probe || first_broken_flavor(m)) && !EXCHANGE(m->is_probing, true))
-                launcher_submit(m->launcher, &(LauncherRequest){ LAUNCHER__OPERATION__OPERATION_PROBE,
-                                                                 .on_reply = on_probed, .userdata = m });
+                launcher_submit(m->launcher, &(LauncherRequest) { LAUNCHER__OPERATION__OPERATION_PROBE,
+                                                                  .on_reply = on_probed, .userdata = m });
 }
 
 static int reload(void *userdata, Error *error) {
@@ -116,8 +116,8 @@ static int reload(void *userdata, Error *error) {
 
         m->abilities.n_reloads++;
         launcher_submit(m->launcher,
-                        &(LauncherRequest){ LAUNCHER__OPERATION__OPERATION_PROBE, .reload = true,
-                                            .on_reply = on_probed, .userdata = m });
+                        &(LauncherRequest) { LAUNCHER__OPERATION__OPERATION_PROBE, .reload = true,
+                                             .on_reply = on_probed, .userdata = m });
         hubs_review(m);
         tunnels_configure(m->member.tunnels, &m->abilities.config.tunnels);
         uplink_update_labels(m->member.uplink);
@@ -300,10 +300,10 @@ int manager_init(Manager *m, Daemon *daemon, Error *error) {
         sd_id128_t boot_id = {};
         int r;
 
-        *m = (Manager){ daemon,
-                        .ticker = { daemon->event, &m->ledger.next_tick, boot_time, on_tick, on_idle, m },
-                        .spool_directory = -1 };
-        m->ledger = (Ledger){ .writes = &store_writes, .actions = &ledger_actions, .userdata = m };
+        *m = (Manager) { daemon,
+                         .ticker = { daemon->event, &m->ledger.next_tick, boot_time, on_tick, on_idle, m },
+                         .spool_directory = -1 };
+        m->ledger = (Ledger) { .writes = &store_writes, .actions = &ledger_actions, .userdata = m };
         ledger_init(&m->ledger);
         TAILQ_INIT(&m->visitors);
         TAILQ_INIT(&m->inspections);

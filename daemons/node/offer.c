@@ -48,7 +48,7 @@ static char *key_of(const char *pair) {
 }
 
 Channel__Offer *abilities_offer(const Abilities *a) {
-        char *const *harnesses = a->config.harnesses ?: (char *[]){ (char *) CLAUDE_CODE, NULL };
+        char *const *harnesses = a->config.harnesses ?: (char *[]) { (char *) CLAUDE_CODE, NULL };
         Channel__Offer *offer = new0(Channel__Offer, 1);
 
         channel__offer__init(offer);

@@ -183,7 +183,7 @@ Preparation *preparation_start(Manager *m, Turn *turn, const Channel__Workspace 
                                const Berth *plan, PreparationHandler handler, void *userdata) {
         Preparation *p = new0(Preparation, 1);
 
-        *p = (Preparation){ m, turn, workspace, *plan, handler, userdata, .fd = -1 };
+        *p = (Preparation) { m, turn, workspace, *plan, handler, userdata, .fd = -1 };
         run_helper(p);
         return p;
 }

@@ -138,7 +138,7 @@ SleepWatch *sleep_watch_new(Daemon *daemon, SleepHandler on_sleep, SleepHandler 
 
         SleepWatch *w = new0(SleepWatch, 1);
 
-        *w = (SleepWatch){ daemon->event, on_sleep, on_shutdown, userdata, .lock = -1 };
+        *w = (SleepWatch) { daemon->event, on_sleep, on_shutdown, userdata, .lock = -1 };
         if (sd_bus_open_system(&w->bus) < 0 || sd_bus_set_close_on_exit(w->bus, false) < 0 ||
             sd_bus_attach_event(w->bus, w->event, SD_EVENT_PRIORITY_NORMAL) < 0 || subscribe(w) < 0)
                 return sleep_watch_free(w);

@@ -60,13 +60,13 @@ static void save_draining(void *db, bool is_draining) {
 }
 
 static bool read_entry(Row *row, Entry *ret) {
-        *ret = (Entry){ .number = row_int(row, 4),
-                        .attempt = row_int(row, 5),
-                        .state = row_int_up_to(row, 6, ENTRY_TOMBSTONE),
-                        .deadline = row_int(row, 8),
-                        .has_workspace = row_int(row, 9),
-                        .is_monitor = row_int(row, 10),
-                        .start = { row_int(row, 11), row_int(row, 12), row_int(row, 13) } };
+        *ret = (Entry) { .number = row_int(row, 4),
+                         .attempt = row_int(row, 5),
+                         .state = row_int_up_to(row, 6, ENTRY_TOMBSTONE),
+                         .deadline = row_int(row, 8),
+                         .has_workspace = row_int(row, 9),
+                         .is_monitor = row_int(row, 10),
+                         .start = { row_int(row, 11), row_int(row, 12), row_int(row, 13) } };
         STRING_COPY(ret->turn_id, row_text(row, 0));
         STRING_COPY(ret->agent_id, row_text(row, 1));
         STRING_COPY(ret->hub_key, row_text(row, 2));

@@ -5,8 +5,8 @@ static Record describe(const Manager *m, LogEvent event, const Entry *entry, con
         const Identity *identity = member_identity(&m->member);
         Channel *channel = patron->outlet.channel;
 
-        return (Record){ event, entry->agent_id, entry->hub_id, identity ? identity->self.name : NULL,
-                         .asked_by = channel ? channel_peer(channel)->name : NULL };
+        return (Record) { event, entry->agent_id, entry->hub_id, identity ? identity->self.name : NULL,
+                          .asked_by = channel ? channel_peer(channel)->name : NULL };
 }
 
 void story_refused(Manager *m, const Patron *patron, const Channel__Refusal *refusal) {

@@ -72,9 +72,9 @@ static int on_overdue(sd_event_source *source, usec_t now, void *userdata) {
 void watchdog_see_off(Worker *w) {
         Straggler *s = new0(Straggler, 1);
 
-        *s = (Straggler){ w->manager,
-                          .kill = { LAUNCHER__OPERATION__OPERATION_KILL, .turn = w->turn->entry.number },
-                          .files = WORKER_FILES(straggler_free, s) };
+        *s = (Straggler) { w->manager,
+                           .kill = { LAUNCHER__OPERATION__OPERATION_KILL, .turn = w->turn->entry.number },
+                           .files = WORKER_FILES(straggler_free, s) };
         STRING_COPY(s->kill.agent_id, w->turn->entry.agent_id);
         files_move_fifo(&w->files, &s->files);
         TAILQ_INSERT_TAIL(&w->manager->stragglers, s, link);

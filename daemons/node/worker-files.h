@@ -12,7 +12,7 @@ typedef struct WorkerFiles {
         void *userdata;
 } WorkerFiles;
 
-#define WORKER_FILES(on_hangup, userdata) ((WorkerFiles){ -1, -1, NULL, on_hangup, userdata })
+#define WORKER_FILES(on_hangup, userdata) ((WorkerFiles) { -1, -1, NULL, on_hangup, userdata })
 
 /* Makes the node's directories. From then on it calls worker_on_output(). */
 int files_start(Manager *m, Error *error);

@@ -20,7 +20,7 @@ static void on_hangup(void *userdata);
 static Worker *worker_new(Manager *m, Turn *turn, Phase phase) {
         Worker *w = turn->worker = new0(Worker, 1);
 
-        *w = (Worker){ m, turn, phase, .files = WORKER_FILES(on_hangup, w) };
+        *w = (Worker) { m, turn, phase, .files = WORKER_FILES(on_hangup, w) };
         return w;
 }
 
@@ -169,7 +169,7 @@ bool worker_recover(Worker *w, const Error *why) {
 
         /* The hub has been sent all of the old spool. */
         w->is_recovering = true;
-        w->reader = (SpoolReader){};
+        w->reader = (SpoolReader) {};
         files_close(&w->files);
         files_delete(w->manager, w->turn->entry.turn_id);
         launch(w);
@@ -247,8 +247,8 @@ void worker_prepare(void *userdata, Turn *turn, const Channel__Dispatch *dispatc
                 return give_up(w, &error);
         if (berth.is_evicted)
                 return give_up(w,
-                               &(Error){ ERROR_SESSION_LOST, "The node has deleted this agent's workspace "
-                                                             "to make room. Spawn a new agent." });
+                               &(Error) { ERROR_SESSION_LOST, "The node has deleted this agent's workspace "
+                                                              "to make room. Spawn a new agent." });
 
         int r = is_new && dispatch->workspace ? berth_plan(m, turn, dispatch->workspace, &berth, &error) : 0;
 

@@ -97,7 +97,7 @@ void api_refuse_route(const Manager *m, Call *call, const CallHeaders *headers) 
         _cleanup_free_ char *allowed = strv_join(verbs, ", ");
 
         (void) error_set(&error, ERROR_UNIMPLEMENTED, "This path takes only %s.", allowed);
-        finish_plain(call, NULL, &error, 405, (const char *[]){ "allow", allowed, NULL });
+        finish_plain(call, NULL, &error, 405, (const char *[]) { "allow", allowed, NULL });
 }
 
 static void finish_call(Exchange *x, const void *response, const Error *error, unsigned status,
@@ -320,7 +320,7 @@ static int check_access(const Exchange *x, Error *error) {
 static int check_announced_size(const ApiMethod *method, const CallHeaders *headers, Error *error) {
         const char *length = call_header(headers, "content-length");
 
-        return length && parse_unsigned(length, 0, size_max(method), &(uint64_t){ 0 }) < 0 ?
+        return length && parse_unsigned(length, 0, size_max(method), &(uint64_t) { 0 }) < 0 ?
                        refuse_size(method, error) :
                        0;
 }
@@ -333,7 +333,7 @@ static int begin(Exchange *x, const CallHeaders *headers, Error *error) {
         if (!method->is_raw)
                 return x->is_plain ? check_announced_size(method, headers, error) : 0;
         if (x->is_plain && method->request_type &&
-            route_read_request(method->route, x->path, method->request_type, (Bytes){}, NULL, &x->request,
+            route_read_request(method->route, x->path, method->request_type, (Bytes) {}, NULL, &x->request,
                                error) < 0)
                 return -EINVAL;
 
@@ -354,12 +354,12 @@ void api_serve(const ApiMethod *method, Client *client, Call *call, const CallHe
         Exchange *x = must(malloc(sizeof(Exchange) + strlen(path) + 1));
         Error error;
 
-        *x = (Exchange){ client->manager,
-                         method,
-                         is_plain,
-                         .call = call,
-                         .client = client_ref(client),
-                         .account = caller ? caller->account : client->account };
+        *x = (Exchange) { client->manager,
+                          method,
+                          is_plain,
+                          .call = call,
+                          .client = client_ref(client),
+                          .account = caller ? caller->account : client->account };
         memcpy(x->path, path, strlen(path) + 1);
 
         /* A guest is a stranger here. */

@@ -13,7 +13,7 @@ static void on_copied(const StoreJob *job, const Error *error) {
         else {
                 log_info("Handed out a backup.");
                 (void) backup_reply(job->backup, call,
-                                    (const char *[]){ "relay.db", "tls.key", "tls.crt", NULL });
+                                    (const char *[]) { "relay.db", "tls.key", "tls.crt", NULL });
         }
         backup_free(job->backup);
 }

@@ -34,7 +34,7 @@ static BlobChange *change_of(BlobTask *task) {
 }
 
 static void submit(BlobChange *c, void (*run)(BlobTask *task), void (*on_done)(BlobTask *task)) {
-        c->task = (BlobTask){ run, on_done, &c->blob->shelf->lane };
+        c->task = (BlobTask) { run, on_done, &c->blob->shelf->lane };
         c->is_working = true;
         blob_pool_submit(c->blob->shelf->store->pool, &c->task);
 }
@@ -261,7 +261,7 @@ void blob_change_start(BlobStore *s, const char *account, const BlobRequest *req
         Blob *b = blob_get(shelf_get(s, account), request->sha256);
         BlobChange *first = TAILQ_FIRST(&b->changes), *c = new0(BlobChange, 1);
 
-        *c = (BlobChange){
+        *c = (BlobChange) {
                 .blob = b,
                 .request = *request,
                 .writer = { b->shelf->directory, request->part, request->part.start,
@@ -312,7 +312,7 @@ int blob_change_offer(BlobChange *c, Buffer *data, bool is_last, Error *error) {
                 return 0;
 
         s->n_bytes_received += data->size;
-        c->data = EXCHANGE(*data, (Buffer){});
+        c->data = EXCHANGE(*data, (Buffer) {});
         c->is_last = is_last;
         submit(c, write_data, on_written);
         return 1;

@@ -118,7 +118,7 @@ int blob_directory_load(const char *directory, void (*visit)(const BlobFile *fil
                 qsort(files, n_files, sizeof(BlobFile), compare_files);
         for (size_t i = 0; files && i < n_files; i++)
                 if (i > 0 && streq(files[i].sha256, files[i - 1].sha256))
-                        (void) blob_file_remove(directory, &files[i], &(Error){});
+                        (void) blob_file_remove(directory, &files[i], &(Error) {});
                 else
                         visit(&files[i], userdata);
 
@@ -149,8 +149,8 @@ int blob_directory_remove(const char *directory, Error *error) {
 static int stamp_and_sync(int fd, usec_t now) {
         struct timespec time = { (time_t) (now / USEC_PER_SEC), (long) (now % USEC_PER_SEC) * 1000 };
 
-        return futimens(fd, (struct timespec[]){ time, time }) < 0 ? errno_result(-1) :
-                                                                     errno_result(fsync(fd));
+        return futimens(fd, (struct timespec[]) { time, time }) < 0 ? errno_result(-1) :
+                                                                      errno_result(fsync(fd));
 }
 
 int blob_file_touch(const char *directory, BlobFile *file, Error *error) {

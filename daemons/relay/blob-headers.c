@@ -32,7 +32,7 @@ static bool take_word(const char **p, const char *word) {
 static bool take_number(const char **p, uint64_t *ret) {
         char *end;
 
-        if (!isdigit((uint8_t) * *p))
+        if (!isdigit((uint8_t) **p))
                 return false;
 
         *ret = MIN(strtoull(*p, &end, 10), (uint64_t) INT64_MAX - 1);
@@ -106,7 +106,7 @@ int blob_parse_put(const char *content_range, const char *content_length, const 
                 (void) take_number(&content_length, &length);
 
         request->kind = BLOB_PUT;
-        *part = (BlobPart){ 0, length, length };
+        *part = (BlobPart) { 0, length, length };
         if ((content_digest && parse_digest(content_digest, part, error) < 0) ||
             (content_range && parse_content_range(content_range, request, error) < 0))
                 return -EINVAL;

@@ -94,7 +94,7 @@ static int on_tasks_done(sd_event_source *source, int fd, uint32_t events, void 
         BlobTaskList done = TAILQ_HEAD_INITIALIZER(done);
         BlobPool *p = userdata;
 
-        (void) eventfd_read(fd, &(eventfd_t){ 0 });
+        (void) eventfd_read(fd, &(eventfd_t) { 0 });
         pthread_mutex_lock(&p->lock);
         TAILQ_CONCAT(&done, &p->done, link);
         pthread_mutex_unlock(&p->lock);
@@ -114,7 +114,7 @@ int blob_pool_new(sd_event *event, BlobPool **ret) {
         _cleanup_(blob_pool_freep) BlobPool *p = new0(BlobPool, 1);
         int r;
 
-        *p = (BlobPool){ .lock = PTHREAD_MUTEX_INITIALIZER, .has_task = PTHREAD_COND_INITIALIZER };
+        *p = (BlobPool) { .lock = PTHREAD_MUTEX_INITIALIZER, .has_task = PTHREAD_COND_INITIALIZER };
         TAILQ_INIT(&p->queue);
         TAILQ_INIT(&p->done);
 
@@ -131,7 +131,7 @@ BlobPool *blob_pool_free(BlobPool *p) {
                 return NULL;
 
         while (p->n_started > 0) {
-                (void) poll(&(struct pollfd){ p->done_fd, POLLIN }, 1, -1);
+                (void) poll(&(struct pollfd) { p->done_fd, POLLIN }, 1, -1);
                 (void) on_tasks_done(NULL, p->done_fd, 0, p);
         }
 

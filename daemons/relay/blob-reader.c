@@ -68,7 +68,7 @@ static void on_done(BlobTask *task) {
 }
 
 static void submit(BlobReader *r, void (*run)(BlobTask *task)) {
-        r->task = (BlobTask){ run, on_done, &r->blob->shelf->lane };
+        r->task = (BlobTask) { run, on_done, &r->blob->shelf->lane };
         r->is_working = true;
         blob_pool_submit(r->blob->shelf->store->pool, &r->task);
 }
@@ -94,7 +94,7 @@ int blob_reader_next(BlobReader *r, Buffer *ret, Error *error) {
         }
 
         r->blob->shelf->store->n_bytes_sent += r->piece.size;
-        *ret = EXCHANGE(r->piece, (Buffer){});
+        *ret = EXCHANGE(r->piece, (Buffer) {});
         return 1;
 }
 
@@ -103,13 +103,13 @@ BlobReader *blob_reader_new(const BlobFile *file, uint64_t start, uint64_t end,
         Blob *b = container_of(file, Blob, file);
         BlobReader *r = new0(BlobReader, 1);
 
-        *r = (BlobReader){ .blob = b,
-                           .path = blob_file_path(b->shelf->directory, file),
-                           .on_ready = on_ready,
-                           .userdata = userdata,
-                           .fd = -1,
-                           .position = start,
-                           .end = end };
+        *r = (BlobReader) { .blob = b,
+                            .path = blob_file_path(b->shelf->directory, file),
+                            .on_ready = on_ready,
+                            .userdata = userdata,
+                            .fd = -1,
+                            .position = start,
+                            .end = end };
         b->n_readers++;
         blob_begin_transfer(b);
         return r;

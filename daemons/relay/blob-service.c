@@ -96,7 +96,7 @@ static void on_over(Exchange *x) {
 static Transfer *transfer_new(Exchange *x) {
         Transfer *t = x->userdata = new0(Transfer, 1);
 
-        *t = (Transfer){ x, steady_now() };
+        *t = (Transfer) { x, steady_now() };
         exchange_wait(x, x->manager->config.blobs.stall_timeout, on_over);
         return t;
 }
@@ -121,7 +121,7 @@ static void answer_put(Transfer *t, bool is_new, const Error *error) {
         unsigned status = error ? 0 : is_new ? 201 : file.is_complete ? 200 : 202;
 
         exchange_end(transfer_free(t), &blob, error, status,
-                     (const char *[]){ "upload-offset", offset, NULL });
+                     (const char *[]) { "upload-offset", offset, NULL });
 }
 
 static void drop_body(Exchange *x) {
@@ -263,7 +263,7 @@ static int read_first_message(const Blob__PutRequest *message, BlobRequest *requ
         uint64_t size = MIN(message->size, INT64_MAX);
         BlobPart *part = &request->part;
 
-        *part = (BlobPart){ 0, size, size };
+        *part = (BlobPart) { 0, size, size };
         if (blob_parse_name(message->sha256, request, error) < 0)
                 return -EINVAL;
         if (!named)
@@ -416,7 +416,7 @@ static void refuse_range(Transfer *t) {
 
         (void) error_set(&error, ERROR_INVALID_ARGUMENT,
                          "The range starts past the blob's %" PRIu64 " bytes.", t->file.size);
-        exchange_end(transfer_free(t), NULL, &error, 416, (const char *[]){ "content-range", range, NULL });
+        exchange_end(transfer_free(t), NULL, &error, 416, (const char *[]) { "content-range", range, NULL });
 }
 
 /* Sets the range. Returns false if that was all that there is to answer. */

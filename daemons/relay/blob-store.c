@@ -55,7 +55,7 @@ Blob *blob_get(Shelf *shelf, const char *sha256) {
 }
 
 static void blob_free(Blob *b) {
-        blob_set_file(b, &(BlobFile){});
+        blob_set_file(b, &(BlobFile) {});
         index_remove(&b->shelf->blobs_by_hash, b->file.sha256);
         TAILQ_REMOVE(&b->shelf->blobs, b, shelf_link);
         b->shelf->n_blobs--;
@@ -154,7 +154,7 @@ static int on_expiry(sd_event_source *source, usec_t now, void *userdata) {
 
                 STRING_COPY(request.sha256, b->file.sha256);
                 s->n_expiring++;
-                blob_change_start(s, b->shelf->account, &request, &(BlobChange *){ NULL });
+                blob_change_start(s, b->shelf->account, &request, &(BlobChange *) { NULL });
         }
 
         blob_store_reconfigured(s);
@@ -196,7 +196,7 @@ void blob_store_remove_account(BlobStore *s, const char *account,
         Shelf *shelf = shelf_get(s, account);
         Clearance *c = new0(Clearance, 1);
 
-        *c = (Clearance){
+        *c = (Clearance) {
                 { clear, on_cleared, &shelf->lane }, shelf, .on_done = on_done, .userdata = userdata
         };
         TAILQ_INSERT_TAIL(&shelf->clearances, c, link);
@@ -344,7 +344,7 @@ int blob_store_open(sd_event *event, const char *state_directory, const BlobConf
                     Error *error) {
         _cleanup_(blob_store_freep) BlobStore *s = new0(BlobStore, 1);
 
-        *s = (BlobStore){ event, config, xasprintf("%s/blobs", state_directory) };
+        *s = (BlobStore) { event, config, xasprintf("%s/blobs", state_directory) };
         TAILQ_INIT(&s->shelves);
         TAILQ_INIT(&s->by_age);
 

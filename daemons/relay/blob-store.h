@@ -18,12 +18,12 @@ typedef struct BlobConfig {
         usec_t retention, stall_timeout;
 } BlobConfig;
 
-#define BLOB_CONFIG_DEFAULT                            \
-        ((BlobConfig){ .size_max = 1024 * MIB,         \
-                       .quota = 8192 * (uint64_t) MIB, \
-                       .keep_free = 1024 * MIB,        \
-                       .retention = 7 * USEC_PER_DAY,  \
-                       .stall_timeout = USEC_PER_MINUTE })
+#define BLOB_CONFIG_DEFAULT                             \
+        ((BlobConfig) { .size_max = 1024 * MIB,         \
+                        .quota = 8192 * (uint64_t) MIB, \
+                        .keep_free = 1024 * MIB,        \
+                        .retention = 7 * USEC_PER_DAY,  \
+                        .stall_timeout = USEC_PER_MINUTE })
 
 /* @config must last, and may change. The blobs of an account that @exists denies are deleted. */
 int blob_store_open(sd_event *event, const char *state_directory, const BlobConfig *config,

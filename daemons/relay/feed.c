@@ -34,7 +34,7 @@ void feed_reset(Feed *feed) {
         while (feed->n_changes > 0)
                 drop_oldest(feed);
         free(feed->changes);
-        *feed = (Feed){};
+        *feed = (Feed) {};
 }
 
 static Presence__EventKind kind_within(const Change *change, Labels filter) {
@@ -68,7 +68,7 @@ void feed_publish(Feed *feed, Listing **current, Listing *next) {
         if (!feed->changes || (before && next && proto_equal(before->peer, next->peer)))
                 listing_unref(before);
         else
-                record(feed, (Change){ before, listing_ref(next) });
+                record(feed, (Change) { before, listing_ref(next) });
 }
 
 void feed_format_cursor(Feed *feed, uint64_t revision, char ret[static CURSOR_SIZE]) {
@@ -104,8 +104,8 @@ int feed_read(const Feed *feed, Watcher *w, Presence__Event ret[static FEED_BATC
                 const Listing *shown =
                         kind == PRESENCE__EVENT_KIND__DEPARTED ? change->before : change->after;
 
-                ret[n++] = (Presence__Event){ PROTOBUF_C_MESSAGE_INIT(&presence__event__descriptor),
-                                              w->revision, kind, shown->peer };
+                ret[n++] = (Presence__Event) { PROTOBUF_C_MESSAGE_INIT(&presence__event__descriptor),
+                                               w->revision, kind, shown->peer };
                 size += shown->size;
         }
         return n;

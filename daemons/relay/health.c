@@ -18,7 +18,7 @@ static void on_check(Call *call, void *userdata) {
         if (r <= 0)
                 call_finish(call, bad_message(r));
         else if (!isempty(request->service) && !streq(request->service, RELAY_SERVICE))
-                call_finish(call, &(Error){ ERROR_NOT_FOUND, "There is no such service." });
+                call_finish(call, &(Error) { ERROR_NOT_FOUND, "There is no such service." });
         else {
                 response.status = is_ready(userdata) ?
                                           GRPC__HEALTH__HEALTH_CHECK_RESPONSE__SERVING_STATUS__SERVING :
@@ -47,7 +47,7 @@ bool health_serve_request(const Manager *m, Call *call, const CallHeaders *heade
                 return false;
 
         if (!streq(headers->method, "GET") && !streq(headers->method, "HEAD")) {
-                call_respond(call, 405, (const char *[]){ "allow", "GET, HEAD", NULL });
+                call_respond(call, 405, (const char *[]) { "allow", "GET, HEAD", NULL });
                 call_finish(call, NULL);
         } else if (streq(path, "/readyz") && !is_ready(m))
                 call_finish_with_text(call, 503, "not ready\n");

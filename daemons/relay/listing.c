@@ -39,7 +39,7 @@ int labels_verify(Labels labels, Error *error) {
 }
 
 static const Presence__Label *find(Labels labels, const char *key) {
-        const Presence__Label *wanted = &(Presence__Label){ .key = (char *) key };
+        const Presence__Label *wanted = &(Presence__Label) { .key = (char *) key };
         Presence__Label **found = labels.n > 0 ? bsearch(&wanted, labels.items, labels.n,
                                                          sizeof(Presence__Label *), compare_labels) :
                                                  NULL;
@@ -72,7 +72,7 @@ static Listing *derive(const Presence__Peer *peer, Labels set, char *const *remo
                         labels[draft.n_labels++] = peer->labels[i];
         sort(LABELS_OF(&draft, labels));
 
-        *listing = (Listing){ .n_ref = 1, .peer = proto_duplicate(&draft) };
+        *listing = (Listing) { .n_ref = 1, .peer = proto_duplicate(&draft) };
         proto_drop_unknown_fields(listing->peer);
         listing->size = presence__peer__get_packed_size(listing->peer);
         return listing;

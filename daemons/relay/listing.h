@@ -12,7 +12,7 @@ typedef struct Labels {
         size_t n;
 } Labels;
 
-#define LABELS_OF(message, field) ((Labels){ (message)->field, (message)->n_##field })
+#define LABELS_OF(message, field) ((Labels) { (message)->field, (message)->n_##field })
 
 /* Checks a client's labels, and sorts them by key. The functions below take only such. */
 int labels_verify(Labels labels, Error *error);

@@ -137,7 +137,7 @@ static int errand_start(Exchange *x, MailboxOperation operation,
                         void (*on_done)(const StoreJob *, const Error *), Error *error) {
         _cleanup_free_ Errand *e = new0(Errand, 1);
 
-        *e = (Errand){ x, mail_job(x, operation, x->request) };
+        *e = (Errand) { x, mail_job(x, operation, x->request) };
         e->job.may_append_to_hook = role_is_hub(x->caller->role);
         if (check_role(x, &e->job, error) < 0 || mail_submit(x->manager, &e->job, on_done, e, error) < 0)
                 return -EINVAL;
@@ -171,11 +171,11 @@ static int serve_device_pull(Exchange *x, const void *message, Error *error) {
 
         _cleanup_free_ Errand *e = new0(Errand, 1);
 
-        *e = (Errand){ x,
-                       { MAILBOX_PULL, .request = &e->pull },
-                       pull_deadline(request->wait_ms),
-                       MAILBOX__PULL_REQUEST__INIT,
-                       hook_mailbox_name(w->identity.id) };
+        *e = (Errand) { x,
+                        { MAILBOX_PULL, .request = &e->pull },
+                        pull_deadline(request->wait_ms),
+                        MAILBOX__PULL_REQUEST__INIT,
+                        hook_mailbox_name(w->identity.id) };
         e->pull.mailbox = e->mailbox.text;
         e->pull.after_seq = request->after_seq;
         STRING_COPY(e->job.account, w->identity.account);
@@ -243,7 +243,7 @@ static int serve_plain_append(Exchange *x, const void *message, Error *error) {
         if (request->payload.data)
                 return error_set(error, ERROR_INVALID_ARGUMENT,
                                  "The payload is the request's body, not in its query.");
-        if (length && parse_unsigned(length, 0, PAYLOAD_SIZE_MAX, &(uint64_t){ 0 }) < 0)
+        if (length && parse_unsigned(length, 0, PAYLOAD_SIZE_MAX, &(uint64_t) { 0 }) < 0)
                 return error_copy(error, &payload_too_large);
         if (!isempty(key)) {
                 if (request->idempotency_key != protobuf_c_empty_string)

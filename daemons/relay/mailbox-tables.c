@@ -132,11 +132,11 @@ static Garbage garbage_pop(MailboxTables *t) {
 
 static void drop_envelope(void *userdata, const Slot *slot) {
         garbage_push(userdata,
-                     (Garbage){ slot->seq, slot->size, .was_delivered = slot->delivery_count > 0 });
+                     (Garbage) { slot->seq, slot->size, .was_delivered = slot->delivery_count > 0 });
 }
 
 static void drop_receipt(void *userdata, const Receipt *receipt) {
-        garbage_push(userdata, (Garbage){ receipt->seq, .is_receipt = true });
+        garbage_push(userdata, (Garbage) { receipt->seq, .is_receipt = true });
 }
 
 static uint64_t read_seq(MailboxTables *t, Row *row, int column) {
@@ -153,9 +153,9 @@ static bool read_hook(Row *row, const char *id, Hook *ret) {
         request.id = (char *) id;
         request.kind = (Mailbox__HookKind) row_int_up_to(row, 6, MAILBOX__HOOK_KIND__HOOK_KIND_TO_DEVICE);
         request.verifier = proto_field(row_bytes(row, 7));
-        *ret = (Hook){ .created = row_int(row, 8),
-                       .n_untold = row_int(row, 9),
-                       .n_expired = row_int(row, 10 + N_POST_OUTCOMES) };
+        *ret = (Hook) { .created = row_int(row, 8),
+                        .n_untold = row_int(row, 9),
+                        .n_expired = row_int(row, 10 + N_POST_OUTCOMES) };
         for (int i = 0; i < N_POST_OUTCOMES; i++)
                 ret->tally.n[i] = row_int(row, 10 + i);
         return hook_identity_make(row_text(row, 1), row_text(row, 5), &request, &ret->identity, &error) >= 0;
@@ -216,7 +216,7 @@ void mailbox_tables_load(MailboxTables *t, Database *db, usec_t now) {
         };
 
         mailbox_tables_done(t);
-        *t = (MailboxTables){ db };
+        *t = (MailboxTables) { db };
         mailboxes_init(&t->mailboxes, &storage, t);
 
         load_mailboxes(t);

@@ -61,7 +61,7 @@ Mailbox *mailboxes_add(Mailboxes *all, const char *account, const char *name, ui
                        const Hook *hook) {
         Mailbox *box = new0(Mailbox, 1);
 
-        *box = (Mailbox){ .pool = pool_for(all, account, hook), .id = id, .due = USEC_INFINITY };
+        *box = (Mailbox) { .pool = pool_for(all, account, hook), .id = id, .due = USEC_INFINITY };
         STRING_COPY(box->name, name);
         index_add(&box->pool->by_name, box->name);
         TAILQ_INSERT_TAIL(&box->pool->mailboxes, box, link);
@@ -104,7 +104,7 @@ static void tenant_free(Mailboxes *all, Tenant *t) {
 }
 
 void mailboxes_init(Mailboxes *all, const MailboxStorage *storage, void *userdata) {
-        *all = (Mailboxes){ storage, userdata };
+        *all = (Mailboxes) { storage, userdata };
         TAILQ_INIT(&all->tenants);
 }
 
@@ -184,8 +184,8 @@ static Mailbox *expire(Mailboxes *all, Mailbox *box, usec_t now) {
         if (!box || now < box->due)
                 return box;
 
-        _cleanup_buffer_ Buffer slots = EXCHANGE(box->slots, (Buffer){}),
-                                receipts = EXCHANGE(box->receipts, (Buffer){});
+        _cleanup_buffer_ Buffer slots = EXCHANGE(box->slots, (Buffer) {}),
+                                receipts = EXCHANGE(box->receipts, (Buffer) {});
 
         box->due = USEC_INFINITY;
         ITEM_FOREACH(Slot, slot, slots)
@@ -268,7 +268,7 @@ static Marks mark_key(const char *sender, const char *key) {
 }
 
 static bool is_set(const uint8_t mark[static 16]) {
-        return memcmp(mark, (uint8_t[16]){}, 16) != 0;
+        return memcmp(mark, (uint8_t[16]) {}, 16) != 0;
 }
 
 static const Receipt *find_receipt(const Mailbox *box, const Marks *marks) {
@@ -321,7 +321,7 @@ static uint64_t enqueue(Mailboxes *all, Mailbox *box, Mailbox__Envelope *envelop
         envelope->received_unix_usec = now;
         envelope->expires_unix_usec = now + ttl;
         all->storage->put_envelope(all->userdata, box, envelope);
-        mailbox_add_slot(all, box, &(Slot){ envelope->seq, now + ttl, (uint32_t) envelope->payload.len });
+        mailbox_add_slot(all, box, &(Slot) { envelope->seq, now + ttl, (uint32_t) envelope->payload.len });
 
         if (is_set(marks->key) || is_set(marks->body)) {
                 Receipt receipt = { envelope->seq, now + RECEIPT_TTL, *marks };

@@ -48,7 +48,7 @@ static int method_create_account(sd_bus_message *call, void *userdata, sd_bus_er
 
         Creation *creation = job.userdata = new0(Creation, 1);
 
-        *creation = (Creation){ sd_bus_message_ref(call), { m->address, key_random(), ROLE_OWNER } };
+        *creation = (Creation) { sd_bus_message_ref(call), { m->address, key_random(), ROLE_OWNER } };
         job.ticket_hash = token_ticket_hash(&creation->token);
         if (store_submit(m->store, &job, &error) < 0)
                 on_account_created(&job, &error);
@@ -145,7 +145,7 @@ static int method_remove_account(sd_bus_message *call, void *userdata, sd_bus_er
 
         Removal *removal = job.userdata = new0(Removal, 1);
 
-        *removal = (Removal){ m, sd_bus_message_ref(call) };
+        *removal = (Removal) { m, sd_bus_message_ref(call) };
         if (store_submit(m->store, &job, &error) < 0)
                 on_account_removed(&job, &error);
         return 1;

@@ -18,8 +18,8 @@ static const ApiMethod *const services[] = {
 static const char *parse_public_address(const char *value, void *field) {
         _cleanup_free_ char *host = NULL;
 
-        return parse_address(value, &host, &(uint16_t){ 0 }) < 0 ? "HOST or HOST:PORT" :
-                                                                   setting_parse_string(value, field);
+        return parse_address(value, &host, &(uint16_t) { 0 }) < 0 ? "HOST or HOST:PORT" :
+                                                                    setting_parse_string(value, field);
 }
 
 /* People write it as they would in DNS. */
@@ -97,7 +97,7 @@ static int on_status_due(sd_event_source *source, void *userdata) {
                 daemon_status(m->daemon, false, "Serving %s: %zu of %zu machines connected.",
                               m->config.address, m->router.n_sessions, m->router.n_machines);
         bus_service_emit_changed(m->bus, RELAY_PATH, RELAY_INTERFACE,
-                                 (const char *[]){ "Address", "Machines", "Sessions", NULL });
+                                 (const char *[]) { "Address", "Machines", "Sessions", NULL });
         return 0;
 }
 

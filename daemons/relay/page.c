@@ -88,7 +88,7 @@ static int serve_file(Exchange *x, const void *request, Error *error) {
 }
 
 static int serve_redirect(Exchange *x, const void *request, Error *error) {
-        exchange_end(x, NULL, NULL, 308, (const char *[]){ "location", ROOT, NULL });
+        exchange_end(x, NULL, NULL, 308, (const char *[]) { "location", ROOT, NULL });
         return 0;
 }
 

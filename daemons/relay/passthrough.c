@@ -31,7 +31,7 @@ static void on_passage_end(const Error *error, void *userdata) {
 
 void passages_cut(Share *s) {
         LIST_FOREACH_SAFE(p, &s->passages, link) {
-                splice_abort(p->splice, &(Error){ ERROR_TUNNEL_CLOSED, "The share has ended." });
+                splice_abort(p->splice, &(Error) { ERROR_TUNNEL_CLOSED, "The share has ended." });
                 on_passage_end(NULL, p);
         }
 }
@@ -108,7 +108,7 @@ bool passthrough_take(Manager *m, int fd) {
         char origin[INET6_ADDRSTRLEN];
         Arrival *a = new0(Arrival, 1);
 
-        *a = (Arrival){ .manager = m, .fd = fd };
+        *a = (Arrival) { .manager = m, .fd = fd };
         /* Edge-triggered, because nothing is read. */
         if (sd_event_add_io(m->daemon->event, &a->io, fd, EPOLLIN | EPOLLRDHUP | EPOLLET, on_bytes, a) < 0) {
                 safe_close(arrival_free(a));

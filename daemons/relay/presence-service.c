@@ -90,7 +90,7 @@ static int serve_watch(Exchange *x, const void *message, Error *error) {
 
         _cleanup_free_ Watch *watch = new0(Watch, 1);
 
-        *watch = (Watch){ watcher, x };
+        *watch = (Watch) { watcher, x };
         if (feed_wait(feed, &watch->watcher, error) < 0) {
                 exchange_end(x, NULL, error, 429, NULL);
                 return 0;

@@ -7,7 +7,7 @@ static const Error key_replaced = { ERROR_UNAUTHENTICATED, "This key has been re
 static const Error peer_gone = { ERROR_AGENT_OFFLINE, "The other machine has left the relay." };
 
 void router_init(Router *router, const RouterActions *actions) {
-        *router = (Router){ .actions = actions };
+        *router = (Router) { .actions = actions };
         TAILQ_INIT(&router->accounts);
 }
 
@@ -192,7 +192,7 @@ int router_dial(Router *router, Machine *from, const char *target, void *stream,
 
         if (from->role == ROLE_SCRIPT || !to || !to->session || !may_reach(from, to))
                 return refuse_target(from, error);
-        return open_route(router, (Route){ .from = from, .to = to, .caller = stream }, ret, error);
+        return open_route(router, (Route) { .from = from, .to = to, .caller = stream }, ret, error);
 }
 
 int router_link(Router *router, Machine *from, const char *target, void *stream, Route **ret, Error *error) {
@@ -206,7 +206,7 @@ int router_link(Router *router, Machine *from, const char *target, void *stream,
         if (MAX(from->n_links, to->n_links) >= LINKS_PER_MACHINE_MAX)
                 return error_set(error, ERROR_LIMIT_EXCEEDED, "A machine may have %d links at the relay.",
                                  LINKS_PER_MACHINE_MAX);
-        return open_route(router, (Route){ .from = from, .to = to, .caller = stream, .is_link = true }, ret,
+        return open_route(router, (Route) { .from = from, .to = to, .caller = stream, .is_link = true }, ret,
                           error);
 }
 
@@ -288,7 +288,7 @@ static Machine *machine_new(Router *router, Account *account, const char *name, 
                             const Key *key_hash) {
         Machine *machine = new0(Machine, 1);
 
-        *machine = (Machine){ .account = account, .role = role, .tally = tally_new(account->tally) };
+        *machine = (Machine) { .account = account, .role = role, .tally = tally_new(account->tally) };
         STRING_COPY(machine->name, name);
         hex_encode(KEY_BYTES(*key_hash), machine->key_hash);
         TAILQ_INIT(&machine->outgoing);
@@ -342,8 +342,8 @@ void router_remove_machine(Router *router, const char *account_name, const char 
                 machine_free(
                         router, machine,
                         machine->role == ROLE_SCRIPT ?
-                                &(Error){ ERROR_UNAUTHENTICATED, "The owner has revoked this key." } :
-                                &(Error){ ERROR_UNAUTHENTICATED, "The owner has revoked this machine." });
+                                &(Error) { ERROR_UNAUTHENTICATED, "The owner has revoked this key." } :
+                                &(Error) { ERROR_UNAUTHENTICATED, "The owner has revoked this machine." });
 }
 
 void router_remove_guests(Router *router, const char *account) {
@@ -354,9 +354,9 @@ void router_remove_guests(Router *router, const char *account) {
 void router_empty_account(Router *router, const char *account) {
         router_remove_guests(router, account);
         TAILQ_FOREACH_SAFE(machine, &ensure_account(router, account)->machines, link)
-                machine_free(
-                        router, machine,
-                        &(Error){ ERROR_UNAUTHENTICATED, "The relay's operator has removed this account." });
+                machine_free(router, machine,
+                             &(Error) { ERROR_UNAUTHENTICATED,
+                                        "The relay's operator has removed this account." });
 
         /* The name may go to another fleet. */
         feed_reset(&ensure_account(router, account)->feed);

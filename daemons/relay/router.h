@@ -15,9 +15,9 @@
 #define LINKS_PER_MACHINE_MAX 128
 #define GUESTS_PER_ACCOUNT_MAX 1024
 
-#define SESSION_EVENT(KIND, member, value)                                                   \
-        (&(Relay__SessionEvent){ PROTOBUF_C_MESSAGE_INIT(&relay__session_event__descriptor), \
-                                 RELAY__SESSION_EVENT__KIND_##KIND, .member = (value) })
+#define SESSION_EVENT(KIND, member, value)                                                    \
+        (&(Relay__SessionEvent) { PROTOBUF_C_MESSAGE_INIT(&relay__session_event__descriptor), \
+                                  RELAY__SESSION_EVENT__KIND_##KIND, .member = (value) })
 
 typedef struct Account Account;
 typedef struct Machine Machine;

@@ -77,7 +77,7 @@ int translation_begin(Translation *t, const Site *site, Bytes fields, const char
                    *path = strempty(fields_find(fields, ":path")),
                    *length = fields_find(fields, "content-length");
 
-        *t = (Translation){
+        *t = (Translation) {
                 .site = site,
                 .is_head = streq(method, "HEAD"),
                 .is_chunked = has_body && !length,
@@ -130,7 +130,7 @@ int translate_request_body(Translation *t, Buffer *piece, bool is_last) {
                 return 0;
         }
 
-        _cleanup_buffer_ Buffer bare = EXCHANGE(*piece, (Buffer){});
+        _cleanup_buffer_ Buffer bare = EXCHANGE(*piece, (Buffer) {});
 
         if (bare.size > 0) {
                 buffer_printf(piece, "%zx\r\n", bare.size);

@@ -67,7 +67,7 @@ int address_range_parse(const char *text, AddressRange *ret) {
             (has_bits && parse_unsigned(slash + 1, 0, n_bits, &n_bits) < 0))
                 return -EINVAL;
 
-        *ret = (AddressRange){ first, n_bits + (is_v6 ? 0 : IPV4_MAPPED_BITS) };
+        *ret = (AddressRange) { first, n_bits + (is_v6 ? 0 : IPV4_MAPPED_BITS) };
         return 0;
 }
 
@@ -92,13 +92,13 @@ static bool range_contains(const AddressRange *range, const struct in6_addr *add
 static bool is_authority(const char *text) {
         _cleanup_free_ char *host = NULL;
 
-        return !strpbrk(text, WHITESPACE) && parse_address(text, &host, &(uint16_t){ 0 }) >= 0;
+        return !strpbrk(text, WHITESPACE) && parse_address(text, &host, &(uint16_t) { 0 }) >= 0;
 }
 
 int restrictions_from_offer(const Share__Offer *offer, Restrictions *ret, Error *error) {
         bool has_scheme = offer->scheme != SHARE__SCHEME__SCHEME_NONE;
 
-        *ret = (Restrictions){ .n_ranges = offer->n_allowed_addresses, .scheme = offer->scheme };
+        *ret = (Restrictions) { .n_ranges = offer->n_allowed_addresses, .scheme = offer->scheme };
         if (!PROTO_COPY(ret->secret.bytes, offer->secret) ||
             (unsigned) offer->scheme > SHARE__SCHEME__BASIC ||
             (has_scheme && !PROTO_COPY(ret->credential_hash.bytes, offer->credential_hash)) ||

@@ -70,7 +70,7 @@ static void on_interrupted(Exchange *x) {
 }
 
 static int on_expired(sd_event_source *source, usec_t now, void *userdata) {
-        share_end(userdata, &(Error){ ERROR_TUNNEL_CLOSED, "The share has expired." });
+        share_end(userdata, &(Error) { ERROR_TUNNEL_CLOSED, "The share has expired." });
         return 0;
 }
 
@@ -106,9 +106,9 @@ static Site site_new(const Manager *m, const char *host, const Share__Offer *off
         char *authority =
                 m->address.port == HTTPS_PORT ? xstrdup(host) : format_address(host, m->address.port);
 
-        return (Site){ authority, xstrdup(isempty(offer->host) ? authority : offer->host),
-                       .is_guarded = offer->scheme != SHARE__SCHEME__SCHEME_NONE,
-                       .is_under_page = host_is_under(host, m->address.host) };
+        return (Site) { authority, xstrdup(isempty(offer->host) ? authority : offer->host),
+                        .is_guarded = offer->scheme != SHARE__SCHEME__SCHEME_NONE,
+                        .is_under_page = host_is_under(host, m->address.host) };
 }
 
 static void send_address(const Share *s) {
@@ -128,12 +128,12 @@ static void share_begin(Exchange *x, const char *host, const Restrictions *restr
         Manager *m = x->manager;
         Share *s = x->userdata = new0(Share, 1);
 
-        *s = (Share){ m,
-                      x,
-                      .is_passthrough = offer->passthrough,
-                      .restrictions = *restrictions,
-                      .site = site_new(m, host, offer),
-                      .tally = tally_new(x->account->visitors) };
+        *s = (Share) { m,
+                       x,
+                       .is_passthrough = offer->passthrough,
+                       .restrictions = *restrictions,
+                       .site = site_new(m, host, offer),
+                       .tally = tally_new(x->account->visitors) };
         STRING_COPY(s->host, host);
         LIST_INSERT_HEAD(&m->shares.all, s, link);
         index_add(&m->shares.by_host, s->host);
@@ -145,7 +145,7 @@ static void share_begin(Exchange *x, const char *host, const Restrictions *restr
         exchange_wait(x, USEC_INFINITY, on_interrupted);
         send_address(s);
         s->sessions = link_on_call(m->daemon->event, TAKE_PTR(x->call),
-                                   &(LinkSettings){ m->shares.identity, .tally = s->tally }, &handler, s);
+                                   &(LinkSettings) { m->shares.identity, .tally = s->tally }, &handler, s);
 }
 
 static int serve_offer(Exchange *x, const void *request, Error *error) {

@@ -199,7 +199,7 @@ static void finish_done(Store *s) {
 }
 
 static int on_work_done(sd_event_source *source, int fd, uint32_t events, void *userdata) {
-        (void) eventfd_read(fd, &(eventfd_t){ 0 });
+        (void) eventfd_read(fd, &(eventfd_t) { 0 });
         finish_done(userdata);
         return 0;
 }
@@ -275,10 +275,10 @@ int store_open(sd_event *event, const char *directory, MachineVisitor visit, voi
         _cleanup_free_ char *path = xasprintf("%s/relay.db", directory);
         _cleanup_(store_freep) Store *s = new0(Store, 1);
 
-        *s = (Store){ .done_fd = -1,
-                      .lock = PTHREAD_MUTEX_INITIALIZER,
-                      .has_work = PTHREAD_COND_INITIALIZER,
-                      .has_room = PTHREAD_COND_INITIALIZER };
+        *s = (Store) { .done_fd = -1,
+                       .lock = PTHREAD_MUTEX_INITIALIZER,
+                       .has_work = PTHREAD_COND_INITIALIZER,
+                       .has_room = PTHREAD_COND_INITIALIZER };
         TAILQ_INIT(&s->turns);
         TAILQ_INIT(&s->done);
 

@@ -27,7 +27,7 @@ typedef struct Stream {
 static Stream *stream_new(Manager *m, Call *call, const CallHandler *handler) {
         Stream *s = new0(Stream, 1);
 
-        *s = (Stream){ m, call };
+        *s = (Stream) { m, call };
         call_set_handler(call, handler, s);
         return s;
 }
@@ -232,7 +232,7 @@ static void on_route_close(const Error *error, void *userdata) {
 
         s->call = NULL;
         router_close_route(&s->manager->router, s->route,
-                           &(Error){ ERROR_STREAM_ERROR, "The stream from the other machine was cut." });
+                           &(Error) { ERROR_STREAM_ERROR, "The stream from the other machine was cut." });
 }
 
 static Stream *route_stream_new(Manager *m, Call *call) {

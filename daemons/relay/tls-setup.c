@@ -123,7 +123,7 @@ static const char *default_share_domain(SSL_CTX *tls, const char *host) {
 static int load_share_domain(const Manager *m, const RelayConfig *config, const char *host, SSL_CTX *tls,
                              ShareDomain *ret, Error *error) {
         if (share_domain_parse(config->share_domain ?: default_share_domain(tls, host), ret->name) < 0) {
-                *ret = (ShareDomain){};
+                *ret = (ShareDomain) {};
                 return 0;
         }
         if (!config->share_certificate && covers_shares(tls, ret->name))

@@ -61,8 +61,8 @@ const Refusal *visit_check(const Manager *m, const struct in6_addr *address, con
 
 void visit_refuse(Call *call, const Refusal *refusal) {
         if (!refusal) {
-                call_finish(call, &(Error){ ERROR_UNIMPLEMENTED,
-                                            "A share carries gRPC only with --passthrough." });
+                call_finish(call, &(Error) { ERROR_UNIMPLEMENTED,
+                                             "A share carries gRPC only with --passthrough." });
                 return;
         }
 
@@ -70,9 +70,9 @@ void visit_refuse(Call *call, const Refusal *refusal) {
         _cleanup_buffer_ Buffer body = {};
 
         call_respond(call, refusal->status,
-                     (const char *[]){ "content-type", "text/plain; charset=utf-8", "content-length", length,
-                                       "cache-control", "no-store", "www-authenticate", refusal->challenge,
-                                       NULL });
+                     (const char *[]) { "content-type", "text/plain; charset=utf-8", "content-length",
+                                        length, "cache-control", "no-store", "www-authenticate",
+                                        refusal->challenge, NULL });
         buffer_append(&body, bytes_from_string(refusal->text));
         call_forward(call, &body);
         call_finish(call, NULL);
@@ -92,7 +92,7 @@ static void visit_free(Visit *v) {
 
 static void visit_fail(Visit *v, unsigned status, const char *text) {
         if (v->call && !v->has_responded)
-                visit_refuse(TAKE_PTR(v->call), &(Refusal){ status, text });
+                visit_refuse(TAKE_PTR(v->call), &(Refusal) { status, text });
         visit_free(v);
 }
 
@@ -227,7 +227,7 @@ void visit_start(Share *s, Client *client, const struct in6_addr *address, Call 
         char from[INET6_ADDRSTRLEN];
         Visit *v = new0(Visit, 1);
 
-        *v = (Visit){ .client = client_begin_visit(client), .call = call };
+        *v = (Visit) { .client = client_begin_visit(client), .call = call };
         LIST_INSERT_HEAD(&s->visits, v, link);
         address_format(address, from);
         if (translation_begin(&v->translation, &s->site, headers->fields, from, has_body, &head) < 0)

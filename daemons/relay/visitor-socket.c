@@ -11,7 +11,7 @@ struct in6_addr visitor_address(int fd) {
         SocketAddress peer = { .v6 = {} };
         struct in6_addr mapped = { .s6_addr = { [10] = 0xff, 0xff } };
 
-        (void) getpeername(fd, &peer.any, &(socklen_t){ sizeof(peer) });
+        (void) getpeername(fd, &peer.any, &(socklen_t) { sizeof(peer) });
         if (peer.any.sa_family != AF_INET)
                 return peer.v6.sin6_addr;
 
@@ -20,8 +20,8 @@ struct in6_addr visitor_address(int fd) {
 }
 
 void visitor_keep_alive(int fd) {
-        (void) setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &(int){ IDLE_SECONDS }, sizeof(int));
-        (void) setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &(int){ PROBE_INTERVAL_SECONDS }, sizeof(int));
-        (void) setsockopt(fd, IPPROTO_TCP, TCP_KEEPCNT, &(int){ PROBES }, sizeof(int));
-        (void) setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){ 1 }, sizeof(int));
+        (void) setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &(int) { IDLE_SECONDS }, sizeof(int));
+        (void) setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &(int) { PROBE_INTERVAL_SECONDS }, sizeof(int));
+        (void) setsockopt(fd, IPPROTO_TCP, TCP_KEEPCNT, &(int) { PROBES }, sizeof(int));
+        (void) setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int) { 1 }, sizeof(int));
 }

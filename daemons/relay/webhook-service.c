@@ -37,7 +37,7 @@ static void delivery_end(Delivery *d, const Error *error) {
         if (d->x)
                 exchange_end(d->x, d->job.response, error, 0,
                              d->outcome == POST_RATE_LIMITED ?
-                                     (const char *[]){ "retry-after", seconds, NULL } :
+                                     (const char *[]) { "retry-after", seconds, NULL } :
                                      NULL);
         post_done(&d->post);
         proto_free(d->job.response);
@@ -93,7 +93,7 @@ static void submit(Delivery *d, Webhook *w) {
         Error error;
 
         d->job.operation = MAILBOX_POST;
-        d->job.tally = EXCHANGE(w->unsaved, (PostTally){});
+        d->job.tally = EXCHANGE(w->unsaved, (PostTally) {});
         STRING_COPY(d->job.account, w->identity.account);
         STRING_COPY(d->job.machine, w->identity.machine);
         STRING_COPY(d->job.hook_id, w->identity.id);
@@ -164,7 +164,7 @@ static void judge(Delivery *d) {
         }
         d->retry_after = webhook_delay(w, now);
         /* If that fails, the sender stays a stranger. */
-        (void) webhook_vouch(w, d->x, &(Error){});
+        (void) webhook_vouch(w, d->x, &(Error) {});
         submit(d, w);
 }
 
@@ -207,7 +207,7 @@ static int serve_post(Exchange *x, const void *request, Error *error) {
         _cleanup_free_ char *id = xstrndup(segment, strcspn(segment, "?"));
         Delivery *d = x->userdata = new0(Delivery, 1);
 
-        *d = (Delivery){ x->manager, x };
+        *d = (Delivery) { x->manager, x };
         post_begin(&d->post, &x->manager->mail->webhooks, id, x->headers->authorization,
                    header(x, "x-hub-signature-256"));
         keep_printable(header(x, "content-type"), d->content_type);

@@ -15,7 +15,7 @@ int hook_identity_make(const char *account, const char *machine, const Mailbox__
         if (!random_id_is_valid(request->id))
                 return error_set(error, ERROR_INVALID_ARGUMENT,
                                  "A hook's id is 32 random hexadecimal digits, in lower case.");
-        if (!((request->kind == BEARER || hook_is_of_device(&(HookIdentity){ .kind = request->kind })) &&
+        if (!((request->kind == BEARER || hook_is_of_device(&(HookIdentity) { .kind = request->kind })) &&
               size == KEY_SIZE) &&
             !(request->kind == GITHUB && size >= VERIFIER_SIZE_MIN && size <= VERIFIER_SIZE_MAX))
                 return error_set(error, ERROR_INVALID_ARGUMENT,
@@ -23,7 +23,7 @@ int hook_identity_make(const char *account, const char *machine, const Mailbox__
                                  "with a secret of %d to %d bytes.",
                                  VERIFIER_SIZE_MIN, VERIFIER_SIZE_MAX);
 
-        *ret = (HookIdentity){ .kind = request->kind, .verifier_size = size };
+        *ret = (HookIdentity) { .kind = request->kind, .verifier_size = size };
         STRING_COPY(ret->id, request->id);
         STRING_COPY(ret->account, account);
         STRING_COPY(ret->machine, machine);
@@ -42,7 +42,7 @@ bool hook_identity_equal(const HookIdentity *a, const HookIdentity *b) {
 }
 
 void webhooks_init(Webhooks *webhooks) {
-        *webhooks = (Webhooks){};
+        *webhooks = (Webhooks) {};
         TAILQ_INIT(&webhooks->all);
 }
 
@@ -119,7 +119,7 @@ static bool has_token(const HookIdentity *hook, const char *authorization) {
 Webhook *webhooks_find_to_device(const Webhooks *webhooks, const char *id, const char *authorization) {
         Webhook *w = webhooks_find(webhooks, id);
 
-        return has_token(w ? &w->identity : &(HookIdentity){}, authorization) && w &&
+        return has_token(w ? &w->identity : &(HookIdentity) {}, authorization) && w &&
                                hook_is_to_device(&w->identity) ?
                        w :
                        NULL;
@@ -131,7 +131,7 @@ void post_begin(Post *p, const Webhooks *webhooks, const char *id, const char *a
         const Webhook *w = webhooks_find(webhooks, id);
         Key decoy = key_random();
 
-        *p = (Post){ w ? w->identity : (HookIdentity){} };
+        *p = (Post) { w ? w->identity : (HookIdentity) {} };
 
         p->has_token = has_token(&p->identity, authorization) && !hook_is_to_device(&p->identity);
         if (!p->has_token && digits && hex_decode(digits, p->signature.bytes, KEY_SIZE) >= 0)
@@ -160,7 +160,7 @@ static bool is_authentic(Post *p) {
         if (!p->mac)
                 return p->has_token;
 
-        must_succeed(EVP_MAC_final(p->mac, expected.bytes, &(size_t){ 0 }, KEY_SIZE));
+        must_succeed(EVP_MAC_final(p->mac, expected.bytes, &(size_t) { 0 }, KEY_SIZE));
         return key_equal(&expected, &p->signature);
 }
 

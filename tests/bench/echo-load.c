@@ -13,7 +13,7 @@
 #define MESSAGE_SIZE 64
 
 static int without_nagle(int fd) {
-        if (setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int)) < 0)
+        if (setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int) { 1 }, sizeof(int)) < 0)
                 die("There is no TCP socket.");
         return fd;
 }

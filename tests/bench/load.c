@@ -38,7 +38,7 @@ void report_count(const char *what, size_t count, Buffer *latencies, usec_t star
         if (count == 0)
                 die("Nothing was answered.");
         if (latencies->size == 0)
-                buffer_append(latencies, BYTES(&(usec_t){ 0 }, sizeof(usec_t)));
+                buffer_append(latencies, BYTES(&(usec_t) { 0 }, sizeof(usec_t)));
 
         usec_t *sorted = (usec_t *) latencies->memory;
         size_t n = latencies->size / sizeof(usec_t);

@@ -45,8 +45,8 @@ static void ignore_input(Call *call, void *userdata) {
 }
 
 static Call *start(Producer *p, const char *path, const CallHandler *handler) {
-        return call_start(p->connection, &(CallHeaders){ path, p->load->credentials.authorization }, handler,
-                          p);
+        return call_start(p->connection, &(CallHeaders) { path, p->load->credentials.authorization },
+                          handler, p);
 }
 
 static void acknowledge(Producer *p, uint64_t seq) {

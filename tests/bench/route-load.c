@@ -76,7 +76,7 @@ int main(int argc, char **argv) {
             sd_event_new(&event) < 0 || getrlimit(RLIMIT_NOFILE, &files) < 0)
                 die("Usage: " USAGE);
 
-        (void) setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max });
+        (void) setrlimit(RLIMIT_NOFILE, &(struct rlimit) { files.rlim_max, files.rlim_max });
         (void) signal(SIGPIPE, SIG_IGN);
         server = streq(argv[1], "nats") ? &nats_server : &relay_server;
         mode = argv[3];

@@ -105,7 +105,7 @@ static void on_connected(int fd, const Error *error, void *userdata) {
 static void open_end(sd_event *event, Pair *p, Side side) {
         End *end = p->ends[side] = new0(End, 1);
 
-        *end = (End){ p, side, .ssl = must(SSL_new(context)) };
+        *end = (End) { p, side, .ssl = must(SSL_new(context)) };
         SSL_set_connect_state(end->ssl);
         SSL_set_default_read_buffer_len(end->ssl, 128 * KIB);
         wire_init(&end->wire, event, end->ssl, on_turn, end);

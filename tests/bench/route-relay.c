@@ -56,13 +56,13 @@ static void on_node_event(Call *session, void *userdata) {
              proto_free(event))
                 if (event->kind_case == RELAY__SESSION_EVENT__KIND_WELCOME) {
                         if (asker)
-                                start_stream(asker, (CallHeaders){ RELAY_METHOD("Dial"),
-                                                                   .target = event->welcome->name });
+                                start_stream(asker, (CallHeaders) { RELAY_METHOD("Dial"),
+                                                                    .target = event->welcome->name });
                         pair_ready(node->pair);
                 } else if (event->kind_case == RELAY__SESSION_EVENT__KIND_INCOMING) {
                         _cleanup_free_ char *number = xasprintf("%" PRIu64, event->incoming->call);
 
-                        start_stream(node, (CallHeaders){ RELAY_METHOD("Accept"), .call = number });
+                        start_stream(node, (CallHeaders) { RELAY_METHOD("Accept"), .call = number });
                 }
 }
 
@@ -87,7 +87,7 @@ static void open_session(End *end, const CallHandler *handler) {
         request.kind_case = RELAY__SESSION_REQUEST__KIND_HELLO;
         request.hello = &hello;
         call_send(call_start(end->connection,
-                             &(CallHeaders){ RELAY_METHOD("Connect"), end->credentials.authorization },
+                             &(CallHeaders) { RELAY_METHOD("Connect"), end->credentials.authorization },
                              handler, end),
                   &request);
 }
@@ -105,7 +105,7 @@ static void start(sd_event *event, const char *keys) {
 static End *end_new(sd_event *event, Pair *p, Side side, const char *name) {
         End *end = p->ends[side] = new0(End, 1);
 
-        *end = (End){ p, side };
+        *end = (End) { p, side };
         connect_as(event, end, name);
         return end;
 }

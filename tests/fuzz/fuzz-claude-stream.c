@@ -17,7 +17,7 @@ static void on_action(const ClaudeAction *action, void *userdata) {
 static Buffer follow(Bytes input, size_t piece_size) {
         Trace trace = {};
         _cleanup_(claude_stream_freep) ClaudeStream *stream =
-                claude_stream_new((ClaudeRules){ .max_tokens = 1000, .max_usd = 1 }, on_action, &trace);
+                claude_stream_new((ClaudeRules) { .max_tokens = 1000, .max_usd = 1 }, on_action, &trace);
 
         for (; input.size > 0; input = bytes_skip(input, MIN(input.size, piece_size)))
                 claude_stream_feed(stream, bytes_head(input, piece_size), 0);

@@ -16,7 +16,7 @@ static void try_envelope(Bytes envelope) {
 
         assert(device_receive(&rig.pin, &rig.sessions, rig.identity, &rig.epoch, envelope, rig.now,
                               &received) < ARRIVAL_HELLO);
-        assert(pairing_link_redeem(&(PairingLink){}, rig.identity, envelope, 0, &pin, &(Error){}) ==
+        assert(pairing_link_redeem(&(PairingLink) {}, rig.identity, envelope, 0, &pin, &(Error) {}) ==
                -EBADMSG);
 }
 
@@ -26,8 +26,8 @@ static void try_pair(Bytes text) {
         Pins pins = { .identity = rig.identity, .pins = { rig.pin }, .n = 1 };
 
         device_rig_seal_pair(&rig, text, &envelope);
-        if (pairing_link_redeem(&(PairingLink){ .end = 1 }, rig.identity, buffer_bytes(&envelope), 0,
-                                pins.pins, &(Error){}) < 0)
+        if (pairing_link_redeem(&(PairingLink) { .end = 1 }, rig.identity, buffer_bytes(&envelope), 0,
+                                pins.pins, &(Error) {}) < 0)
                 return;
 
         /* No device can spoil the file for the others. */
@@ -39,8 +39,8 @@ static void try_request(Bytes text) {
         _cleanup_(received_done) Received received = {};
 
         if (device_rig_request(&rig, text, &received) == ARRIVAL_REQUEST)
-                assert(passkey_verify(&rig.pin.passkey, rig.pin.origin, &(Key){},
-                                      json_get(received.message, "assertion"), &(Error){}) < 0);
+                assert(passkey_verify(&rig.pin.passkey, rig.pin.origin, &(Key) {},
+                                      json_get(received.message, "assertion"), &(Error) {}) < 0);
 }
 
 static void try_pin_file(Bytes line) {
@@ -82,7 +82,7 @@ void fuzz(Bytes input) {
         Bytes rest = bytes_skip(input, 1);
 
         set_up();
-        rig.sessions = (Sessions){};
+        rig.sessions = (Sessions) {};
         assert(device_rig_connect(&rig) == ARRIVAL_HELLO);
         if (input.data[0] == 'h')
                 (void) device_rig_hello(&rig, rest);
@@ -106,13 +106,13 @@ void fuzz_make_seeds(void) {
         set_up();
         memcpy(authenticator_data, sha256(bytes_from_string("relay")).bytes, KEY_SIZE);
 
-        _cleanup_free_ char *zero = base64url_encode(KEY_BYTES((Key){})),
+        _cleanup_free_ char *zero = base64url_encode(KEY_BYTES((Key) {})),
                             *point = base64url_encode(BYTES_OF(rig.pin.key.bytes)),
                             *passkey = base64url_encode(BYTES(rig.pin.passkey.der, rig.pin.passkey.size)),
                             *client = base64url_encode(bytes_from_string(client_data)),
                             *data = base64url_encode(BYTES_OF(authenticator_data)),
                             *file = pins_format(
-                                    &(Pins){ .identity = rig.identity, .pins = { rig.pin }, .n = 1 });
+                                    &(Pins) { .identity = rig.identity, .pins = { rig.pin }, .n = 1 });
         _cleanup_strv_ char **seeds = NULL;
 
         strv_take(&seeds, xasprintf("h{'type':'hello','key':'%s'}", point));

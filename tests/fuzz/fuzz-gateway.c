@@ -13,7 +13,7 @@ static void on_input(Call *call, void *userdata) {
                 return;
 
         buffer_append(&story, buffer_bytes(call_input(call)));
-        call_respond(call, 200, (const char *[]){ NULL });
+        call_respond(call, 200, (const char *[]) { NULL });
         call_forward(call, call_input(call));
         call_finish(call, NULL);
         n_open--;
@@ -64,7 +64,7 @@ static Buffer converse(Bytes input, size_t step) {
         tally_unref(machine);
         tally_unref(account);
         assert(n_open == 0);
-        return EXCHANGE(story, (Buffer){});
+        return EXCHANGE(story, (Buffer) {});
 }
 
 /* The first byte is the size of the pieces. */

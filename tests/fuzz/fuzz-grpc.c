@@ -12,7 +12,7 @@ static bool may_succeed;
 static void echo(Call *call, void *userdata) {
         call_forward(call, call_input(call));
         if (call_input_ended(call)) {
-                call_finish(call, &(Error){ ERROR_NOT_FOUND, "100% gone" });
+                call_finish(call, &(Error) { ERROR_NOT_FOUND, "100% gone" });
                 n_open--;
         }
 }
@@ -51,9 +51,9 @@ static Connection *server_new(void) {
 static Connection *client_new(void) {
         static const CallHandler handler = { .on_input = drop, .on_close = on_close };
 
-        (void) connection_dial(unplugged_event(), &(RelayAddress){ "relay", 1, true }, NULL, NULL);
+        (void) connection_dial(unplugged_event(), &(RelayAddress) { "relay", 1, true }, NULL, NULL);
         Connection *c = unplugged_await_dial();
-        (void) call_start(c, &(CallHeaders){ "/path" }, &handler, NULL);
+        (void) call_start(c, &(CallHeaders) { "/path" }, &handler, NULL);
         n_open++;
         return c;
 }
@@ -80,7 +80,7 @@ void fuzz(Bytes input) {
 }
 
 static void add_frame(Buffer *out, uint8_t type, uint8_t flags, Bytes payload) {
-        buffer_append(out, BYTES(((uint8_t[]){ 0, 0, payload.size, type, flags, 0, 0, 0, 1 }), 9));
+        buffer_append(out, BYTES(((uint8_t[]) { 0, 0, payload.size, type, flags, 0, 0, 0, 1 }), 9));
         buffer_append(out, payload);
 }
 

@@ -54,7 +54,7 @@ void fuzz_make_seeds(void) {
                 envelopes[i].event = "push";
                 envelopes[i].payload = proto_field(bytes_from_string(bodies[i]));
         }
-        response.envelopes = (Mailbox__Envelope *[]){ envelopes, envelopes + 1 };
+        response.envelopes = (Mailbox__Envelope *[]) { envelopes, envelopes + 1 };
         response.n_envelopes = ELEMENTSOF(envelopes);
         proto_pack(&seed, &response);
         fuzz_add_seed(buffer_bytes(&seed));

@@ -9,12 +9,12 @@ static const Key fleet_private_key = { { 1 } }, revoked = { { 2 } };
 static Identity *owner_new(void) {
         Identity *owner = identity_new();
 
-        owner->relay = (RelayAddress){ "relay", 1 };
+        owner->relay = (RelayAddress) { "relay", 1 };
         owner->fleet_private_key = fleet_private_key;
         owner->fleet_key = ed25519_public_of(&fleet_private_key);
 
         _cleanup_(X509_freep) X509 *certificate =
-                certificate_issue(&fleet_private_key, &(Principal){ owner->self.key, "owner", ROLE_OWNER });
+                certificate_issue(&fleet_private_key, &(Principal) { owner->self.key, "owner", ROLE_OWNER });
         assert(identity_set_certificate(owner, certificate) >= 0);
         return owner;
 }

@@ -25,7 +25,7 @@ void fuzz(Bytes input) {
         _cleanup_free_ char *pending = xasprintf("%s/pending", fuzz_directory());
         Error error;
 
-        must_succeed(join_start(unplugged_event(), &(JoinPlan){ token, "owner", .pending_path = pending },
+        must_succeed(join_start(unplugged_event(), &(JoinPlan) { token, "owner", .pending_path = pending },
                                 on_joined, NULL, &join, &error) >= 0);
 
         Call *call = TAILQ_FIRST(&unplugged_await_dial()->calls);

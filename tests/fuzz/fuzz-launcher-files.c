@@ -6,7 +6,7 @@
 
 static void read_shebang(Bytes input) {
         _cleanup_free_ char *path = xasprintf("/proc/self/fd/%d", fuzz_file(input));
-        Sandbox sandbox = { .config = &(NodeConfig){} };
+        Sandbox sandbox = { .config = &(NodeConfig) {} };
         bool is_script = claude_is_script(path);
         Error error;
 

@@ -38,7 +38,7 @@ static const CallHandler session_handler = { .on_input = echo, .on_close = on_se
 
 static void on_session(Link *link, Call *session, const char *service, void *userdata) {
         if (streq(service, "absent")) {
-                session_abort(session, &(Error){ ERROR_NOT_FOUND, "Gone." });
+                session_abort(session, &(Error) { ERROR_NOT_FOUND, "Gone." });
                 return;
         }
 
@@ -53,7 +53,7 @@ static void converse(bool takes_sessions, size_t step, Bytes input) {
 
         identity = identity ?: identity_new();
         Link *link = link_on_socket(unplugged_event(), socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0),
-                                    &(LinkSettings){ identity, takes_sessions, .n_sessions_max = 4 },
+                                    &(LinkSettings) { identity, takes_sessions, .n_sessions_max = 4 },
                                     &handler, NULL);
 
         for (; !takes_sessions && n_open < 3; n_open++)
@@ -113,7 +113,7 @@ void fuzz_make_seeds(void) {
         for (uint8_t by_opener = 0; by_opener < 2; by_opener++) {
                 _cleanup_buffer_ Buffer seed = {};
 
-                buffer_append(&seed, BYTES(&(uint8_t){ 30 + by_opener }, 1));
+                buffer_append(&seed, BYTES(&(uint8_t) { 30 + by_opener }, 1));
                 for (size_t i = !by_opener; i < ELEMENTSOF(link_recording); i += 2)
                         recording_decode(link_recording[i], &seed);
                 fuzz_add_seed(buffer_bytes(&seed));

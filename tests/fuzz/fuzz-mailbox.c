@@ -32,13 +32,13 @@ static void check_pull(const MailboxJob *job) {
 
 /* Loading gives back what memory had, once both have dropped what is expired. */
 static void check_restart(MailboxRig *rig) {
-        (void) mailbox_rig_serve(rig, "ax", (MailboxJob){ MAILBOX_SWEEP });
+        (void) mailbox_rig_serve(rig, "ax", (MailboxJob) { MAILBOX_SWEEP });
         mailbox_rig_commit(rig, COLLECT_NONE);
 
         MailboxTotals before = rig->tables.mailboxes.totals;
 
         mailbox_rig_restart(rig);
-        (void) mailbox_rig_serve(rig, "ax", (MailboxJob){ MAILBOX_SWEEP });
+        (void) mailbox_rig_serve(rig, "ax", (MailboxJob) { MAILBOX_SWEEP });
         assert(memcmp(&before, &rig->tables.mailboxes.totals, sizeof(before)) == 0);
 }
 
@@ -56,7 +56,7 @@ void fuzz(Bytes input) {
                 input = bytes_skip(input, 3 + encoded.size);
                 if (request &&
                     mailbox_rig_serve(&rig, caller,
-                                      (MailboxJob){ operation, .request = request, .hook_id = HOOK_ID }) ==
+                                      (MailboxJob) { operation, .request = request, .hook_id = HOOK_ID }) ==
                             ERROR_NONE &&
                     operation == MAILBOX_PULL)
                         check_pull(&rig.job);
@@ -73,8 +73,8 @@ void fuzz(Bytes input) {
 }
 
 static void add_step(Buffer *seed, MailboxOperation operation, const void *request) {
-        buffer_append(seed, BYTES(((uint8_t[]){ operation, 0,
-                                                (uint8_t) protobuf_c_message_get_packed_size(request) }),
+        buffer_append(seed, BYTES(((uint8_t[]) { operation, 0,
+                                                 (uint8_t) protobuf_c_message_get_packed_size(request) }),
                                   3));
         proto_pack(seed, request);
         fuzz_add_seed(buffer_bytes(seed));

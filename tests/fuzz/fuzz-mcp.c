@@ -26,7 +26,7 @@ void fuzz(Bytes input) {
         Error error;
 
         assert(dup2(fuzz_file(input), STDIN_FILENO) >= 0 && dup2(output, STDOUT_FILENO) >= 0);
-        assert(verb_mcp.run(&(Cli){ &verb_mcp, (char *[]){ directory, NULL } }, &error) == 0);
+        assert(verb_mcp.run(&(Cli) { &verb_mcp, (char *[]) { directory, NULL } }, &error) == 0);
         assert(lseek(output, 0, SEEK_SET) == 0 && read_all(output, SIZE_MAX, &said) >= 0);
 
         _cleanup_strv_ char **lines = strv_split(buffer_string(&said), "\n");

@@ -63,5 +63,5 @@ void fuzz_make_seeds(void) {
         /* A field with the number 0, inside another. */
         fuzz_add_seed(BYTES("\0\x0a\3\x80\0\0", 6));
         for (size_t type = 0; type < ELEMENTSOF(types); type++)
-                fuzz_add_seed(BYTES(((uint8_t[]){ type, 0x1a, 3, 0x0a, 1, 'x' }), 6));
+                fuzz_add_seed(BYTES(((uint8_t[]) { type, 0x1a, 3, 0x0a, 1, 'x' }), 6));
 }

@@ -52,13 +52,13 @@ typedef struct Attempt {
 } Attempt;
 
 static Key key_of(Role role) {
-        return (Key){ { role } };
+        return (Key) { { role } };
 }
 
 static void *run_relay(void *userdata) {
         optind = 0;
-        (void) daemon_main(3, (char *[]){ "nfltr-relay", "--dir", (char *) fuzz_directory(), NULL }, "relay",
-                           manager_run);
+        (void) daemon_main(3, (char *[]) { "nfltr-relay", "--dir", (char *) fuzz_directory(), NULL },
+                           "relay", manager_run);
         return NULL;
 }
 
@@ -89,7 +89,7 @@ static void listen_for_relay(void) {
 
         assert(close_range(3, ~0U, 0) >= 0 && socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0) == 3);
         assert(bind(3, (struct sockaddr *) &in, sizeof(in)) >= 0 && listen(3, 1) >= 0);
-        assert(getsockname(3, (struct sockaddr *) &in, &(socklen_t){ sizeof(in) }) >= 0);
+        assert(getsockname(3, (struct sockaddr *) &in, &(socklen_t) { sizeof(in) }) >= 0);
         assert(unix_listen(control, SOCK_STREAM) == 4);
         address.port = ntohs(in.sin_port);
         setenv("LISTEN_FDS", "2", true);
@@ -153,7 +153,7 @@ void fuzz(Bytes input) {
         hex_encode(KEY_BYTES(key), stpcpy(authorization, "Bearer "));
         connection = connection ?: connection_dial(event, &address, &connection_handler, NULL);
 
-        Call *call = call_start(connection, &(CallHeaders){ paths[method], authorization, name, name },
+        Call *call = call_start(connection, &(CallHeaders) { paths[method], authorization, name, name },
                                 &handler, &attempt);
         buffer_append(&body, input);
         call_forward(call, &body);
@@ -173,7 +173,7 @@ static void add_seeds(uint8_t method, const void *first, const void *second) {
         for (Role role = ROLE_NONE; role <= ROLE_SCRIPT; role++) {
                 _cleanup_buffer_ Buffer seed = {};
 
-                buffer_append(&seed, BYTES(((uint8_t[]){ method, role, '1', '\n' }), 4));
+                buffer_append(&seed, BYTES(((uint8_t[]) { method, role, '1', '\n' }), 4));
                 frame_pack(&seed, first);
                 if (second)
                         frame_pack(&seed, second);

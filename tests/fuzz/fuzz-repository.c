@@ -8,7 +8,7 @@ void fuzz(Bytes input) {
         assert(!(ref_is_valid(text) || commit_is_valid(text)) ||
                (text[0] != '-' && !strstr(text, "..") && !strpbrk(text, " \n:^~?*[\\")));
         if (pattern)
-                (void) repository_matches((char *[]){ pattern, NULL }, "github.com/acme/app");
+                (void) repository_matches((char *[]) { pattern, NULL }, "github.com/acme/app");
         if (!name)
                 return;
 

@@ -29,9 +29,9 @@ static void try_labels(const Presence__UpdateLabelsRequest *request) {
 
         fixed.key = fixed.value = (char *) "zone";
 
-        Listing *listing = listing_new(&(Presence__Peer) PRESENCE__PEER__INIT, (Labels){ &pointer, 1 });
+        Listing *listing = listing_new(&(Presence__Peer) PRESENCE__PEER__INIT, (Labels) { &pointer, 1 });
         if (listing_update(listing, request, &updated, &error) >= 0) {
-                assert(listing_matches(updated, (Labels){ &pointer, 1 }));
+                assert(listing_matches(updated, (Labels) { &pointer, 1 }));
                 assert(listing_matches(updated, LABELS_OF(request, set)));
                 listing_unref(updated);
         }

@@ -24,7 +24,7 @@ void fuzz(Bytes input) {
 
         width = input.size > 0 ? input.data[0] : 0;
         while (rest)
-                table_add(&table, (const char *[]){ strsep(&rest, ","), "12345678", rest });
+                table_add(&table, (const char *[]) { strsep(&rest, ","), "12345678", rest });
         table_draw(&table, width, pen);
 }
 

@@ -27,10 +27,10 @@ void fuzz(Bytes input) {
         _cleanup_proto_ Trust__Move *move = proto_unpack(&trust__move__descriptor, input);
         static Key fleet_key;
 
-        if (key_equal(&fleet_key, &(Key){}))
-                fleet_key = ed25519_public_of(&(Key){ { 1 } });
+        if (key_equal(&fleet_key, &(Key) {}))
+                fleet_key = ed25519_public_of(&(Key) { { 1 } });
 
-        assert(!move || move_verify(move, &fleet_key, &(Token){}) < 0);
+        assert(!move || move_verify(move, &fleet_key, &(Token) {}) < 0);
         try_text(text);
         buffer_append(&raw, input);
         buffer_append(&raw, BYTES(checksum.bytes, CHECKSUM_SIZE));

@@ -54,7 +54,7 @@ void fuzz(Bytes input) {
 
         _cleanup_(guard_freep) Guard *guard = guard_new(policy, false, &actions, &is_ready);
         _cleanup_(claude_stream_freep) ClaudeStream *stream =
-                claude_stream_new((ClaudeRules){ .guard = guard }, on_action, NULL);
+                claude_stream_new((ClaudeRules) { .guard = guard }, on_action, NULL);
 
         guard_start(guard, 0);
         claude_stream_feed(stream, input, 0);

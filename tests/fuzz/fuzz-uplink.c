@@ -49,7 +49,7 @@ void fuzz(Bytes input) {
 
         if (!identity) {
                 identity = identity_new();
-                identity->relay = (RelayAddress){ "relay", 1, true };
+                identity->relay = (RelayAddress) { "relay", 1, true };
         }
 
         uplink = uplink_new(unplugged_event(), identity, &handler, NULL);
@@ -67,9 +67,10 @@ void fuzz(Bytes input) {
         uplink = uplink_free(uplink);
 }
 
-#define ADD_EVENT(out, KIND, member, value)                                                                 \
-        frame_pack(out, &(Relay__SessionEvent){ PROTOBUF_C_MESSAGE_INIT(&relay__session_event__descriptor), \
-                                                RELAY__SESSION_EVENT__KIND_##KIND, .member = (value) })
+#define ADD_EVENT(out, KIND, member, value)                                                             \
+        frame_pack(out,                                                                                 \
+                   &(Relay__SessionEvent) { PROTOBUF_C_MESSAGE_INIT(&relay__session_event__descriptor), \
+                                            RELAY__SESSION_EVENT__KIND_##KIND, .member = (value) })
 
 void fuzz_make_seeds(void) {
         Relay__Machine machine = RELAY__MACHINE__INIT;

@@ -6,9 +6,9 @@
 
 #define LINES_MAX 40
 
-#define EVENT(KIND, member, value)                                                \
-        ((Worker__Event){ PROTOBUF_C_MESSAGE_INIT(&worker__event__descriptor), 0, \
-                          WORKER__EVENT__KIND_##KIND, .member = (value) })
+#define EVENT(KIND, member, value)                                                 \
+        ((Worker__Event) { PROTOBUF_C_MESSAGE_INIT(&worker__event__descriptor), 0, \
+                           WORKER__EVENT__KIND_##KIND, .member = (value) })
 
 /* One that cannot write dies. */
 static bool emit(Process *p, Worker__Event event) {
@@ -105,7 +105,7 @@ static void print_lines(Process *p) {
 
 static void run_monitor(Process *p) {
         if (p->spool.size == 0)
-                buffer_append(&p->spool, BYTES(&(uint64_t){ 0 }, MONITOR_HEADER_SIZE));
+                buffer_append(&p->spool, BYTES(&(uint64_t) { 0 }, MONITOR_HEADER_SIZE));
 
         read_commands(p);
         if (!p->is_linked)

@@ -60,7 +60,7 @@ Run *audit_launch(Host *node, const char *turn_id) {
 
         Run *run = &audit.runs[audit.n_runs++];
 
-        *run = (Run){ node };
+        *run = (Run) { node };
         STRING_COPY(run->turn_id, turn_id);
         return run;
 }

@@ -17,7 +17,7 @@ static Books accounts[ACCOUNTS_MAX];
 
 void blob_audit_reset(void) {
         memset(accounts, 0, sizeof(accounts));
-        blob_config = (BlobConfig){
+        blob_config = (BlobConfig) {
                 .size_max = OBJECT_SIZE_MAX,
                 .quota = one_in(2) ? MIB : OBJECT_SIZE_MAX + roll(OBJECT_SIZE_MAX),
                 .retention = one_in(3) ? USEC_PER_SEC + roll(30 * USEC_PER_SEC) : 7 * USEC_PER_DAY,

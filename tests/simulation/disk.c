@@ -87,7 +87,7 @@ static void lose_cache(File *f) {
                 if (!one_in(is_orderly ? 16 : 2))
                         write_back(f, *e);
                 else {
-                        write_back(f, (Extent){ e->offset, MIN(e->size, roll(8) * SECTOR_SIZE) });
+                        write_back(f, (Extent) { e->offset, MIN(e->size, roll(8) * SECTOR_SIZE) });
                         if (is_orderly)
                                 break;
                 }
@@ -126,7 +126,7 @@ void disk_restore(Host *host, Copy copy) {
 
 void disk_wipe(Host *host) {
         FOREACH_FILE(f, host)
-        replace(f, &(Image){});
+        replace(f, &(Image) {});
 }
 
 static File *file_of(sqlite3_file *handle) {
@@ -150,7 +150,7 @@ static int file_write(sqlite3_file *handle, const void *data, int size, sqlite3_
 
         write_at(&f->cached.data, offset, BYTES(data, size));
         if (host_is_live(world.current))
-                buffer_append(&f->dirty, BYTES(&((Extent){ offset, size }), sizeof(Extent)));
+                buffer_append(&f->dirty, BYTES(&((Extent) { offset, size }), sizeof(Extent)));
         return SQLITE_OK;
 }
 
@@ -238,7 +238,7 @@ static int vfs_open(sqlite3_vfs *vfs, const char *path, sqlite3_file *handle, in
                                                     file_characteristics };
         File *f = must(find_file(path));
 
-        *(Handle *) handle = (Handle){ { NULL }, f };
+        *(Handle *) handle = (Handle) { { NULL }, f };
         if (!f->cached.exists && !(flags & SQLITE_OPEN_CREATE))
                 return SQLITE_CANTOPEN;
 
@@ -254,9 +254,9 @@ static int vfs_delete(sqlite3_vfs *vfs, const char *path, int syncs_directory) {
         File *f = must(find_file(path));
 
         if (host_is_live(world.current))
-                replace(f, &(Image){});
+                replace(f, &(Image) {});
         else
-                copy_image(&f->cached, &(Image){});
+                copy_image(&f->cached, &(Image) {});
         return SQLITE_OK;
 }
 

@@ -270,7 +270,7 @@ void faults_plan_for_relay(usec_t delay) {
 }
 
 void faults_cut_relays_power(void) {
-        inject_at(&(Fault){ "fault: power loss after the last blob", ON_RELAY, cut_power }, world.relay, 0);
+        inject_at(&(Fault) { "fault: power loss after the last blob", ON_RELAY, cut_power }, world.relay, 0);
 }
 
 void faults_plan(const usec_t *times, size_t n_times) {

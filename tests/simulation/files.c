@@ -75,8 +75,8 @@ int files_create(Manager *m, Turn *turn, Bytes job, WorkerFiles *ret, int ret_fd
         require(n_processes < PROCESSES_MAX, "There are too many launches.");
         Process *p = &all[n_processes++];
 
-        *p = (Process){ world.current, .is_linked = true, .is_held = true,
-                        .job = proto_unpack(&worker__job__descriptor, bytes_skip(job, FRAME_PREFIX_SIZE)) };
+        *p = (Process) { world.current, .is_linked = true, .is_held = true,
+                         .job = proto_unpack(&worker__job__descriptor, bytes_skip(job, FRAME_PREFIX_SIZE)) };
         STRING_COPY(p->turn_id, turn->entry.turn_id);
         ret_fds[0] = FIRST_FD + (int) (p - all);
         return files_open(m, turn, ret);

@@ -94,7 +94,7 @@ static Name *intern(const char *path) {
 
         assert(n_names < NAMES_MAX);
         name = &names[n_names++];
-        *name = (Name){};
+        *name = (Name) {};
         STRING_COPY(name->path, path);
         return name;
 }
@@ -119,7 +119,7 @@ static Inode *create(const char *path, bool is_directory) {
 
         inode->is_directory = is_directory;
         SLIST_INSERT_HEAD(&inodes, inode, link);
-        move((Move){ NULL, intern(path), inode });
+        move((Move) { NULL, intern(path), inode });
         return inode;
 }
 
@@ -228,7 +228,7 @@ int fs_futimens(int fd, const struct timespec times[2]) {
 }
 
 static void sync_names(const char *directory) {
-        _cleanup_buffer_ Buffer moves = EXCHANGE(unsynced_moves, (Buffer){});
+        _cleanup_buffer_ Buffer moves = EXCHANGE(unsynced_moves, (Buffer) {});
 
         FOREACH_MOVE(m, moves) {
                 if (is_in(m->to ?: m->from, directory))
@@ -259,7 +259,7 @@ int fs_fsync(int fd) {
 
 /* Others may take the room between this and a write. */
 int fs_fstatvfs(int fd, struct statvfs *ret) {
-        *ret = (struct statvfs){ .f_frsize = KIB, .f_bavail = is_full() && one_in(2) ? 0 : MIB };
+        *ret = (struct statvfs) { .f_frsize = KIB, .f_bavail = is_full() && one_in(2) ? 0 : MIB };
         return 0;
 }
 
@@ -271,9 +271,9 @@ int fs_fstatat(int directory, const char *name, struct stat *ret, int flags) {
         _cleanup_free_ char *path = path_at(directory, name);
         const Contents *c = &((Inode *) must(look_up(path)))->cached;
 
-        *ret = (struct stat){ .st_size = (off_t) c->data.size,
-                              .st_mtim = { (time_t) (c->modified / USEC_PER_SEC),
-                                           (long) (c->modified % USEC_PER_SEC) * 1000 } };
+        *ret = (struct stat) { .st_size = (off_t) c->data.size,
+                               .st_mtim = { (time_t) (c->modified / USEC_PER_SEC),
+                                            (long) (c->modified % USEC_PER_SEC) * 1000 } };
         return 0;
 }
 
@@ -285,7 +285,7 @@ int fs_rename(const char *from, const char *to) {
         if (to && is_full() && one_in(4))
                 return fail(ENOSPC);
 
-        move((Move){ find(from), to ? intern(to) : NULL, look_up(from) });
+        move((Move) { find(from), to ? intern(to) : NULL, look_up(from) });
         return 0;
 }
 

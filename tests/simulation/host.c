@@ -35,15 +35,15 @@ static int on_start_due(sd_event_source *source, usec_t now, void *userdata) {
 Host *host_add(Role role, unsigned number, const Program *program) {
         Host *host = &world.hosts[world.n_hosts++];
 
-        *host = (Host){ .role = role,
-                        .number = number,
-                        .program = program,
-                        .is_off = true,
-                        .wall_offset = 20000 * USEC_PER_DAY + roll(USEC_PER_HOUR) };
+        *host = (Host) { .role = role,
+                         .number = number,
+                         .program = program,
+                         .is_off = true,
+                         .wall_offset = 20000 * USEC_PER_DAY + roll(USEC_PER_HOUR) };
         snprintf(host->name, sizeof(host->name), role == ROLE_NONE ? "relay" : "%s%u", role_name(role),
                  number);
         host->daemon =
-                (Daemon){ .name = host->name, .state_directory = host->name, .event = host_event(host) };
+                (Daemon) { .name = host->name, .state_directory = host->name, .event = host_event(host) };
         timer_arm(NULL, &host->starter, 0, on_start_due, host);
         return host;
 }
@@ -136,7 +136,7 @@ int sd_event_add_exit(sd_event *event, sd_event_source **ret, sd_event_handler_t
 }
 
 int sd_id128_get_boot(sd_id128_t *ret) {
-        *ret = (sd_id128_t){ .qwords = { world.current->n_boots } };
+        *ret = (sd_id128_t) { .qwords = { world.current->n_boots } };
         return 0;
 }
 

@@ -36,7 +36,7 @@ int sd_bus_send(sd_bus *bus, sd_bus_message *m, uint64_t *cookie) {
 
 int sd_bus_message_new_method_return(sd_bus_message *call, sd_bus_message **ret) {
         *ret = new0(sd_bus_message, 1);
-        **ret = (sd_bus_message){ 1, call->on_reply, call->userdata };
+        **ret = (sd_bus_message) { 1, call->on_reply, call->userdata };
         return 0;
 }
 

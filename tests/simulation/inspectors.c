@@ -60,7 +60,7 @@ static void call_hub(void *userdata) {
         Error error;
 
         l->call = new0(sd_bus_message, 1);
-        *l->call = (sd_bus_message){ 1, on_reply, l };
+        *l->call = (sd_bus_message) { 1, on_reply, l };
         json_set_string(arguments, "agent_id", l->agent_id);
         json_set_string(arguments, "path", l->path);
 
@@ -82,7 +82,7 @@ static void ask(void *userdata) {
         for (size_t n = one_in(4) ? 6 : 1; n > 0 && n_looks < LOOKS_MAX; n--) {
                 Look *l = &looks[n_looks];
 
-                *l = (Look){ hub, { (char) ('a' + n_looks++) } };
+                *l = (Look) { hub, { (char) ('a' + n_looks++) } };
                 STRING_COPY(l->agent_id, agent_id);
                 later(hub, 0, call_hub, l);
         }
@@ -99,7 +99,7 @@ void inspectors_plan(const usec_t *times, size_t n_times) {
 }
 
 void inspectors_disconnect(Host *hub) {
-        inspections_client_gone(hub->manager, NULL, &(Error){ ERROR_STREAM_ERROR, "The caller is gone." });
+        inspections_client_gone(hub->manager, NULL, &(Error) { ERROR_STREAM_ERROR, "The caller is gone." });
 }
 
 void inspectors_restart(Host *hub) {

@@ -51,7 +51,7 @@ static int spawn(Engine *e, const Job *job, char ret_agent_id[static AGENT_ID_SI
         if (engine_hub(e, inbox_name(job->inbox), &hub, error) < 0 ||
             (job->constraints && json_parse(bytes_from_string(job->constraints), &constraints, error) < 0))
                 violation("%s", error->message);
-        return engine_spawn(e, hub, &(Spawn){ bytes_from_string(job->text), constraints, job->text },
+        return engine_spawn(e, hub, &(Spawn) { bytes_from_string(job->text), constraints, job->text },
                             ret_agent_id, error);
 }
 
@@ -63,7 +63,7 @@ static int follow_up(Engine *e, const Job *job, char ret_agent_id[static AGENT_I
 
         string_copy(ret_agent_id, AGENT_ID_SIZE, agent->id);
         if (job->kind == JOB_MESSAGE)
-                return engine_send(e, agent, bytes_from_string(job->text), job->text, &(PastRequest){},
+                return engine_send(e, agent, bytes_from_string(job->text), job->text, &(PastRequest) {},
                                    error);
 
         audit_stopping(job->hub, agent->id);
@@ -118,11 +118,11 @@ size_t jobs_plan(usec_t window, usec_t ret_times[static JOBS_MAX]) {
                 const Job *earlier = &jobs[roll(i)];
                 Job *job = &jobs[i];
 
-                *job = (Job){ JOB_SPAWN,
-                              &world.hubs[roll(world.n_hubs)],
-                              roll(_INBOX_MAX),
-                              { (char) ('A' + i) },
-                              constraints[roll(ELEMENTSOF(constraints))] };
+                *job = (Job) { JOB_SPAWN,
+                               &world.hubs[roll(world.n_hubs)],
+                               roll(_INBOX_MAX),
+                               { (char) ('A' + i) },
+                               constraints[roll(ELEMENTSOF(constraints))] };
                 ret_times[i] = one_in(2) && i > 0 ? ret_times[i - 1] : start + roll(window);
 
                 if (i > 0 && one_in(3)) {

@@ -79,7 +79,7 @@ void launcher_submit(LauncherClient *l, const LauncherRequest *request) {
 
         Request *r = new0(Request, 1);
 
-        *r = (Request){ *request, .awaits_reply = true };
+        *r = (Request) { *request, .awaits_reply = true };
         STAILQ_INSERT_TAIL(&l->requests, r, link);
         timer_arm(NULL, &l->timer, roll(5 * USEC_PER_MSEC), on_turn, l);
 }
@@ -123,6 +123,6 @@ void launcher_reset(void) {
                 while (!STAILQ_EMPTY(&l->requests))
                         drop_request(l);
                 sd_event_source_disable_unref(l->timer);
-                *l = (LauncherClient){};
+                *l = (LauncherClient) {};
         }
 }

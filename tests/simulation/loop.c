@@ -70,22 +70,22 @@ void timer_arm(sd_event *event, sd_event_source **source, usec_t delay, sd_event
 
         if (!*source)
                 *source = source_new(
-                        (sd_event_source){ (Host *) event, .on_time = callback, .userdata = userdata });
+                        (sd_event_source) { (Host *) event, .on_time = callback, .userdata = userdata });
         arm(*source, after(delay));
 }
 
 void defer_arm(sd_event *event, sd_event_source **source, int64_t priority, sd_event_handler_t callback,
                void *userdata) {
         if (!*source)
-                *source = source_new((sd_event_source){ (Host *) event, .priority = priority,
-                                                        .on_defer = callback, .userdata = userdata });
+                *source = source_new((sd_event_source) { (Host *) event, .priority = priority,
+                                                         .on_defer = callback, .userdata = userdata });
         if (!(*source)->is_armed)
                 arm(*source, world.now);
 }
 
 void later(Host *host, usec_t delay, Action action, void *userdata) {
         if (delay != USEC_INFINITY && (!host || host->is_running))
-                arm(source_new((sd_event_source){ host, .action = action, .userdata = userdata }),
+                arm(source_new((sd_event_source) { host, .action = action, .userdata = userdata }),
                     after(delay));
 }
 

@@ -35,7 +35,7 @@ int mail_start(Manager *m, Error *error) {
 void mail_stop(Manager *m) {
         m->mail = mail_service_free(m->mail);
         mailbox_tables_done(&tables);
-        tables = (MailboxTables){};
+        tables = (MailboxTables) {};
         db = database_free(db);
 }
 
@@ -79,11 +79,11 @@ void mail_post(const char *hook_id, char item, void (*on_accepted)(char item)) {
         Posting *p = new0(Posting, 1);
         Error error;
 
-        *p = (Posting){ item,
-                        on_accepted,
-                        MAILBOX__ENVELOPE__INIT,
-                        { MAILBOX_POST, "default", "hub0", &p->envelope,
-                          .delivery = sha256(BYTES(&item, 1)) } };
+        *p = (Posting) { item,
+                         on_accepted,
+                         MAILBOX__ENVELOPE__INIT,
+                         { MAILBOX_POST, "default", "hub0", &p->envelope,
+                           .delivery = sha256(BYTES(&item, 1)) } };
         p->envelope.payload = proto_field(BYTES(&p->item, 1));
         STRING_COPY(p->job.hook_id, hook_id);
         (void) mail_submit(world.relay->manager, &p->job, on_stored, p, &error);

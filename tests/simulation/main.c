@@ -23,7 +23,7 @@ static uint64_t n_histories;
 static void set_up(uint64_t seed, unsigned n_hubs, unsigned n_nodes) {
         static const usec_t latencies[] = { USEC_PER_MSEC, 20 * USEC_PER_MSEC, 300 * USEC_PER_MSEC };
 
-        world = (World){ seed, seed << 32, .now = USEC_PER_HOUR, .is_tracing = world.is_tracing };
+        world = (World) { seed, seed << 32, .now = USEC_PER_HOUR, .is_tracing = world.is_tracing };
         world.latency = latencies[roll(ELEMENTSOF(latencies))];
         world.n_hubs = n_hubs ?: (one_in(6) ? 2 : 1);
         world.n_nodes = n_nodes ?: 1 + roll(NODES_PER_WORLD);
@@ -211,8 +211,8 @@ int main(int argc, char **argv) {
                     (c != 0 && parse_unsigned(optarg, 1, UINT32_MAX, c == 'f' ? &first : &n_seeds) < 0))
                         return usage();
 
-        sigaction(SIGABRT, &(struct sigaction){ .sa_handler = on_crash }, NULL);
-        sigaction(SIGSEGV, &(struct sigaction){ .sa_handler = on_crash }, NULL);
+        sigaction(SIGABRT, &(struct sigaction) { .sa_handler = on_crash }, NULL);
+        sigaction(SIGSEGV, &(struct sigaction) { .sa_handler = on_crash }, NULL);
         world.is_tracing = is_tracing;
         disk_register();
         make_fresh_disks();

@@ -139,7 +139,7 @@ static void destroy(Connection *c) {
                 return;
 
         stop_receiving(c);
-        post(c->peer, (Packet){ PACKET_CLOSE });
+        post(c->peer, (Packet) { PACKET_CLOSE });
         SLIST_FOREACH(call, &c->calls, link)
         close_call(call, c->failure);
         if (c->handler)
@@ -166,7 +166,7 @@ static void take_end(Call *call, Packet *p) {
 
 static void take_data(Call *call, Bytes data) {
         if (call->peer->backlog > 0)
-                post(call->connection->peer, (Packet){ PACKET_CREDIT, .call = call->peer });
+                post(call->connection->peer, (Packet) { PACKET_CREDIT, .call = call->peer });
 
         /* Frames need not end where messages do. */
         size_t split = one_in(8) ? roll(data.size) : 0;
@@ -187,7 +187,7 @@ static void take_packet(Connection *c, Packet *p) {
         switch (p->kind) {
         case PACKET_CONNECT:
                 being_accepted = c;
-                post(c->peer, (Packet){ PACKET_ACCEPT });
+                post(c->peer, (Packet) { PACKET_ACCEPT });
                 return accept_handler ? accept_handler(FIRST_FD, accept_userdata) : fail(c, &was_cut);
         case PACKET_ACCEPT:
                 c->is_established = true;
@@ -195,8 +195,8 @@ static void take_packet(Connection *c, Packet *p) {
         case PACKET_OPEN:
                 if (c->handler)
                         c->handler->on_call(call,
-                                            &(CallHeaders){ call->headers[0], call->headers[1],
-                                                            call->headers[2], call->headers[3] },
+                                            &(CallHeaders) { call->headers[0], call->headers[1],
+                                                             call->headers[2], call->headers[3] },
                                             c->userdata);
                 return;
         case PACKET_DATA:
@@ -231,13 +231,13 @@ static int on_arrival(sd_event_source *source, usec_t now, void *userdata) {
         if (!c->host->is_running) {
                 stop_receiving(c);
                 if (!c->host->is_off)
-                        post(c->peer, (Packet){ PACKET_CLOSE });
+                        post(c->peer, (Packet) { PACKET_CLOSE });
                 return 0;
         }
 
         Packet packet = *head;
 
-        head->data = (Buffer){};
+        head->data = (Buffer) {};
         drop_packet(c);
         await_packet(c);
 
@@ -269,7 +269,7 @@ Connection *connection_dial(sd_event *event, const RelayAddress *address, const 
         c->last_heard = steady_now();
         c->peer = connection_new(world.relay);
         c->peer->peer = c;
-        post(c->peer, (Packet){ PACKET_CONNECT });
+        post(c->peer, (Packet) { PACKET_CONNECT });
         return c;
 }
 
@@ -327,7 +327,7 @@ Call *call_start(Connection *c, const CallHeaders *headers, const CallHandler *h
                 call->peer->headers[i] = xstrdup(strempty(values[i]));
 
         call_set_handler(call, handler, userdata);
-        transmit(call, PACKET_OPEN, ERROR_NONE, (Bytes){});
+        transmit(call, PACKET_OPEN, ERROR_NONE, (Bytes) {});
         return call;
 }
 
@@ -379,7 +379,7 @@ size_t call_backlog(const Call *call) {
 }
 
 void call_end_output(Call *call) {
-        transmit(call, PACKET_END, ERROR_NONE, (Bytes){});
+        transmit(call, PACKET_END, ERROR_NONE, (Bytes) {});
 }
 
 Call *call_finish(Call *call, const Error *error) {
@@ -398,7 +398,7 @@ Call *call_release(Call *call) {
 Call *call_cancel(Call *call) {
         if (call) {
                 call->handler = NULL;
-                transmit(call, PACKET_RESET, ERROR_NONE, (Bytes){});
+                transmit(call, PACKET_RESET, ERROR_NONE, (Bytes) {});
         }
         return NULL;
 }
@@ -416,7 +416,7 @@ static void reset(Connection *c) {
         while (!STAILQ_EMPTY(&c->inbox))
                 drop_packet(c);
         c->last_due = 0;
-        post(c, (Packet){ PACKET_CLOSE });
+        post(c, (Packet) { PACKET_CLOSE });
 }
 
 void network_cut(Host *host, bool is_silent) {
@@ -434,7 +434,7 @@ void network_cut(Host *host, bool is_silent) {
                         reset(c->peer);
                 } else if (!EXCHANGE(c->is_closed, true)) {
                         stop_receiving(c);
-                        post(c->peer, (Packet){ PACKET_CLOSE });
+                        post(c->peer, (Packet) { PACKET_CLOSE });
                 }
         }
 }

@@ -30,7 +30,7 @@ Preparation *preparation_start(Manager *m, Turn *turn, const Channel__Workspace 
                                const Berth *plan, PreparationHandler handler, void *userdata) {
         Preparation *p = new0(Preparation, 1);
 
-        *p = (Preparation){ *plan, handler, userdata };
+        *p = (Preparation) { *plan, handler, userdata };
         timer_arm(m->daemon->event, &p->timer, roll_span(8 * USEC_PER_SEC), on_fetched, p);
         return p;
 }

@@ -81,11 +81,11 @@ static void ask(void *userdata) {
         watch.cursor = state.cursor;
         watch.wait_ms = WAIT_MS;
         if (isempty(state.cursor))
-                (void) request_start(connection, &(CallHeaders){ METHOD("List"), authorization },
+                (void) request_start(connection, &(CallHeaders) { METHOD("List"), authorization },
                                      &(Presence__ListRequest) PRESENCE__LIST_REQUEST__INIT,
                                      &presence__list_response__descriptor, on_listed, NULL);
         else
-                (void) request_start(connection, &(CallHeaders){ METHOD("Watch"), authorization }, &watch,
+                (void) request_start(connection, &(CallHeaders) { METHOD("Watch"), authorization }, &watch,
                                      &presence__watch_response__descriptor, on_watched, NULL);
 }
 

@@ -30,7 +30,7 @@ static void step(void *userdata) {
 void blob_pool_submit(BlobPool *pool, BlobTask *task) {
         assert(pool->n_tasks < TASKS_MAX);
 
-        pool->tasks[pool->n_tasks++] = (Pending){ task };
+        pool->tasks[pool->n_tasks++] = (Pending) { task };
         for (int i = 0; i < 2; i++)
                 later(world.relay, 1 + roll(one_in(16) ? USEC_PER_SEC : world.latency), step, pool);
 }

@@ -48,11 +48,11 @@ static void disconnect(Reader *r) {
         r->connection = 0;
         r->is_attached = false;
         engine_client_gone(manager_engine(r->hub->manager), &r->client,
-                           &(Error){ ERROR_DAEMON_UNREACHABLE });
+                           &(Error) { ERROR_DAEMON_UNREACHABLE });
 }
 
 static sd_bus_message reply_to(Reader *r, void (*on_reply)(sd_bus_message *, const Error *)) {
-        return (sd_bus_message){ .on_reply = on_reply, .userdata = r, .connection = r->connection };
+        return (sd_bus_message) { .on_reply = on_reply, .userdata = r, .connection = r->connection };
 }
 
 /* Returns NULL if the reply counts for nothing. */
@@ -153,7 +153,7 @@ static void on_acknowledged(sd_bus_message *m, const Error *error) {
 }
 
 static void settle(Engine *e, Reader *r, Hub *hub) {
-        _cleanup_buffer_ Buffer held = EXCHANGE(r->held, (Buffer){});
+        _cleanup_buffer_ Buffer held = EXCHANGE(r->held, (Buffer) {});
         const uint64_t *seqs = (const uint64_t *) held.memory;
         sd_bus_message reply = reply_to(r, on_acknowledged);
         bool releases = one_in(8);
@@ -166,7 +166,7 @@ static void settle(Engine *e, Reader *r, Hub *hub) {
                         engine_acknowledge(e, hub, seqs[i]);
 
         if (!releases)
-                reply.seqs = EXCHANGE(held, (Buffer){});
+                reply.seqs = EXCHANGE(held, (Buffer) {});
         bus_reply(reply);
 }
 
@@ -191,7 +191,7 @@ static void step(void *userdata) {
         else if (hub->n_open_turns + hub->n_inbox == 0)
                 r->is_busy = false;
         else {
-                r->waiter = (Waiter){ hub, &r->client };
+                r->waiter = (Waiter) { hub, &r->client };
                 engine_wait(e, &r->waiter);
                 if (one_in(8))
                         later(r->hub, roll_span(RUN_TIME_MAX), cancel_wait, r);
@@ -241,7 +241,7 @@ void readers_reset(void) {
                 for (unsigned i = 0; i < READERS_PER_HUB; i++) {
                         buffer_done(&readers[hub][i].held);
                         readers[hub][i] =
-                                (Reader){ world.hubs + hub, session_ids[i] ? INBOX_SESSION : INBOX_OPEN,
-                                          session_ids[i], .is_dormant = i > 2 };
+                                (Reader) { world.hubs + hub, session_ids[i] ? INBOX_SESSION : INBOX_OPEN,
+                                           session_ids[i], .is_dormant = i > 2 };
                 }
 }

@@ -48,7 +48,7 @@ static void do_job(void *userdata) {
                         &job,
                         world.relay->death == DEATH_NONE && mail_run(job.mail, &error) >= 0 ? NULL : &error);
         if (world.relay->full_until > world.now)
-                return job.on_done(&job, &(Error){ ERROR_STORAGE_FULL, "The relay's disk is full." });
+                return job.on_done(&job, &(Error) { ERROR_STORAGE_FULL, "The relay's disk is full." });
 
         commit_boundary(world.relay);
         for (Host *hub = world.hubs; hub < world.hubs + world.n_hubs && host_is_live(world.relay); hub++) {
@@ -114,7 +114,7 @@ static int start_blobs(Manager *m, Error *error) {
 static int start(Host *host, Error *error) {
         Manager *m = host->manager = new0(Manager, 1);
 
-        *m = (Manager){ &host->daemon, .store = &the_store, .services = services + !world.has_triggers };
+        *m = (Manager) { &host->daemon, .store = &the_store, .services = services + !world.has_triggers };
         the_store.n_submitted = the_store.n_done = 0;
         host->daemon.on_stop = manager_drain;
         host->daemon.userdata = m;

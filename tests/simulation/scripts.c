@@ -87,7 +87,7 @@ static void end_errand(Script *s, const Error *error, bool is_silent) {
 }
 
 static int give_up(sd_event_source *source, usec_t now, void *userdata) {
-        end_errand(userdata, &(Error){ ERROR_STREAM_ERROR, "gives up" }, one_in(2));
+        end_errand(userdata, &(Error) { ERROR_STREAM_ERROR, "gives up" }, one_in(2));
         return 0;
 }
 
@@ -131,7 +131,7 @@ static void send_data(Script *s, Blob__PutRequest *message) {
         data[s->wrong_byte] ^= e->is_corrupt;
         message->data = proto_field(BYTES(data + e->position, size));
         call_send(s->call, message);
-        message->data = (ProtobufCBinaryData){};
+        message->data = (ProtobufCBinaryData) {};
 
         /* Another put goes first after a long pause, and the relay gives up after a longer one. */
         if ((e->position += size) < e->end)
@@ -177,7 +177,7 @@ static void send_request(Script *s) {
         probe.size = objects[e->object].size;
         get.offset = e->start;
         get.length = e->end - e->start;
-        call_send(s->call, (const void *[]){
+        call_send(s->call, (const void *[]) {
                                    [ERRAND_PROBE] = &probe,
                                    [ERRAND_GET] = &get,
                                    [ERRAND_DELETE] = &name,
@@ -229,7 +229,7 @@ static void begin_errand(void *userdata) {
         Errand *e = &s->errand;
         Key key = host_key(&s->host);
 
-        *e = (Errand){ .account = s->host.number % ACCOUNTS_MAX };
+        *e = (Errand) { .account = s->host.number % ACCOUNTS_MAX };
         (s->n_left > 0 ? choose_at_random : choose_closing_step)(s, e);
         e->position = e->start;
         errand_begin(e);
@@ -243,7 +243,7 @@ static void begin_errand(void *userdata) {
 
         hex_encode(KEY_BYTES(key), stpcpy(authorization, "Bearer "));
         s->connection = connection_dial(host_event(&s->host), NULL, NULL, NULL);
-        s->call = call_start(s->connection, &(CallHeaders){ methods[e->kind], authorization }, &handler, s);
+        s->call = call_start(s->connection, &(CallHeaders) { methods[e->kind], authorization }, &handler, s);
         (e->kind == ERRAND_PUT ? send_put : send_request)(s);
 }
 
@@ -257,7 +257,7 @@ void scripts_plan(usec_t window) {
         n_at_work = n_scripts = SCRIPTS_MAX;
         for (unsigned i = 0; i < n_scripts; i++) {
                 scripts[i] =
-                        (Script){ { "user", ROLE_SCRIPT, i, .is_running = true }, 1 + roll(ERRANDS_MAX) };
+                        (Script) { { "user", ROLE_SCRIPT, i, .is_running = true }, 1 + roll(ERRANDS_MAX) };
                 scripts[i].host.name[4] = (char) ('0' + i);
                 later(&scripts[i].host, start + roll_span(USEC_PER_SEC), begin_errand, &scripts[i]);
         }

@@ -90,7 +90,7 @@ static void on_schedule_made(sd_bus_message *m, const Error *error) {
 
 static void make_schedule(void *userdata) {
         const Item *item = userdata;
-        _cleanup_json_ Json *json = definition((char[]){ name_of(item), '\0' }, item->spawns);
+        _cleanup_json_ Json *json = definition((char[]) { name_of(item), '\0' }, item->spawns);
         Engine *e = manager_engine(world.hubs->manager);
         Schedule *schedule;
         Error error;
@@ -98,7 +98,7 @@ static void make_schedule(void *userdata) {
         json_set_unsigned(json, "in_ms", item->delay / USEC_PER_MSEC);
         if (engine_create_schedule(e, the_hub(e), json, &schedule, &error) < 0)
                 violation("%s", error.message);
-        bus_reply((sd_bus_message){ .on_reply = on_schedule_made, .userdata = userdata });
+        bus_reply((sd_bus_message) { .on_reply = on_schedule_made, .userdata = userdata });
 }
 
 static void post(void *userdata) {
@@ -128,7 +128,7 @@ void triggers_plan(usec_t window) {
         for (Item *item = state.items; item < state.items + state.n_items; item++) {
                 usec_t time = roll(window + RETRY_DELAY);
 
-                *item = (Item){ !one_in(3), one_in(3), roll_span(RUN_TIME_MAX) };
+                *item = (Item) { !one_in(3), one_in(3), roll_span(RUN_TIME_MAX) };
                 later(NULL, time, attempt, item);
                 world.calm = MAX(world.calm, world.now + time + item->delay);
         }
@@ -150,7 +150,7 @@ static void acknowledge(void *userdata) {
         Engine *e = manager_engine(world.hubs->manager);
 
         engine_acknowledge(e, the_hub(e), item->seq);
-        bus_reply((sd_bus_message){ .on_reply = on_acknowledged, .userdata = userdata });
+        bus_reply((sd_bus_message) { .on_reply = on_acknowledged, .userdata = userdata });
 }
 
 static void on_read(sd_bus_message *m, const Error *error) {
@@ -189,10 +189,10 @@ static void read_next(void *userdata) {
 
         state.is_reading = c;
         if (item)
-                bus_reply((sd_bus_message){ .on_reply = on_read, .userdata = item, .epoch = c->seq });
+                bus_reply((sd_bus_message) { .on_reply = on_read, .userdata = item, .epoch = c->seq });
         else if (c) {
                 engine_acknowledge(e, the_hub(e), c->seq);
-                bus_reply((sd_bus_message){ .on_reply = on_acknowledged });
+                bus_reply((sd_bus_message) { .on_reply = on_acknowledged });
         }
 }
 

@@ -16,14 +16,14 @@ struct Cipher {
 };
 
 Key host_key(const Host *host) {
-        return (Key){ { host->role, host->number } };
+        return (Key) { { host->role, host->number } };
 }
 
 int identity_load(const char *path, Identity **ret, Error *error) {
         Identity *identity = *ret = new0(Identity, 1);
         const Host *host = world.current;
 
-        identity->self = (Principal){ host_key(host), .role = host->role };
+        identity->self = (Principal) { host_key(host), .role = host->role };
         identity->private_key = host_key(host);
         STRING_COPY(identity->self.name, host->name);
         STRING_COPY(identity->relay.host, "relay");
@@ -51,7 +51,7 @@ Join *join_free(Join *join) {
 Cipher *cipher_new(const Identity *identity, bool is_server) {
         Cipher *c = new0(Cipher, 1);
 
-        *c = (Cipher){ identity->self, .is_server = is_server };
+        *c = (Cipher) { identity->self, .is_server = is_server };
         return c;
 }
 

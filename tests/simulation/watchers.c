@@ -77,7 +77,7 @@ static void start(void *userdata) {
         }
 
         STRING_COPY(w->node, monitor->node->name);
-        bus_reply((sd_bus_message){ .on_reply = on_started, .userdata = w });
+        bus_reply((sd_bus_message) { .on_reply = on_started, .userdata = w });
 }
 
 static void on_stopped(sd_bus_message *m, const Error *error) {
@@ -91,9 +91,9 @@ static void stop(void *userdata) {
         Error error;
 
         w->was_stop_asked = true;
-        if (engine_find_monitor(the_hub(e), (char[]){ name_of(w), '\0' }, &monitor, &error) >= 0)
+        if (engine_find_monitor(the_hub(e), (char[]) { name_of(w), '\0' }, &monitor, &error) >= 0)
                 engine_stop_monitor(e, monitor);
-        bus_reply((sd_bus_message){ .on_reply = on_stopped, .userdata = w });
+        bus_reply((sd_bus_message) { .on_reply = on_stopped, .userdata = w });
 }
 
 static bool has_call_to_make(const Watch *w) {
@@ -182,7 +182,7 @@ static void acknowledge(void *userdata) {
         for (const Completion *c;
              (c = TAILQ_FIRST(&the_hub(e)->inbox)) && (c->seq <= state.last_seq || state.was_restored);)
                 engine_acknowledge(e, the_hub(e), c->seq);
-        bus_reply((sd_bus_message){ .on_reply = on_acknowledged });
+        bus_reply((sd_bus_message) { .on_reply = on_acknowledged });
 }
 
 static void on_read(sd_bus_message *m, const Error *error) {

@@ -3,8 +3,8 @@
 #include "net/base64url.h"
 
 void device_rig_init(DeviceRig *rig) {
-        *rig = (DeviceRig){ p256_generate(), p256_generate(), .now = 1000 * USEC_PER_DAY };
-        rig->pin = (Pin){ "0123abcd", "phone", "https://relay", p256_public(rig->device) };
+        *rig = (DeviceRig) { p256_generate(), p256_generate(), .now = 1000 * USEC_PER_DAY };
+        rig->pin = (Pin) { "0123abcd", "phone", "https://relay", p256_public(rig->device) };
 }
 
 void device_rig_done(DeviceRig *rig) {

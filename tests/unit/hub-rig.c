@@ -65,13 +65,13 @@ static void load(HubRig *rig, usec_t now, usec_t time_of_day) {
         Engine *e = &rig->engine;
         Error error;
 
-        *e = (Engine){ .now = now,
-                       .time_of_day = time_of_day,
-                       .lost_after = LOST_AFTER_DEFAULT,
-                       .writes = &store_writes,
-                       .store = rig->db,
-                       .actions = &actions,
-                       .userdata = rig };
+        *e = (Engine) { .now = now,
+                        .time_of_day = time_of_day,
+                        .lost_after = LOST_AFTER_DEFAULT,
+                        .writes = &store_writes,
+                        .store = rig->db,
+                        .actions = &actions,
+                        .userdata = rig };
         model_init(&e->model);
         for (size_t i = 0; i < ELEMENTSOF(rig->clients); i++)
                 client_init(&rig->clients[i]);
@@ -84,7 +84,7 @@ static void load(HubRig *rig, usec_t now, usec_t time_of_day) {
 }
 
 void hub_rig_client_gone(HubRig *rig, unsigned client) {
-        engine_client_gone(&rig->engine, &rig->clients[client], &(Error){ ERROR_STREAM_ERROR });
+        engine_client_gone(&rig->engine, &rig->clients[client], &(Error) { ERROR_STREAM_ERROR });
 }
 
 static void unload(HubRig *rig) {
@@ -215,6 +215,6 @@ Turn *hub_rig_spawn(HubRig *rig, const char *constraints) {
 }
 
 void hub_rig_wait(HubRig *rig, unsigned client, char **agent_ids, RigWait *ret) {
-        *ret = (RigWait){ { .hub = rig->hub, .client = &rig->clients[client], .agent_ids = agent_ids } };
+        *ret = (RigWait) { { .hub = rig->hub, .client = &rig->clients[client], .agent_ids = agent_ids } };
         engine_wait(&rig->engine, &ret->waiter);
 }

@@ -23,7 +23,7 @@ static void on_session_close(const Error *error, void *userdata) {
         assert(!end->is_closed);
         end->call = NULL;
         end->is_closed = true;
-        end->error = error ? *error : (Error){};
+        end->error = error ? *error : (Error) {};
 }
 
 static const CallHandler session_handler = { .on_input = on_input, .on_close = on_session_close };
@@ -44,7 +44,7 @@ static void on_session(Link *link, Call *session, const char *service, void *use
         uint64_t number;
 
         if (parse_unsigned(service, 0, RIG_SESSIONS_MAX - 1, &number) < 0)
-                session_abort(session, &(Error){ ERROR_NOT_FOUND, "100% unknown, naïvely." });
+                session_abort(session, &(Error) { ERROR_NOT_FOUND, "100% unknown, naïvely." });
         else if (current->target.port > 0)
                 (void) splice_connect(current->event, session, &current->target, on_session_close,
                                       &current->taken[number]);
@@ -76,7 +76,7 @@ LinkRig *link_rig_new(LinkSettings taker_settings) {
         current = new0(LinkRig, 1);
         must_succeed(sd_event_new(&current->event) >= 0);
         taker_settings.takes_sessions = true;
-        start(&current->opener, (LinkSettings){ .dead_after = taker_settings.dead_after });
+        start(&current->opener, (LinkSettings) { .dead_after = taker_settings.dead_after });
         start(&current->taker, taker_settings);
         return current;
 }

@@ -11,7 +11,7 @@ void mailbox_rig_init(MailboxRig *rig) {
         };
         Error error;
 
-        *rig = (MailboxRig){ .now = 20000 * USEC_PER_DAY };
+        *rig = (MailboxRig) { .now = 20000 * USEC_PER_DAY };
         if (database_open(":memory:", migrations, &rig->db, &error) < 0)
                 abort();
         mailbox_rig_restart(rig);

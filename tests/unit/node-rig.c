@@ -3,7 +3,7 @@
 #include "node/store.h"
 
 static Patron *patron_of(NodeRig *rig, unsigned hub) {
-        return ledger_patron(rig->ledger, (char[]){ (char) ('0' + hub), '\0' });
+        return ledger_patron(rig->ledger, (char[]) { (char) ('0' + hub), '\0' });
 }
 
 static FakeWorker *worker_of(NodeRig *rig, const Turn *turn) {
@@ -252,7 +252,7 @@ void fake_worker_say(FakeWorker *w, const char *answer) {
 
         output.data = proto_field(bytes_from_string(answer));
         output.answer = true;
-        append_event(w, (Worker__Event){ .kind_case = WORKER__EVENT__KIND_OUTPUT, .output = &output });
+        append_event(w, (Worker__Event) { .kind_case = WORKER__EVENT__KIND_OUTPUT, .output = &output });
 }
 
 void fake_worker_print(FakeWorker *w, const char *line) {
@@ -260,7 +260,7 @@ void fake_worker_print(FakeWorker *w, const char *line) {
 
         lines.text = proto_field(bytes_from_string(line));
         lines.last = w->n_events + 1;
-        append_event(w, (Worker__Event){ .kind_case = WORKER__EVENT__KIND_LINES, .lines = &lines });
+        append_event(w, (Worker__Event) { .kind_case = WORKER__EVENT__KIND_LINES, .lines = &lines });
 }
 
 void fake_worker_finish(FakeWorker *w) {
@@ -268,6 +268,6 @@ void fake_worker_finish(FakeWorker *w) {
 
         outcome.state = w->n_stops > 0 ? WORKER__STATE__STATE_CANCELLED : WORKER__STATE__STATE_COMPLETED;
         outcome.reason = (char *) error_name(w->n_stops > 0 ? ERROR_STOPPED : ERROR_NONE);
-        append_event(w, (Worker__Event){ .kind_case = WORKER__EVENT__KIND_OUTCOME, .outcome = &outcome });
+        append_event(w, (Worker__Event) { .kind_case = WORKER__EVENT__KIND_OUTCOME, .outcome = &outcome });
         w->is_alive = false;
 }

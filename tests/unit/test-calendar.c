@@ -27,7 +27,7 @@ static void assert_runs(const char *text, const char *after, const char *const *
         }
 }
 
-#define RUNS(text, after, ...) assert_runs(text, after, (const char *[]){ __VA_ARGS__, NULL })
+#define RUNS(text, after, ...) assert_runs(text, after, (const char *[]) { __VA_ARGS__, NULL })
 
 static void a_time_of_day_follows_daylight_saving(void **state) {
         RUNS("09:00 Europe/Berlin", "2030-03-29 12:00", "2030-03-30 08:00", "2030-03-31 07:00");

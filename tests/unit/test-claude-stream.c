@@ -62,7 +62,7 @@ static void run_done(Run *run) {
 
 #define RUN(name, ...)                     \
         _cleanup_(run_done) Run name = {}; \
-        name.stream = claude_stream_new((ClaudeRules){ __VA_ARGS__ }, record, &name)
+        name.stream = claude_stream_new((ClaudeRules) { __VA_ARGS__ }, record, &name)
 
 static char *requote(const char *lines) {
         char *json = xstrdup(lines);

@@ -105,7 +105,7 @@ static void test_a_pin_file_with_any_byte_changed_or_cut_off_is_refused(void **s
         device_rig_init(&rig);
 
         _cleanup_free_ char *text =
-                pins_format(&(Pins){ .identity = rig.identity, .pins = { rig.pin }, .n = 1 });
+                pins_format(&(Pins) { .identity = rig.identity, .pins = { rig.pin }, .n = 1 });
         size_t size = strlen(text);
 
         for (size_t i = 0; i < size; i++) {

@@ -32,7 +32,7 @@ static void publish(unsigned machine, const char *colour, unsigned step) {
         label.value = (char *) colour;
         if (colour || listings[machine])
                 feed_publish(&feed, &listings[machine],
-                             colour ? listing_new(&peer, (Labels){ &pointer, 1 }) : NULL);
+                             colour ? listing_new(&peer, (Labels) { &pointer, 1 }) : NULL);
 }
 
 static void on_wake(Watcher *watcher) {
@@ -73,9 +73,9 @@ static void catch_up(Mirror *mirror) {
 static void take_snapshot(Mirror *mirror, const char *colour) {
         char cursor[CURSOR_SIZE];
 
-        *mirror = (Mirror){ { .filter = { &mirror->pointer, 1 }, .wake = on_wake },
-                            { .key = (char *) "colour", .value = (char *) colour },
-                            &mirror->label };
+        *mirror = (Mirror) { { .filter = { &mirror->pointer, 1 }, .wake = on_wake },
+                             { .key = (char *) "colour", .value = (char *) colour },
+                             &mirror->label };
         feed_format_cursor(&feed, feed.revision, cursor);
         assert_int_equal(feed_parse_cursor(&feed, cursor, &mirror->watcher.revision), 0);
         for (unsigned machine = 0; machine < N_MACHINES; machine++)

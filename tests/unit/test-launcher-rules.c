@@ -39,7 +39,7 @@ static void test_a_launch_needs_a_turn_and_its_three_descriptors(void **state) {
         assert_false(accepts(LAUNCH, AGENT, 0, launch_fds, 3));
         assert_false(accepts(LAUNCH, AGENT, 1, launch_fds, 2));
         assert_false(accepts(LAUNCH, AGENT, 1, launch_fds, 4));
-        assert_false(accepts(LAUNCH, AGENT, 1, (mode_t[]){ S_IFDIR, S_IFREG, S_IFIFO }, 3));
+        assert_false(accepts(LAUNCH, AGENT, 1, (mode_t[]) { S_IFDIR, S_IFREG, S_IFIFO }, 3));
         assert_false(accepts(REMOVE, AGENT, 1, launch_fds, 3));
 }
 

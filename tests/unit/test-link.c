@@ -16,7 +16,7 @@
 static const uint8_t zeros[MIB];
 
 static int set_up(void **state) {
-        *state = link_rig_new((LinkSettings){});
+        *state = link_rig_new((LinkSettings) {});
         return 0;
 }
 
@@ -89,8 +89,8 @@ static void a_refusal_has_its_message_and_an_abort_its_code(void **state) {
         assert_string_equal(refused->error.message, "100% unknown, naïvely.");
         assert_false(refused->has_seen_end);
 
-        session_abort(rig->opened[1].call, &(Error){ ERROR_CONNECTION_RESET });
-        session_abort(rig->taken[2].call, &(Error){ ERROR_TUNNEL_CLOSED });
+        session_abort(rig->opened[1].call, &(Error) { ERROR_CONNECTION_RESET });
+        session_abort(rig->taken[2].call, &(Error) { ERROR_TUNNEL_CLOSED });
         link_rig_settle(rig);
         assert_closed(&rig->taken[1], ERROR_CONNECTION_RESET);
         assert_closed(&rig->opened[2], ERROR_TUNNEL_CLOSED);
@@ -99,7 +99,7 @@ static void a_refusal_has_its_message_and_an_abort_its_code(void **state) {
 
 static void a_refused_peer_learns_nothing_and_opens_nothing(void **state) {
         for (unsigned i = 0; i < 2; i++) {
-                LinkRig *rig = link_rig_new((LinkSettings){});
+                LinkRig *rig = link_rig_new((LinkSettings) {});
 
                 (i ? &rig->taker : &rig->opener)->refuses_peer = true;
                 say(link_rig_open(rig, 0), "secret");
@@ -113,7 +113,7 @@ static void a_refused_peer_learns_nothing_and_opens_nothing(void **state) {
 
 static void open_sessions_outlast_going_away(void **state) {
         for (unsigned i = 0; i < 2; i++) {
-                LinkRig *rig = link_rig_new((LinkSettings){});
+                LinkRig *rig = link_rig_new((LinkSettings) {});
                 Error error;
 
                 link_rig_open(rig, 0);
@@ -152,7 +152,7 @@ static void the_end_of_the_grace_is_no_clean_end(void **state) {
 }
 
 static void the_taker_limits_the_sessions(void **state) {
-        LinkRig *rig = link_rig_new((LinkSettings){ .n_sessions_max = 3 });
+        LinkRig *rig = link_rig_new((LinkSettings) { .n_sessions_max = 3 });
         unsigned n = 0;
         Error error;
 
@@ -169,7 +169,7 @@ static void the_taker_limits_the_sessions(void **state) {
 }
 
 static void an_idle_link_lives_and_a_silent_one_dies_at_both_ends(void **state) {
-        LinkRig *rig = link_rig_new((LinkSettings){ .dead_after = USEC_PER_SEC });
+        LinkRig *rig = link_rig_new((LinkSettings) { .dead_after = USEC_PER_SEC });
 
         link_rig_open(rig, 0);
         run_for(rig, 3 * USEC_PER_SEC / 2);
@@ -184,7 +184,7 @@ static void an_idle_link_lives_and_a_silent_one_dies_at_both_ends(void **state) 
 }
 
 static void neither_a_slow_start_nor_a_stalled_loop_is_the_peers_silence(void **state) {
-        LinkRig *rig = link_rig_new((LinkSettings){ .dead_after = 600 * USEC_PER_MSEC });
+        LinkRig *rig = link_rig_new((LinkSettings) { .dead_after = 600 * USEC_PER_MSEC });
 
         rig->is_cut = true;
         link_rig_open(rig, 0);
@@ -227,7 +227,7 @@ static void take_step(SessionEnd *end, unsigned number, size_t *n_sent, bool *ha
         else if (kind == 8)
                 end->is_stuck = true;
         else if (kind == 9 && roll(seed, 4) == 0)
-                end->call = session_abort(end->call, &(Error){ ERROR_TUNNEL_CLOSED });
+                end->call = session_abort(end->call, &(Error) { ERROR_TUNNEL_CLOSED });
         else
                 session_end_resume(end);
 }
@@ -240,7 +240,7 @@ static void bytes_arrive_in_order_and_a_cut_is_never_clean(void **state) {
         unsigned n_clean = 0, n_cut = 0;
 
         for (uint64_t first = 1; first <= 40; first++) {
-                LinkRig *rig = link_rig_new((LinkSettings){});
+                LinkRig *rig = link_rig_new((LinkSettings) {});
                 SessionEnd *ends[2] = { rig->opened, rig->taken };
                 size_t n_sent[2][N] = {};
                 bool has_ended[2][N] = {};
@@ -286,8 +286,8 @@ static int open_to_server(LinkRig *rig, unsigned number) {
 
         assert_int_equal(bind(listener, (struct sockaddr *) &address, sizeof(address)), 0);
         assert_int_equal(listen(listener, 1), 0);
-        (void) getsockname(listener, (struct sockaddr *) &address, &(socklen_t){ sizeof(address) });
-        rig->target = (Target){ "localhost", ntohs(address.sin_port) };
+        (void) getsockname(listener, (struct sockaddr *) &address, &(socklen_t) { sizeof(address) });
+        rig->target = (Target) { "localhost", ntohs(address.sin_port) };
         link_rig_open(rig, number);
         link_rig_settle(rig);
         return accept4(listener, NULL, NULL, SOCK_CLOEXEC);
@@ -370,7 +370,7 @@ static void the_wire_is_as_recorded(void **state) {
         assert_heard(&rig->opened[0], "pong");
         assert_closed(&rig->opened[0], ERROR_NONE);
 
-        session_abort(rig->opened[1].call, &(Error){ ERROR_CONNECTION_RESET });
+        session_abort(rig->opened[1].call, &(Error) { ERROR_CONNECTION_RESET });
         replay(opener, taker, 2);
         assert_closed(&rig->taken[0], ERROR_NONE);
         assert_closed(&rig->taken[1], ERROR_CONNECTION_RESET);
@@ -393,7 +393,7 @@ static void targets_are_parsed_and_printed(void **state) {
                 _cleanup_free_ char *text = target_format(&target);
                 assert_string_equal(text, good[i][1]);
         }
-        STRV_FOREACH(bad, ((char *[]){ "", "0", "65536", "db", "db:", "unix:", "unix:a", "a b:1", NULL }))
+        STRV_FOREACH(bad, ((char *[]) { "", "0", "65536", "db", "db:", "unix:", "unix:a", "a b:1", NULL }))
                 assert_true(target_parse(*bad, &target, &error) < 0);
 }
 

@@ -18,7 +18,7 @@ static ErrorCode append(MailboxRig *rig, const char *caller, const char *mailbox
         request.payload = proto_field(BYTES(zeros, size));
         request.ttl_seconds = ttl;
         request.idempotency_key = (char *) key;
-        return mailbox_rig_serve(rig, caller, (MailboxJob){ MAILBOX_APPEND, .request = &request });
+        return mailbox_rig_serve(rig, caller, (MailboxJob) { MAILBOX_APPEND, .request = &request });
 }
 
 static const Mailbox__AppendResponse *appended(MailboxRig *rig, const char *mailbox, const char *key) {
@@ -33,7 +33,7 @@ static const Mailbox__PullResponse *pull(MailboxRig *rig, const char *caller, co
         request.mailbox = (char *) mailbox;
         request.after_seq = after;
         request.max_envelopes = n_max;
-        assert_int_equal(mailbox_rig_serve(rig, caller, (MailboxJob){ MAILBOX_PULL, .request = &request }),
+        assert_int_equal(mailbox_rig_serve(rig, caller, (MailboxJob) { MAILBOX_PULL, .request = &request }),
                          ERROR_NONE);
         return rig->job.response;
 }
@@ -43,7 +43,7 @@ static uint32_t ack(MailboxRig *rig, const char *caller, const char *mailbox, ui
 
         request.mailbox = (char *) mailbox;
         request.through_seq = seq;
-        assert_int_equal(mailbox_rig_serve(rig, caller, (MailboxJob){ MAILBOX_ACK, .request = &request }),
+        assert_int_equal(mailbox_rig_serve(rig, caller, (MailboxJob) { MAILBOX_ACK, .request = &request }),
                          ERROR_NONE);
         return ((const Mailbox__AckResponse *) rig->job.response)->removed;
 }
@@ -156,7 +156,7 @@ static void try_delete(Trial *t) {
 
         request.mailbox = t->mailbox;
         assert_int_equal(
-                mailbox_rig_serve(&t->rig, t->caller, (MailboxJob){ MAILBOX_DELETE, .request = &request }),
+                mailbox_rig_serve(&t->rig, t->caller, (MailboxJob) { MAILBOX_DELETE, .request = &request }),
                 ERROR_NONE);
         for (Entry *e = t->model.entries; e < t->model.entries + t->model.n; e++)
                 e->is_deleted |= e->box == t->box;
@@ -186,7 +186,7 @@ static void step(Trial *t) {
         else if (what > 850 && what < 860)
                 t->rig.now += roll(&t->seed, 8 * 3600) * USEC_PER_SEC;
         else if (what >= 860 && what < 865)
-                assert_int_equal(mailbox_rig_serve(&t->rig, "ax", (MailboxJob){ MAILBOX_SWEEP }),
+                assert_int_equal(mailbox_rig_serve(&t->rig, "ax", (MailboxJob) { MAILBOX_SWEEP }),
                                  ERROR_NONE);
         else if (what >= 865 && what < 870) {
                 mailbox_rig_restart(&t->rig);
@@ -209,10 +209,10 @@ static void random_histories_with_crashes_match_a_list(void **state) {
 
                 /* In the end nothing is left. */
                 t->rig.now += 7 * USEC_PER_DAY;
-                assert_int_equal(mailbox_rig_serve(&t->rig, "ax", (MailboxJob){ MAILBOX_SWEEP }),
+                assert_int_equal(mailbox_rig_serve(&t->rig, "ax", (MailboxJob) { MAILBOX_SWEEP }),
                                  ERROR_NONE);
                 mailbox_rig_commit(&t->rig, COLLECT_ALL);
-                assert_memory_equal(&t->rig.tables.mailboxes.totals, &(MailboxTotals){},
+                assert_memory_equal(&t->rig.tables.mailboxes.totals, &(MailboxTotals) {},
                                     sizeof(MailboxTotals));
                 assert_int_equal(
                         mailbox_rig_count(
@@ -359,7 +359,7 @@ static ErrorCode fill_hook(MailboxRig *rig, unsigned i, Mailbox__HookKind kind) 
         create.id = post.hook_id;
         create.kind = kind;
         create.verifier = proto_field(BYTES(zeros, KEY_SIZE));
-        assert_code(mailbox_rig_serve(rig, "ax", (MailboxJob){ MAILBOX_CREATE_HOOK, .request = &create }),
+        assert_code(mailbox_rig_serve(rig, "ax", (MailboxJob) { MAILBOX_CREATE_HOOK, .request = &create }),
                     ERROR_NONE);
 
         MailboxName name = hook_mailbox_name(post.hook_id);
@@ -370,7 +370,7 @@ static ErrorCode fill_hook(MailboxRig *rig, unsigned i, Mailbox__HookKind kind) 
                 rig, "ax",
                 kind == MAILBOX__HOOK_KIND__HOOK_KIND_BEARER ?
                         post :
-                        (MailboxJob){ MAILBOX_APPEND, .request = &request, .may_append_to_hook = true });
+                        (MailboxJob) { MAILBOX_APPEND, .request = &request, .may_append_to_hook = true });
 }
 
 static void devices_have_a_quota_of_their_own_and_their_newest_envelopes_stay(void **state) {

@@ -53,7 +53,7 @@ static void say(unsigned node, const Monitor *m, uint64_t number, uint64_t last,
         event.kind_case = WORKER__EVENT__KIND_LINES;
         event.lines = &lines;
         events.turn_id = (char *) m->turn_id;
-        events.events = &(Worker__Event *){ &event };
+        events.events = &(Worker__Event *) { &event };
         events.n_events = 1;
         engine_node_message(e, hub_rig_node(rig, node), MESSAGE(EVENTS, events, &events));
 }

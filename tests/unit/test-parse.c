@@ -21,30 +21,30 @@ static void check_examples(int (*parse)(const char *, uint64_t *), const Example
 }
 
 static void durations(void **state) {
-        check_examples(parse_duration, (const Example[]){ { "90", 90000000 },
-                                                          { " 1.5 S ", 1500000 },
-                                                          { "250ms", 250000 },
-                                                          { "1h 30min", 5400000000 },
-                                                          { "365d", DURATION_MAX },
-                                                          { "366d", REFUSED },
-                                                          { "", REFUSED },
-                                                          { "-1", REFUSED },
-                                                          { "1e3", REFUSED },
-                                                          { "1,5s", REFUSED },
-                                                          { "nan", REFUSED },
-                                                          { "5 weeks", REFUSED },
-                                                          {} });
+        check_examples(parse_duration, (const Example[]) { { "90", 90000000 },
+                                                           { " 1.5 S ", 1500000 },
+                                                           { "250ms", 250000 },
+                                                           { "1h 30min", 5400000000 },
+                                                           { "365d", DURATION_MAX },
+                                                           { "366d", REFUSED },
+                                                           { "", REFUSED },
+                                                           { "-1", REFUSED },
+                                                           { "1e3", REFUSED },
+                                                           { "1,5s", REFUSED },
+                                                           { "nan", REFUSED },
+                                                           { "5 weeks", REFUSED },
+                                                           {} });
 }
 
 static void sizes(void **state) {
-        check_examples(parse_size, (const Example[]){ { "4096", 4096 },
-                                                      { "512m", 512 * MIB },
-                                                      { "1.5 GiB", 1536 * MIB },
-                                                      { "8388608T", REFUSED },
-                                                      { "1G 1M", REFUSED },
-                                                      { "G", REFUSED },
-                                                      { "50%", REFUSED },
-                                                      {} });
+        check_examples(parse_size, (const Example[]) { { "4096", 4096 },
+                                                       { "512m", 512 * MIB },
+                                                       { "1.5 GiB", 1536 * MIB },
+                                                       { "8388608T", REFUSED },
+                                                       { "1G 1M", REFUSED },
+                                                       { "G", REFUSED },
+                                                       { "50%", REFUSED },
+                                                       {} });
 }
 
 static int parse_count(const char *s, uint64_t *ret) {
@@ -52,14 +52,14 @@ static int parse_count(const char *s, uint64_t *ret) {
 }
 
 static void numbers(void **state) {
-        check_examples(parse_count, (const Example[]){ { " 010\r\n", 10 },
-                                                       { "100", 100 },
-                                                       { "101", REFUSED },
-                                                       { "0", REFUSED },
-                                                       { "-1", REFUSED },
-                                                       { "0x1", REFUSED },
-                                                       { "18446744073709551617", REFUSED },
-                                                       {} });
+        check_examples(parse_count, (const Example[]) { { " 010\r\n", 10 },
+                                                        { "100", 100 },
+                                                        { "101", REFUSED },
+                                                        { "0", REFUSED },
+                                                        { "-1", REFUSED },
+                                                        { "0x1", REFUSED },
+                                                        { "18446744073709551617", REFUSED },
+                                                        {} });
 }
 
 static int parse_switch(const char *s, uint64_t *ret) {
@@ -72,14 +72,14 @@ static int parse_switch(const char *s, uint64_t *ret) {
 }
 
 static void booleans(void **state) {
-        check_examples(parse_switch, (const Example[]){ { "YES", 1 },
-                                                        { "on", 1 },
-                                                        { "False", 0 },
-                                                        { "0", 0 },
-                                                        { "", REFUSED },
-                                                        { "yes y", REFUSED },
-                                                        { "ye", REFUSED },
-                                                        {} });
+        check_examples(parse_switch, (const Example[]) { { "YES", 1 },
+                                                         { "on", 1 },
+                                                         { "False", 0 },
+                                                         { "0", 0 },
+                                                         { "", REFUSED },
+                                                         { "yes y", REFUSED },
+                                                         { "ye", REFUSED },
+                                                         {} });
 }
 
 static void addresses(void **state) {
@@ -144,7 +144,7 @@ static void a_token_survives_quoting_and_wrapping(void **state) {
 }
 
 static void a_cut_or_altered_token_is_refused(void **state) {
-        _cleanup_free_ char *text = invitation(&(uint64_t){ 1 });
+        _cleanup_free_ char *text = invitation(&(uint64_t) { 1 });
         Token token;
         Error error;
 

@@ -46,14 +46,14 @@ static void ask(unsigned node, const char *input) {
                                 "",
                                 USEC_PER_MINUTE };
 
-        report(node, &(Worker__Event){ .kind_case = WORKER__EVENT__KIND_ASK, .ask = &message });
+        report(node, &(Worker__Event) { .kind_case = WORKER__EVENT__KIND_ASK, .ask = &message });
 }
 
 static int decide(bool approves) {
         const Petition *p = TAILQ_FIRST(&e->model.petitions);
         Error error;
 
-        return engine_decide(e, p->id, &(Decision){ petition_digest(p), approves }, &error);
+        return engine_decide(e, p->id, &(Decision) { petition_digest(p), approves }, &error);
 }
 
 /* Of the last verdict on the wire: 1 if it approves @input, 0 if not, and -1 if there is none. */
@@ -81,8 +81,8 @@ static void an_approval_is_of_that_input_and_is_sent_until_the_worker_has_heard(
         report(0, NULL);
         assert_int_equal(take_verdict(INPUT), 1);
 
-        report(0, &(Worker__Event){ .kind_case = WORKER__EVENT__KIND_ASKED,
-                                    .asked = &(Worker__Asked){ .id = ASK_ID } });
+        report(0, &(Worker__Event) { .kind_case = WORKER__EVENT__KIND_ASKED,
+                                     .asked = &(Worker__Asked) { .id = ASK_ID } });
         report(0, NULL);
         assert_int_equal(take_verdict(INPUT), -1);
         assert_int_equal(e->model.n_petitions, 0);
@@ -96,8 +96,8 @@ static void a_verdict_that_a_cut_has_lost_is_sent_though_the_node_has_news(void 
         while (!hub_rig_node(rig, 0)->is_connected)
                 assert_true(hub_rig_step_to_hub(rig, 0) || hub_rig_step_to_node(rig, 0));
 
-        report(0, &(Worker__Event){ .kind_case = WORKER__EVENT__KIND_ASKED,
-                                    .asked = &(Worker__Asked){ .id = "another" } });
+        report(0, &(Worker__Event) { .kind_case = WORKER__EVENT__KIND_ASKED,
+                                     .asked = &(Worker__Asked) { .id = "another" } });
         assert_int_equal(take_verdict(INPUT), 1);
 }
 

@@ -19,7 +19,7 @@ static void a_proxys_url_gets_its_defaults_and_its_password_is_decoded(void **st
         assert_string_equal(full.credentials, "me:a@b");
 
         for (size_t i = 0; i < ELEMENTSOF(bad); i++)
-                assert_int_equal(proxy_parse(bad[i], &(Proxy){}), -EINVAL);
+                assert_int_equal(proxy_parse(bad[i], &(Proxy) {}), -EINVAL);
 }
 
 static void no_proxy_covers_whole_labels_networks_and_loopback(void **state) {

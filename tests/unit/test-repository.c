@@ -4,13 +4,13 @@
 #include "unit.h"
 
 #define FOR_EACH(item, ...) \
-        for (const char *const *item = (const char *const[]){ __VA_ARGS__, NULL }; *(item); (item)++)
+        for (const char *const *item = (const char *const[]) { __VA_ARGS__, NULL }; *(item); (item)++)
 
 static bool allows(const char *typed, const char *url) {
         _cleanup_free_ char *pattern = repository_pattern(typed), *name = repository_name(url);
 
         assert_non_null(pattern);
-        return name && repository_matches((char *[]){ pattern, NULL }, name);
+        return name && repository_matches((char *[]) { pattern, NULL }, name);
 }
 
 static void assert_gives(char *(*function)(const char *), const char *typed, const char *expected) {

@@ -30,7 +30,9 @@ static const struct {
 
 /* Every machine starts with a session. */
 static Router router;
-static struct { Stream sessions[N_MACHINES], caller, callee, again[2]; } s;
+static struct {
+        Stream sessions[N_MACHINES], caller, callee, again[2];
+} s;
 static Route *route;
 
 static void on_notify(void *session, const Relay__SessionEvent *event) {
@@ -50,7 +52,7 @@ static void on_end(void *stream, const Error *error) {
 }
 
 static Machine *machine(int which) {
-        return router_authenticate(&router, &(Key){ { which } });
+        return router_authenticate(&router, &(Key) { { which } });
 }
 
 static ErrorCode open_session(int which, char *instance, unsigned version, Stream *stream) {
@@ -90,7 +92,7 @@ static int set_up(void **state) {
         router_init(&router, &actions);
         for (int i = 0; i < N_MACHINES; i++) {
                 router_add_machine(&router, machines[i].account, machines[i].name, machines[i].role,
-                                   &(Key){ { i } });
+                                   &(Key) { { i } });
                 assert_code(open_session(i, "first", RELAY_PROTOCOL_VERSION, &s.sessions[i]), ERROR_NONE);
         }
         return 0;
@@ -186,10 +188,10 @@ static void guests_are_bounded_and_are_no_machines(void **state) {
         const char *account = machines[NODE].account;
 
         for (unsigned i = 0; i <= GUESTS_PER_ACCOUNT_MAX; i++)
-                router_add_machine(&router, account, "", ROLE_NONE, &(Key){ { i, i >> 8, 1 } });
+                router_add_machine(&router, account, "", ROLE_NONE, &(Key) { { i, i >> 8, 1 } });
 
-        assert_null(router_authenticate(&router, &(Key){ { 0, 0, 1 } }));
-        assert_non_null(router_authenticate(&router, &(Key){ { 1, 0, 1 } }));
+        assert_null(router_authenticate(&router, &(Key) { { 0, 0, 1 } }));
+        assert_non_null(router_authenticate(&router, &(Key) { { 1, 0, 1 } }));
         assert_int_equal(router.n_machines, N_MACHINES);
 }
 

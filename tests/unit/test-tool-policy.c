@@ -180,7 +180,7 @@ static void rig_start(Rig *rig, const char *policy) {
         static const GuardActions actions = { on_send, on_ready, on_report, on_ask, on_asked };
 
         rig->guard = guard_new(parse(policy), false, &actions, rig);
-        rig->stream = claude_stream_new((ClaudeRules){ .guard = rig->guard }, on_action, rig);
+        rig->stream = claude_stream_new((ClaudeRules) { .guard = rig->guard }, on_action, rig);
         guard_start(rig->guard, 0);
 }
 

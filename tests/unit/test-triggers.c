@@ -49,10 +49,10 @@ static void pull(uint64_t first, uint64_t last, const char *type, const char *bo
 
         for (uint64_t seq = first; seq <= last; seq++)
                 *(pointers[response.n_envelopes++] = &envelopes[seq - first]) =
-                        (Mailbox__Envelope){ .seq = seq,
-                                             .payload = proto_field(bytes_from_string(body)),
-                                             .event = (char *) type,
-                                             .dropped_before = n_dropped };
+                        (Mailbox__Envelope) { .seq = seq,
+                                              .payload = proto_field(bytes_from_string(body)),
+                                              .event = (char *) type,
+                                              .dropped_before = n_dropped };
         response.envelopes = pointers;
         engine_hook_pulled(e, the_hook(), &response);
 }
@@ -160,7 +160,7 @@ static void a_spawn_that_is_due_on_waking_waits_for_the_relay(void **state) {
 static void a_wait_lasts_while_a_source_can_post_unless_it_is_for_idleness(void **state) {
         add_schedule("{'name': 'a', 'in_ms': 60000}");
 
-        waiting = (RigWait){ { rig->hub, &rig->clients[0], .is_until_idle = true } };
+        waiting = (RigWait) { { rig->hub, &rig->clients[0], .is_until_idle = true } };
         engine_wait(e, &waiting.waiter);
         assert_true(waiting.is_answered);
 

@@ -26,7 +26,7 @@ static Turn turn_make(void) {
         int fd = memfd_create("spool", MFD_CLOEXEC);
 
         assert_return_code(fcntl(fd, F_SETFL, O_APPEND), errno);
-        return (Turn){ .spool = SPOOL_INIT(fd) };
+        return (Turn) { .spool = SPOOL_INIT(fd) };
 }
 
 /* Ends the turn as if its harness had succeeded, and checks what holds for every spool. */
@@ -35,7 +35,7 @@ static Contents turn_complete(Turn *turn) {
         _cleanup_buffer_ Buffer file = {};
         Contents contents = {};
 
-        turn_decide(turn, &(Error){});
+        turn_decide(turn, &(Error) {});
         assert_int_equal(turn_finish(turn), 0);
         assert_int_equal(lseek(fd, 0, SEEK_SET), 0);
         assert_int_equal(read_all(fd, SPOOL_SIZE_MAX, &file), 0);
@@ -68,7 +68,7 @@ static void test_flood_leaves_room_for_the_answer(void **state) {
         Turn turn = turn_make();
 
         for (size_t i = 0; i < SPOOL_SIZE_MAX / ACTIVITY_SIZE_MAX; i++)
-                spool_progress(&turn.spool, activity, (Usage){});
+                spool_progress(&turn.spool, activity, (Usage) {});
         for (size_t i = 0; i < ANSWER_SIZE_MAX / 16; i++) {
                 output_zeros(&turn, 16, OUTPUT_LOG | OUTPUT_ANSWER);
                 output_zeros(&turn, 1, OUTPUT_LOG);
@@ -108,7 +108,7 @@ static void test_short_write_fails_the_turn(void **state) {
 
         signal(SIGXFSZ, SIG_IGN);
         getrlimit(RLIMIT_FSIZE, &saved);
-        setrlimit(RLIMIT_FSIZE, &(struct rlimit){ OUTPUT_SIZE_MAX + KIB, saved.rlim_max });
+        setrlimit(RLIMIT_FSIZE, &(struct rlimit) { OUTPUT_SIZE_MAX + KIB, saved.rlim_max });
         output_zeros(&turn, 3 * OUTPUT_SIZE_MAX, OUTPUT_ANSWER);
         setrlimit(RLIMIT_FSIZE, &saved);
 

@@ -187,8 +187,8 @@ static int run_logs(const Cli *cli, Error *error) {
                 _cleanup_message_ sd_bus_message *reply = NULL;
                 Bytes data;
 
-                if ((r = client_call(&hub, (Method){ "ReadLog", path, AGENT_INTERFACE }, &reply, error, "tb",
-                                     offset, follows)) < 0)
+                if ((r = client_call(&hub, (Method) { "ReadLog", path, AGENT_INTERFACE }, &reply, error,
+                                     "tb", offset, follows)) < 0)
                         return r;
                 if (sd_bus_message_read_array(reply, 'y', (const void **) &data.data, &data.size) < 0 ||
                     sd_bus_message_read(reply, "b", &has_more) <= 0)

@@ -103,7 +103,7 @@ static void on_close(const Error *error, void *userdata) {
         u->call = NULL;
         if (error || !u->blob)
                 u->failure =
-                        error ? *error : (Error){ ERROR_STREAM_ERROR, "The relay's answer is malformed." };
+                        error ? *error : (Error) { ERROR_STREAM_ERROR, "The relay's answer is malformed." };
 }
 
 static int send_range(Upload *u, uint64_t start, uint64_t end, Blob__Part *part, Error *error) {

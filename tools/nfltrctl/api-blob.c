@@ -99,7 +99,7 @@ static void add_row(Table *table, const Blob__Blob *blob) {
                             *left = format_duration(
                                     usec_until(blob->expires_at * USEC_PER_SEC, clock_now(CLOCK_REALTIME)));
 
-        table_add(table, (const char *[]){ blob->sha256, size, left, blob->complete ? NULL : held });
+        table_add(table, (const char *[]) { blob->sha256, size, left, blob->complete ? NULL : held });
 }
 
 int api_blob_list(const Cli *cli, RelayAccess *relay, Error *error) {

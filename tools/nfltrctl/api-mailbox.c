@@ -184,7 +184,7 @@ int api_mailbox_list(const Cli *cli, RelayAccess *relay, Error *error) {
                 _cleanup_free_ char *n = xasprintf("%" PRIu32, each->envelopes),
                                     *size = xasprintf("%" PRIu64, each->bytes);
 
-                table_add(&table, (const char *[]){ each->mailbox, n, size });
+                table_add(&table, (const char *[]) { each->mailbox, n, size });
         }
 
         if (cli->json)

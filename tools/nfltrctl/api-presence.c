@@ -34,7 +34,7 @@ static void add_row(Table *table, const Presence__Peer *peer) {
                 buffer_printf(&labels, "%s%s=%s", i > 0 ? "," : "", peer->labels[i]->key,
                               peer->labels[i]->value);
         table_add(table,
-                  (const char *[]){ peer->name, role_name((Role) peer->role), buffer_string(&labels) });
+                  (const char *[]) { peer->name, role_name((Role) peer->role), buffer_string(&labels) });
 }
 
 int api_presence(const Cli *cli, RelayAccess *relay, Error *error) {

@@ -36,7 +36,7 @@ static int load_key(const char *path, Key *ret, Error *error) {
 
         BIO_free(bio);
         if (!pair || !EVP_PKEY_is_a(pair, "ED25519") ||
-            EVP_PKEY_get_raw_private_key(pair, ret->bytes, &(size_t){ KEY_SIZE }) <= 0)
+            EVP_PKEY_get_raw_private_key(pair, ret->bytes, &(size_t) { KEY_SIZE }) <= 0)
                 return error_set(error, ERROR_INVALID_ARGUMENT,
                                  "%s has no Ed25519 private key, or its passphrase is wrong. `openssl "
                                  "genpkey -algorithm ed25519` makes one.",
@@ -86,7 +86,7 @@ static int decide(const Cli *cli, Approver *a, Json *petition, bool approves, Er
                                                        clock_now(CLOCK_REALTIME) + GRANT_TTL_DEFAULT) :
                                          NULL;
 
-        int r = client_call(&a->hub, (Method){ "Decide" }, NULL, error, "ssbss",
+        int r = client_call(&a->hub, (Method) { "Decide" }, NULL, error, "ssbss",
                             json_get_string(petition, "id"), json_get_string(petition, "digest"), approves,
                             strempty(signature), comment);
         if (r >= 0 && !cli->json)
@@ -163,7 +163,7 @@ int run_grant(const Cli *cli, Error *error) {
         hex_encode(KEY_BYTES(digest), hash);
         if (a.has_key)
                 grant = grant_make(&a.key, &a.fleet_key, machine, clock_now(CLOCK_REALTIME) + ttl, &digest);
-        else if ((r = client_call_string(&a.hub, (Method){ "Grant" }, &grant, error, "sst", machine, hash,
+        else if ((r = client_call_string(&a.hub, (Method) { "Grant" }, &grant, error, "sst", machine, hash,
                                          ttl)) < 0)
                 return r;
         return print_value(cli, "grant", grant);

@@ -21,7 +21,7 @@ static int start_sweeper(Stage *stage) {
         stage->sweeper = errno_result(fork());
         if (stage->sweeper == 0) {
                 safe_close(ends[1]);
-                _exit(read(ends[0], &(char){ 0 }, 1) < 0 || remove_tree(stage->path) < 0);
+                _exit(read(ends[0], &(char) { 0 }, 1) < 0 || remove_tree(stage->path) < 0);
         }
         sigprocmask(SIG_SETMASK, &before, NULL);
 
@@ -56,16 +56,16 @@ void stage_done(Stage *stage) {
 }
 
 static bool run_tar(const Stage *stage, char *const *argv, int in, int out) {
-        return program_succeeds(&(Program){ argv, .directory = stage->path,
-                                            .fds = { in, out, FD_INHERIT, FD_INHERIT },
-                                            .searches_path = true });
+        return program_succeeds(&(Program) { argv, .directory = stage->path,
+                                             .fds = { in, out, FD_INHERIT, FD_INHERIT },
+                                             .searches_path = true });
 }
 
 int stage_pack(const Stage *stage, int fd, Error *error) {
         _cleanup_free_ char *format = xasprintf("%s/format", stage->path);
 
         if (write_file(format, bytes_from_string(ARCHIVE_FORMAT), 0644) < 0 ||
-            !run_tar(stage, (char *[]){ "tar", "--create", "--gzip", "--file=-", ".", NULL }, FD_NULL, fd))
+            !run_tar(stage, (char *[]) { "tar", "--create", "--gzip", "--file=-", ".", NULL }, FD_NULL, fd))
                 return error_set(error, ERROR_INTERNAL,
                                  "tar could not write the backup. Is there room for it?");
         return 0;
@@ -77,8 +77,8 @@ int stage_unpack(const Stage *stage, int fd, const char *name, Error *error) {
 
         /* Without --ignore-zeros, damage can pass for the end, and gzip never gets to its checksum. */
         if (!run_tar(stage,
-                     (char *[]){ "tar", "--extract", "--gzip", "--file=-", "--ignore-zeros",
-                                 "--no-same-owner", "--no-overwrite-dir", NULL },
+                     (char *[]) { "tar", "--extract", "--gzip", "--file=-", "--ignore-zeros",
+                                  "--no-same-owner", "--no-overwrite-dir", NULL },
                      fd, FD_NULL))
                 return error_set(
                         error, ERROR_INVALID_ARGUMENT,

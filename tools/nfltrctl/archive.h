@@ -5,8 +5,7 @@
 /* A backup is a gzipped tar file. It has state/DAEMON/ and config/ as `up` lays them out, the relay's
  * listening address in config/relay.listen, and the file "format". */
 #define ARCHIVE_FORMAT "nfltr backup 1\n"
-#define ONLY_OPTION \
-        { "only", "hub|relay", "Leave the other one out" }
+#define ONLY_OPTION { "only", "hub|relay", "Leave the other one out" }
 
 /* The relay comes first, as it does when they start. NULL-terminated. */
 extern const Service *const archived_services[];

@@ -33,7 +33,7 @@ static int fetch_state(const Layout *layout, const Service *service, const Stage
 
         client_open_at(&client, layout, service);
         client.call_timeout = USEC_PER_HOUR;
-        if ((r = client_call(&client, (Method){ "Backup" }, &reply, error, "")) < 0)
+        if ((r = client_call(&client, (Method) { "Backup" }, &reply, error, "")) < 0)
                 return r;
         if ((r = make_directory(directory, 0700)) < 0)
                 return error_set_errno(error, r, "Cannot create %s: %m", directory);

@@ -21,7 +21,7 @@ static int list_known_tips(Client *hub, const Git *git, const char *local_id, ch
         _cleanup_message_ sd_bus_message *reply = NULL;
         _cleanup_strv_ char **tips = NULL;
 
-        int r = client_call(hub, (Method){ "ListBundles" }, &reply, error, "s", local_id);
+        int r = client_call(hub, (Method) { "ListBundles" }, &reply, error, "s", local_id);
         if (r < 0)
                 return r;
         if (sd_bus_message_read_strv(reply, &tips) < 0)

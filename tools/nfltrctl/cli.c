@@ -25,13 +25,13 @@ const Option global_options[] = {
 };
 
 void collect_options(const Verb *verb, OptionTable *table) {
-        *table = (OptionTable){};
+        *table = (OptionTable) {};
 
         for (const Option *o = verb ? verb->options : NULL; o && o->name; o++)
                 table->entries[table->n++] = *o;
         for (const Setting *s = node_settings; verb && verb->takes_node_options && s->key; s++)
                 if (s->option)
-                        table->entries[table->n++] = (Option){ s->option, s->argument, s->help };
+                        table->entries[table->n++] = (Option) { s->option, s->argument, s->help };
 
         table->n_own = table->n;
         for (const Option *o = global_options; o->name; o++)
@@ -90,8 +90,8 @@ static int parse_options(Cli *cli, int argc, char **argv, Error *error) {
         for (size_t i = 0; i < table.n; i++) {
                 const Option *o = &table.entries[i];
 
-                longs[i] = (struct option){ o->name, o->argument != NULL, NULL,
-                                            o->letter ?: FIRST_LONG_OPTION + (int) i };
+                longs[i] = (struct option) { o->name, o->argument != NULL, NULL,
+                                             o->letter ?: FIRST_LONG_OPTION + (int) i };
                 if (o->letter)
                         *end++ = o->letter;
                 if (o->letter && o->argument)
@@ -147,7 +147,7 @@ static int cli_parse(Cli *cli, const Verb *const *verbs, int argc, char **argv, 
         int n_words = 0;
 
         assert(verbs[0]);
-        *cli = (Cli){};
+        *cli = (Cli) {};
         if (parse_options(cli, argc, argv, error) < 0)
                 return -EINVAL;
 

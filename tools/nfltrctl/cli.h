@@ -45,9 +45,8 @@ struct Verb {
         const char *details;
 };
 
-#define OPTIONS(...) ((const Option[]){ __VA_ARGS__, {} })
-#define HUB_ID_OPTION \
-        { "hub-id", "ID", "Work in this hub id rather than the command line's own" }
+#define OPTIONS(...) ((const Option[]) { __VA_ARGS__, {} })
+#define HUB_ID_OPTION { "hub-id", "ID", "Work in this hub id rather than the command line's own" }
 
 #define OPTIONS_MAX 48
 

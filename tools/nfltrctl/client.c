@@ -16,13 +16,13 @@ const Service node_service = { "node", NODE_BUS_NAME, NODE_PATH, NODE_INTERFACE 
 const Service relay_service = { "relay", RELAY_BUS_NAME, RELAY_PATH, RELAY_INTERFACE };
 
 static void client_init(Client *client, const Service *service) {
-        *client = (Client){ service, .patience = DEFAULT_PATIENCE, .call_timeout = DEFAULT_CALL_TIMEOUT };
+        *client = (Client) { service, .patience = DEFAULT_PATIENCE, .call_timeout = DEFAULT_CALL_TIMEOUT };
 }
 
 void client_open_at(Client *client, const Layout *layout, const Service *service) {
         client_init(client, service);
-        client->layout = (Layout){ layout->scope, xstrdup(layout->config), xstrdup(layout->state),
-                                   xstrdup(layout->runtime) };
+        client->layout = (Layout) { layout->scope, xstrdup(layout->config), xstrdup(layout->state),
+                                    xstrdup(layout->runtime) };
 }
 
 int client_open(Client *client, const Cli *cli, const Service *service, Error *error) {
@@ -279,7 +279,7 @@ int client_properties(Client *c, const char *path, Json **ret, Error *error) {
         _cleanup_json_ Json *properties = json_new_object();
         const char *name;
 
-        int r = client_call(c, (Method){ "GetAll", path, "org.freedesktop.DBus.Properties" }, &reply, error,
+        int r = client_call(c, (Method) { "GetAll", path, "org.freedesktop.DBus.Properties" }, &reply, error,
                             "s", "");
         if (r < 0)
                 return r;
@@ -320,7 +320,7 @@ int hub_call_tool(Client *c, const char *hub_id, ToolId tool, Json *arguments, J
         _cleanup_free_ char *path = bus_object_path(HUB_HUBS_PATH, hub_id),
                             *text = json_format_for_bus(arguments);
 
-        return client_call_json(c, (Method){ hub_tools[tool].method, path, HUB_INTERFACE }, ret, error, "s",
+        return client_call_json(c, (Method) { hub_tools[tool].method, path, HUB_INTERFACE }, ret, error, "s",
                                 text);
 }
 
@@ -342,7 +342,7 @@ int hub_settle(Client *c, const char *hub_id, const char *method, Json *seqs, Er
 
         if (json_length(seqs) == 0)
                 return 0;
-        return call_patiently(c, (Method){ method, path, HUB_INTERFACE }, append_seqs, seqs, NULL, error);
+        return call_patiently(c, (Method) { method, path, HUB_INTERFACE }, append_seqs, seqs, NULL, error);
 }
 
 int agent_id_from_typed(const char *typed, char ret[static NAME_SIZE], Error *error) {
@@ -382,7 +382,7 @@ int agent_find(Client *hub, const char *typed, char ret[static NAME_SIZE], Error
         if (name_normalize(typed, ret) < 0 || strlen(ret) >= AGENT_ID_SIZE - 1)
                 return agent_id_from_typed(typed, ret, error);
 
-        int r = client_call_string(hub, (Method){ "FindAgent" }, &id, error, "s", ret);
+        int r = client_call_string(hub, (Method) { "FindAgent" }, &id, error, "s", ret);
         return r < 0 ? r : agent_id_from_typed(id, ret, error);
 }
 
@@ -392,5 +392,5 @@ int agent_show(Client *hub, const char *agent, Json **ret, Error *error) {
 
         if (agent_find(hub, agent, id, error) < 0 || agent_path(id, &path, error) < 0)
                 return -EIO;
-        return client_call_json(hub, (Method){ "Show", path, AGENT_INTERFACE }, ret, error, "");
+        return client_call_json(hub, (Method) { "Show", path, AGENT_INTERFACE }, ret, error, "");
 }

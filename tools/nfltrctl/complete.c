@@ -39,7 +39,7 @@ static void offer_hub_ids(Client *hub, const char *typed) {
         const char *id, *holder;
         Error ignored;
 
-        if (client_call(hub, (Method){ "ListHubs" }, &reply, &ignored, "") >= 0 &&
+        if (client_call(hub, (Method) { "ListHubs" }, &reply, &ignored, "") >= 0 &&
             sd_bus_message_enter_container(reply, 'a', "(ssuuo)") > 0)
                 while (sd_bus_message_read(reply, "(ssuuo)", &id, &holder, NULL, NULL, NULL) > 0)
                         offer_name(typed, id, holder);
@@ -50,8 +50,8 @@ static void offer_rows(Client *hub, Kind kind, const char *typed) {
         _cleanup_json_ Json *overview = NULL;
         Error ignored;
 
-        (void) overview_fetch(hub, wants_agents ? (Window){} : WHOLE_LIST,
-                              wants_agents ? WHOLE_LIST : (Window){}, &overview, &ignored);
+        (void) overview_fetch(hub, wants_agents ? (Window) {} : WHOLE_LIST,
+                              wants_agents ? WHOLE_LIST : (Window) {}, &overview, &ignored);
 
         Json *rows = json_get(overview, wants_agents ? "agents" : "nodes");
         for (size_t i = 0; i < json_length(rows); i++) {
@@ -136,7 +136,7 @@ static const Option *find_option(const Line *line, const char *word) {
 
         for (const Option *o = line->options.entries; o < line->options.entries + line->options.n; o++)
                 if (startswith(name, "--") ? streq(name + 2, o->name) :
-                                             o->letter && streq(name, (char[]){ '-', o->letter, '\0' }))
+                                             o->letter && streq(name, (char[]) { '-', o->letter, '\0' }))
                         return o;
         return NULL;
 }

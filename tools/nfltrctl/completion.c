@@ -17,8 +17,8 @@ int completion_fetch_answer(Client *hub, Json *completion, Buffer *out, Error *e
 
         /* The text is cut, or had bytes that JSON cannot carry. */
         if (json_get(completion, "next_offset") || answer.size != size) {
-                int r = client_call(hub, (Method){ "ReadAnswer", path, AGENT_INTERFACE }, &reply, error, "u",
-                                    (uint32_t) json_get_unsigned(completion, "turn"));
+                int r = client_call(hub, (Method) { "ReadAnswer", path, AGENT_INTERFACE }, &reply, error,
+                                    "u", (uint32_t) json_get_unsigned(completion, "turn"));
                 if (r < 0)
                         return r;
                 if (sd_bus_message_read_array(reply, 'y', (const void **) &answer.data, &answer.size) < 0)

@@ -11,8 +11,8 @@
 int config_file_open(ConfigFile *file, const Layout *layout, const char *daemon, Error *error) {
         _cleanup_buffer_ Buffer text = {}, tidied = {};
 
-        *file = (ConfigFile){ daemon, layout->scope, xstrdup(layout->config),
-                              layout_config_path(layout, daemon) };
+        *file = (ConfigFile) { daemon, layout->scope, xstrdup(layout->config),
+                               layout_config_path(layout, daemon) };
 
         int r = read_file(file->path, MIB, &text);
         if (r == -ENOENT) {

@@ -13,7 +13,7 @@ static int rotate_identity(const Cli *cli, Error *error) {
         int r;
 
         if ((r = client_open(&hub, cli, &hub_service, error)) < 0 ||
-            (r = client_call(&hub, (Method){ "RotateDeviceIdentity" }, &reply, error, "")) < 0)
+            (r = client_call(&hub, (Method) { "RotateDeviceIdentity" }, &reply, error, "")) < 0)
                 return r;
         if (sd_bus_message_read(reply, "u", &n) <= 0)
                 return malformed_reply(error);
@@ -50,7 +50,7 @@ static int revoke_device(const Cli *cli, Client *hub, Error *error) {
         _cleanup_json_ Json *result = json_new_object();
         const char *id = cli_option(cli, "revoke");
 
-        int r = client_call(hub, (Method){ "RevokeDevice" }, NULL, error, "s", id);
+        int r = client_call(hub, (Method) { "RevokeDevice" }, NULL, error, "s", id);
         if (r < 0)
                 return r;
 
@@ -77,17 +77,17 @@ static int run_devices(const Cli *cli, Error *error) {
                 return r;
         if (cli_option(cli, "revoke"))
                 return revoke_device(cli, &hub, error);
-        if ((r = client_call_json(&hub, (Method){ "ListDevices" }, &result, error, "")) < 0)
+        if ((r = client_call_json(&hub, (Method) { "ListDevices" }, &result, error, "")) < 0)
                 return r;
 
         Json *list = json_get(result, "devices");
         for (size_t i = 0; i < json_length(list); i++) {
                 Json *d = json_at(list, i);
 
-                table_add(&table,
-                          (const char *[]){ json_get_string(d, "id"), json_get_string(d, "name"),
-                                            json_get_bool(d, "passkey") ? "yes" : "no",
-                                            json_get_string(d, "paired"), json_get_string(d, "last_seen") });
+                table_add(&table, (const char *[]) { json_get_string(d, "id"), json_get_string(d, "name"),
+                                                     json_get_bool(d, "passkey") ? "yes" : "no",
+                                                     json_get_string(d, "paired"),
+                                                     json_get_string(d, "last_seen") });
         }
 
         table_print(&table, cli, result, "No device is paired. `nfltrctl pair` pairs one.");

@@ -18,7 +18,7 @@ static struct {
 
 /* Whoever shares a descriptor with us may have made it non-blocking. */
 static bool may_retry(int fd, short events) {
-        return errno == EINTR || (errno == EAGAIN && poll(&(struct pollfd){ fd, events }, 1, -1) >= 0);
+        return errno == EINTR || (errno == EAGAIN && poll(&(struct pollfd) { fd, events }, 1, -1) >= 0);
 }
 
 /* Until @from ends. Returns 0, or the errno of a read, or the negative errno of a write. */
@@ -72,7 +72,7 @@ static int carry(Error *error) {
                 return error_set_errno(error, r, "Cannot write the output: %m");
 
         /* ssh kills us once the output ends, so a cut is told first. Its note is there by now. */
-        if (poll(&(struct pollfd){ dial.notes, POLLIN }, 1, 0) > 0)
+        if (poll(&(struct pollfd) { dial.notes, POLLIN }, 1, 0) > 0)
                 (void) atexit(end_output);
         else
                 end_output();

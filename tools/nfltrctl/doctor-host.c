@@ -51,7 +51,7 @@ void check_lingering(Json *findings, const Layout *layout) {
 
 static uint64_t least_free(const char *daemon, uint64_t keep_free, uint64_t total) {
         return streq(daemon, "node") ?
-                       node_config_keep_free(&(NodeConfig){ .keep_free = keep_free }, total) :
+                       node_config_keep_free(&(NodeConfig) { .keep_free = keep_free }, total) :
                        MIN(FREE_BYTES_MIN, total / 20);
 }
 
@@ -89,7 +89,7 @@ static const char *try_connecting(const char *host, uint16_t port) {
         _cleanup_free_ char *service = xasprintf("%u", port);
         struct addrinfo *addresses;
 
-        int r = getaddrinfo(host, service, &(struct addrinfo){ .ai_socktype = SOCK_STREAM }, &addresses);
+        int r = getaddrinfo(host, service, &(struct addrinfo) { .ai_socktype = SOCK_STREAM }, &addresses);
         if (r != 0)
                 return gai_strerror(r);
 
@@ -97,7 +97,7 @@ static const char *try_connecting(const char *host, uint16_t port) {
         for (const struct addrinfo *a = addresses; a && r < 0; a = a->ai_next) {
                 _cleanup_close_ int fd = socket(a->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
 
-                (void) setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &(struct timeval){ CONNECT_TIMEOUT_SEC },
+                (void) setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &(struct timeval) { CONNECT_TIMEOUT_SEC },
                                   sizeof(struct timeval));
                 r = errno_result(connect(fd, a->ai_addr, a->ai_addrlen));
         }

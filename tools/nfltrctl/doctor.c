@@ -27,18 +27,18 @@ static void ask_for_findings(Json *findings, const char *check, Client *client, 
 static void ask_daemon(Json *findings, Client *client, Json *properties, char **urls) {
         if (client->service == &relay_service) {
                 check_relay_address(findings, json_get_string(properties, "address"));
-                return ask_for_findings(findings, "certificate", client, (Method){ "CheckCertificate" },
+                return ask_for_findings(findings, "certificate", client, (Method) { "CheckCertificate" },
                                         NULL);
         }
 
-        ask_for_findings(findings, "relay", client, (Method){ "CheckRelay", NULL, MEMBER_INTERFACE }, NULL);
+        ask_for_findings(findings, "relay", client, (Method) { "CheckRelay", NULL, MEMBER_INTERFACE }, NULL);
         if (client->service != &node_service)
                 return;
 
         if (json_get_bool(properties, "draining"))
                 findings_add(findings, "units", HEALTH_WARNING, "Run `nfltrctl node resume`.",
                              "The node is drained, and takes no new turn.");
-        ask_for_findings(findings, "sandbox", client, (Method){ "Diagnose" }, urls);
+        ask_for_findings(findings, "sandbox", client, (Method) { "Diagnose" }, urls);
 }
 
 /* Adds nothing if the machine does not have this role. */

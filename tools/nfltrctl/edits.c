@@ -45,7 +45,7 @@ static int read_artifact(Client *hub, Json *completion, const char *kind, Buffer
         for (Bytes piece = { .size = 1 }; r >= 0 && piece.size > 0;) {
                 _cleanup_message_ sd_bus_message *reply = NULL;
 
-                if ((r = client_call(hub, (Method){ "ReadPart", path, AGENT_INTERFACE }, &reply, error,
+                if ((r = client_call(hub, (Method) { "ReadPart", path, AGENT_INTERFACE }, &reply, error,
                                      "sut", kind, (uint32_t) json_get_unsigned(completion, "turn"),
                                      (uint64_t) out->size)) < 0)
                         return r;

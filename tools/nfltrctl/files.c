@@ -55,11 +55,11 @@ static void draw_files(Json *files) {
         Json *file;
 
         for (size_t i = 0; (file = json_at(files, i)); i++)
-                table_add(&table, (const char *[]){ json_get_string(file, "type"),
-                                                    json_format(json_get(file, "bytes")),
-                                                    json_get_string(file, "modified"),
-                                                    json_get_string(file, "file_name"),
-                                                    json_get_string(file, "link_target") });
+                table_add(&table, (const char *[]) { json_get_string(file, "type"),
+                                                     json_format(json_get(file, "bytes")),
+                                                     json_get_string(file, "modified"),
+                                                     json_get_string(file, "file_name"),
+                                                     json_get_string(file, "link_target") });
         table_draw(&table, terminal_width(stdout), pen_stdout);
 }
 

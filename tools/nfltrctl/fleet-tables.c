@@ -43,7 +43,7 @@ static void add_agent(Table *table, Json *agent, bool is_overview) {
         _cleanup_free_ char *tokens = format_tokens(usage),
                             *cost = format_cost(usage, json_string_is(agent, "status", "running"));
 
-        table_add(table, (const char *[]){
+        table_add(table, (const char *[]) {
                                  json_get_string(agent, "agent_id"),
                                  is_overview ? json_get_string(agent, "hub_id") : NULL,
                                  json_get_string(agent, "status"),
@@ -99,9 +99,9 @@ static void add_node(Table *table, Json *node) {
                               json_object_get_string(value));
 
         table_add(table,
-                  (const char *[]){ json_get_string(node, "machine"), state, agents, buffer_string(&flavors),
-                                    buffer_string(&labels), buffer_string(&repositories),
-                                    json_get_string(node, "description") });
+                  (const char *[]) { json_get_string(node, "machine"), state, agents,
+                                     buffer_string(&flavors), buffer_string(&labels),
+                                     buffer_string(&repositories), json_get_string(node, "description") });
 }
 
 void draw_nodes(Json *nodes, size_t width, Pen pen) {

@@ -36,7 +36,7 @@ static int run_invite(const Cli *cli, Error *error) {
                                  "Give the machine's NAME, or --uses N for machines that bring their own.");
         if ((r = cli_duration(cli, "ttl", &ttl, error)) < 0 ||
             (r = client_open(&hub, cli, &hub_service, error)) < 0 ||
-            (r = client_call_string(&hub, (Method){ "CreateInvitation" }, &token, error, "ssut", name, role,
+            (r = client_call_string(&hub, (Method) { "CreateInvitation" }, &token, error, "ssut", name, role,
                                     (uint32_t) n_uses, ttl)) < 0)
                 return r;
 
@@ -81,7 +81,7 @@ static int run_invitations(const Cli *cli, Error *error) {
         int r;
 
         if ((r = client_open(&hub, cli, &hub_service, error)) < 0 ||
-            (r = client_call(&hub, (Method){ "ListInvitations" }, &reply, error, "")) < 0)
+            (r = client_call(&hub, (Method) { "ListInvitations" }, &reply, error, "")) < 0)
                 return r;
 
         (void) sd_bus_message_enter_container(reply, 'a', "(sssuut)");
@@ -97,7 +97,7 @@ static int run_invitations(const Cli *cli, Error *error) {
                 json_set_unsigned(entry, "uses", n_uses);
                 json_set_unsigned(entry, "used", n_used);
                 json_set_unsigned(entry, "seconds_left", left / USEC_PER_SEC);
-                table_add(&table, (const char *[]){ id, name, role, used, when });
+                table_add(&table, (const char *[]) { id, name, role, used, when });
         }
 
         table_print(&table, cli, result, "No invitation is open. `nfltrctl invite` makes one.");
@@ -125,7 +125,7 @@ static int run_revoke(const Cli *cli, Error *error) {
         int is_confirmed, r;
 
         if ((r = client_open(&hub, cli, &hub_service, error)) < 0 ||
-            (r = client_call(&hub, (Method){ "Revoke" }, &reply, error, "s", *cli->operands)) < 0)
+            (r = client_call(&hub, (Method) { "Revoke" }, &reply, error, "s", *cli->operands)) < 0)
                 return r;
         if (sd_bus_message_read(reply, "b", &is_confirmed) <= 0)
                 return malformed_reply(error);
@@ -161,11 +161,11 @@ static int run_forget(const Cli *cli, Error *error) {
                 return error_set(error, ERROR_INVALID_ARGUMENT,
                                  "Give either a node's name or --gone-for TIME.");
         /* Days that pass for seconds would revoke machines that are only asleep. */
-        if (parse_unsigned(strempty(cli_option(cli, "gone-for")), 1, UINT64_MAX, &(uint64_t){ 0 }) >= 0)
+        if (parse_unsigned(strempty(cli_option(cli, "gone-for")), 1, UINT64_MAX, &(uint64_t) { 0 }) >= 0)
                 return error_set(error, ERROR_INVALID_ARGUMENT, "--gone-for needs a unit, as in 12h or 7d.");
         if ((r = cli_duration(cli, "gone-for", &duration, error)) < 0 ||
             (r = client_open(&hub, cli, &hub_service, error)) < 0 ||
-            (r = client_call(&hub, (Method){ "ForgetNodes" }, &reply, error, "st", strempty(*cli->operands),
+            (r = client_call(&hub, (Method) { "ForgetNodes" }, &reply, error, "st", strempty(*cli->operands),
                              duration)) < 0)
                 return r;
         if (sd_bus_message_read_strv(reply, &names) < 0 || sd_bus_message_read(reply, "b", &is_revoked) <= 0)
@@ -207,7 +207,7 @@ static int run_hub_move(const Cli *cli, Error *error) {
 
         if ((r = read_secret(*cli->operands, "token", TOKEN_QUESTION, &owner_token, error)) < 0 ||
             (r = client_open(&hub, cli, &hub_service, error)) < 0 ||
-            (r = client_call_string(&hub, (Method){ "Move" }, &token, error, "s",
+            (r = client_call_string(&hub, (Method) { "Move" }, &token, error, "s",
                                     buffer_string(&owner_token))) < 0 ||
             (r = member_await(&hub, &properties, error)) < 0)
                 return r;

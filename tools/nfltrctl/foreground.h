@@ -7,9 +7,8 @@
 /* For expose, forward and share, whose work lasts as long as the command unless it has --persist. */
 
 #define UNIX_PREFIX "unix:"
-#define SOCKET_PATH_SIZE sizeof((struct sockaddr_un){}.sun_path)
-#define PERSIST_OPTION \
-        { "persist", NULL, "Have the daemon keep it, across restarts, and return at once" }
+#define SOCKET_PATH_SIZE sizeof((struct sockaddr_un) {}.sun_path)
+#define PERSIST_OPTION { "persist", NULL, "Have the daemon keep it, across restarts, and return at once" }
 
 /* Asks the daemon for the tunnel or share, and returns the socket of its notes. */
 typedef int (*Request)(Client *client, void *userdata, Error *error);

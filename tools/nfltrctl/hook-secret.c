@@ -6,7 +6,7 @@ int hook_secret_read(Client *hub, const char *hub_id, const char *name, bool is_
         _cleanup_free_ char *path = bus_object_path(HUB_HUBS_PATH, hub_id);
 
         return client_call_string(
-                hub, (Method){ is_for_curl ? "ReadHookCurlConfig" : "ReadHookSecret", path, HUB_INTERFACE },
+                hub, (Method) { is_for_curl ? "ReadHookCurlConfig" : "ReadHookSecret", path, HUB_INTERFACE },
                 ret, error, "s", name);
 }
 

@@ -129,9 +129,10 @@ static void add_row(Table *table, Json *hook) {
                                                     json_get_unsigned(relay, "dropped_mailbox_full") +
                                                     json_get_unsigned(relay, "rejected_too_large"));
 
-        table_add(table, (const char *[]){ json_get_string(hook, "name"), runs, unmatched,
-                                           relay ? dropped : "?", relay ? denied : "?",
-                                           json_get_string(hook, "url"), json_get_string(hook, "summary") });
+        table_add(table,
+                  (const char *[]) { json_get_string(hook, "name"), runs, unmatched, relay ? dropped : "?",
+                                     relay ? denied : "?", json_get_string(hook, "url"),
+                                     json_get_string(hook, "summary") });
 }
 
 static int run_hook_list(const Cli *cli, Error *error) {

@@ -8,7 +8,7 @@ static inline int inbox_peek(Client *hub, const char *hub_id, uint64_t after_seq
         _cleanup_free_ char *path = bus_object_path(HUB_HUBS_PATH, hub_id);
         _cleanup_message_ sd_bus_message *reply = NULL;
 
-        int r = client_call(hub, (Method){ "PeekInbox", path, HUB_INTERFACE }, &reply, error, "tt",
+        int r = client_call(hub, (Method) { "PeekInbox", path, HUB_INTERFACE }, &reply, error, "tt",
                             after_seq, timeout_ms);
         return r < 0 ? r : reply_to_json(reply, ret, error);
 }

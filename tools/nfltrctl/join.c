@@ -24,7 +24,7 @@ int read_secret(const char *operand, const char *what, const char *question, Buf
         silent.c_lflag = (silent.c_lflag & ~ECHO) | ECHONL;
         (void) tcsetattr(STDIN_FILENO, TCSAFLUSH, &silent);
         fputs(question, stderr);
-        if (getline(&line, &(size_t){ 0 }, stdin) > 0)
+        if (getline(&line, &(size_t) { 0 }, stdin) > 0)
                 buffer_append(out, bytes_from_string(line));
         (void) tcsetattr(STDIN_FILENO, TCSAFLUSH, &normal);
         return 0;
@@ -46,7 +46,7 @@ int remove_operand(const Cli *cli, const Service *service, const char *method, c
         int r;
 
         if ((r = client_open(&client, cli, service, error)) < 0 ||
-            (r = client_call(&client, (Method){ method }, NULL, error, "s", *cli->operands)) < 0)
+            (r = client_call(&client, (Method) { method }, NULL, error, "s", *cli->operands)) < 0)
                 return r;
 
         print_result(cli, key, *cli->operands, false);
@@ -155,7 +155,7 @@ static int begin_join(const Cli *cli, Client *client, const char *token, Error *
         bool is_node = client->service == &node_service;
 
         int r = client_call(client,
-                            (Method){ is_node ? "StartJoin" : "Join", .interface = MEMBER_INTERFACE }, NULL,
+                            (Method) { is_node ? "StartJoin" : "Join", .interface = MEMBER_INTERFACE }, NULL,
                             error, "ss", token, strempty(cli_option(cli, "name")));
         return r < 0 ? r : is_node ? await_join(client, FIRST_ATTEMPT_TIMEOUT, true, error) : 0;
 }
@@ -272,7 +272,7 @@ static int run_node_login(const Cli *cli, Error *error) {
             (r = read_secret("-", "credential",
                              "An Anthropic API key, or the token from `claude setup-token`: ", &credential,
                              error)) < 0 ||
-            (r = client_call(&node, (Method){ "Login" }, NULL, error, "s", buffer_string(&credential))) < 0)
+            (r = client_call(&node, (Method) { "Login" }, NULL, error, "s", buffer_string(&credential))) < 0)
                 return r;
 
         print_result(cli, "name", json_get_string(properties, "name"), false);

@@ -27,7 +27,7 @@ int repository_find(const char *directory, const char *typed, char **ret, Error 
         if (!real)
                 return error_set(error, ERROR_INVALID_ARGUMENT,
                                  "There is no directory %s. Give a git checkout's path, or a URL.", typed);
-        if (GIT(&((Git){ real }), ret, error, "rev-parse", "--show-toplevel") < 0)
+        if (GIT(&((Git) { real }), ret, error, "rev-parse", "--show-toplevel") < 0)
                 return error_set(
                         error, ERROR_INVALID_ARGUMENT,
                         "%s is not in a git checkout. Give one's path, or run git init and commit. (%s)",

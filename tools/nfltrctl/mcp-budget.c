@@ -9,7 +9,7 @@ int mcp_budget_parse(const Cli *cli, McpBudget *ret, Error *error) {
         const char *tokens = cli_option(cli, "hub-max-tokens"), *usd = cli_option(cli, "hub-max-usd");
         char *end;
 
-        *ret = (McpBudget){};
+        *ret = (McpBudget) {};
         if (tokens && parse_unsigned(tokens, 1, INT64_MAX, &ret->max_tokens) < 0)
                 return error_set(error, ERROR_INVALID_ARGUMENT,
                                  "--hub-max-tokens takes a whole number above 0.");
@@ -33,7 +33,7 @@ int mcp_budget_apply(Mcp *m, Error *error) {
                 return 0;
 
         _cleanup_free_ char *path = bus_object_path(HUB_HUBS_PATH, m->hub_id);
-        int r = client_call(&m->hub, (Method){ "SetBudget", path, HUB_INTERFACE }, NULL, error, "td",
+        int r = client_call(&m->hub, (Method) { "SetBudget", path, HUB_INTERFACE }, NULL, error, "td",
                             m->budget.max_tokens, m->budget.max_usd);
 
         m->budget.is_applied = r >= 0;

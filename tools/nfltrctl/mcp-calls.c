@@ -90,7 +90,7 @@ int mcp_attach(Mcp *m, Error *error) {
         _cleanup_message_ sd_bus_message *reply = NULL;
         const char *id;
 
-        int r = client_call(&m->hub, (Method){ "AttachSession" }, &reply, error, "sbsst", m->hub_id,
+        int r = client_call(&m->hub, (Method) { "AttachSession" }, &reply, error, "sbsst", m->hub_id,
                             m->is_exact, m->session_id, m->description, m->epoch);
         follow_connection(m);
         if (r < 0)
@@ -204,15 +204,15 @@ void mcp_call_tool(Mcp *m, Json *request, ToolId tool) {
         char request_id[RANDOM_ID_SIZE];
         Error error;
 
-        *c = (ToolCall){ .request = json_object_get(request),
-                         .arguments = json_object_get(arguments) ?: json_new_object(),
-                         .tool = tool,
-                         .progress_at = clock_now(CLOCK_MONOTONIC) + PROGRESS_INTERVAL };
+        *c = (ToolCall) { .request = json_object_get(request),
+                          .arguments = json_object_get(arguments) ?: json_new_object(),
+                          .tool = tool,
+                          .progress_at = clock_now(CLOCK_MONOTONIC) + PROGRESS_INTERVAL };
         TAILQ_INSERT_TAIL(&m->calls, c, link);
 
         if (++m->n_calls > CALLS_MAX)
                 return call_fail(m, c,
-                                 &(Error){ ERROR_LIMIT_EXCEEDED, "Too many tool calls are in flight." });
+                                 &(Error) { ERROR_LIMIT_EXCEEDED, "Too many tool calls are in flight." });
         if (schema_check(hub_tools[tool].input, c->arguments, &error) < 0)
                 return call_fail(m, c, &error);
 

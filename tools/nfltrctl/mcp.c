@@ -211,7 +211,7 @@ static void on_listen(Mcp *m, Json *request) {
                 if (streq(strempty(json_object_get_string(json_at(uris, i))), INBOX_URI) &&
                     mcp_inbox_subscribe(m, json_get(request, "id")))
                         json_set(granted, "resourceSubscriptions",
-                                 json_new_strings((char *[]){ INBOX_URI, NULL }));
+                                 json_new_strings((char *[]) { INBOX_URI, NULL }));
 
         json_set(json_set(params, "_meta", json_new_object()), META("subscriptionId"),
                  json_object_get(json_get(request, "id")));

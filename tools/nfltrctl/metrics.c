@@ -22,7 +22,7 @@ static int collect(const Cli *cli, const Service *service, Buffer *out, Error *e
         /* A question would start a stopped daemon through its socket. */
         bool is_stopped = is_set_up && !client.remote && !units_is_active(&client.layout, unit);
 
-        int r = is_stopped ? 0 : client_call_string(&client, (Method){ "Metrics" }, &text, error, "");
+        int r = is_stopped ? 0 : client_call_string(&client, (Method) { "Metrics" }, &text, error, "");
         if (r < 0 && !is_set_up)
                 return 0;
         if (r < 0 && error->code != ERROR_DAEMON_UNREACHABLE)

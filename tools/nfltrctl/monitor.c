@@ -48,11 +48,11 @@ const Verb verb_monitor_stop = { "monitor stop",        "NAME", "End a monitor",
 
 static void add_row(Table *table, Json *m) {
         table_add(table,
-                  (const char *[]){ json_get_string(m, "name"),
-                                    json_get_string(m, "reason") ?: json_get_string(m, "status"),
-                                    json_get_string(m, "machine"), json_format(json_get(m, "lines")),
-                                    json_format(json_get(m, "unread")), json_format(json_get(m, "dropped")),
-                                    json_get_string(m, "command") });
+                  (const char *[]) { json_get_string(m, "name"),
+                                     json_get_string(m, "reason") ?: json_get_string(m, "status"),
+                                     json_get_string(m, "machine"), json_format(json_get(m, "lines")),
+                                     json_format(json_get(m, "unread")), json_format(json_get(m, "dropped")),
+                                     json_get_string(m, "command") });
 }
 
 static int run_monitor_list(const Cli *cli, Error *error) {

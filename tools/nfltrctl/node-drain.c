@@ -30,7 +30,7 @@ static int backlog_read(Client *node, Backlog *b, Error *error) {
         const char *agent_id;
         int is_running;
 
-        int r = client_call(node, (Method){ "ListAgents" }, &reply, error, "");
+        int r = client_call(node, (Method) { "ListAgents" }, &reply, error, "");
         if (r < 0)
                 return r;
 
@@ -113,7 +113,7 @@ static int change_service(const Cli *cli, const char *method, bool drains, Error
         int r;
 
         if ((r = client_open(&node, cli, &node_service, error)) < 0 ||
-            (r = client_call(&node, (Method){ method }, NULL, error, "")) < 0 ||
+            (r = client_call(&node, (Method) { method }, NULL, error, "")) < 0 ||
             (waits && (r = await_idle(&node, cli, error)) < 0))
                 return r;
 

@@ -72,7 +72,7 @@ static int await_reply(int launcher, int control, int signals, Error *error) {
 
         while (TEMP_FAILURE_RETRY(poll(watched, ELEMENTSOF(watched), -1)) > 0 && !watched[0].revents)
                 if (read(signals, &info, sizeof(info)) > 0)
-                        (void) send(control, &(uint8_t){ info.ssi_signo }, 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+                        (void) send(control, &(uint8_t) { info.ssi_signo }, 1, MSG_DONTWAIT | MSG_NOSIGNAL);
 
         ssize_t size = recv(launcher, data, sizeof(data), 0);
         _cleanup_proto_ Launcher__Reply *reply =

@@ -41,7 +41,7 @@ static char *option_value(const Setting *setting, const char *typed) {
 
 static const Setting *find_setting(const char *option, const char **ret_value) {
         for (const Setting *s = node_settings; s->key; s++)
-                if (s->option && (*ret_value = strv_lookup((char *[]){ (char *) option, NULL }, s->option)))
+                if (s->option && (*ret_value = strv_lookup((char *[]) { (char *) option, NULL }, s->option)))
                         return s;
         return NULL;
 }
@@ -66,7 +66,7 @@ static int expose_workspace(ConfigFile *file, Error *error) {
 
         /* The node restarts when its file counts as changed. */
         file->original = mfree(file->original);
-        return units_control(&(Layout){ SCOPE_SYSTEM }, "daemon-reload", error);
+        return units_control(&(Layout) { SCOPE_SYSTEM }, "daemon-reload", error);
 }
 
 static int check_policy(const NodeConfig *config, Error *error) {

@@ -25,7 +25,7 @@ static int check_hub(const Cli *cli, Error *error) {
                 return client_properties(&hub, NULL, &properties, error);
 
         random_id_make(session_id);
-        return client_call(&hub, (Method){ "AttachSession" }, NULL, error, "sbsst",
+        return client_call(&hub, (Method) { "AttachSession" }, NULL, error, "sbsst",
                            cli_option(cli, "hub-id"), true, session_id, "nfltrctl orch", (uint64_t) 0);
 }
 

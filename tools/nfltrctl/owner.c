@@ -23,7 +23,7 @@ static int answer(Client *hub, Json *question, const char *operand, Error *error
 
         int r = read_text(operand, &text, error);
         return r < 0 ? r :
-                       client_call(hub, (Method){ "Answer" }, NULL, error, "ss",
+                       client_call(hub, (Method) { "Answer" }, NULL, error, "ss",
                                    json_get_string(question, "id"), text);
 }
 
@@ -79,7 +79,7 @@ static int run_tell(const Cli *cli, Error *error) {
         random_id_make(request_id);
         if ((r = read_text(cli->operands[1], &text, error)) < 0 ||
             (r = client_open(&hub, cli, &hub_service, error)) < 0 ||
-            (r = client_call(&hub, (Method){ "Tell" }, NULL, error, "sss", hub_id, text, request_id)) < 0)
+            (r = client_call(&hub, (Method) { "Tell" }, NULL, error, "sss", hub_id, text, request_id)) < 0)
                 return r;
 
         if (cli->json)
@@ -97,8 +97,7 @@ const Verb verb_tell = {
         .details = "`nfltrctl status` lists the hub ids.\n",
 };
 
-#define KEY_OPTION \
-        { "key", "FILE", "Sign with this Ed25519 key in PEM, not the hub's" }
+#define KEY_OPTION { "key", "FILE", "Sign with this Ed25519 key in PEM, not the hub's" }
 
 const Verb verb_approve = {
         "approve",

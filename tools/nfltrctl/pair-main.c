@@ -30,8 +30,8 @@ static void print_qr_code(FILE *file, const char *text) {
         for (int y = -QUIET_ZONE; y < code->width + QUIET_ZONE; y += 2) {
                 fputs("\033[38;5;16;48;5;231m", file);
                 for (int x = -QUIET_ZONE; x < code->width + QUIET_ZONE; x++)
-                        fputs((const char *[]){ " ", "▀", "▄",
-                                                "█" }[is_dark(code, x, y) + 2 * is_dark(code, x, y + 1)],
+                        fputs((const char *[]) { " ", "▀", "▄",
+                                                 "█" }[is_dark(code, x, y) + 2 * is_dark(code, x, y + 1)],
                               file);
                 fputs("\033[0m\n", file);
         }
@@ -41,7 +41,7 @@ static bool names_an_address(const char *link) {
         const char *authority = strempty(startswith(link, "https://"));
         _cleanup_free_ char *host = xstrndup(authority, strcspn(authority, ":/"));
 
-        return host[0] == '[' || inet_pton(AF_INET, host, &(struct in_addr){}) > 0;
+        return host[0] == '[' || inet_pton(AF_INET, host, &(struct in_addr) {}) > 0;
 }
 
 static void show_link(const Cli *cli, const char *link) {
@@ -85,13 +85,13 @@ static int run(const Cli *cli, Error *error) {
                 return error_set(error, ERROR_INVALID_ARGUMENT,
                                  "Pairing needs your answer at a terminal. Over SSH, use `ssh -t`.");
         if ((r = client_open(&hub, cli, &hub_service, error)) < 0 ||
-            (r = client_call_string(&hub, (Method){ "BeginPairing" }, &link, error, "s",
+            (r = client_call_string(&hub, (Method) { "BeginPairing" }, &link, error, "s",
                                     strempty(cli_option(cli, "origin")))) < 0)
                 return r;
 
         show_link(cli, link);
         hub.call_timeout = AWAIT_TIMEOUT;
-        if ((r = client_call(&hub, (Method){ "AwaitPairing" }, &reply, error, "")) < 0)
+        if ((r = client_call(&hub, (Method) { "AwaitPairing" }, &reply, error, "")) < 0)
                 return r;
         if (sd_bus_message_read(reply, "ssb", &name, &code, &has_passkey) <= 0)
                 return malformed_reply(error);
@@ -99,7 +99,7 @@ static int run(const Cli *cli, Error *error) {
         /* Hanging up declines. */
         if (!owner_agrees(name, code, has_passkey))
                 return error_set(error, ERROR_PERMISSION_DENIED, "Not paired. The link is spent.");
-        if ((r = client_call_string(&hub, (Method){ "ConfirmPairing" }, &id, error, "")) < 0)
+        if ((r = client_call_string(&hub, (Method) { "ConfirmPairing" }, &id, error, "")) < 0)
                 return r;
 
         json_set_string(result, "id", id);
@@ -110,5 +110,5 @@ static int run(const Cli *cli, Error *error) {
 }
 
 int main(int argc, char **argv) {
-        return cli_main(argc, argv, (const Verb *[]){ &verb_pair, NULL }, run);
+        return cli_main(argc, argv, (const Verb *[]) { &verb_pair, NULL }, run);
 }

@@ -10,7 +10,7 @@
 #define GOES_ON "  + "
 
 int petitions_fetch(Client *hub, Json **ret, Error *error) {
-        return client_call_json(hub, (Method){ "ListPetitions" }, ret, error, "");
+        return client_call_json(hub, (Method) { "ListPetitions" }, ret, error, "");
 }
 
 int petitions_select(Json *listing, bool wants_questions, const char *id, Json **ret, Error *error) {
@@ -125,5 +125,5 @@ char *prompt_line(const char *prompt) {
         (void) fflush(stdout);
         (void) tcflush(STDIN_FILENO, TCIFLUSH);
         fputs(prompt, stderr);
-        return getline(&line, &(size_t){ 0 }, stdin) < 0 ? NULL : text_trimmed(line);
+        return getline(&line, &(size_t) { 0 }, stdin) < 0 ? NULL : text_trimmed(line);
 }

@@ -50,7 +50,7 @@ static int ask_member(RelayAccess *relay, const Cli *cli, Error *error) {
 
                 if (i > 0)
                         (void) usleep(CONFIRMATION_PAUSE);
-                if ((r = client_call(&member, (Method){ "GetKey", .interface = MEMBER_INTERFACE }, &reply,
+                if ((r = client_call(&member, (Method) { "GetKey", .interface = MEMBER_INTERFACE }, &reply,
                                      error, "")) < 0)
                         return r;
                 if (sd_bus_message_read(reply, "sb", &text, &is_confirmed) <= 0)
@@ -97,7 +97,7 @@ static void on_hangup(const Error *error, void *userdata) {
 static int run_loop(RelayAccess *relay, usec_t timeout) {
         struct sigaction before;
 
-        (void) sigaction(SIGPIPE, &(struct sigaction){ .sa_handler = SIG_IGN }, &before);
+        (void) sigaction(SIGPIPE, &(struct sigaction) { .sa_handler = SIG_IGN }, &before);
         int r = sd_event_run(relay->event, timeout);
         (void) sigaction(SIGPIPE, &before, NULL);
         return r;
@@ -112,7 +112,7 @@ Call *relay_start(RelayAccess *relay, const char *path, const CallHandler *handl
         if (!relay->connection)
                 relay->connection =
                         connection_dial(relay->event, &relay->file.relay, &connection_handler, relay);
-        return call_start(relay->connection, &(CallHeaders){ path, relay->authorization }, handler,
+        return call_start(relay->connection, &(CallHeaders) { path, relay->authorization }, handler,
                           userdata);
 }
 
@@ -122,7 +122,7 @@ void relay_run(RelayAccess *relay, usec_t wait) {
         /* It also gives 0 when the process has been stopped and continued. */
         if (run_loop(relay, wait + SILENCE_MAX) <= 0 && clock_now(CLOCK_MONOTONIC) >= deadline)
                 connection_close(TAKE_PTR(relay->connection),
-                                 &(Error){ ERROR_STREAM_ERROR, "The relay has been silent for too long." });
+                                 &(Error) { ERROR_STREAM_ERROR, "The relay has been silent for too long." });
 }
 
 typedef struct Pending {

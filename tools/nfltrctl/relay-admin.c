@@ -71,7 +71,7 @@ static int run_relay_init(const Cli *cli, Error *error) {
 
         units_linger(&layout);
         client_open_at(&relay, &layout, &relay_service);
-        r = client_call_string(&relay, (Method){ "CreateAccount" }, &token, error, "s",
+        r = client_call_string(&relay, (Method) { "CreateAccount" }, &token, error, "s",
                                cli_option(cli, "account") ?: "default");
         if (r < 0)
                 return r;
@@ -109,7 +109,7 @@ static int run_relay_accounts(const Cli *cli, Error *error) {
         int r;
 
         if ((r = client_open(&relay, cli, &relay_service, error)) < 0 ||
-            (r = client_call(&relay, (Method){ "ListAccounts" }, &reply, error, "")) < 0)
+            (r = client_call(&relay, (Method) { "ListAccounts" }, &reply, error, "")) < 0)
                 return r;
 
         (void) sd_bus_message_enter_container(reply, 'a', "(ssuu)");
@@ -121,7 +121,7 @@ static int run_relay_accounts(const Cli *cli, Error *error) {
                 json_set_string(entry, "owner", owner);
                 json_set_unsigned(entry, "machines", n_machines);
                 json_set_unsigned(entry, "sessions", n_sessions);
-                table_add(&table, (const char *[]){ name, connected, owner });
+                table_add(&table, (const char *[]) { name, connected, owner });
         }
 
         table_print(&table, cli, result,

@@ -36,7 +36,7 @@ static int run_key_add(const Cli *cli, Error *error) {
                                                "Cannot create %s: %m. Name a new file.", path));
 
         if ((r = client_open(&hub, cli, &hub_service, error)) < 0 ||
-            (r = client_call_string(&hub, (Method){ "CreateKey" }, &text, error, "s", name)) < 0 ||
+            (r = client_call_string(&hub, (Method) { "CreateKey" }, &text, error, "s", name)) < 0 ||
             (path && (r = save_key(fd, path, name, text, error)) < 0)) {
                 if (path)
                         (void) unlink(path);
@@ -78,7 +78,7 @@ static int run_key_list(const Cli *cli, Error *error) {
         int r;
 
         if ((r = client_open(&hub, cli, &hub_service, error)) < 0 ||
-            (r = client_call(&hub, (Method){ "ListKeys" }, &reply, error, "")) < 0)
+            (r = client_call(&hub, (Method) { "ListKeys" }, &reply, error, "")) < 0)
                 return r;
 
         (void) sd_bus_message_enter_container(reply, 'a', "(st)");
@@ -88,7 +88,7 @@ static int run_key_list(const Cli *cli, Error *error) {
 
                 json_set_string(entry, "name", name);
                 json_set_unsigned(entry, "created_unix_ms", created / USEC_PER_MSEC);
-                table_add(&table, (const char *[]){ name, created > 0 ? age : NULL });
+                table_add(&table, (const char *[]) { name, created > 0 ? age : NULL });
         }
 
         table_print(&table, cli, result, "No script has a key. `nfltrctl key add NAME` makes one.");

@@ -48,7 +48,7 @@ static int replace_state(const Stage *stage, const Layout *layout, const char *d
         if (rename(to, aside) >= 0) {
                 print_note("The %s's old state and configuration are in %s. Delete that once all is well.",
                            daemon, aside);
-                if (copy_config(layout, &(Layout){ .config = aside }, daemon, error) < 0)
+                if (copy_config(layout, &(Layout) { .config = aside }, daemon, error) < 0)
                         print_note("%s", error->message);
         }
         if (rename(from, to) < 0 || fsync(fd) < 0)

@@ -15,7 +15,7 @@ static char *local_time(const char *text) {
         if (!text || !strptime(text, "%FT%TZ", &tm))
                 return xstrdup("-");
 
-        (void) strftime(shown, sizeof(shown), "%a %F %T %Z", localtime_r(&(time_t){ timegm(&tm) }, &tm));
+        (void) strftime(shown, sizeof(shown), "%a %F %T %Z", localtime_r(&(time_t) { timegm(&tm) }, &tm));
         return xstrdup(shown);
 }
 
@@ -77,12 +77,12 @@ static void add_row(Table *table, Json *s) {
                             *next = local_time(json_get_string(s, "next")),
                             *runs = xasprintf("%" PRIu64, json_get_unsigned(s, "runs"));
 
-        table_add(table, (const char *[]){ json_get_string(s, "name"),
-                                           json_get(s, "every_ms")        ? every :
-                                           json_get_string(s, "calendar") ?:
-                                                                            "once",
-                                           next, runs, json_get_string(s, "last_agent_id"),
-                                           json_get_string(s, "summary") });
+        table_add(table, (const char *[]) { json_get_string(s, "name"),
+                                            json_get(s, "every_ms")        ? every :
+                                            json_get_string(s, "calendar") ?:
+                                                                             "once",
+                                            next, runs, json_get_string(s, "last_agent_id"),
+                                            json_get_string(s, "summary") });
 }
 
 static int run_schedule_list(const Cli *cli, Error *error) {

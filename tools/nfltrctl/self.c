@@ -38,7 +38,7 @@ int hand_over(const Cli *cli, const char *name, Error *error) {
         collect_options(cli->verb, &table);
         STRV_FOREACH(pair, cli->options)
                 for (const Option *o = table.entries; o < table.entries + table.n; o++)
-                        if (strv_lookup((char *[]){ *pair, NULL }, o->name))
+                        if (strv_lookup((char *[]) { *pair, NULL }, o->name))
                                 strv_take(&argv, xasprintf("--%s", o->argument ? *pair : o->name));
 
         strv_add(&argv, "--");

@@ -20,9 +20,9 @@ int listen_on_loopback(uint16_t *port) {
         struct sockaddr_in address = { AF_INET, htons(*port), { htonl(INADDR_LOOPBACK) } };
         _cleanup_close_ int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
 
-        if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int)) < 0 ||
+        if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int) { 1 }, sizeof(int)) < 0 ||
             bind(fd, &address, sizeof(address)) < 0 || listen(fd, SOMAXCONN) < 0 ||
-            getsockname(fd, &address, &(socklen_t){ sizeof(address) }) < 0)
+            getsockname(fd, &address, &(socklen_t) { sizeof(address) }) < 0)
                 return errno_result(-1);
 
         *port = ntohs(address.sin_port);
@@ -30,7 +30,7 @@ int listen_on_loopback(uint16_t *port) {
 }
 
 static int join_with(Client *member, const char *token, Error *error) {
-        return client_call(member, (Method){ "Join", .interface = MEMBER_INTERFACE }, NULL, error, "ss",
+        return client_call(member, (Method) { "Join", .interface = MEMBER_INTERFACE }, NULL, error, "ss",
                            token, "");
 }
 
@@ -42,7 +42,7 @@ static int join_hub(Client *hub, Error *error) {
 
         client_open_at(&relay, &hub->layout, &relay_service);
         if ((r = client_properties(hub, NULL, &before, error)) < 0 ||
-            (!json_get(before, "name") && ((r = client_call_string(&relay, (Method){ "CreateAccount" },
+            (!json_get(before, "name") && ((r = client_call_string(&relay, (Method) { "CreateAccount" },
                                                                    &token, error, "s", "local")) < 0 ||
                                            (r = join_with(hub, token, error)) < 0)))
                 return r;
@@ -66,7 +66,7 @@ static int join_node(Client *node, Client *hub, Error *error) {
                 return 0;
 
         name_from_hostname("", host);
-        r = client_call_string(hub, (Method){ "Invite" }, &token, error, "ss", wanted ?: host, "node");
+        r = client_call_string(hub, (Method) { "Invite" }, &token, error, "ss", wanted ?: host, "node");
         return r < 0 ? r : join_with(node, token, error);
 }
 

@@ -12,7 +12,7 @@
 #define SECRET_SIZE_MAX 512
 #define RETRY_DELAY (500 * USEC_PER_MSEC)
 
-#define SHARES_METHOD(name) ((Method){ name, .interface = SHARES_INTERFACE })
+#define SHARES_METHOD(name) ((Method) { name, .interface = SHARES_INTERFACE })
 
 static bool has_control(const char *text) {
         while ((uint8_t) *text >= ' ' && *text != '\x7f')
@@ -220,9 +220,9 @@ static void add_row(Table *table, Json *share) {
 
         _cleanup_free_ char *access = strv_join(guards, " ");
 
-        table_add(table, (const char *[]){ json_get_string(share, "url"), json_get_string(share, "target"),
-                                           json_get_bool(share, "served") ? "connected" : "away", left,
-                                           guards ? access : "anyone", json_get_string(share, "problem") });
+        table_add(table, (const char *[]) { json_get_string(share, "url"), json_get_string(share, "target"),
+                                            json_get_bool(share, "served") ? "connected" : "away", left,
+                                            guards ? access : "anyone", json_get_string(share, "problem") });
 }
 
 static int collect(Client *member, const Cli *cli, Json *all, Error *error) {

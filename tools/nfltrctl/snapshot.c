@@ -16,7 +16,7 @@ static int copy_index(const char *from, const char *to) {
         if ((r = read_file(from, INDEX_SIZE_MAX, &index)) < 0 ||
             (r = write_file(to, buffer_bytes(&index), 0600)) < 0)
                 return r;
-        return errno_result(utimensat(AT_FDCWD, to, (struct timespec[]){ st.st_atim, st.st_mtim }, 0));
+        return errno_result(utimensat(AT_FDCWD, to, (struct timespec[]) { st.st_atim, st.st_mtim }, 0));
 }
 
 static int commit_with_index(const Git *git, const char *copy, const char *head, char **ret, Error *error) {
@@ -33,7 +33,7 @@ static int commit_with_index(const Git *git, const char *copy, const char *head,
                 return error_set_errno(error, r, "Cannot copy %s to %s: %m.", index, copy);
 
         strv_take(&environment, xasprintf("GIT_INDEX_FILE=%s", copy));
-        for (const char *const *role = (const char *[]){ "AUTHOR", "COMMITTER", NULL }; *role; role++) {
+        for (const char *const *role = (const char *[]) { "AUTHOR", "COMMITTER", NULL }; *role; role++) {
                 strv_take(&environment, xasprintf("GIT_%s_NAME=nfltr", *role));
                 strv_take(&environment, xasprintf("GIT_%s_EMAIL=nfltr@localhost", *role));
                 strv_take(&environment, xasprintf("GIT_%s_DATE=@%s +0000", *role, date));

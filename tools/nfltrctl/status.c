@@ -18,8 +18,8 @@ static void add_hub_ids(Client *hub, Json *status) {
         const char *id, *holder, *path;
         Error ignored;
 
-        if (overview_fetch(hub, (Window){}, (Window){}, &overview, &ignored) < 0 ||
-            client_call(hub, (Method){ "ListHubs" }, &reply, &ignored, "") < 0)
+        if (overview_fetch(hub, (Window) {}, (Window) {}, &overview, &ignored) < 0 ||
+            client_call(hub, (Method) { "ListHubs" }, &reply, &ignored, "") < 0)
                 return;
 
         json_set(status, "fleet", json_object_get(json_get(overview, "fleet")));

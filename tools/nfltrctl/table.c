@@ -29,7 +29,7 @@ void table_done(Table *t) {
 void table_add(Table *t, const char *const *cells) {
         for (size_t i = 0; i < t->n_columns; i++)
                 buffer_append(&t->cells,
-                              BYTES(&(char *){ text_fit(strempty(cells[i]), SIZE_MAX) }, sizeof(char *)));
+                              BYTES(&(char *) { text_fit(strempty(cells[i]), SIZE_MAX) }, sizeof(char *)));
 }
 
 static size_t least_width(const Table *t, const size_t *widths, size_t i) {

@@ -81,7 +81,7 @@ static bool operator_sets(const ConfigFile *node, const char *variable) {
                 char key[NAME_SIZE];
 
                 if (parse_pair(*line, key, &value) >= 0 && strcaseeq(key, "AgentEnvironment") &&
-                    strv_lookup((char *[]){ value, NULL }, variable))
+                    strv_lookup((char *[]) { value, NULL }, variable))
                         return true;
         }
         return false;

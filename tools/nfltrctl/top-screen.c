@@ -51,7 +51,7 @@ static uint32_t count_nodes(const Top *t) {
 }
 
 static void clamp(Window *window, uint32_t size, uint32_t n_rows) {
-        *window = (Window){ MIN(window->first, n_rows - MIN(size, n_rows)), size };
+        *window = (Window) { MIN(window->first, n_rows - MIN(size, n_rows)), size };
 }
 
 /* The table that scrolls gets two thirds of the screen, and more if the other has no use for it. Returns
@@ -63,7 +63,7 @@ static bool arrange(Top *t) {
 
         clamp(&t->nodes, MIN(count_nodes(t), share), count_nodes(t));
         clamp(&t->agents, room - t->nodes.size, n_agents);
-        return memcmp(before, (Window[]){ t->nodes, t->agents }, sizeof(before)) != 0;
+        return memcmp(before, (Window[]) { t->nodes, t->agents }, sizeof(before)) != 0;
 }
 
 static int fetch(Top *t) {
@@ -72,7 +72,7 @@ static int fetch(Top *t) {
         int r = overview_fetch(&t->hub, t->nodes, t->agents, &overview, &t->problem);
         if (r >= 0) {
                 json_object_put(EXCHANGE(t->overview, overview));
-                t->problem = (Error){};
+                t->problem = (Error) {};
         }
         return r;
 }
@@ -122,7 +122,7 @@ static void take_key(Top *t, int key) {
 }
 
 static bool has_hung_up(void) {
-        return poll(&(struct pollfd){ STDIN_FILENO }, 1, 0) > 0;
+        return poll(&(struct pollfd) { STDIN_FILENO }, 1, 0) > 0;
 }
 
 /* curses handles SIGINT, SIGTERM, SIGTSTP and SIGWINCH, and puts the terminal back for each. */
@@ -179,5 +179,5 @@ static int run(const Cli *cli, Error *error) {
 }
 
 int main(int argc, char **argv) {
-        return cli_main(argc, argv, (const Verb *[]){ &verb_top, NULL }, run);
+        return cli_main(argc, argv, (const Verb *[]) { &verb_top, NULL }, run);
 }

@@ -9,7 +9,7 @@
 #include "nfltrctl/verbs.h"
 
 int overview_fetch(Client *hub, Window nodes, Window agents, Json **ret, Error *error) {
-        return client_call_json(hub, (Method){ "Overview" }, ret, error, "uuuu", nodes.first, nodes.size,
+        return client_call_json(hub, (Method) { "Overview" }, ret, error, "uuuu", nodes.first, nodes.size,
                                 agents.first, agents.size);
 }
 

@@ -8,7 +8,7 @@ typedef struct Window {
         uint32_t first, size;
 } Window;
 
-#define WHOLE_LIST ((Window){ 0, UINT32_MAX })
+#define WHOLE_LIST ((Window) { 0, UINT32_MAX })
 
 /* Gives the result of the hub's Overview. */
 int overview_fetch(Client *hub, Window nodes, Window agents, Json **ret, Error *error);

@@ -95,7 +95,7 @@ Note note_read(int fd, Error *error) {
 int tunnels_fetch(Client *client, Json **ret, Error *error) {
         _cleanup_message_ sd_bus_message *reply = NULL;
 
-        int r = client_call(client, (Method){ "Get", NULL, "org.freedesktop.DBus.Properties" }, &reply,
+        int r = client_call(client, (Method) { "Get", NULL, "org.freedesktop.DBus.Properties" }, &reply,
                             error, "ss", TUNNELS_INTERFACE, "Tunnels");
         if (r < 0)
                 return r;
@@ -149,11 +149,11 @@ static void add_rows(Table *table, Json *listing) {
                                             xasprintf("%s/%s", text_of(t, "machine"), text_of(t, "service")),
                                     *sessions = xasprintf("%" PRIu64, json_get_unsigned(t, "sessions"));
 
-                table_add(table, (const char *[]){ text_of(t, "kind"), address,
-                                                   json_get_string(t, "target") ?: text_of(t, "listen"),
-                                                   text_of(t, "allow"), sessions,
-                                                   json_get_bool(t, "persistent") ? "yes" : "no",
-                                                   text_of(t, "problem") });
+                table_add(table, (const char *[]) { text_of(t, "kind"), address,
+                                                    json_get_string(t, "target") ?: text_of(t, "listen"),
+                                                    text_of(t, "allow"), sessions,
+                                                    json_get_bool(t, "persistent") ? "yes" : "no",
+                                                    text_of(t, "problem") });
         }
 }
 

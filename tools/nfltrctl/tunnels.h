@@ -2,11 +2,10 @@
 
 #include "nfltrctl/client.h"
 
-#define AS_OPTION \
-        { "as", "hub|node", "Which daemon, on a machine that has both" }
+#define AS_OPTION { "as", "hub|node", "Which daemon, on a machine that has both" }
 
 static inline Method tunnel_method(const char *name) {
-        return (Method){ name, NULL, TUNNELS_INTERFACE };
+        return (Method) { name, NULL, TUNNELS_INTERFACE };
 }
 
 /* The daemon that --as names, else @preferred if it is set up, else the other. */

@@ -12,8 +12,8 @@
 static bool succeeds(const char *command_line) {
         _cleanup_strv_ char **words = strv_split(command_line, " ");
 
-        return program_succeeds(&(Program){ words, .fds = { FD_INHERIT, FD_INHERIT, FD_INHERIT, FD_INHERIT },
-                                            .searches_path = true });
+        return program_succeeds(&(Program) {
+                words, .fds = { FD_INHERIT, FD_INHERIT, FD_INHERIT, FD_INHERIT }, .searches_path = true });
 }
 
 /* After su, and under cron, no session has set the variable by which systemctl finds the user's manager. */

@@ -293,7 +293,7 @@ static int run_up(const Cli *cli, Error *error) {
                 return status;
 
         sigemptyset(&s.signals);
-        for (const int *n = (const int[]){ SIGCHLD, SIGIO, SIGINT, SIGTERM, SIGHUP, 0 }; *n; n++)
+        for (const int *n = (const int[]) { SIGCHLD, SIGIO, SIGINT, SIGTERM, SIGHUP, 0 }; *n; n++)
                 sigaddset(&s.signals, *n);
         (void) sigprocmask(SIG_BLOCK, &s.signals, NULL);
 

@@ -17,7 +17,7 @@ enum {
 };
 
 static int lock(int fd, int command, short type, off_t byte) {
-        return fcntl(fd, command, &(struct flock){ .l_type = type, .l_start = byte, .l_len = 1 });
+        return fcntl(fd, command, &(struct flock) { .l_type = type, .l_start = byte, .l_len = 1 });
 }
 
 /* The file holds the last seq that woke the session. Every turn's end starts a hook, so one watches, one
@@ -109,7 +109,7 @@ static int run_wake_hook(const Cli *cli, Error *error) {
         usec_t patience = EXCHANGE(hub.patience, 0);
 
         hub.call_timeout = FIND_TIMEOUT;
-        if (client_call_string(&hub, (Method){ "FindSession" }, &hub_id, error, "s", session_id) < 0 ||
+        if (client_call_string(&hub, (Method) { "FindSession" }, &hub_id, error, "s", session_id) < 0 ||
             isempty(hub_id))
                 return EXIT_SUCCESS;
         hub.patience = patience;

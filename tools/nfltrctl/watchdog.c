@@ -10,7 +10,7 @@ int watchdog_open(Watchdog *w, int directory, const char *daemon) {
         struct sockaddr_un address = { .sun_family = AF_UNIX };
 
         /* The directory's own path may be too long for an address, and agents can reach an abstract one. */
-        *w = (Watchdog){ .path = xasprintf("/proc/%d/fd/%d/%s.notify", getpid(), directory, daemon) };
+        *w = (Watchdog) { .path = xasprintf("/proc/%d/fd/%d/%s.notify", getpid(), directory, daemon) };
         STRING_COPY(address.sun_path, w->path);
         (void) unlink(w->path);
 

@@ -73,7 +73,7 @@ void print_commands(void) {
         printf("\n# NODE OPTIONS\n\nEach writes a key of **nfltr-node.conf**(5).\n\n");
         for (const Setting *s = node_settings; s->key; s++)
                 if (s->option)
-                        print_option(&(Option){ s->option, s->argument, s->help });
+                        print_option(&(Option) { s->option, s->argument, s->help });
 
         printf("\n# EXIT STATUS\n\n"
                "- 0: done, and any turn that was waited for completed.\n"
