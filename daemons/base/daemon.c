@@ -211,6 +211,10 @@ void daemon_status(Daemon *daemon, bool log, const char *format, ...) {
                 log_info("%s", status);
 }
 
+void thread_yield_to_loop(void) {
+        (void) setpriority(PRIO_PROCESS, gettid(), getpriority(PRIO_PROCESS, 0) + 10);
+}
+
 static int on_child_exit(sd_event_source *source, const siginfo_t *info, void *userdata) {
         /* That drops the only reference. The loop reaps the child. */
         return sd_event_source_set_floating(source, false);

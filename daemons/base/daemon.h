@@ -39,6 +39,9 @@ _Noreturn void daemon_die(const Error *error);
 /* Sets STATUS=, within half a second, and logs it if @log is set and it changed. */
 void daemon_status(Daemon *daemon, bool log, const char *format, ...) _printf_(3, 4);
 
+/* For a thread that works beside the loop. With few CPUs, the loop would wait for its time slices. */
+void thread_yield_to_loop(void);
+
 /* For a child whose end nobody waits for. */
 void reap_later(sd_event *event, pid_t pid);
 

@@ -41,6 +41,7 @@ static BlobTask *take_task(BlobPool *p) {
 static void *work(void *userdata) {
         BlobPool *p = userdata;
 
+        thread_yield_to_loop();
         for (BlobTask *task; (task = take_task(p));) {
                 task->run(task);
 

@@ -165,6 +165,7 @@ static void *store_thread(void *userdata) {
         Store *s = userdata;
         Error error;
 
+        thread_yield_to_loop();
         for (Collection collection; run_batch(s, &batch, &collection);) {
                 /* Even a pull waits for this, since it may have seen an envelope of the batch. */
                 if (mailbox_tables_commit(&s->tables, collection, clock_now(CLOCK_REALTIME), &error) < 0)

@@ -96,6 +96,9 @@ def test_the_hardened_relay_keeps_blobs_and_mail_through_a_kill(root):
     name = root.run("nfltrctl blob put /root/file").stdout.strip()
     seq = root.run("nfltrctl mailbox append builds ready").stdout.strip()
     assert root.systemctl("show", "--value", "--property=NRestarts", "nfltr-relay") == "0"
+    pid = root.systemctl("show", "--value", "--property=MainPID", "nfltr-relay")
+    loop, *writers = root.run(f"cut -d' ' -f19 $(ls -v /proc/{pid}/task/*/stat)").stdout.split()
+    assert len(writers) >= 2 and {int(each) - int(loop) for each in writers} == {10}
     root.systemctl("kill", "--signal=SIGKILL", "nfltr-relay")
 
     root.run(f"nfltrctl blob get {name} --key-file /root/key -o /root/copy && cmp /root/file /root/copy")
