@@ -35,20 +35,20 @@ def markdown(heading, lines):
 
 def chart(goals):
     """An SVG with a bar for each ratio and a tick for its goal."""
-    left, unit, longest, step = 330, 110, 3.5, 24
+    left, step, unit = 330, 24, 390 // max(1, *(max(goal.ratio, goal.wanted) for goal in goals))
     bottom = 16 + step * len(goals)
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="780" height="{bottom + 44}" '
         'font-family="sans-serif" font-size="13" fill="#222"><rect width="100%" height="100%" fill="#fff"/>'
     ]
     for index, goal in enumerate(goals):
-        y, width, tick = 14 + step * index, unit * min(goal.ratio, longest), unit * goal.wanted
+        y, width, tick = 14 + step * index, unit * goal.ratio, unit * goal.wanted
         colour = "#2b7bba" if goal.ratio >= goal.wanted else "#e08a1e"
         parts += [
             f'<text x="{left - 8}" y="{y + 13}" text-anchor="end">{escape(goal.name)}</text>',
             f'<rect x="{left}" y="{y}" width="{width:.0f}" height="16" fill="{colour}"/>',
             f'<rect x="{left + tick - 1:.0f}" y="{y - 2}" width="2" height="20"/>',
-            f'<text x="{left + max(width, tick) + 6:.0f}" y="{y + 13}">{goal.ratio:.2f}×</text>',
+            f'<text x="{left + max(width, tick, unit) + 6:.0f}" y="{y + 13}">{goal.ratio:.2f}×</text>',
         ]
     parts += [
         f'<path d="M{left + unit} 8V{bottom}" stroke="#777" stroke-dasharray="3"/>',
