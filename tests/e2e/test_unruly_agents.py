@@ -59,9 +59,10 @@ def test_turns_come_and_go_during_an_endless_flood_and_it_can_be_stopped(hub, no
     agent = hub.spawn(flood)
     wait_until(lambda: sum(path.stat().st_size for path in node["node"].state.glob("spool/*")) > enough)
 
-    assert hub.run("echo meanwhile")["text"] == "meanwhile\n"
-    hub.ctl("stop", agent)
-    assert hub.wait(agent)[0]["reason"] == "stopped"
+    # Each answer queues behind the channel's windows. Tiny events there take a sanitized hub 6 s of CPU.
+    assert hub.json("spawn", "--wait", "echo meanwhile", timeout=150)["text"] == "meanwhile\n"
+    hub.ctl("stop", agent, timeout=150)
+    assert hub.json("wait", agent, status=None, timeout=150)["completions"][0]["reason"] == "stopped"
 
 
 @pytest.mark.parametrize("harness, stream", [("claude-code", ""), ("shell", ">&2")])
