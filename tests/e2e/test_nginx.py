@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import os
-import queue
 import socket
 import time
 from contextlib import closing
@@ -15,7 +14,7 @@ from support.fleet import SHELL_NODE, TIMEOUT, reload, wait_until
 from support.footprint import MIB
 from support.plain import VERSIONS, Curl
 from support.proxies import Link, Nginx
-from support.tunnels import assert_reset, connect, echo, echoes, expose, forward, read_all, server
+from support.tunnels import assert_reset, connect, echoes, expose, forward, read_all, server, watched_echo
 from support.wire import parse_token
 
 
@@ -43,17 +42,7 @@ def start(bare_fleet, nginx):
 
 @pytest.fixture
 def service():
-    """Gives the port of an echo server, and a queue that tells how each of its connections has ended."""
-    endings = queue.Queue()
-
-    def watch(connection):
-        try:
-            echo(connection)
-            endings.put("clean")
-        except ConnectionResetError:
-            endings.put("reset")
-
-    with server(watch) as port:
+    with watched_echo() as (port, endings):
         yield port, endings
 
 

@@ -19,7 +19,6 @@ from support.tunnels import (
     assert_leads_nowhere,
     assert_reset,
     connect,
-    echo,
     echoes,
     expose,
     forward,
@@ -27,6 +26,7 @@ from support.tunnels import (
     next_error,
     read_all,
     server,
+    watched_echo,
 )
 
 USAGE, REFUSED, UNREACHABLE = 2, 3, 5
@@ -126,16 +126,7 @@ def test_dial_says_why_before_it_ends_its_output(hub, node):
 
 @pytest.mark.parametrize("victim", ["relay", "node", "hub", "dial"])
 def test_a_cut_is_a_reset_at_both_ends_and_never_a_clean_end(fleet, hub, node, victim):
-    endings = queue.Queue()
-
-    def watch(connection):
-        try:
-            echo(connection)
-            endings.put("clean")
-        except ConnectionResetError:
-            endings.put("reset")
-
-    with server(watch) as port, hub.popen("dial", expose(node, "echo", port)) as dial:
+    with watched_echo() as (port, endings), hub.popen("dial", expose(node, "echo", port)) as dial:
         listen = forward(hub, "node/echo")
         connection = echoes(connect(listen))
         print("up", file=dial.stdin, flush=True)

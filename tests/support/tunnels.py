@@ -1,6 +1,7 @@
 """Servers to expose, and the commands that hold tunnels."""
 
 import json
+import queue
 import socket
 import threading
 from contextlib import contextmanager, suppress
@@ -38,6 +39,22 @@ def server(serve=echo, listener=None):
         name = listener.getsockname()
         yield name if isinstance(name, str) else str(name[1])
         listener.shutdown(socket.SHUT_RDWR)
+
+
+@contextmanager
+def watched_echo():
+    """Yields the port of an echo server, and a queue that tells how each of its connections has ended."""
+    endings = queue.Queue()
+
+    def watch(connection):
+        try:
+            echo(connection)
+            endings.put("clean")
+        except ConnectionResetError:
+            endings.put("reset")
+
+    with server(watch) as port:
+        yield port, endings
 
 
 @contextmanager
