@@ -68,9 +68,7 @@ static void shake_hands(Connection *c) {
                 return;
 
         c->is_secure = true;
-        c->has_records = SSL_has_pending(c->ssl);
-        if (c->link || !c->is_server)
-                SSL_set_default_read_buffer_len(c->ssl, READ_AHEAD_SIZE);
+        c->wire.reads_far_ahead |= c->link || !c->is_server;
         if (c->link)
                 link_secured(c->link);
 }
@@ -96,13 +94,13 @@ static void discard(Connection *c) {
 
         if (n == 0 || (n < 0 && errno != EAGAIN))
                 connection_break(c, "it has had its answer");
-        c->has_records = false;
+        buffer_done(&c->wire.received);
         c->wire.watch.has_input = n > 0;
 }
 
 static bool can_receive(Connection *c) {
         c->is_paused = c->gateway && !c->is_discarding && !gateway_wants_input(c->gateway);
-        return !c->failure && !c->is_paused && (c->has_records || c->wire.watch.has_input);
+        return !c->failure && !c->is_paused && wire_has_input(&c->wire);
 }
 
 /* Reads one record. */
@@ -117,7 +115,6 @@ static void receive(Connection *c) {
         forget_tls_errors();
         int n = SSL_read(c->ssl, record, sizeof(record));
 
-        c->has_records = n > 0 && SSL_has_pending(c->ssl);
         if (n <= 0 && SSL_get_error(c->ssl, n) != SSL_ERROR_WANT_READ)
                 fail_tls(c);
         if (n > 0 && (c->knows_version || server_settle_version(c, BYTES(record, n))))

@@ -60,7 +60,7 @@ void call_discharge(Call *call) {
 
 void connection_charge(Connection *c, Tally *machine) {
         c->tally = tally_ref(machine);
-        SSL_set_default_read_buffer_len(c->ssl, READ_AHEAD_SIZE);
+        c->wire.reads_far_ahead = true;
         watch_set_group(&c->wire.watch, &machine->account->watches);
         tally_count_connections(machine, 1);
 }

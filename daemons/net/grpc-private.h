@@ -11,8 +11,6 @@
 
 /* How much is encrypted and written at once. */
 #define WRITE_BATCH_SIZE (112 * KIB)
-/* And read, unless the peer is a stranger. */
-#define READ_AHEAD_SIZE (128 * KIB)
 
 typedef struct Link Link;
 
@@ -76,8 +74,8 @@ struct Connection {
         /* What TLS has not taken yet. */
         Buffer unsent;
         uint64_t n_bytes_sent;
-        /* The handshake is over. OpenSSL may have read ahead. */
-        bool is_secure, has_records, has_said_goodbye;
+        /* The handshake is over. */
+        bool is_secure, has_said_goodbye;
         usec_t last_heard;
         bool has_heard;
 

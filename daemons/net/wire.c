@@ -7,25 +7,44 @@
 
 /* What waits in the kernel delays a heartbeat on a slow link, and is charged to nobody. */
 #define SOCKET_BACKLOG (128 * KIB)
+#define READ_AHEAD_SIZE (128 * KIB)
 #define CARRIER_BACKLOG (128 * KIB)
 /* A frame's prefix, and the tag and length of its one field. */
 #define FRAME_HEAD_MAX (FRAME_PREFIX_SIZE + 4)
 
 static _Thread_local Buffer spare_ciphertext;
 
-static ssize_t read_socket(Wire *w, char *data, size_t size) {
-        ssize_t n = recv(w->watch.fd, data, size, 0);
+static size_t take(Wire *w, char *data, size_t size) {
+        size = MIN(size, w->received.size);
+        memcpy(data, buffer_bytes(&w->received).data, size);
+        buffer_consume(&w->received, size);
+        return size;
+}
+
+static ssize_t read_ahead(Wire *w) {
+        size_t size = w->reads_far_ahead ? READ_AHEAD_SIZE : SSL3_RT_MAX_PACKET_SIZE;
+        ssize_t n = recv(w->watch.fd, buffer_reserve(&w->received, size), size, 0);
 
         if (n < 0 && errno != EAGAIN)
                 w->errnum = errno;
         /* A short read has emptied the socket, but an end that came with it brings no further event. */
         w->watch.has_input = n > 0 && ((size_t) n == size || w->watch.has_hung_up);
+        if (n > 0)
+                w->received.size = n;
+        else
+                buffer_done(&w->received);
         return n < 0 && w->errnum ? 0 : n;
+}
+
+static ssize_t read_socket(Wire *w, char *data, size_t size) {
+        ssize_t n = w->received.size > 0 ? 1 : read_ahead(w);
+
+        return n > 0 ? (ssize_t) take(w, data, size) : n;
 }
 
 /* Unpacking would copy the data, and wait for all of it. Returns 0 if more bytes are needed. */
 static int take_frame_head(Wire *w) {
-        Bytes in = bytes_head(buffer_bytes(&w->frames), FRAME_HEAD_MAX);
+        Bytes in = bytes_head(buffer_bytes(&w->received), FRAME_HEAD_MAX);
         size_t at = FRAME_PREFIX_SIZE, size = 0;
         uint32_t length;
 
@@ -45,7 +64,7 @@ static int take_frame_head(Wire *w) {
             be32toh(length) != at - FRAME_PREFIX_SIZE + size)
                 return -EBADMSG;
 
-        buffer_consume(&w->frames, at);
+        buffer_consume(&w->received, at);
         w->n_unread = size;
         return 1;
 }
@@ -58,21 +77,19 @@ static ssize_t read_carrier(Wire *w, char *data, size_t size) {
         if (r < 0)
                 w->errnum = -r;
 
-        size_t n = MIN(size, MIN(w->n_unread, w->frames.size));
+        size_t n = take(w, data, MIN(size, w->n_unread));
 
-        memcpy(data, buffer_bytes(&w->frames).data, n);
-        buffer_consume(&w->frames, n);
         w->n_unread -= n;
-        if (w->carrier && w->carrier->n_uncredited > w->frames.size)
-                call_credit(w->carrier, w->carrier->n_uncredited - w->frames.size);
+        if (w->carrier && w->carrier->n_uncredited > w->received.size)
+                call_credit(w->carrier, w->carrier->n_uncredited - w->received.size);
 
-        w->watch.has_input = n > 0 && (w->frames.size > 0 || w->watch.has_hung_up);
+        w->watch.has_input = n > 0 && (w->received.size > 0 || w->watch.has_hung_up);
         return n > 0 || w->errnum || w->watch.has_hung_up ? (ssize_t) n : -1;
 }
 
 static int bio_read(BIO *bio, char *data, int size) {
         Wire *w = BIO_get_data(bio);
-        ssize_t n = w->watch.has_input ? (w->is_carried ? read_carrier : read_socket)(w, data, size) : -1;
+        ssize_t n = wire_has_input(w) ? (w->is_carried ? read_carrier : read_socket)(w, data, size) : -1;
 
         BIO_clear_retry_flags(bio);
         if (n < 0)
@@ -129,7 +146,7 @@ static void on_carrier_input(Call *call, void *userdata) {
         if ((call->connection->is_server || call_input(call)->size > 0) && !EXCHANGE(w->is_wide, true))
                 call_widen_window(call, LINK_CARRIER_WINDOW);
 
-        buffer_move(&w->frames, call_input(call));
+        buffer_move(&w->received, call_input(call));
         w->watch.has_input = true;
         /* For a client the status follows, which says more. */
         w->watch.has_hung_up |= call->connection->is_server && call_input_ended(call);
@@ -215,6 +232,6 @@ void wire_done(Wire *w) {
 
         watch_done(&w->watch);
         buffer_done(&w->ciphertext);
-        buffer_done(&w->frames);
+        buffer_done(&w->received);
         free(w->carrier_error);
 }

@@ -79,11 +79,10 @@ static void on_turn(void *userdata) {
         if (!end->is_greeted && !takes_greeting(end))
                 return;
 
-        while ((end->wire.watch.has_input || n > 0 || SSL_in_before(end->ssl)) &&
+        while ((wire_has_input(&end->wire) || SSL_in_before(end->ssl)) &&
                (n = SSL_read(end->ssl, buffer_reserve(&end->input, 16 * KIB), 16 * KIB)) > 0) {
                 end->input.size += n;
                 parse(end);
-                n = SSL_has_pending(end->ssl);
         }
         if (n < 0 ? !SSL_want_read(end->ssl) : end->wire.watch.has_hung_up)
                 die("NATS has hung up.");
@@ -107,8 +106,8 @@ static void open_end(sd_event *event, Pair *p, Side side) {
 
         *end = (End) { p, side, .ssl = must(SSL_new(context)) };
         SSL_set_connect_state(end->ssl);
-        SSL_set_default_read_buffer_len(end->ssl, 128 * KIB);
         wire_init(&end->wire, event, end->ssl, on_turn, end);
+        end->wire.reads_far_ahead = true;
         watch_set_urgent(&end->wire.watch, true);
         buffer_printf(&end->output,
                       "CONNECT {\"verbose\":false,\"pedantic\":false}\r\nSUB %zu.%d 1\r\nPING\r\n",

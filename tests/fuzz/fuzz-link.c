@@ -83,7 +83,7 @@ static void carry(size_t step, Bytes input) {
 
         wire_init(&wire, unplugged_event(), ssl, NULL, NULL);
         for (size_t at = 0; at < input.size && wire.errnum == 0; at += step) {
-                buffer_append(&wire.frames, bytes_head(bytes_skip(input, at), step));
+                buffer_append(&wire.received, bytes_head(bytes_skip(input, at), step));
                 wire.watch.has_input = true;
                 for (int n; (n = BIO_read(SSL_get_rbio(ssl), buffer_reserve(&got, 100), 100)) > 0;)
                         got.size += n;
