@@ -7,7 +7,8 @@
 
 #define BULK_HEADROOM 16
 
-/* Such fields in blob.proto. */
+/* Such fields in relay.proto and blob.proto. */
+#define RELAY_FRAME_DATA 1
 #define BLOB_GET_DATA 2
 #define BLOB_PUT_DATA 4
 

@@ -6,10 +6,11 @@
 
 #include "base/fs.h"
 #include "net/connector.h"
-#include "net/poller.h"
+#include "net/grpc-private.h"
 #include "net/splice.h"
 
-#define READ_SIZE (128 * KIB)
+/* With the heads of all its layers, one read then leaves in one write of full records. */
+#define READ_SIZE (WRITE_BATCH_SIZE - KIB)
 /* What a program wrote before it reset its connection often says why, so that gets this long to arrive. */
 #define LAST_WORDS_TIMEOUT (5 * USEC_PER_SEC)
 /* Where TCP would try again by itself, a Unix socket whose queue is full refuses. */
@@ -87,10 +88,13 @@ static void read_socket(Splice *s) {
         buffer_borrow(&bytes, &spare);
         ssize_t n = recv(s->watch.fd, buffer_reserve(&bytes, READ_SIZE), READ_SIZE, 0);
 
-        if (n > 0) {
-                bytes.size = n;
+        bytes.size = MAX(n, (ssize_t) 0);
+        /* A few bytes are copied, or they would hold all that memory. */
+        if (bytes.size >= READ_SIZE / 2)
+                call_forward(s->session, &bytes);
+        else if (n > 0)
                 call_write(s->session, buffer_bytes(&bytes));
-        } else if (n < 0 && errno == EAGAIN)
+        else if (n < 0 && errno == EAGAIN)
                 s->watch.has_input = false;
         else {
                 s->has_read_all = true;

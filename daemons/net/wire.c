@@ -1,9 +1,9 @@
 #include <netinet/tcp.h>
 #include <sys/socket.h>
 
+#include "net/bulk.h"
 #include "net/grpc-private.h"
 #include "net/link.h"
-#include "relay.pb-c.h"
 
 /* What waits in the kernel delays a heartbeat on a slow link, and is charged to nobody. */
 #define SOCKET_BACKLOG (128 * KIB)
@@ -100,6 +100,13 @@ static int bio_read(BIO *bio, char *data, int size) {
 static int bio_write(BIO *bio, const char *data, int size) {
         Wire *w = BIO_get_data(bio);
 
+        /* A carrier takes the buffer over, with a head before the records. A full one starts a batch. */
+        if (w->is_carried && w->ciphertext.size == 0) {
+                size_t expected = size > SSL3_RT_MAX_PLAIN_LENGTH ? WRITE_BATCH_SIZE + KIB : (size_t) size;
+
+                (void) buffer_reserve(&w->ciphertext, BULK_HEADROOM + expected);
+                w->ciphertext.size = BULK_HEADROOM;
+        }
         buffer_borrow(&w->ciphertext, &spare_ciphertext);
         buffer_append(&w->ciphertext, BYTES(data, (size_t) size));
         return size;
@@ -183,11 +190,12 @@ void wire_attach_carrier(Wire *w, Call *carrier) {
 }
 
 static void send_frame(Wire *w) {
-        Relay__Frame frame = RELAY__FRAME__INIT;
+        if (!w->carrier || w->ciphertext.size == 0)
+                return;
 
-        frame.data = proto_field(buffer_bytes(&w->ciphertext));
-        if (w->carrier && frame.data.len > 0)
-                call_send(w->carrier, &frame);
+        buffer_consume(&w->ciphertext, BULK_HEADROOM);
+        bulk_frame(&w->ciphertext, RELAY_FRAME_DATA);
+        call_forward(w->carrier, &w->ciphertext);
 }
 
 /* Linux wakes a writer only once a third of its send buffer is free. On a long way a short backlog would
