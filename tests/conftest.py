@@ -2,13 +2,12 @@
 
 import os
 import signal
-from pathlib import Path
 
 import pytest
 
 from support.isolation import isolate_network
+from support.source import BUILD_DIR
 
-SOURCE = Path(__file__).resolve().parent.parent
 ISOLATION_FAILURE = pytest.StashKey[OSError]()
 
 
@@ -48,4 +47,4 @@ def pytest_make_collect_report():
 @pytest.fixture(scope="session")
 def build_dir():
     """Where the programs under test lie: $NFLTR_BUILD_DIR, by default build/."""
-    return Path(os.environ.get("NFLTR_BUILD_DIR") or SOURCE / "build").resolve()
+    return BUILD_DIR

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import socket
 import subprocess
 import tempfile
 from pathlib import Path
@@ -11,6 +10,7 @@ from pathlib import Path
 from bench import report
 from support.fleet import Fleet, wait_until
 from support.hosts import SOURCE
+from support.tunnels import free_port
 
 BUILD = Path(os.environ.get("NFLTR_BUILD_DIR") or SOURCE / "build")
 SECONDS = 1.5
@@ -63,11 +63,6 @@ def append_to_relay(fleet, *options):
         "server_us": (cpu_seconds(server) - before) / got["appends"] * 1e6,
         "client_us": got["cpu_seconds"] / got["appends"] * 1e6,
     }
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return str(probe.getsockname()[1])
 
 
 @contextlib.contextmanager

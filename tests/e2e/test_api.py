@@ -5,11 +5,10 @@ from contextlib import closing
 
 import pytest
 
-from support import http2, wire
+from support import http2
 from support.fleet import TIMEOUT
 from support.plain import VERSIONS, Curl
 
-client, found, owner, join = wire.client, wire.found, wire.owner, wire.join
 
 LABELS = "/v1/presence/labels"
 

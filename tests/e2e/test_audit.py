@@ -5,8 +5,6 @@ import json
 from support.fleet import wait_until
 from support.repos import Repo
 
-HUB = ["xyz.nfltr.Hub1", "/xyz/nfltr/Hub1/hub/cli", "xyz.nfltr.Hub1.Hub"]
-
 
 def logs(fleet):
     return "".join(daemon.log() for machine in fleet.machines for daemon in machine.daemons.values())
@@ -33,9 +31,9 @@ def test_no_log_holds_what_an_agent_or_its_user_wrote(fleet):
     hub.await_log(agent, "started")
     hub.ctl("send", agent, "canary")
     stop = json.dumps({"agent_id": agent, "reason": "canary"})
-    assert hub.busctl("hub", "call", *HUB, "StopAgent", "s", stop).returncode == 0
+    assert hub.call("StopAgent", "s", stop).returncode == 0
     assert "canary" in hub.wait(agent)[0]["error"]
-    assert "canary" in hub.busctl("hub", "call", *HUB, "Spawn", "ss", "canary", '{"canary": 1}').stderr
+    assert "canary" in hub.call("Spawn", "ss", "canary", '{"canary": 1}').stderr
 
     assert "Refused spawn_agent in the hub id cli" in logs(fleet)
     assert "Turn 1 cancelled: stopped" in logs(fleet)
@@ -49,9 +47,7 @@ def test_the_reason_for_stopping_a_fetch_stays_out_of_the_nodes_log(fleet):
     with origin.stalled() as await_fetch:
         agent = hub.spawn("true", "--repo", origin.url)
         await_fetch()
-        hub.busctl(
-            "hub", "call", *HUB, "StopAgent", "s", json.dumps({"agent_id": agent, "reason": "canary"})
-        )
+        hub.call("StopAgent", "s", json.dumps({"agent_id": agent, "reason": "canary"}))
         assert "canary" in hub.wait(agent)[0]["error"]
     assert "canary" not in logs(fleet)
 
@@ -78,16 +74,3 @@ def test_a_stranger_cannot_flood_the_relays_log(fleet):
         is_limited()
     log = fleet.relay["relay"].log()
     assert log.count("Denied Redeem") == before or "refusals were left out" in log
-
-
-def test_wait_in_plain_values_tells_a_timeout_from_nothing_left(fleet, hub):
-    def call(*arguments):
-        return hub.busctl("hub", "call", *HUB, *arguments).stdout.replace('"', "").split()[1:]
-
-    gate = fleet.gate()
-    agent, _ = call("Spawn", "ss", gate.script, '{"machine": "node"}')
-    assert call("Wait", "st", agent, "1") == ["0", "0", "timed_out"]
-    gate.open()
-    assert call("Wait", "st", agent, "20000") == ["1", "1", "completed"]
-    call("Acknowledge", "at", "1", "1")
-    assert call("Wait", "st", agent, "20000") == ["0", "0", "none"]

@@ -9,14 +9,14 @@ from glob import glob
 import grpc
 import pytest
 
-from support import blobs, http2, wire
+from support import blobs, http2
 from support.blobs import GrpcBlobs, name_of, path_of
-from support.disks import SmallDisk, build_fault_library, preload_faults
+from support.disks import SmallDisk
 from support.fleet import TIMEOUT, wait_until
 from support.footprint import MIB, forgo_quarantine, memory
+from support.preload import preload_faults
 from support.wire import refusal
 
-client, found, owner = wire.client, wire.found, wire.owner
 relay, rpc, http1 = blobs.relay, blobs.rpc, blobs.http1
 
 DATA = random.Random(2).randbytes(MIB)
@@ -30,8 +30,8 @@ def again(client, owner):
 
 
 @pytest.fixture
-def plan(relay, tmp_path):
-    plan = preload_faults(relay.daemon, build_fault_library(tmp_path))
+def plan(relay):
+    plan = preload_faults(relay.daemon)
     relay.daemon.stop()
     relay.start()
     return plan

@@ -3,21 +3,19 @@
 import json
 import os
 import random
-import re
 import subprocess
 import time
-from pathlib import Path
 
 import pytest
 
-from support import blobs, wire
+from support import blobs
 from support.blobs import CurlBlobs, GrpcBlobs, digest_of, name_of, path_of
 from support.plain import VERSIONS
 from support.fleet import TIMEOUT, wait_until
 from support.footprint import MIB
+from support.source import example_script
 from support.wire import refusal, sha256
 
-client, found, owner = wire.client, wire.found, wire.owner
 relay, rpc, http1 = blobs.relay, blobs.rpc, blobs.http1
 
 DATA = random.Random(1).randbytes(3 * MIB + 17)
@@ -215,8 +213,7 @@ def test_resumed_uploads_any_order_of_parts_gives_what_a_model_does(rpc):
 
 
 def test_resumed_uploads_the_manuals_script_works(bare_fleet, owner, relay, rpc, tmp_path):
-    manual = (Path(__file__).resolve().parents[2] / "docs" / "blobs.md").read_text()
-    script, data = re.search(r"#!/bin/sh -e.*?(?=```)", manual, re.S)[0], DATA * 3
+    script, data = example_script("blobs.md"), DATA * 3
     (tmp_path / "file").write_bytes(data)
     rpc.put_part(data, 0, 5)
     key_file, url = tmp_path / "key", f"https://127.0.0.1:{bare_fleet.port}"

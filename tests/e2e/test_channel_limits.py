@@ -3,13 +3,10 @@
 import grpc
 import pytest
 
-from support import wire
 from support.channel import Channel, HungUp, certified, self_signed
 from support.fleet import wait_until
 from support.footprint import KIB, MIB, forgo_quarantine, memory
 from support.wire import channel_pb, identity_of
-
-client = wire.client
 
 
 @pytest.fixture

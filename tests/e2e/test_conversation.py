@@ -11,10 +11,7 @@ from support.messages_api import TOKENS_PER_RESPONSE, bash, say, script
 
 @pytest.fixture
 def node(fleet, api):
-    environment = [f"ANTHROPIC_BASE_URL={api.url}", f"ANTHROPIC_API_KEY={claude.API_KEY}"]
-    return fleet.add_node(
-        Harness="claude-code", ClaudePath=claude.executable(), AgentEnvironment=environment
-    )
+    return fleet.add_node(**claude.node_settings(api.url))
 
 
 def next_turn(hub, agent, text):

@@ -21,13 +21,6 @@ def assert_delivered_once(hub, agent, gate):
     assert hub.ctl("logs", agent).stdout == "started\ndone\n"
 
 
-@pytest.fixture
-def impatient_fleet(bare_fleet):
-    bare_fleet.start_relay()
-    bare_fleet.hub = bare_fleet.add_owner(LostAfterSec="1500ms")
-    return bare_fleet
-
-
 @pytest.mark.parametrize("victim", ["relay", "hub", "node", "launcher"])
 @pytest.mark.parametrize("finishes", ["while it is down", "afterwards"])
 def test_sigkill_in_mid_turn(fleet, hub, node, victim, finishes):

@@ -9,28 +9,19 @@ from jeepney.bus_messages import message_bus
 from support.fleet import TIMEOUT
 
 NAME = "xyz.nfltr.Hub1"
-HUB = ["/xyz/nfltr/Hub1/hub/nightly", "xyz.nfltr.Hub1.Hub"]
-
-
-def call(hub, method, *arguments):
-    return hub.busctl("hub", "--json=short", "call", NAME, *HUB, method, *arguments)
-
-
-def tool(hub, method, **arguments):
-    return json.loads(json.loads(call(hub, method, "s", json.dumps(arguments)).stdout)["data"][0])
 
 
 def test_a_script_spawns_and_collects_with_busctl_alone(hub):
-    agent = tool(hub, "SpawnAgent", prompt="echo hello")["agent_id"]
-    (first,) = tool(hub, "WaitForAgents")["completions"]
+    agent = hub.tool("SpawnAgent", prompt="echo hello")["agent_id"]
+    (first,) = hub.tool("WaitForAgents")["completions"]
     assert (first["agent_id"], first["text"], first["redelivered"]) == (agent, "hello\n", False)
 
     # busctl has hung up without acknowledging.
-    (again,) = tool(hub, "WaitForAgents")["completions"]
+    (again,) = hub.tool("WaitForAgents")["completions"]
     assert (again["seq"], again["redelivered"]) == (first["seq"], True)
 
-    assert call(hub, "Acknowledge", "at", "1", str(first["seq"])).returncode == 0
-    assert tool(hub, "WaitForAgents")["completions"] == []
+    assert hub.call("Acknowledge", "at", "1", str(first["seq"])).returncode == 0
+    assert hub.tool("WaitForAgents")["completions"] == []
 
     status = hub.busctl(
         "hub", "get-property", NAME, f"/xyz/nfltr/Hub1/agent/{agent}", f"{NAME}.Agent", "Status"
@@ -40,15 +31,15 @@ def test_a_script_spawns_and_collects_with_busctl_alone(hub):
 
 def test_text_that_a_dbus_string_cannot_hold_arrives_whole(hub):
     text = "\ufdd0 \uffff \U0010ffff é"
-    tool(hub, "SpawnAgent", prompt=f"printf '%s\\0' '{text}'")
-    assert tool(hub, "WaitForAgents")["completions"][0]["text"] == text + "\0"
+    hub.tool("SpawnAgent", prompt=f"printf '%s\\0' '{text}'")
+    assert hub.tool("WaitForAgents")["completions"][0]["text"] == text + "\0"
 
 
 def test_bad_arguments_are_named(hub):
-    assert "Not valid JSON" in call(hub, "SpawnAgent", "s", "{").stderr
-    assert "prompt is missing" in call(hub, "SpawnAgent", "s", "{}").stderr
-    assert "nesting too deep" in call(hub, "SpawnAgent", "s", "[" * 100000).stderr
-    assert tool(hub, "ListAgents")["agents"] == []
+    assert "Not valid JSON" in hub.call("SpawnAgent", "s", "{").stderr
+    assert "prompt is missing" in hub.call("SpawnAgent", "s", "{}").stderr
+    assert "nesting too deep" in hub.call("SpawnAgent", "s", "[" * 100000).stderr
+    assert hub.tool("ListAgents")["agents"] == []
 
 
 def test_a_call_that_arrives_with_the_end_of_the_handshake_is_answered(hub):
@@ -60,3 +51,16 @@ def test_a_call_that_arrives_with_the_end_of_the_handshake_is_answered(hub):
 
         peer.sendall(b"BEGIN\r\n" + message_bus.Hello().serialise(serial=1))
         assert b":1.1\0" in peer.recv(4096)
+
+
+def test_wait_in_plain_values_tells_a_timeout_from_nothing_left(fleet, hub):
+    def call(*arguments):
+        return json.loads(hub.call(*arguments).stdout)["data"]
+
+    gate = fleet.gate()
+    agent, _ = call("Spawn", "ss", gate.script, '{"machine": "node"}')
+    assert call("Wait", "st", agent, "1") == [0, 0, "timed_out", ""]
+    gate.open()
+    assert call("Wait", "st", agent, "20000") == [1, 1, "completed", ""]
+    hub.call("Acknowledge", "at", "1", "1")
+    assert call("Wait", "st", agent, "20000") == [0, 0, "none", ""]

@@ -5,10 +5,10 @@ import shutil
 import pytest
 
 from support import claude
-from support.channel import openssl
+from support.certificates import openssl
 from support.disks import SmallDisk
-from support.clock import shift_clock
 from support.fleet import SHELL_NODE, wait_until
+from support.preload import shift_clock
 from support.repos import Repo
 
 

@@ -4,11 +4,10 @@ import shutil
 import socket
 
 from support import wire
-from support.channel import ED25519_PKCS8_PREFIX, Channel, certified, openssl
+from support.certificates import openssl
+from support.channel import ED25519_PKCS8_PREFIX, Channel, certified
 from support.fleet import wait_until, worker_pids
 from support.wire import identity_of
-
-client = wire.client
 
 
 def start_new_relay(fleet):

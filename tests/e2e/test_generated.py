@@ -4,11 +4,11 @@ import os
 import re
 import subprocess
 import xml.etree.ElementTree as ElementTree
-from pathlib import Path
 
 import pytest
 
-SOURCE = Path(__file__).resolve().parents[2]
+from support.source import SOURCE
+
 DOCTYPE = (
     '<!DOCTYPE node PUBLIC "-//freedesktop//DTD D-BUS Object Introspection 1.0//EN"\n'
     ' "https://www.freedesktop.org/standards/dbus/1.0/introspect.dtd">\n'

@@ -7,13 +7,13 @@ import time
 import pytest
 
 from support import claude, wire
-from support.channel import ED25519_PKCS8_PREFIX, Channel, certified, openssl
-from support.clock import shift_clock
+from support.certificates import openssl
+from support.channel import ED25519_PKCS8_PREFIX, Channel, certified
 from support.fleet import reload, wait_until
 from support.messages_api import bash, say, script
+from support.preload import shift_clock
 from support.wire import identity_of
 
-client = wire.client
 DAY = 24 * 3600
 
 

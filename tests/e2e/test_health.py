@@ -12,7 +12,6 @@ from support import http2, wire
 from support.fleet import TIMEOUT, wait_until
 from support.http2 import DATA, RawClient
 
-client, found, owner, join = wire.client, wire.found, wire.owner, wire.join
 (health_pb,) = wire.generate("health")
 
 VERSIONS = ["--http1.0", "--http1.1", "--http2", "--no-alpn"]

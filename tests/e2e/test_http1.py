@@ -3,12 +3,11 @@
 import random
 from contextlib import closing
 
-from support import blobs, http2, wire
+from support import blobs, http2
 from support.blobs import name_of, path_of
 from support.fleet import wait_until
 from support.footprint import KIB, MIB, forgo_quarantine, memory
 
-client, found, owner = wire.client, wire.found, wire.owner
 relay, rpc, http1 = blobs.relay, blobs.rpc, blobs.http1
 
 CHUNKED = "Transfer-Encoding: chunked"

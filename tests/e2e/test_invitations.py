@@ -10,8 +10,6 @@ from support.fleet import wait_until
 from support.terminal import Terminal
 from support.wire import hkdf, identity_of, parse_token, refusal, sha256, ticket_of
 
-client = wire.client
-
 
 def used(hub):
     return [(each["used"], each["uses"]) for each in hub.json("invitations")["invitations"]]

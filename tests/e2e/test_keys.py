@@ -5,16 +5,13 @@ import os
 import re
 import signal
 import subprocess
-from pathlib import Path
 
 import pytest
 
-from support import wire
 from support.fleet import wait_until
 from support.plain import VERSIONS, Curl
+from support.source import example_script
 from support.wire import identity_of, refusal, sha256
-
-client = wire.client
 
 
 def add_key(fleet, name="ci"):
@@ -217,8 +214,7 @@ def test_an_account_has_500_scripts_and_their_list_fits(fleet, client):
 
 
 def test_the_manuals_script_follows_presence_across_a_restart_of_the_relay(fleet):
-    manual = (Path(__file__).resolve().parents[2] / "docs" / "api.md").read_text()
-    command = ["sh", "-ec", re.search(r"```sh\n(#!.*?)```", manual, re.S)[1], "follow", add_key(fleet)]
+    command = ["sh", "-ec", example_script("api.md"), "follow", add_key(fleet)]
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, env={"PATH": "/usr/bin"}, start_new_session=True
     ) as script:

@@ -11,13 +11,14 @@ from http.client import HTTPException
 
 import pytest
 
-from support import http2, mailboxes, wire
-from support.disks import SmallDisk, build_fault_library, preload_faults
+from support import http2, mailboxes
+from support.disks import SmallDisk
 from support.fleet import wait_until
 from support.footprint import KIB, MIB, forgo_quarantine, memory
 from support.mailboxes import SERVICE, Grpc, Refused, come_back, mailbox_pb, n_commits, number, refused
+from support.preload import preload_faults
 
-client, found, owner, join, rpc = wire.client, wire.found, wire.owner, wire.join, mailboxes.rpc
+rpc = mailboxes.rpc
 
 
 def test_sigkill_under_load_loses_nothing_acknowledged_and_repeats_nothing_keyed(bare_fleet, owner, rpc):
@@ -75,9 +76,9 @@ def test_sigkill_under_load_loses_nothing_acknowledged_and_repeats_nothing_keyed
         assert name == hook.mailbox or [each.seq for each in got[name]] == list(seqs.values())
 
 
-def test_nothing_is_answered_or_pulled_before_its_sync(bare_fleet, owner, rpc, tmp_path):
+def test_nothing_is_answered_or_pulled_before_its_sync(bare_fleet, owner, rpc):
     relay = bare_fleet.relay["relay"]
-    plan = preload_faults(relay, build_fault_library(tmp_path))
+    plan = preload_faults(relay)
     relay.stop()
     come_back(bare_fleet, owner)
     rpc.append("other")

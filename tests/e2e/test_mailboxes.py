@@ -7,13 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support import mailboxes, wire
+from support import mailboxes
 from support.fleet import wait_until
 from support.footprint import MIB
 from support.mailboxes import Grpc, come_back, number, refused
 from support.wire import query, refusal
 
-client, found, owner, join = wire.client, wire.found, wire.owner, wire.join
 by, rpc = mailboxes.by, mailboxes.rpc
 
 DAY = 86400 * 10**6

@@ -3,11 +3,11 @@
 import re
 import subprocess
 import xml.etree.ElementTree as ElementTree
-from pathlib import Path
 
 import pytest
 
-SOURCE = Path(__file__).resolve().parents[2]
+from support.source import SOURCE
+
 PAGES = {path.stem: path.read_text() for path in (SOURCE / "docs" / "man").glob("*.md")}
 
 

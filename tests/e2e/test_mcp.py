@@ -11,19 +11,6 @@ CLIENT_LIMIT = 49000
 
 
 @pytest.fixture
-def connect(fleet):
-    sessions = []
-
-    def connect(*arguments, hub=fleet.hub, **options):
-        sessions.append(Session(hub, *arguments, **options))
-        return sessions[-1]
-
-    yield connect
-    for session in sessions:
-        session.close()
-
-
-@pytest.fixture
 def session(node, connect):
     return connect(session_id="first")
 

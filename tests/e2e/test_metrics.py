@@ -2,15 +2,13 @@
 
 import re
 import socket
-from pathlib import Path
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from support import http2
 from support.fleet import up, wait_until
-
-MANUAL = (Path(__file__).resolve().parents[2] / "docs" / "metrics.md").read_text()
+from support.source import manual
 
 
 def scrape(machine):
@@ -105,4 +103,4 @@ def test_one_machine_reports_all_its_daemons_and_the_manual_names_each_metric(ba
     with up(machine, "--harness", "shell", "--allow-all-tools"):
         reaches(machine, {"hub_up": 1, "node_up": 1, "relay_up": 1, "relay_commit_failures_total": 0})
         names = re.findall(r"# TYPE nfltr_[a-z]+_(\w+)", machine.ctl("metrics").stdout)
-    assert set(names) == set(re.findall(r"^\| [\w, ]+ \| `(\w+)", MANUAL, re.MULTILINE))
+    assert set(names) == set(re.findall(r"^\| [\w, ]+ \| `(\w+)", manual("metrics.md"), re.MULTILINE))

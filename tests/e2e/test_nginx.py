@@ -9,7 +9,7 @@ from contextlib import closing
 
 import pytest
 
-from support.channel import openssl
+from support.certificates import make_certificate
 from support.fleet import SHELL_NODE, TIMEOUT, reload, wait_until
 from support.footprint import MIB
 from support.plain import VERSIONS, Curl
@@ -103,10 +103,7 @@ def test_pinned_tokens_large_messages_and_typed_errors_get_through(start):
 
 
 def test_nginx_may_present_a_certificate_that_the_relay_does_not_have(bare_fleet, nginx):
-    certificate, key = nginx.directory / "tls.crt", nginx.directory / "tls.key"
-    request = ["req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-noenc"]
-    names = ["-subj", "/CN=nginx", "-addext", "subjectAltName=IP:127.0.0.1"]
-    openssl(*request, *names, "-keyout", key, "-out", certificate)
+    certificate, key = make_certificate(nginx.directory, "tls", "IP:127.0.0.1")
     bare_fleet.start_relay(Address=f"127.0.0.1:{nginx.port}", Pin="no")
     nginx.start(nginx.directory, bare_fleet.port)
 

@@ -2,21 +2,13 @@
 
 import hashlib
 
-import pytest
 
-from support.channel import openssl
+from support.certificates import openssl
 from support.fleet import wait_until
-from support.mcp import Session, unframe
+from support.mcp import unframe
 from support.terminal import Terminal
 
 USAGE, REFUSED = 2, 3
-
-
-@pytest.fixture
-def session(fleet):
-    session = Session(fleet.hub, "--hub-id", "project")
-    yield session
-    assert session.close() == 0
 
 
 def next_event(session):

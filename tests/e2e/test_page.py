@@ -16,7 +16,6 @@ from support import claude
 from support.browser import DESKTOP, HOST, PHONE, Browser
 from support.devices import Pairing, b64, cryptography, unb64
 from support.fleet import reload, wait_until
-from support.mcp import Session
 from support.messages_api import bash, say, script
 from support.page import DishonestRelay, compare_codes, pair, posts, start_fleet
 
@@ -55,13 +54,6 @@ def fleet(bare_fleet, browser):
 @pytest.fixture
 def phone(fleet, browser):
     return pair(fleet, browser.new_device())
-
-
-@pytest.fixture
-def session(fleet):
-    session = Session(fleet.hub, "--hub-id", "webapp")
-    yield session
-    assert session.close() == 0
 
 
 def check_looks(tab, state, schemes=("light",)):
@@ -187,7 +179,7 @@ def test_questions_grants_and_instructions_in_two_tabs(fleet, node, phone, sessi
 
     phone.type("Instruction", "Stop\nat noon.")
     phone.click("Send instruction")
-    phone.await_text("Sent to webapp.")
+    phone.await_text("Sent to project.")
     assert heard(session) == ("message", "Stop\nat noon.")
 
     phone.type("Instruction", "x" * 20000)
@@ -199,7 +191,7 @@ def test_questions_grants_and_instructions_in_two_tabs(fleet, node, phone, sessi
     (device,) = fleet.hub.json("devices")["devices"]
     fleet.hub.ctl("devices", "--revoke", device["id"])
     phone.await_text("This device is revoked")
-    assert "webapp" not in phone.text()
+    assert "project" not in phone.text()
     check_looks(phone, "revoked")
     phone.click("Delete this device's key")
     other.await_text("Not paired")

@@ -1,14 +1,14 @@
 """How the relay serves the owner's page to a stranger."""
 
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
 from support.http2 import DATA, END_STREAM, HEADERS, RST_STREAM, WINDOW_UPDATE, RawClient, frame, headers
 from support.plain import VERSIONS, Curl
+from support.source import SOURCE
 
-SOURCES = Path(__file__).resolve().parents[2] / "daemons" / "relay" / "page"
+SOURCES = SOURCE / "daemons" / "relay" / "page"
 TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 FILES = sorted(path for path in SOURCES.iterdir() if path.suffix in TYPES)
 

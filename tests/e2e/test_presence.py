@@ -15,17 +15,13 @@ from support import http2, wire
 from support.fleet import wait_until
 from support.footprint import MIB, forgo_quarantine, memory
 from support.http2 import END_STREAM, RawClient, message
+from support.mailboxes import Refused, refused
 from support.plain import VERSIONS, Curl
 from support.wire import label_list, presence_pb, refusal, relay_pb, sha256
 
-client, found, owner, join = wire.client, wire.found, wire.owner, wire.join
 
 WATCH = "/nfltr.presence.v1.Presence/Watch"
 LARGEST = {f"{i:063}": "v" * 256 for i in range(64)}
-
-
-class Refused(Exception):
-    """Its argument is the catalogue's code."""
 
 
 class ByGrpc:
@@ -136,12 +132,6 @@ def story(answer):
 
 def names(answer):
     return [peer["name"] for peer in answer["peers"]]
-
-
-def code_of(function, *arguments, **options):
-    with pytest.raises(Refused) as caught:
-        function(*arguments, **options)
-    return caught.value.args[0]
 
 
 def leave(machine):
@@ -263,16 +253,16 @@ def test_filters_take_exact_values_and_a_peer_enters_and_leaves_them(presence, s
 
 def test_update_labels_cannot_change_the_operators(presence, script, admit):
     node = admit("node")
-    assert code_of(presence(node).update, set={"a": "b"}) == "AGENT_OFFLINE"
+    assert refused(presence(node).update, set={"a": "b"}) == "AGENT_OFFLINE"
     node.connect(zone="eu")
 
     assert presence(node).update(set={"a": "1", "b": "2"})["labels"] == {"a": "1", "b": "2", "zone": "eu"}
     updated = presence(node).update(set={"a": "3"}, remove=["b", "absent"])
     assert (updated["labels"], updated["operator_keys"]) == ({"a": "3", "zone": "eu"}, ["zone"])
 
-    assert code_of(presence(node).update, set={"a": "4", "zone": "us"}) == "PERMISSION_DENIED"
-    assert code_of(presence(node).update, remove=["a", "zone"]) == "PERMISSION_DENIED"
-    assert code_of(presence(script).update, set={"a": "4"}) == "PERMISSION_DENIED"
+    assert refused(presence(node).update, set={"a": "4", "zone": "us"}) == "PERMISSION_DENIED"
+    assert refused(presence(node).update, remove=["a", "zone"]) == "PERMISSION_DENIED"
+    assert refused(presence(script).update, set={"a": "4"}) == "PERMISSION_DENIED"
     assert presence(script).list()["peers"] == [updated]
 
     node.connect(zone="eu")
@@ -294,8 +284,8 @@ def test_labels_are_bounded(presence, admit):
         ({"set": {"a b": ""}}, "INVALID_ARGUMENT"),
         ({"set": {"a": ""}, "remove": ["a"]}, "INVALID_ARGUMENT"),
     ]:
-        assert code_of(presence(node).update, **change) == code
-    assert code_of(presence(node).list, {str(n): "" for n in range(65)}) == "LIMIT_EXCEEDED"
+        assert refused(presence(node).update, **change) == code
+    assert refused(presence(node).list, {str(n): "" for n in range(65)}) == "LIMIT_EXCEEDED"
     assert refusal(node.connect, more="", **LARGEST)[1] == "LIMIT_EXCEEDED"
     assert presence(node).list()["peers"][0]["labels"] == {**LARGEST, **own}
 
@@ -334,9 +324,9 @@ def test_waiting_watch_ends_with_its_key_its_client_or_the_relay(bare_fleet, pre
         revoked, drained = (pool.submit(presence(each).watch, cursor, {}, 25000) for each in (script, owner))
         await_watches(bare_fleet, 2)
         owner.call("Revoke", name="script")
-        assert code_of(revoked.result, 20) == "UNAUTHENTICATED"
+        assert refused(revoked.result, 20) == "UNAUTHENTICATED"
         assert bare_fleet.relay["relay"].stop() == 0
-        assert code_of(drained.result, 20) == "RELAY_DRAINING"
+        assert refused(drained.result, 20) == "RELAY_DRAINING"
 
 
 def test_an_account_has_1024_waiting_watches(bare_fleet, found, owner, admit):

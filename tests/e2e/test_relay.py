@@ -9,12 +9,11 @@ import grpc
 import pytest
 
 from support import wire
-from support.channel import openssl
+from support.certificates import make_authority, public_key
 from support.fleet import wait_until
 from support.traces import traces
 from support.wire import format_token, parse_token, refusal, sha256, trust_pb
 
-client, found, owner, join = wire.client, wire.found, wire.owner, wire.join
 
 KIB, MIB = 1 << 10, 1 << 20
 INVALID = ("INVALID_ARGUMENT", "INVALID_ARGUMENT")
@@ -338,11 +337,7 @@ def test_the_relay_speaks_only_http_on_tls13(bare_fleet, owner):
 
 def start_with_certificate(fleet, host, **settings):
     """Starts the relay with a certificate that a new CA has issued. Returns the token and the CA's file."""
-    ca, ca_key, chain, key = (fleet.directory / name for name in ("ca", "ca.key", "chain", "key"))
-    request = ["req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-noenc"]
-    openssl(*request, "-subj", "/CN=ca", "-keyout", ca_key, "-out", ca)
-    issued = ["-CA", ca, "-CAkey", ca_key, "-addext", f"subjectAltName=IP:{host}"]
-    openssl(*request, *issued, "-subj", "/CN=relay", "-keyout", key, "-out", chain)
+    ca, chain, key = make_authority(fleet.directory, host)
     fleet.start_relay(Certificate=chain, PrivateKey=key, **settings)
     return fleet.relay.ctl("relay", "init").stdout, ca
 
@@ -371,9 +366,8 @@ def test_a_certificate_for_another_host_is_refused(bare_fleet):
 
 def test_the_operators_certificate_can_be_pinned(bare_fleet):
     token, _ = start_with_certificate(bare_fleet, "127.0.0.2", Pin="yes")
-    public_key = openssl("pkey", "-in", bare_fleet.directory / "key", "-pubout", "-outform", "DER")
 
-    assert parse_token(token).relay.pin == sha256(public_key)
+    assert parse_token(token).relay.pin == sha256(public_key(bare_fleet.directory / "server.key"))
     assert bare_fleet.start_hub("hub").json("hub", "join", "--name", "a", token) == {"name": "a"}
 
 

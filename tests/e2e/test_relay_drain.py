@@ -11,7 +11,6 @@ from support.footprint import KIB
 from support.http2 import DATA, RawClient, frame
 from support.wire import refusal, sha256
 
-client, found, owner, join = wire.client, wire.found, wire.owner, wire.join
 
 DRAINING = ("UNAVAILABLE", "RELAY_DRAINING")
 

@@ -1,23 +1,21 @@
 """The relay keeps the limits of docs/relay.md against greedy and broken clients."""
 
 import os
-import resource
 import selectors
 import signal
 import socket
 import ssl
 import time
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import contextmanager
 
 import pytest
 
-from support import http2, wire
+from support import http2
 from support.fleet import TIMEOUT, wait_until
-from support.footprint import KIB, MIB, descriptors, forgo_quarantine, memory
+from support.footprint import KIB, MIB, allow_many_descriptors, descriptors, forgo_quarantine, memory
 from support.http2 import DATA, END_STREAM, HEADERS, PING, RST_STREAM, RawClient, frame, message
 from support.wire import enrol, refusal, relay_pb
 
-client, found, owner, join = wire.client, wire.found, wire.owner, wire.join
 
 TOO_MUCH = ("RESOURCE_EXHAUSTED", "LIMIT_EXCEEDED")
 LIST = "/nfltr.presence.v1.Presence/List"
@@ -28,17 +26,10 @@ CANCEL = (8).to_bytes(4, "big")
 
 @pytest.fixture
 def relay(bare_fleet, found):
-    resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
+    allow_many_descriptors()
     # As long a queue as a socket unit has.
     bare_fleet.relay["relay"].sockets[1].listen(4096)
     return forgo_quarantine(bare_fleet.relay, "relay")
-
-
-@pytest.fixture
-def keep():
-    """Gives a function that closes its argument after the test."""
-    with ExitStack() as stack:
-        yield lambda thing: stack.enter_context(closing(thing))
 
 
 @pytest.fixture

@@ -7,11 +7,10 @@ import socket
 import ssl
 import subprocess
 
-from support.channel import openssl
-from support.fleet import SHELL_NODE, TIMEOUT, Hub, reload, up, wait_until
+from support.certificates import make_certificate
+from support.fleet import SHELL_NODE, SHELL_OPTIONS, TIMEOUT, Hub, reload, up, wait_until
 from support.repos import Repo
 
-SHELL = ["--harness", "shell", "--allow-all-tools"]
 UNTIDY = {
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "cr": lambda text: text.replace("\n", "\r").encode(),
@@ -130,7 +129,7 @@ def test_untidy_files_read_like_clean_ones_at_start_and_at_reload(fleet, hub, no
 
 def test_sighup_reloads_the_fleet_of_up(bare_fleet):
     machine = bare_fleet.machine("up", Hub)
-    with up(machine, *SHELL) as process:
+    with up(machine, *SHELL_OPTIONS) as process:
         drop_in(machine, "node", "Labels=zone=eu\n")
         process.send_signal(signal.SIGHUP)
         assert machine.run("echo there", "--label", "zone=eu")["text"] == "there\n"
@@ -138,7 +137,7 @@ def test_sighup_reloads_the_fleet_of_up(bare_fleet):
 
 def test_closing_its_terminal_still_ends_up(bare_fleet):
     machine, (terminal, line) = bare_fleet.machine("up", Hub), pty.openpty()
-    command = ["setsid", "--ctty", machine.build_dir / "nfltrctl", "up", *SHELL]
+    command = ["setsid", "--ctty", machine.build_dir / "nfltrctl", "up", *SHELL_OPTIONS]
     with subprocess.Popen(command, env=machine.environment, stdin=line, stdout=subprocess.PIPE) as process:
         try:
             os.close(line)
@@ -151,9 +150,8 @@ def test_closing_its_terminal_still_ends_up(bare_fleet):
 
 def make_pair(directory):
     directory.mkdir()
-    request = ["req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-noenc"]
-    openssl(*request, "-subj", "/CN=relay", "-keyout", directory / "key", "-out", directory / "chain")
-    return ssl.PEM_cert_to_DER_cert((directory / "chain").read_text())
+    certificate, _ = make_certificate(directory, "relay")
+    return ssl.PEM_cert_to_DER_cert(certificate.read_text())
 
 
 def served(fleet):
@@ -172,27 +170,27 @@ def relink(link, target):
 def test_a_replaced_certificate_is_served_once_its_key_matches(bare_fleet):
     fleet, at = bare_fleet, bare_fleet.directory
     first, second, third = (make_pair(at / name) for name in "123")
-    for name in "chain", "key":
+    for name in "relay.crt", "relay.key":
         relink(at / name, at / "1" / name)
-    fleet.start_relay(Certificate=at / "chain", PrivateKey=at / "key")
+    fleet.start_relay(Certificate=at / "relay.crt", PrivateKey=at / "relay.key")
     assert served(fleet) == first
 
-    relink(at / "chain", at / "2/chain")
+    relink(at / "relay.crt", at / "2/relay.crt")
     wait_until(lambda: "Keeping the old certificate" in fleet.relay["relay"].log())
     assert served(fleet) == first
 
-    relink(at / "key", at / "2/key")
+    relink(at / "relay.key", at / "2/relay.key")
     wait_until(lambda: served(fleet) == second)
 
-    (at / "3/chain").rename(at / "2/chain")
-    (at / "2/key").write_bytes((at / "3/key").read_bytes())
+    (at / "3/relay.crt").rename(at / "2/relay.crt")
+    (at / "2/relay.key").write_bytes((at / "3/relay.key").read_bytes())
     wait_until(lambda: served(fleet) == third)
 
 
 def test_a_reload_does_not_lock_out_machines_that_pinned_the_key(fleet):
     pinned, at = served(fleet), fleet.directory / "other"
     make_pair(at)
-    drop_in(fleet.relay, "relay", f"Certificate={at}/chain\nPrivateKey={at}/key\n")
+    drop_in(fleet.relay, "relay", f"Certificate={at}/relay.crt\nPrivateKey={at}/relay.key\n")
 
     assert not reload(fleet.relay["relay"])
     assert "would lock them out" in fleet.relay["relay"].log() and served(fleet) == pinned

@@ -9,9 +9,9 @@ from datetime import datetime, timezone
 
 import pytest
 
-from support.clock import shift_clock
 from support.fleet import wait_until
 from support.mcp import Session, unframe
+from support.preload import shift_clock
 
 
 def schedules(hub):

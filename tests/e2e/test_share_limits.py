@@ -1,10 +1,8 @@
 """What the visitors of shares can take of a relay and of a machine."""
 
 import os
-import resource
 import socket
 import ssl
-from contextlib import ExitStack, closing
 from types import SimpleNamespace
 
 import pytest
@@ -15,14 +13,6 @@ from support.footprint import KIB, MIB
 from support.shares import Site, metric, persist, start_request
 
 (share_pb,) = wire.generate("share")
-
-
-@pytest.fixture
-def keep():
-    """Gives a function that closes its argument after the test."""
-    resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
-    with ExitStack() as stack:
-        yield lambda thing: stack.enter_context(closing(thing))
 
 
 @pytest.fixture

@@ -18,12 +18,13 @@ import pytest
 
 from support import http2
 from support.browser import HOST, Browser
-from support.clock import shift_clock
+from support.certificates import make_certificate
 from support.fleet import TIMEOUT, Fleet, reload, up, wait_until
 from support.footprint import MIB, descriptors, forgo_quarantine, memory
 from support.plain import VERSIONS, Curl
+from support.preload import shift_clock
 from support.proxies import Nginx
-from support.shares import BEGUN, BLOCK, Site, Visitor, foreground, make_certificate
+from support.shares import BEGUN, BLOCK, Site, Visitor, foreground
 from support.shares import metric, persist, start_request, visitor_of
 
 both_versions = pytest.mark.parametrize("version", VERSIONS)
@@ -566,7 +567,7 @@ def test_the_domain_and_its_certificate_follow_the_configuration(fleet, site):
     assert configure()
     assert "set ShareDomain=" in fleet.hub.ctl("share", site.port, status=3).stderr
 
-    certificate, key = make_certificate(fleet.directory, "wildcard", "*.shares.test")
+    certificate, key = make_certificate(fleet.directory, "wildcard", "DNS:*.shares.test")
     files = {"ShareCertificate": certificate, "SharePrivateKey": key}
     assert not configure(ShareDomain="other.test", **files) and not configure(ShareDomain="127.0.0.1")
     assert "is not a certificate for *.other.test" in fleet.relay["relay"].log()
@@ -576,7 +577,7 @@ def test_the_domain_and_its_certificate_follow_the_configuration(fleet, site):
     assert share["url"].endswith(f".shares.test:{fleet.port}/") and share["pin"] is None
     assert "permissions-policy" not in Visitor(share, certificate)("/").headers
 
-    make_certificate(fleet.directory, "wildcard", "*.shares.test")
+    make_certificate(fleet.directory, "wildcard", "DNS:*.shares.test")
     assert Visitor(share, certificate).run("/") != 0 or "new certificate" in fleet.relay["relay"].log()
     assert reload(fleet.relay["relay"]) and Visitor(share, certificate)("/").status == 200
 
@@ -589,7 +590,7 @@ def test_the_domain_and_its_certificate_follow_the_configuration(fleet, site):
 
 
 def test_passthrough_leaves_tls_to_the_machine(common, share, site):
-    certificate, key = make_certificate(common.directory, "own", "*.tls.share.localhost")
+    certificate, key = make_certificate(common.directory, "own", "DNS:*.tls.share.localhost")
     site.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     site.tls.load_cert_chain(certificate, key)
     visitor = Visitor(share("--passthrough", "--allow-address", "127.0.0.1").share, certificate)

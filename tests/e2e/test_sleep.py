@@ -56,10 +56,8 @@ class Logind:
 
 
 @pytest.fixture
-def fleet(bare_fleet):
-    bare_fleet.start_relay()
-    bare_fleet.hub = bare_fleet.add_owner(LostAfterSec="1500ms")
-    return bare_fleet
+def fleet(impatient_fleet):
+    return impatient_fleet
 
 
 @pytest.fixture

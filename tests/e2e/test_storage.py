@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from support.disks import build_fault_library, preload_faults
 from support.fleet import Daemon, Hub, TIMEOUT, daemon_of, wait_until
+from support.preload import preload_faults
 from support.wire import identity_of
 
 PERMANENT = 78
@@ -21,11 +21,6 @@ FILES = {"hub": "hub.db", "node": "ledger.db", "relay": "relay.db"}
 OLD_STORES = sorted(Path(__file__).with_name("stores").glob("*.sql"))
 
 every_daemon = pytest.mark.parametrize("name", FILES)
-
-
-@pytest.fixture(scope="session")
-def fault_library(tmp_path_factory):
-    return build_fault_library(tmp_path_factory.mktemp("faults"))
 
 
 def store_of(daemon):
@@ -181,19 +176,17 @@ def test_up_ends_rather_than_restart_a_daemon_with_a_damaged_store(bare_fleet):
     assert result.returncode != 0 and result.stderr.count(f"{path} is damaged") == 1
 
 
-def restart_with_faults(fleet, daemon, library):
-    plan = preload_faults(daemon, library)
+def restart_with_faults(fleet, daemon):
+    plan = preload_faults(daemon)
     daemon.restart()
     fleet.hub.run("true")
     return plan
 
 
 @pytest.mark.parametrize("name", ["hub", "node"])
-def test_a_failed_sync_stops_the_daemon_and_the_turn_runs_at_most_once(
-    fleet, hub, node, fault_library, name
-):
+def test_a_failed_sync_stops_the_daemon_and_the_turn_runs_at_most_once(fleet, hub, node, name):
     daemon, gate = daemon_of(fleet, node, name), fleet.gate()
-    plan = restart_with_faults(fleet, daemon, fault_library)
+    plan = restart_with_faults(fleet, daemon)
     gate.open()
     plan.write_text("sync -wal 1")
 
@@ -209,17 +202,17 @@ def test_a_failed_sync_stops_the_daemon_and_the_turn_runs_at_most_once(
     assert gate.runs() == ("node_lost" not in answer) and (name == "node" or waiting.returncode == 0)
 
 
-def test_a_relay_whose_sync_fails_hands_out_no_invitation(fleet, hub, fault_library):
+def test_a_relay_whose_sync_fails_hands_out_no_invitation(fleet, hub):
     daemon = fleet.relay["relay"]
-    restart_with_faults(fleet, daemon, fault_library).write_text("sync -wal 1")
+    restart_with_faults(fleet, daemon).write_text("sync -wal 1")
 
     assert hub.json("invite", "second", status=None)["error"]["code"] == "stream_error"
     assert daemon.process.wait(TIMEOUT) == 1 and f"Cannot sync {store_of(daemon)}" in daemon.log()
 
 
-def test_a_failed_sync_in_a_checkpoint_stops_the_hub_and_loses_nothing(fleet, hub, fault_library):
+def test_a_failed_sync_in_a_checkpoint_stops_the_hub_and_loses_nothing(fleet, hub):
     daemon = hub["hub"]
-    plan = restart_with_faults(fleet, daemon, fault_library)
+    plan = restart_with_faults(fleet, daemon)
     plan.write_text("sync hub.db 1")
 
     with hub.popen("spawn", "--wait", "seq 500000") as waiting:
@@ -231,8 +224,8 @@ def test_a_failed_sync_in_a_checkpoint_stops_the_hub_and_loses_nothing(fleet, hu
         assert waiting.communicate(timeout=TIMEOUT)[0].split() == [str(n + 1) for n in range(500000)]
 
 
-def test_an_exceeded_quota_is_a_full_disk(fleet, hub, fault_library):
-    plan = restart_with_faults(fleet, hub["hub"], fault_library)
+def test_an_exceeded_quota_is_a_full_disk(fleet, hub):
+    plan = restart_with_faults(fleet, hub["hub"])
     plan.write_text("quota -wal 1")
     assert hub.json("spawn", "true", status=3)["error"]["code"] == "storage_full"
     assert len(hub.json("list")["agents"]) == 1
@@ -241,8 +234,8 @@ def test_an_exceeded_quota_is_a_full_disk(fleet, hub, fault_library):
     assert hub.run("echo again")["text"] == "again\n"
 
 
-def test_a_checkpoint_that_finds_no_room_loses_nothing(fleet, hub, fault_library):
-    plan = restart_with_faults(fleet, hub["hub"], fault_library)
+def test_a_checkpoint_that_finds_no_room_loses_nothing(fleet, hub):
+    plan = restart_with_faults(fleet, hub["hub"])
     plan.write_text("quota hub.db 1")
     agent = hub.spawn("seq 500000")
     hub.await_log(agent, "500000")
@@ -252,10 +245,8 @@ def test_a_checkpoint_that_finds_no_room_loses_nothing(fleet, hub, fault_library
     assert hub.ctl("wait", agent).stdout.split()[-500000:] == [str(n + 1) for n in range(500000)]
 
 
-def test_a_node_whose_ledger_has_no_room_launches_nothing_and_keeps_its_turn(
-    fleet, hub, node, fault_library
-):
-    plan = restart_with_faults(fleet, node["node"], fault_library)
+def test_a_node_whose_ledger_has_no_room_launches_nothing_and_keeps_its_turn(fleet, hub, node):
+    plan = restart_with_faults(fleet, node["node"])
     running, later = fleet.gate("running"), fleet.gate("later")
     agents = [hub.spawn(running.script)]
     hub.await_log(agents[0], "started")
@@ -274,9 +265,9 @@ def test_a_node_whose_ledger_has_no_room_launches_nothing_and_keeps_its_turn(
     assert running.runs() == 1
 
 
-def test_a_hub_that_can_write_nothing_still_lists_and_does_not_spin(fleet, hub, fault_library):
+def test_a_hub_that_can_write_nothing_still_lists_and_does_not_spin(fleet, hub):
     """The timeout falls due again after each rollback."""
-    daemon, plan = hub["hub"], restart_with_faults(fleet, hub["hub"], fault_library)
+    daemon, plan = hub["hub"], restart_with_faults(fleet, hub["hub"])
     agent = hub.spawn("true", "--machine", "absent", "--timeout", "2s")
     plan.write_text("quota -wal 1")
     wait_until(lambda: "is full" in daemon.log())
@@ -335,9 +326,9 @@ def comes_up(daemon):
 
 
 @pytest.mark.parametrize("dump", OLD_STORES, ids=lambda path: path.stem)
-def test_an_old_store_opens_whole_wherever_its_migration_crashes(bare_fleet, fault_library, dump):
+def test_an_old_store_opens_whole_wherever_its_migration_crashes(bare_fleet, dump):
     daemon = daemon_for_old_store(bare_fleet, dump)
-    plan = preload_faults(daemon, fault_library)
+    plan = preload_faults(daemon)
 
     for suffix in "-wal", ".db":
         for call in itertools.count(1, 3):

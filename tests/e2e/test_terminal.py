@@ -4,30 +4,21 @@ import json
 import random
 import re
 import subprocess
-from pathlib import Path
 
 import pytest
 
 from support.fleet import wait_until
+from support.source import SOURCE
 from support.terminal import BASH, Terminal
 
-COMPLETIONS = Path(__file__).resolve().parents[2] / "packaging" / "completions"
+COMPLETIONS = SOURCE / "packaging" / "completions"
 HOSTILE = "\x1b]2;owned\x07\x9b2J\u202e"
 
 
 def queue(hub, n, hub_id="cli"):
     """Agents that wait for a node which never comes."""
-    arguments = json.dumps({"prompts": [f"job {i}" for i in range(n)], "constraints": {"machine": "absent"}})
-    call = [
-        "call",
-        "xyz.nfltr.Hub1",
-        f"/xyz/nfltr/Hub1/hub/{hub_id}",
-        "xyz.nfltr.Hub1.Hub",
-        "SpawnAgents",
-        "s",
-    ]
-    reply = hub.busctl("hub", "--json=short", *call, arguments)
-    return json.loads(json.loads(reply.stdout)["data"][0])["agent_ids"]
+    prompts = [f"job {i}" for i in range(n)]
+    return hub.tool("SpawnAgents", hub_id, prompts=prompts, constraints={"machine": "absent"})["agent_ids"]
 
 
 def test_top_follows_agents_of_all_hub_ids_through_a_resize_and_a_hub_restart(fleet, hub):
@@ -129,8 +120,7 @@ def test_a_unique_prefix_stands_for_an_id_and_an_ambiguous_one_does_nothing(hub)
     assert hub.json("show", other[:-1])["status"] == "pending"
     assert hub.json("show", "az", status=3)["error"]["code"] == "NOT_FOUND"
 
-    call = ["call", "xyz.nfltr.Hub1", "/xyz/nfltr/Hub1/hub/cli", "xyz.nfltr.Hub1.Hub", "StopAgent", "s"]
-    assert "NOT_FOUND" not in hub.busctl("hub", *call, '{"agent_id": "a"}').stderr
+    assert "NOT_FOUND" not in hub.call("StopAgent", "s", '{"agent_id": "a"}').stderr
     assert hub.json("show", other)["status"] == "cancelled"
 
 

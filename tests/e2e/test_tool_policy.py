@@ -2,18 +2,17 @@
 
 import json
 import re
-from pathlib import Path
 
 import pytest
 
 from support import claude
-from support.channel import openssl
+from support.certificates import openssl
 from support.fleet import reload, wait_until
 from support.messages_api import bash, call, say, script
 from support.repos import Repo
+from support.source import examples
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "tool-policy.md").read_text()
-EXAMPLE = re.search(r"```json\n(.*?)```", MANUAL, re.S)[1]
+EXAMPLE = examples("tool-policy.md", "json")[0]
 NO_TOUCH = {"tool": "Bash", "input_field": "command", "deny_regex": r"\btouch\b", "reason": "Hands off."}
 
 MCP_SERVER = """

@@ -12,12 +12,11 @@ import textwrap
 import pytest
 
 from support import wire
-from support.channel import Channel, HungUp, certified, openssl, self_signed
+from support.certificates import openssl
+from support.channel import Channel, HungUp, certified, self_signed
 from support.fleet import wait_until, worker_pids
 from support.traces import traces
 from support.wire import hkdf, identity_of, parse_token, sha256, ticket_of
-
-client = wire.client
 
 
 def corrupt_relay(fleet, statement, *values):

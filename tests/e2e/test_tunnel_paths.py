@@ -19,19 +19,10 @@ from support.tunnels import (
     forward,
     free_port,
     read_all,
-    server,
 )
 
-client = wire.client
 
 SIOCSIFFLAGS, SIOCSIFADDR = 0x8914, 0x8916
-
-
-@pytest.fixture
-def port():
-    """Of an echo server."""
-    with server() as port:
-        yield port
 
 
 def await_path(machine, daemon, path):

@@ -7,6 +7,7 @@ import threading
 
 import pytest
 
+from soak.report import print_rows
 from soak.streams import Session
 from soak.tunnel_audit import Fault, History, Usage, audit, summary
 from soak.tunnels import TunnelSoak, in_thread
@@ -19,7 +20,7 @@ def test_streams_are_whole_or_reset_while_daemons_and_connections_break(bare_fle
         soak.history.memory_slack = math.inf
         soak.carry(32)
         history = soak.run(n_faults=4, n_crowd=50, stop_seconds=[0.5])
-    print(summary(history))
+    print_rows(summary(history))
 
     assert audit(history) == []
     assert {session.is_whole() for session in history.sessions} == {True, False}

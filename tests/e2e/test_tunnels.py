@@ -5,7 +5,6 @@ import os
 import pty
 import queue
 import random
-import resource
 import shutil
 import signal
 import socket
@@ -15,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from support.fleet import TIMEOUT, Hub, up, wait_until
+from support.footprint import allow_many_descriptors
 from support.tunnels import (
     assert_leads_nowhere,
     assert_reset,
@@ -34,13 +34,6 @@ USAGE, REFUSED, UNREACHABLE = 2, 3, 5
 
 def listed(machine):
     return [each for listing in machine.json("tunnels").values() for each in listing["tunnels"]]
-
-
-@pytest.fixture
-def port():
-    """Of an echo server."""
-    with server() as port:
-        yield port
 
 
 def test_forward_and_dial_reach_what_is_exposed_until_ctrl_c(hub, node, port):
@@ -166,7 +159,7 @@ def test_a_service_gets_a_reset_even_if_the_node_dies_while_it_connects(hub, nod
 
 
 def test_a_thousand_sessions_and_a_turn_pass_one_that_is_stuck(hub, node, port):
-    resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
+    allow_many_descriptors()
     listen = forward(hub, expose(node, "echo", port))
     stuck = connect(listen)
     stuck.settimeout(0.5)

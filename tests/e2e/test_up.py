@@ -6,9 +6,7 @@ import socket
 
 import pytest
 
-from support.fleet import Hub, daemons_of, up, wait_until
-
-SHELL = ["--harness", "shell", "--allow-all-tools"]
+from support.fleet import SHELL_OPTIONS, Hub, daemons_of, up, wait_until
 
 
 @pytest.fixture
@@ -21,7 +19,7 @@ def machine(bare_fleet):
 @pytest.mark.parametrize("victim", ["relay", "hub", "node", "launcher"])
 def test_a_daemon_that_dies_is_restarted(bare_fleet, machine, victim):
     gate = bare_fleet.gate()
-    with up(machine, *SHELL) as process:
+    with up(machine, *SHELL_OPTIONS) as process:
         agent = machine.spawn(gate.script)
         machine.await_log(agent, "started")
         os.kill(daemons_of(process)[f"nfltr-{victim}"], signal.SIGKILL)
@@ -33,7 +31,7 @@ def test_a_daemon_that_dies_is_restarted(bare_fleet, machine, victim):
 
 def test_it_resumes_with_its_agents_and_options_even_if_its_port_is_taken(bare_fleet, machine):
     gate = bare_fleet.gate()
-    with up(machine, *SHELL, "--name", "box", "--max-agents", "2"):
+    with up(machine, *SHELL_OPTIONS, "--name", "box", "--max-agents", "2"):
         agent = machine.spawn(gate.script)
         wait_until(gate.runs)
         host, port = machine.json("status")["relay"]["address"].split(":")
@@ -47,7 +45,7 @@ def test_it_resumes_with_its_agents_and_options_even_if_its_port_is_taken(bare_f
 
 
 def test_a_second_one_in_the_same_directory_is_refused(machine):
-    with up(machine, *SHELL):
+    with up(machine, *SHELL_OPTIONS):
         assert "Another `nfltrctl up`" in machine.ctl("up", status=3).stderr
         assert machine.run("echo fine")["text"] == "fine\n"
 
@@ -57,7 +55,7 @@ def test_bad_options_and_configuration_name_the_cause(machine):
     assert "--max-agents: expected a number" in machine.ctl("up", "--max-agents", "0", status=2).stderr
 
     (machine.directory / "config" / "hub.conf").write_text("\n# A comment\nLostAfter=5s\n")
-    assert "hub.conf:3: there is no setting LostAfter=" in machine.ctl("up", *SHELL, status=2).stderr
+    assert "hub.conf:3: there is no setting LostAfter=" in machine.ctl("up", *SHELL_OPTIONS, status=2).stderr
 
 
 @pytest.mark.parametrize("value, hint", [("a=b # why", "line of its own"), ('"a=b"', "quotes out")])
@@ -68,14 +66,14 @@ def test_a_comment_or_quotes_in_a_value_are_named(machine, value, hint):
 
 def test_a_sandbox_that_cannot_be_built_is_a_refusal(machine):
     machine.configure("node", ReadOnlyPaths="/no/such/path")
-    result = machine.ctl("up", *SHELL, status=3)
+    result = machine.ctl("up", *SHELL_OPTIONS, status=3)
     (refusal,) = [line for line in result.stderr.splitlines() if line.startswith("nfltrctl: ")]
     assert "/no/such/path" in refusal and result.stdout == ""
 
 
 def test_a_command_outlasts_a_restart_of_the_whole_fleet(bare_fleet, machine):
     gate = bare_fleet.gate()
-    with up(machine, *SHELL):
+    with up(machine, *SHELL_OPTIONS):
         following = machine.popen("logs", "-f", machine.spawn(gate.script))
         assert following.stdout.readline() == "started\n"
 

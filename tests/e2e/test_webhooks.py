@@ -7,12 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from support import mailboxes, wire
-from support.clock import shift_clock
 from support.fleet import wait_until
 from support.footprint import KIB, MIB
 from support.mailboxes import Grpc, come_back, curl, n_commits, number, refused
+from support.preload import shift_clock
 
-client, found, owner, join = wire.client, wire.found, wire.owner, wire.join
 by, rpc = mailboxes.by, mailboxes.rpc
 
 kinds = pytest.mark.parametrize("kind", ["bearer", "github"])

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from itertools import pairwise
 
 from soak.history import LOST_AFTER
+from soak.report import usage_rows
 
 TURN_ENDS_WITHIN = 120
 # A fault's effect outlasts it, by TCP's backoff or by the time that it takes to notice a dead connection.
@@ -181,7 +182,7 @@ def summary(history):
 
     outcomes = by_turn(history)
     ended = [(turn, own[0]) for turn in history.turns if (own := outcomes.get((turn.agent, turn.number)))]
-    rows = {
+    return {
         "turns": tally(turn.kind for turn in history.turns),
         "faults": tally(f"{'long ' * is_long(f)}{f.kind} {f.target}" for f in history.faults),
         "launches": tally(node for _, node in history.launches),
@@ -189,11 +190,5 @@ def summary(history):
         "superseded": endings(True),
         "redelivered": sum(delivery.completion["redelivered"] for delivery in history.deliveries),
         "slowest turn": f"{max((first.at - turn.asked for turn, first in ended), default=0):.0f} s",
+        **usage_rows(history),
     }
-    for daemon, before in history.usage_before.items():
-        after = history.usage_after[daemon]
-        rows[daemon] = (
-            f"{before.descriptors} to {after.descriptors} descriptors, "
-            f"{before.memory >> 10} to {after.memory >> 10} KiB"
-        )
-    return "\n".join(f"{name:16}{value}" for name, value in rows.items())

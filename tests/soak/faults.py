@@ -10,7 +10,7 @@ from pathlib import Path
 
 from soak.history import LOST_AFTER, Fault
 from soak.testbed import DAEMONS, NODES, SCOPES
-from support.hosts import wait_until
+from support.fleet import wait_until
 
 ACT_LENGTH = 25
 # Kind and target, with a weight. A host is a node unless the target says otherwise.

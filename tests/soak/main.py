@@ -8,10 +8,10 @@ import argparse
 import random
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 from soak.audit import audit, summary
+from soak.report import Report
 from soak.run import Soak
 from support import hosts
 
@@ -37,18 +37,11 @@ def main():
     if reason := hosts.unavailable():
         sys.exit(f"Cannot soak: {reason}.")
 
-    print(f"{'seed':16}{options.seed}", flush=True)
-    start = time.monotonic()
-
-    def report(line):
-        print(f"{time.monotonic() - start:4.0f} s, {line}", file=sys.stderr)
-
+    report = Report(options.seed)
     with hosts.Network() as network:
         history = Soak(network, options.seed, report).run(options.turns, options.faults)
         problems = audit(history)
-        print(summary(history))
-        print(f"{'took':16}{time.monotonic() - start:.0f} s")
-        print(f"{'problems':16}{len(problems)}", *problems, sep="\n")
+        report.finish(summary(history), problems)
         if problems:
             sys.exit(f"The history and the hosts' journals are in {keep_evidence(network, history)}.")
 

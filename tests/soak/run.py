@@ -10,7 +10,7 @@ from soak import faults
 from soak.clients import PATIENCE, Clients, Connection, insist, make_turn
 from soak.history import History
 from soak.testbed import NODES, Testbed
-from support.hosts import wait_until
+from support.fleet import wait_until
 
 GENTLE_SHARE = 0.25
 TURNS_PER_SECOND = 30
@@ -125,7 +125,7 @@ class Soak:
             with self.readers():
                 self.stretch(gentle_turns, gentle)
             history.usage_before, history.usage_after = before, self.usage_settling_to(before)
-        except TimeoutError as error:
+        except (AssertionError, TimeoutError) as error:
             history.surprises.append(str(error))
 
         self.threads.shutdown()

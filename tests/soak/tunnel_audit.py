@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from dataclasses import dataclass, field
 
+from soak.report import usage_rows
 from support.footprint import MIB
 
 RECOVERY_SECONDS = 30
@@ -73,16 +74,10 @@ def summary(history):
     n_whole = sum(session.is_whole() for session in history.sessions)
     n_bytes = sum(end.n_received for session in history.sessions for end, _ in session.views())
     kinds = Counter(fault.kind for fault in history.faults)
-    lines = {
+    return {
         "sessions": f"{n_whole} whole, {len(history.sessions) - n_whole} cut or refused",
         "checked": f"{n_bytes / MIB:.0f} MiB",
         "faults": ", ".join(f"{n} {kind}" for kind, n in sorted(kinds.items())),
         "recovery": f"{max((f.recovered - f.healed for f in history.faults), default=0):.1f} s at worst",
+        **usage_rows(history),
     }
-    for name, before in history.usage_before.items():
-        after = history.usage_after[name]
-        lines[name] = (
-            f"{before.descriptors} to {after.descriptors} descriptors, "
-            f"{before.memory / MIB:.1f} to {after.memory / MIB:.1f} MiB"
-        )
-    return "\n".join(f"{name:16}{text}" for name, text in lines.items())

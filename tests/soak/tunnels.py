@@ -8,24 +8,22 @@ import argparse
 import contextlib
 import hashlib
 import itertools
-import os
 import random
-import resource
 import signal
 import socket
 import sys
 import threading
 import time
-from pathlib import Path
 
+from soak.report import Report
 from soak.streams import NUMBER, Session
 from soak.tunnel_audit import RECOVERY_SECONDS, Fault, History, Usage, audit, find_leaks, summary
 from support import tunnels
 from support.fleet import TIMEOUT, Fleet, wait_until
-from support.footprint import MIB, descriptors, memory
-from support.hosts import SOURCE
+from support.footprint import MIB, allow_many_descriptors, descriptors, memory
 from support.isolation import isolate_network
 from support.proxies import Link, reroute
+from support.source import BUILD_DIR
 
 CLIENTS_PER_HUB = 8
 # The longer one outlasts DeadPeer=fast.
@@ -47,7 +45,7 @@ class TunnelSoak(contextlib.ExitStack):
 
     def __init__(self, fleet, seed, report=print):
         super().__init__()
-        resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
+        allow_many_descriptors()
         self.fleet, self.dice, self.report, self.history = fleet, random.Random(seed), report, History()
         self.by_number, self.numbers, self.is_over = {}, itertools.count(), threading.Event()
 
@@ -222,14 +220,9 @@ def main():
     if min(options.faults, options.crowd, options.mib) < 0:
         parser.error("no number can be negative")
 
-    print(f"{'seed':16}{options.seed}", flush=True)
-    start = time.monotonic()
-
-    def report(line):
-        print(f"{time.monotonic() - start:4.0f} s, {line}", file=sys.stderr)
-
+    report = Report(options.seed)
     isolate_network()
-    fleet = Fleet(Path(os.environ.get("NFLTR_BUILD_DIR") or SOURCE / "build"))
+    fleet = Fleet(BUILD_DIR)
     problems = ["It did not end."]
     try:
         with TunnelSoak(fleet, options.seed, report) as soak:
@@ -237,9 +230,7 @@ def main():
             report(f"{options.mib} MiB have gone there and back")
             history = soak.run(options.faults, options.crowd)
             problems = audit(history)
-            print(summary(history))
-            print(f"{'took':16}{time.monotonic() - start:.0f} s")
-            print(f"{'problems':16}{len(problems)}", *problems[:20], sep="\n")
+            report.finish(summary(history), problems)
     finally:
         # This prints the daemons' logs.
         with contextlib.redirect_stdout(sys.stderr if problems else None):

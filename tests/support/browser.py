@@ -14,6 +14,7 @@ import time
 from concurrent.futures import Future
 from pathlib import Path
 
+from support.certificates import make_certificate, public_key
 from support.fleet import TIMEOUT, wait_until
 
 AXE = Path(__file__).resolve().parents[1] / "node_modules" / "axe-core" / "axe.min.js"
@@ -53,12 +54,15 @@ class Browser:
 
     def __init__(self, wrapper=()):
         self.directory = Path(tempfile.mkdtemp(prefix="nfltr-browser-"))
-        self.certificate, self.key = self.directory / "tls.crt", self.directory / "tls.key"
+        self.certificate, self.key = make_certificate(
+            self.directory, "tls", f"DNS:{HOST}", f"DNS:*.{HOST}", "IP:127.0.0.1"
+        )
+        pin = base64.b64encode(hashlib.sha256(public_key(self.key)).digest()).decode()
         self.serials, self.calls, self.tabs, self.lock = itertools.count(1), {}, {}, threading.Lock()
         program = shutil.which("chromium") or shutil.which("chromium-browser")
         assert program, "Chromium is not on PATH. Run: tools/dependencies e2e"
         flags = [f"--user-data-dir={self.directory}/profile", *FLAGS]
-        flags += [f"--ignore-certificate-errors-spki-list={self.make_certificate()}"]
+        flags += [f"--ignore-certificate-errors-spki-list={pin}"]
         flags += [f"--host-resolver-rules=MAP {HOST} 127.0.0.1, MAP *.{HOST} 127.0.0.1"]
         flags += ["--no-sandbox"] * (os.geteuid() == 0)
         self.process = subprocess.Popen(
@@ -69,18 +73,6 @@ class Browser:
             stderr=subprocess.DEVNULL,
         )
         threading.Thread(target=self.read, daemon=True).start()
-
-    def make_certificate(self):
-        """Returns the hash of its key."""
-        request = "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=relay".split()
-        request += ["-addext", f"subjectAltName=DNS:{HOST},DNS:*.{HOST},IP:127.0.0.1"]
-        subprocess.run(
-            ["openssl", *request, "-keyout", self.key, "-out", self.certificate],
-            check=True,
-            capture_output=True,
-        )
-        key = subprocess.check_output(["openssl", "pkey", "-in", self.key, "-pubout", "-outform", "DER"])
-        return base64.b64encode(hashlib.sha256(key).digest()).decode()
 
     def read(self):
         rest = b""

@@ -3,17 +3,13 @@
 import hashlib
 import hmac
 import ssl
-import subprocess
 import tempfile
 from pathlib import Path
 
+from support.certificates import openssl
 from support.wire import channel_pb
 
 ED25519_PKCS8_PREFIX = bytes.fromhex("302e020100300506032b657004220420")
-
-
-def openssl(*arguments, stdin=None):
-    return subprocess.run(["openssl", *arguments], input=stdin, capture_output=True, check=True).stdout
 
 
 def self_signed(name, role):

@@ -1,8 +1,9 @@
 """The pinned Claude Code executable. Tests never use one that is installed on the machine."""
 
-from pathlib import Path
 
-PACKAGES = Path(__file__).resolve().parents[1] / "node_modules" / "@anthropic-ai"
+from support.source import SOURCE
+
+PACKAGES = SOURCE / "tests" / "node_modules" / "@anthropic-ai"
 API_KEY = "sk-ant-api03-made-up-for-tests"
 SUBSCRIPTION_TOKEN = "sk-ant-oat01-made-up-for-tests"
 

@@ -1,10 +1,9 @@
-"""Disks that are really small, and disks that fail."""
+"""Disks that are really small."""
 
 import ctypes
 import os
 import subprocess
 from contextlib import contextmanager
-from pathlib import Path
 
 CLONE_NEWNS = 0x20000
 MS_REC = 0x4000
@@ -46,18 +45,3 @@ class SmallDisk:
             assert "No space" in error.strerror
         yield
         subprocess.run(["rm", "-r", self.filler], check=True)
-
-
-def build_fault_library(directory):
-    library = directory / "disk-faults.so"
-    source = Path(__file__).with_name("disk-faults.c")
-    subprocess.run(["cc", "-D_GNU_SOURCE", "-shared", "-fPIC", "-o", library, source], check=True)
-    return library
-
-
-def preload_faults(daemon, library):
-    """From the daemon's next start. Returns the file that disk-faults.c describes."""
-    plan, environment = daemon.machine.directory / "disk-fault", daemon.machine.environment
-    asan_options = environment.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0"
-    environment.update(LD_PRELOAD=str(library), DISK_FAULT=str(plan), ASAN_OPTIONS=asan_options)
-    return plan

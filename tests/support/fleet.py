@@ -15,6 +15,7 @@ from pathlib import Path
 
 TIMEOUT = 30
 SHELL_NODE = {"Harness": "shell", "AllowAllTools": "yes", "MaxAgents": 4}
+SHELL_OPTIONS = ["--harness", "shell", "--allow-all-tools"]
 SANITIZER_REPORT = re.compile(r"(Address|Leak|UndefinedBehavior)Sanitizer|runtime error:")
 
 # It runs the prompt as a script, so each test says how Claude Code misbehaves.
@@ -35,11 +36,11 @@ os.execvp(sys.argv[2], sys.argv[2:])
 """
 
 
-def wait_until(condition, timeout=TIMEOUT):
+def wait_until(condition, timeout=TIMEOUT, what="a condition"):
     """Returns the first true value of condition()."""
     deadline = time.monotonic() + timeout
     while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition did not come true in time"
+        assert time.monotonic() < deadline, f"Waited {timeout} s for {what}"
         time.sleep(0.02)
     return value
 
@@ -173,14 +174,14 @@ class Hub(Machine):
         """Returns the completions."""
         return self.json("wait", *arguments, status=None)["completions"]
 
-    def call(self, method, *arguments):
-        """Runs busctl on the hub id "cli"."""
-        target = "xyz.nfltr.Hub1", "/xyz/nfltr/Hub1/hub/cli", "xyz.nfltr.Hub1.Hub"
+    def call(self, method, *arguments, hub_id="cli"):
+        """Runs busctl."""
+        target = "xyz.nfltr.Hub1", f"/xyz/nfltr/Hub1/hub/{hub_id}", "xyz.nfltr.Hub1.Hub"
         return self.busctl("hub", "--json=short", "call", *target, method, *arguments)
 
-    def tool(self, method, **arguments):
+    def tool(self, method, hub_id="cli", **arguments):
         """Returns the result of a hub tool, by D-Bus."""
-        done = self.call(method, "s", json.dumps(arguments))
+        done = self.call(method, "s", json.dumps(arguments), hub_id=hub_id)
         assert done.returncode == 0, done.stderr
         return json.loads(json.loads(done.stdout)["data"][0])
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import resource
 from pathlib import Path
 
 KIB, MIB = 1 << 10, 1 << 20
@@ -26,3 +27,8 @@ def memory(daemon, field="VmHWM"):
 
 def descriptors(daemon):
     return len(os.listdir(f"/proc/{daemon.process.pid}/fd"))
+
+
+def allow_many_descriptors():
+    """For this process, which holds the other ends."""
+    resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)

@@ -21,11 +21,12 @@ import signal
 import subprocess
 import sys
 import tempfile
-import time
 import uuid
 from pathlib import Path
 
-SOURCE = Path(__file__).resolve().parents[2]
+from support.fleet import wait_until
+from support.source import SOURCE
+
 CACHE = Path("/var/cache/nfltr-tests")
 PACKAGES = """
     dbus dbus-user-session gcc git iproute2 libc6-dev libpam-systemd nodejs openssh-client openssh-server
@@ -70,16 +71,6 @@ class CommandError(subprocess.CalledProcessError):
 
     def __str__(self):
         return f"{super().__str__()}\nstdout: {self.stdout}\nstderr: {self.stderr}"
-
-
-def wait_until(condition, timeout=30, what=None):
-    """Returns the first true result of condition()."""
-    deadline = time.monotonic() + timeout
-    while not (result := condition()):
-        if time.monotonic() > deadline:
-            raise TimeoutError(f"Waited {timeout} s for {what or condition}")
-        time.sleep(0.05)
-    return result
 
 
 def _output(*command):
@@ -202,7 +193,8 @@ class Network:
         self._suite = suite
         self._directory = Path(tempfile.mkdtemp(prefix="nfltr-hosts-", dir="/var/tmp"))
         self._cleaner = subprocess.Popen(
-            [sys.executable, __file__, "clean-up-at-eof", self._directory],
+            [sys.executable, "-m", "support.hosts", "clean-up-at-eof", self._directory],
+            cwd=SOURCE / "tests",
             stdin=subprocess.PIPE,
             start_new_session=True,
         )

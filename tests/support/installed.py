@@ -2,7 +2,8 @@
 
 import json
 
-from support.hosts import wait_until
+from support.fleet import wait_until
+
 
 SHELL_NODE = ["--harness", "shell", "--allow-all-tools", "--max-agents", "8"]
 HUB = "xyz.nfltr.Hub1"

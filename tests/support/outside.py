@@ -10,27 +10,16 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
+from support.certificates import make_authority
 from support.fleet import TIMEOUT, wait_until
+from support.isolation import CLONE_NEWNET
+from support.tunnels import pump
 
-CLONE_NEWNET = 0x40000000
 CAPABILITY_V3, INHERITABLE, CAP_NET_ADMIN = 0x20080522, 2, 12
 PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE = 47, 2
 # From the ranges for documentation. Only the namespace outside has them.
 ADDRESS, ADDRESS6 = "192.0.2.7", "2001:db8::7"
 USER, PASSWORD = "me", "hush-1"
-
-
-def make_authority(directory):
-    """Returns the CA's file, and the chain and key of a server at ADDRESS and ADDRESS6."""
-    ca, ca_key, chain, key = (directory / name for name in ("ca.pem", "ca.key", "chain.pem", "key.pem"))
-    request = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-noenc"]
-    run = partial(subprocess.run, check=True, capture_output=True)
-    run([*request, "-subj", "/CN=private", "-keyout", ca_key, "-out", ca])
-    names = ["-addext", f"subjectAltName=IP:{ADDRESS},IP:{ADDRESS6}", "-addext", "basicConstraints=CA:FALSE"]
-    run(
-        [*request, "-CA", ca, "-CAkey", ca_key, *names, "-subj", "/CN=server", "-keyout", key, "-out", chain]
-    )
-    return ca, chain, key
 
 
 def enter_new_network():
@@ -42,22 +31,13 @@ def enter_new_network():
     assert libc.prctl(PR_CAP_AMBIENT, *map(ctypes.c_ulong, (PR_CAP_AMBIENT_RAISE, CAP_NET_ADMIN, 0, 0))) == 0
 
 
-def copy(source, target):
-    try:
-        while data := source.recv(65536):
-            target.sendall(data)
-        target.shutdown(socket.SHUT_WR)
-    except OSError:
-        return
-
-
 class Outside(ExitStack):
     """tinyproxy runs there. The test's own network reaches it at .proxy, and nothing else there."""
 
     def __init__(self, directory):
         super().__init__()
         self.directory, self.log = directory, directory / "proxy.log"
-        self.ca, self.chain, self.key = make_authority(directory)
+        self.ca, self.chain, self.key = make_authority(directory, ADDRESS, ADDRESS6)
         # A namespace belongs to a thread, and a socket stays in the one where it was made.
         self.thread = self.enter_context(ThreadPoolExecutor(1))
         self.call(enter_new_network)
@@ -96,9 +76,9 @@ class Outside(ExitStack):
     def admit(self, door):
         def join(near, far):
             with near, far:
-                back = threading.Thread(target=copy, args=[far, near], daemon=True)
+                back = threading.Thread(target=pump, args=[far, near], daemon=True)
                 back.start()
-                copy(near, far)
+                pump(near, far)
                 back.join()
 
         while True:

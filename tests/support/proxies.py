@@ -1,15 +1,14 @@
 """What stands between a machine and the relay: a bad link, or nginx as docs/relay.md sets it up."""
 
 import asyncio
-import re
 import shutil
 import socket
 import subprocess
 import threading
 from contextlib import suppress
-from pathlib import Path
 
 from support.fleet import TIMEOUT, wait_until
+from support.source import examples
 
 
 def reroute(machine, name, port):
@@ -98,8 +97,7 @@ class Nginx:
         self.port = self.listener.getsockname()[1]
 
     def start(self, certificates, upstream, settings="", with_shares=False):
-        manual = (Path(__file__).resolve().parents[2] / "docs" / "relay.md").read_text()
-        server = "".join(re.findall(r"```nginx\n(.*?)```", manual, re.S)[: 1 + with_shares])
+        server = "".join(examples("relay.md", "nginx")[: 1 + with_shares])
         server = server.replace("/etc/nfltr/shares/fullchain.pem", f"{certificates}/share.crt")
         server = server.replace("/etc/nfltr/shares/privkey.pem", f"{certificates}/tls.key")
         server = server.replace(":7443", f":{upstream}").replace(" 443", f" 127.0.0.1:{self.port}")

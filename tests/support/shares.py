@@ -17,9 +17,9 @@ from urllib.parse import urlsplit
 import websockets
 
 from support import http2
-from support.channel import openssl
 from support.fleet import TIMEOUT
 from support.plain import Curl
+from support.tunnels import pump
 
 BLOCK = bytes(range(256)) * 256
 BEGUN = b"data: begun\n"
@@ -121,15 +121,6 @@ class Handler(BaseHTTPRequestHandler):
         self.close_connection = True
 
 
-def pump(source, sink):
-    try:
-        while data := source.recv(len(BLOCK)):
-            sink.sendall(data)
-        sink.shutdown(socket.SHUT_WR)
-    except OSError:
-        pass
-
-
 class Site(ThreadingHTTPServer):
     request_queue_size = 1024
 
@@ -164,15 +155,6 @@ class Site(ThreadingHTTPServer):
     def close(self):
         self.shutdown()
         self.server_close()
-
-
-def make_certificate(directory, name, *hosts):
-    """Returns its path and that of its key."""
-    certificate, key = directory / f"{name}.crt", directory / f"{name}.key"
-    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -subj /CN=test".split()
-    names = "subjectAltName=" + ",".join(f"DNS:{host}" for host in hosts)
-    openssl(*request, "-addext", names, "-keyout", key, "-out", certificate)
-    return certificate, key
 
 
 class Visitor(Curl):

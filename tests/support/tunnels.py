@@ -20,6 +20,13 @@ def echo(connection):
         connection.sendall(data)
 
 
+def pump(source, sink):
+    with suppress(OSError):
+        while data := source.recv(1 << 18):
+            sink.sendall(data)
+        sink.shutdown(socket.SHUT_WR)
+
+
 @contextmanager
 def server(serve=echo, listener=None):
     """Runs serve(connection) in a thread for each, and yields the port or path."""
@@ -93,7 +100,7 @@ def echoes(connection, data=b"ping"):
 
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+        return str(listener.getsockname()[1])
 
 
 def expose(machine, name, target, *options):

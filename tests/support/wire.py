@@ -18,12 +18,13 @@ import grpc
 import pytest
 
 from support.fleet import TIMEOUT
+from support.source import SOURCE
 
 TOKEN_PREFIX = "nfltr1_"
 
 
 def generate(*names):
-    sources = Path(__file__).resolve().parents[2] / "proto"
+    sources = SOURCE / "proto"
     with tempfile.TemporaryDirectory() as out:
         subprocess.run(
             ["protoc", f"-I{sources}", f"--python_out={out}", *sources.glob("*.proto")], check=True

@@ -1,16 +1,14 @@
 """The hub on the real buses: who may call it, and what it announces."""
 
 import json
-import re
 import subprocess
-from pathlib import Path
 
-from support.hosts import wait_until
+from support.fleet import wait_until
 from support.installed import CLI_HUB_PATH, HUB, Account, agent_path
+from support.source import example_script
 
 SPAWN = ["call", HUB, CLI_HUB_PATH, f"{HUB}.Hub", "SpawnAgent", "s", '{"prompt": "echo by busctl"}']
 INVITE = ["call", HUB, "/xyz/nfltr/Hub1", f"{HUB}.Manager", "Invite", "ss", "other", "node"]
-MANUAL = Path(__file__).resolve().parents[2] / "docs/dbus.md"
 
 
 def assert_refused(account, action, *commands):
@@ -94,7 +92,7 @@ def test_the_bus_announces_a_completion_and_the_change_of_status(host, operator)
 
 
 def test_the_manuals_script_collects_a_result_with_busctl_alone(host, root):
-    host.write("/usr/local/bin/ask", re.search(r"```sh\n(#!.*?)```", MANUAL.read_text(), re.S)[1], 0o755)
+    host.write("/usr/local/bin/ask", example_script("dbus.md"), 0o755)
     host.run("usermod --append --groups nfltr alice")
     alice, text = Account(host, "alice"), "-a \"b\" 'c' \\n 100%s * é\n\n\tend\n"
 

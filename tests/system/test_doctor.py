@@ -2,7 +2,7 @@
 
 import re
 
-from support.hosts import wait_until
+from support.fleet import wait_until
 
 
 def test_doctors_remedies_mend_units_and_lingering(host, operator):

@@ -2,12 +2,12 @@
 
 import re
 
-from support.hosts import SOURCE, wait_until
+from support.fleet import wait_until
 from support.installed import Account
+from support.source import example_script, examples, manual
 
-MANUAL = (SOURCE / "docs" / "fleet.md").read_text()
-SCRIPT = re.search(r"```sh\n(#!/bin/sh\n.*?)```", MANUAL, re.S)[1]
-CLOUD_INIT = re.findall(r"  - (.*)", re.search(r"runcmd:\n(.*?)```", MANUAL, re.S)[1])
+SCRIPT = example_script("fleet.md")
+CLOUD_INIT = re.findall(r"  - (.*)", examples("fleet.md", "yaml")[0].partition("runcmd:")[2])
 
 # The laptop's lid closes just as the script turns to the sixth host.
 SSH_CONFIG = """
@@ -65,7 +65,7 @@ def test_a_fleet_from_setup_moves_to_a_real_relay_while_an_agent_runs(network):
     assert "Other machines cannot reach" in alice.run("nfltrctl invite early").stderr
 
     alice.run("nfltrctl hub move -", stdin=relay.run("nfltrctl relay init --address relay").stdout)
-    for line in re.findall(r"laptop\$ ((?:systemctl|rm) .*)", MANUAL):
+    for line in re.findall(r"laptop\$ ((?:systemctl|rm) .*)", manual("fleet.md")):
         alice.run(line)
     alice.release(agent)
     assert alice.completion(agent)["text"] == "run\n"

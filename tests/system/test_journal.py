@@ -2,12 +2,11 @@
 
 import json
 import re
-from pathlib import Path
 
-from support.hosts import wait_until
+from support.fleet import wait_until
 from support.installed import CLI_HUB_PATH, HUB, Account
+from support.source import SOURCE
 
-SOURCE = Path(__file__).resolve().parents[2]
 EVENTS = {
     name: (message_id, subject)
     for name, message_id, subject in re.findall(

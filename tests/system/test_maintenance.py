@@ -2,7 +2,7 @@
 
 import json
 
-from support.hosts import wait_until
+from support.fleet import wait_until
 from support.installed import scope_of
 
 LOGIND = "org.freedesktop.login1 /org/freedesktop/login1 org.freedesktop.login1.Manager"

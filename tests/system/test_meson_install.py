@@ -6,8 +6,8 @@ import subprocess
 import mesonbuild
 import pytest
 
-from support.hosts import SOURCE
 from support.installed import Account
+from support.source import SOURCE
 
 MESON = {path: path for path in ("/usr/bin/meson", *mesonbuild.__path__)}
 

@@ -1,6 +1,6 @@
 """Monitors and inspection under the real units."""
 
-from support.hosts import wait_until
+from support.fleet import wait_until
 
 
 def test_a_monitor_has_a_scope_and_outlives_restarts_and_a_workspace_can_be_read(operator):

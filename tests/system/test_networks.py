@@ -2,11 +2,11 @@
 
 import json
 import re
-from pathlib import Path
 
 import pytest
 
 from support.installed import Account
+from support.source import manual
 
 
 @pytest.fixture
@@ -87,8 +87,7 @@ def test_ssh_grants_only_what_the_user_has_there(host, root, carol):
 
 def test_units_follow_the_proxy_of_the_shell_that_set_them_up(host):
     root = Account(host)
-    manual = (Path(__file__).resolve().parents[2] / "docs/network.md").read_text()
-    sudo = re.search(r"^(sudo .*)nfltrctl node join", manual, re.M)[1]
+    sudo = re.search(r"^(sudo .*)nfltrctl node join", manual("network.md"), re.M)[1]
     host.add_user("carol", sudo=True)
     host.run(
         f"{sudo} nfltrctl setup --harness shell --allow-all-tools --allow-repo '*'",

@@ -7,8 +7,9 @@ import subprocess
 
 import pytest
 
-from support.hosts import OTHER_SUITE, SOURCE, built_packages
+from support.hosts import OTHER_SUITE, built_packages
 from support.installed import CLI_HUB_PATH, HUB, SHELL_NODE, Account
+from support.source import SOURCE
 
 DAEMONS = ["hub", "node", "relay"]
 PACKAGES = ["nfltr", "nfltr-cli", *(f"nfltr-{daemon}" for daemon in DAEMONS)]

@@ -4,7 +4,7 @@ import os
 import subprocess
 import tempfile
 
-from support.hosts import SOURCE
+from support.source import SOURCE
 
 
 def test_quickstart_prints_its_jobs_results_and_leaves_nothing_behind():

@@ -1,7 +1,7 @@
 """`systemctl reload`, and certificates, under the real units."""
 
-from support.channel import openssl
-from support.hosts import wait_until
+from support.certificates import openssl
+from support.fleet import wait_until
 
 UNITS = ["nfltr-relay", "nfltr-hub", "nfltr-node", "nfltr-launcher"]
 

@@ -7,12 +7,13 @@ import pytest
 
 from soak.audit import audit, summary
 from soak.history import LOST_AFTER, Delivery, Fault, History, Turn, Usage
+from soak.report import print_rows
 from soak.run import Soak
 
 
 def test_turns_run_once_and_arrive_once_while_hosts_and_daemons_break(network):
     history = Soak(network, seed=1).run(n_turns=300, n_faults=20)
-    print(summary(history))
+    print_rows(summary(history))
 
     assert audit(history) == []
     assert len(history.faults) == 20

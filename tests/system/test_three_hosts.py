@@ -3,8 +3,8 @@
 import json
 
 from support import claude, messages_api
+from support.fleet import wait_until
 from support.installed import HUB, Account, agent_path, scope_of
-from support.hosts import wait_until
 from support.messages_api import bash, say, script
 
 API_PORT = 8080

@@ -4,7 +4,7 @@ import contextlib
 import subprocess
 
 from support.browser import HOST, Browser
-from support.hosts import wait_until
+from support.fleet import wait_until
 from support.installed import SHELL_NODE, Account
 
 DEV_SERVER = """
