@@ -9,11 +9,13 @@ typedef struct Ticker {
         const usec_t *due;
         usec_t (*now)(void);
         void (*on_tick)(void *userdata);
+        /* While burst follows burst, it is called only a few times in each tenth of a second. */
         void (*on_idle)(void *userdata);
         void *userdata;
 
-        sd_event_source *tick, *after_event, *before_sleep;
-        usec_t armed;
+        sd_event_source *tick, *after_event, *before_sleep, *rest;
+        usec_t armed, period_ends;
+        unsigned n_idle_calls;
 } Ticker;
 
 /* The machine is about to take an event. Returns the time. */
