@@ -445,6 +445,9 @@ static size_t inspect(Database *db, size_t newest) {
 int database_open(const char *path, const char *const *migrations, Database **ret, Error *error) {
         _cleanup_(database_freep) Database *db = new0(Database, 1);
 
+        /* Counting takes a lock for each allocation. Once SQLite is in use, this does nothing. */
+        (void) sqlite3_config(SQLITE_CONFIG_MEMSTATUS, false);
+
         int r = open_file(db, path, error);
         if (r < 0)
                 return r;

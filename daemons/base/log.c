@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
+#include "base/fs.h"
 #include "base/journal.h"
 #include "base/log.h"
 #include "base/text.h"
@@ -57,7 +58,8 @@ static void write_record(int level, const Record *r, const char *format, va_list
         if (!use_journal) {
                 _cleanup_free_ char *line = text_line(bytes_from_string(message), LINE_SIZE_MAX);
 
-                dprintf(STDERR_FILENO, "%s%s%s\n", strempty(line_prefix), line_prefix ? ": " : "", line);
+                buffer_printf(&entry, "%s%s%s\n", strempty(line_prefix), line_prefix ? ": " : "", line);
+                (void) write_all(STDERR_FILENO, buffer_bytes(&entry));
                 return;
         }
 
