@@ -20,7 +20,7 @@ typedef struct Caller {
         /* A peer */
         sd_bus *bus;
         sd_event_source *catch_up;
-        bool is_subscribed;
+        bool is_subscribed, has_all_objects;
 
         /* A name on the bus */
         sd_bus_track *track;
@@ -117,13 +117,28 @@ static int catch_up(sd_event_source *source, void *userdata) {
         return 0;
 }
 
+static int add_usual_objects(const BusService *s, sd_bus *bus) {
+        return s->handler->add_usual_objects ? s->handler->add_usual_objects(bus, s->userdata) : 0;
+}
+
+static int add_objects_for(Caller *c, sd_bus_message *m) {
+        const BusServiceHandler *handler = c->service->handler;
+
+        if (!sd_bus_message_is_method_call(m, NULL, NULL) ||
+            (handler->usual_path && startswith(sd_bus_message_get_path(m), handler->usual_path)) ||
+            EXCHANGE(c->has_all_objects, true))
+                return 0;
+        return handler->add_objects(c->bus, c->service->userdata);
+}
+
 /* Answers the little that stock clients ask of a bus, so that `busctl --address` works on the socket. */
 static int on_peer_message(sd_bus_message *m, void *userdata, sd_bus_error *error) {
         Caller *c = userdata;
         uint64_t n_unread = 0;
 
         if (sd_bus_message_is_signal(m, DRIVER ".Local", "Disconnected") ||
-            (sd_bus_get_n_queued_write(c->bus, &n_unread) >= 0 && n_unread > UNREAD_MESSAGES_MAX)) {
+            (sd_bus_get_n_queued_write(c->bus, &n_unread) >= 0 && n_unread > UNREAD_MESSAGES_MAX) ||
+            add_objects_for(c, m) < 0) {
                 caller_free(c);
                 return 1;
         }
@@ -160,7 +175,7 @@ static int serve_peer(Caller *c, int fd) {
             (r = sd_bus_set_close_on_exit(c->bus, false)) < 0 ||
             (r = sd_bus_set_connected_signal(c->bus, true)) < 0 ||
             (r = sd_bus_add_filter(c->bus, NULL, on_peer_message, c)) < 0 ||
-            (r = s->handler->add_objects(c->bus, s->userdata)) < 0 || (r = sd_bus_start(c->bus)) < 0)
+            (r = add_usual_objects(s, c->bus)) < 0 || (r = sd_bus_start(c->bus)) < 0)
                 return r;
         return sd_bus_attach_event(c->bus, s->event, SD_EVENT_PRIORITY_NORMAL);
 }
@@ -186,7 +201,8 @@ static int connect_bus(BusService *s, Scope scope) {
 
         if (r >= 0 && scope == SCOPE_SYSTEM)
                 r = polkit_guard(s->bus, s->handler->action, &s->polkit);
-        if (r < 0 || (r = s->handler->add_objects(s->bus, s->userdata)) < 0 ||
+        if (r < 0 || (r = add_usual_objects(s, s->bus)) < 0 ||
+            (r = s->handler->add_objects(s->bus, s->userdata)) < 0 ||
             (r = sd_bus_set_close_on_exit(s->bus, false)) < 0 ||
             (r = sd_bus_request_name(s->bus, s->handler->name, 0)) < 0)
                 return r;

@@ -21,6 +21,10 @@ typedef struct BusServiceHandler {
         const char *(*action)(sd_bus_message *call);
         /* Optional. The caller that @state was attached to has left. */
         void (*on_caller_gone)(void *state, void *userdata);
+        /* Optional. Each peer has its own copy of the objects, and most call only those below this path. The
+         * others are added once a peer asks for anything else. */
+        const char *usual_path;
+        int (*add_usual_objects)(sd_bus *bus, void *userdata);
 } BusServiceHandler;
 
 int bus_service_new(Daemon *daemon, const BusServiceHandler *handler, void *userdata, BusService **ret,

@@ -15,7 +15,7 @@ void caller_fence(void *userdata, Client *client, const Hub *hub);
 int backup_method(sd_bus_message *call, void *userdata, sd_bus_error *bus_error);
 
 /* hub-bus.c: an object for each hub id */
-int hub_bus_add_objects(sd_bus *bus, Manager *m);
+int hub_bus_add_objects(sd_bus *bus, void *userdata);
 void hub_bus_completed(void *userdata, const Completion *completion);
 
 /* agent-bus.c: an object for each agent */

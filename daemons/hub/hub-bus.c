@@ -265,11 +265,11 @@ static const sd_bus_vtable *hub_vtable(void) {
         return all;
 }
 
-int hub_bus_add_objects(sd_bus *bus, Manager *m) {
+int hub_bus_add_objects(sd_bus *bus, void *userdata) {
         int r = sd_bus_add_fallback_vtable(bus, NULL, HUB_HUBS_PATH, HUB_INTERFACE, hub_vtable(),
-                                           find_object, m);
+                                           find_object, userdata);
 
-        return r < 0 ? r : sd_bus_add_node_enumerator(bus, NULL, HUB_HUBS_PATH, enumerate, m);
+        return r < 0 ? r : sd_bus_add_node_enumerator(bus, NULL, HUB_HUBS_PATH, enumerate, userdata);
 }
 
 /* A copy, since the agent may be archived by the time of the commit. */

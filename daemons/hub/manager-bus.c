@@ -190,9 +190,8 @@ static int add_objects(sd_bus *bus, void *userdata) {
         int r;
 
         if ((r = sd_bus_add_object_vtable(bus, NULL, HUB_PATH, HUB_MANAGER_INTERFACE, vtable, m)) < 0 ||
-            (r = member_add_object(&m->member, bus)) < 0 || (r = hub_bus_add_objects(bus, m)) < 0 ||
-            (r = overview_add_methods(bus, m)) < 0 || (r = devices_add_methods(bus, m)) < 0 ||
-            (r = petition_bus_add_methods(bus, m)) < 0)
+            (r = member_add_object(&m->member, bus)) < 0 || (r = overview_add_methods(bus, m)) < 0 ||
+            (r = devices_add_methods(bus, m)) < 0 || (r = petition_bus_add_methods(bus, m)) < 0)
                 return r;
         return agent_bus_add_objects(bus, m);
 }
@@ -210,7 +209,8 @@ static const char *action(sd_bus_message *call) {
 }
 
 int manager_serve_bus(Manager *m, Error *error) {
-        static const BusServiceHandler handler = { HUB_BUS_NAME, add_objects, action, on_caller_gone };
+        static const BusServiceHandler handler = { HUB_BUS_NAME,   add_objects,       action,
+                                                   on_caller_gone, HUB_HUBS_PATH "/", hub_bus_add_objects };
 
         int r = bus_service_new(m->daemon, &handler, m, &m->bus, error);
         m->member.bus = m->bus;
