@@ -241,22 +241,37 @@ int agent_bus_add_objects(sd_bus *bus, Manager *m) {
 
 typedef struct Change {
         Manager *manager;
-        char *path;
+        /* Empty if a later change waits for the same commit, since both would say the same. */
+        char agent_id[AGENT_ID_SIZE];
 } Change;
 
-static void release_change(void *payload, const Error *error) {
-        Change *change = payload;
+static void withdraw(Change *change) {
+        if (change) {
+                index_remove(&change->manager->changes_by_agent, change->agent_id);
+                change->agent_id[0] = '\0';
+        }
+}
 
+static void release_change(void *payload, const Error *error) {
+        _cleanup_free_ Change *change = payload;
+
+        if (isempty(change->agent_id))
+                return;
+
+        _cleanup_free_ char *path = bus_object_path(HUB_AGENTS_PATH, change->agent_id);
+
+        withdraw(change);
         /* Without names, the signal carries every property that can change. */
         if (!error)
-                bus_service_emit_changed(change->manager->bus, change->path, AGENT_INTERFACE, NULL);
-        free(change->path);
-        free(change);
+                bus_service_emit_changed(change->manager->bus, path, AGENT_INTERFACE, NULL);
 }
 
 void agent_bus_changed(void *userdata, const Agent *agent) {
         Change *change = new0(Change, 1);
+        Manager *m = change->manager = userdata;
 
-        *change = (Change) { userdata, bus_object_path(HUB_AGENTS_PATH, agent->id) };
-        gate_hold_lazily(change->manager->gate, release_change, change);
+        withdraw(INDEX_FIND(&m->changes_by_agent, agent->id, Change, agent_id));
+        STRING_COPY(change->agent_id, agent->id);
+        index_add(&m->changes_by_agent, change->agent_id);
+        gate_hold_lazily(m->gate, release_change, change);
 }

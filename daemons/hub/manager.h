@@ -48,6 +48,7 @@ typedef struct Manager {
         /* agent-bus.c */
         TAILQ_HEAD(, Follower) followers;
         size_t n_followers;
+        Index changes_by_agent;
 
         /* feeds.c */
         TAILQ_HEAD(, Feed) feeds;
