@@ -58,7 +58,10 @@ void review_settled(Engine *e, Agent *agent) {
         }
 
         TAILQ_INSERT_TAIL(&hub->settled, agent, settled_link);
-        if (++hub->n_settled > SETTLED_AGENTS_MAX)
+        if (++hub->n_settled < SETTLED_AGENTS_KEPT + ARCHIVE_BATCH)
+                return;
+
+        while (hub->n_settled > SETTLED_AGENTS_KEPT)
                 archive(e, TAILQ_FIRST(&hub->settled));
 }
 

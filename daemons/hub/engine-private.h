@@ -94,7 +94,7 @@ void post_event(Engine *e, const HubEvent *event, Bytes text, const Error *failu
 void file_event(Engine *e, const HubEvent *event, Bytes text, const Error *failure);
 /* Has the node delete the workspace, now or when it is back. */
 void archive_on_node(Engine *e, Node *node, const char *agent_id);
-/* Archives the hub's oldest agents if this one makes too many settled ones. */
+/* Archives the hub's oldest agents if this one makes a batch too many settled ones. */
 void review_settled(Engine *e, Agent *agent);
 
 /* reconcile.c */

@@ -10,8 +10,10 @@
 #define LOST_AFTER_DEFAULT (32 * USEC_PER_SEC)
 #define AWAY_GRACE (15 * USEC_PER_MINUTE)
 #define MATCH_TIMEOUT (30 * USEC_PER_SEC)
-#ifndef SETTLED_AGENTS_MAX
-#define SETTLED_AGENTS_MAX 128
+#ifndef SETTLED_AGENTS_KEPT
+#define SETTLED_AGENTS_KEPT 128
+/* Agents that are archived together share pages of the store, and a packet. */
+#define ARCHIVE_BATCH 4
 #endif
 #define EVENTS_KEPT 128
 #define OPEN_TURNS_MAX 100000

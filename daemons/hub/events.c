@@ -26,7 +26,9 @@ static void take_usage(Engine *e, Turn *turn, const Worker__Usage *report, bool 
         usage_add(&hub->usage,
                   (Usage) { turn->usage.tokens - before.tokens, turn->usage.cost_usd - before.cost_usd,
                             turn->usage.cost_unreported });
-        e->writes->save_hub(e->store, hub);
+        /* An outcome saves it anyway. */
+        if (!is_final)
+                e->writes->save_hub(e->store, hub);
 }
 
 static Key hash_part(Engine *e, const Turn *turn, Part part) {

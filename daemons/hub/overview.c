@@ -33,7 +33,7 @@ int agent_by_prefix(const Model *model, const Hub *only, const char *typed, Agen
                 return error_set(error, ERROR_NOT_FOUND,
                                  "There is no agent %.40s. List the agents; only the newest %d settled ones "
                                  "are kept.",
-                                 prefix, SETTLED_AGENTS_MAX);
+                                 prefix, SETTLED_AGENTS_KEPT);
         return 0;
 }
 

@@ -157,7 +157,7 @@ def test_only_the_newest_settled_agents_and_their_workspaces_are_kept(hub, node)
     oldest = hub.run("true", "--request-id", "first")["agent_id"]
     undelivered = hub.spawn("echo kept")
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(hub.run, ["true"] * 130))
+        list(pool.map(hub.run, ["true"] * 131))
 
     kept = {agent["agent_id"] for agent in hub.json("list")["agents"]}
     assert (len(kept), undelivered in kept, oldest in kept) == (129, True, False)

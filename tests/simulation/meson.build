@@ -25,7 +25,7 @@ foreach daemon, parts : simulated
   endforeach
 
   # Few enough settled agents for a short history to archive some, and little enough room for it to hold a monitor up.
-  arguments = ['-DSETTLED_AGENTS_MAX=2', '-DMONITOR_WINDOW=6', '-DSPOOL_CUT_SIZE=32']
+  arguments = ['-DSETTLED_AGENTS_KEPT=1', '-DARCHIVE_BATCH=2', '-DMONITOR_WINDOW=6', '-DSPOOL_CUT_SIZE=32']
   foreach name : ['manager_init', 'manager_done', 'manager_serve_bus', 'store_open', 'store_load', 'store_writes']
     arguments += '-D@0@=@1@_@0@'.format(name, daemon)
   endforeach

@@ -409,7 +409,7 @@ static void only_the_newest_128_settled_agents_are_kept_and_no_unread_one_goes(v
         STRING_COPY(unread, complete()->agent->id);
         STRING_COPY(oldest, complete()->agent->id);
         engine_acknowledge(e, rig->hub, 2);
-        for (int i = 0; i < 128; i++) {
+        for (int i = 0; i < 131; i++) {
                 assert_non_null(model_agent(&e->model, oldest));
                 engine_acknowledge(e, rig->hub, complete()->outcome->seq);
         }
@@ -419,7 +419,7 @@ static void only_the_newest_128_settled_agents_are_kept_and_no_unread_one_goes(v
         assert_null(model_agent(&e->model, oldest));
         assert_non_null(model_agent(&e->model, unread));
         assert_int_equal(rig->hub->n_settled, 128);
-        assert_int_equal(rig->nodes[0]->n_archived, 1);
+        assert_int_equal(rig->nodes[0]->n_archived, 4);
         assert_int_equal(strv_length(hub_rig_node(rig, 0)->archived), 0);
 }
 
