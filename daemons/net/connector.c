@@ -86,6 +86,12 @@ static int fail(Connector *c, const char *verb, const char *reason) {
         return 0;
 }
 
+static int succeed(Connector *c, int fd) {
+        stop(c);
+        c->handler(fd, NULL, c->userdata);
+        return 0;
+}
+
 static int try_next(Connector *c);
 
 static int on_timer(sd_event_source *source, usec_t now, void *userdata) {
@@ -107,29 +113,40 @@ static int on_connected(sd_event_source *source, int fd, uint32_t events, void *
         }
 
         (void) sd_event_source_set_io_fd_own(source, false);
-        stop(c);
-        c->handler(fd, NULL, c->userdata);
-        return 0;
+        return succeed(c, fd);
+}
+
+/* Returns 1 if it has connected, 0 if that is under way, or a negative errno. */
+static int start_connecting(int fd, const struct addrinfo *a) {
+        int r = errno_result(connect(fd, a->ai_addr, a->ai_addrlen));
+
+        /* On loopback the handshake is over already, which only a second call tells. */
+        if (r == -EINPROGRESS)
+                r = errno_result(connect(fd, a->ai_addr, a->ai_addrlen));
+        return r == -EALREADY ? 0 : r < 0 ? r : 1;
 }
 
 static int try_next(Connector *c) {
         while (c->n_started < c->n_addresses) {
                 const struct addrinfo *a = c->order[c->n_started];
                 sd_event_source **attempt = &c->attempts[c->n_started++];
-                int fd = socket(a->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+                int fd = errno_result(socket(a->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
 
                 if (fd >= 0 && c->linger.l_onoff)
                         (void) setsockopt(fd, SOL_SOCKET, SO_LINGER, &c->linger, sizeof(c->linger));
-                if (fd >= 0 && (connect(fd, a->ai_addr, a->ai_addrlen) >= 0 || errno == EINPROGRESS) &&
-                    sd_event_add_io(c->event, attempt, fd, EPOLLOUT, on_connected, c) >= 0) {
+
+                int r = fd < 0 ? fd : start_connecting(fd, a);
+                if (r > 0)
+                        return succeed(c, fd);
+                if (r == 0 && (r = sd_event_add_io(c->event, attempt, fd, EPOLLOUT, on_connected, c)) >= 0) {
                         (void) sd_event_source_set_io_fd_own(*attempt, true);
                         c->n_open++;
                         break;
                 }
 
                 /* That this host lacks one family says less than what the other has answered. */
-                if (c->last_errno == 0)
-                        c->last_errno = errno;
+                if (c->last_errno == 0 || r == -ECONNREFUSED)
+                        c->last_errno = -r;
                 safe_close(fd);
         }
 

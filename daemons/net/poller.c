@@ -184,8 +184,9 @@ static void run(Class *class, usec_t length) {
         heap_note_work(&p->heap, give_turns(class, length));
         p->running = NULL;
 
+        /* If a socket has brought this round, the wake has nothing left to do. */
         if (TAILQ_EMPTY(&class->lanes))
-                return;
+                return (void) sd_event_source_set_enabled(class->wake, SD_EVENT_OFF);
 
         /* A deferred source that arms itself again goes before every other of its priority, for ever. */
         if (class == &p->urgent)
