@@ -189,3 +189,11 @@ def test_a_restored_hub_takes_the_shells_proxy_and_readable_configuration(fleet,
     assert "Proxy=http://proxy.test:3128" in (config / "network.conf").read_text()
     paths = "hub.conf.d", "hub.conf.d/mine.conf", "network.conf"
     assert [stat.S_IMODE((config / path).stat().st_mode) for path in paths] == [0o755, 0o644, 0o600]
+
+
+def test_a_directory_whose_name_looks_like_a_pattern_keeps_its_configuration(bare_fleet, file):
+    bare_fleet.start_relay("relay[1]")
+    bare_fleet.relay.ctl("relay", "init")
+    bare_fleet.relay.ctl("backup", file)
+    with tarfile.open(file) as archive:
+        assert "./config/relay.conf" in archive.getnames()

@@ -50,12 +50,27 @@ def test_exit_statuses_tell_outcomes_apart(fleet, hub):
         (["spawn", "--machine", "a", "--constraints", '{"machine": "b"}', "true"], "given twice"),
         (["spawn", b"echo \xff"], "not UTF-8"),
         (["node"], "not a whole command. Add one of: join, login"),
+        (["schedule", "remove", "x"], "no command schedule remove. After schedule comes one of: add,"),
+        (["spawn", "-xw", "true"], "-x is not an option"),
+        (["spawn", "--wait=1", "true"], "--wait takes no value"),
+        (["spawn", "true", "--repo"], "--repo needs a value"),
+        (["node", "exec", "ls", "-l"], "put -- before arguments that start with a dash"),
         (["lst"], "There is no command lst"),
     ],
 )
 def test_bad_usage_names_the_cause_and_spawns_nothing(fleet, arguments, cause):
     assert cause in fleet.hub.ctl(*arguments, status=2).stderr
     assert fleet.hub.json("list")["agents"] == []
+
+
+def test_help_is_there_for_all_commands_for_a_group_and_for_one(bare_fleet):
+    def ask(line):
+        return machine.ctl(*line.split()).stdout
+
+    machine = bare_fleet.machine("alone")
+    assert "\nAgents:\n  spawn " in ask("--help") == ask("help")
+    assert "hook revoke" in ask("hook --help") == ask("help hook") and "  spawn" not in ask("help hook")
+    assert "--github" in ask("hook add --help") == ask("help hook add")
 
 
 def test_large_prompts_and_answers_arrive_byte_for_byte(hub):

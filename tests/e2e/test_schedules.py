@@ -84,13 +84,13 @@ def test_busctl_alone_makes_a_schedule_and_deletes_it(fleet):
 @pytest.mark.parametrize(
     "arguments, cause",
     [
-        ([], "exactly one way"),
-        (["--in", "1h", "--every", "1h"], "exactly one way"),
+        ([], "one of --in, --every and --calendar"),
+        (["--in", "1h", "--every", "1h"], "one of --in, --every and --calendar"),
         (["--every", "10ms"], "at least a second"),
         (["--calendar", "0 9 * * *"], "not a cron line"),
         (["--calendar", "2020-01-01"], "in the past"),
         (["--in", "1h", "--machine", "node"], "need a prompt"),
-        (["--in", "1h", "--repo", ".", "work"], "URL"),
+        (["--in", "1h", "--repo", ".", "work"], "--repo takes a URL here"),
     ],
 )
 def test_a_mistake_is_named_and_makes_nothing(fleet, arguments, cause):

@@ -6,6 +6,7 @@
 #include "net/grant.h"
 #include "nfltrctl/approve.h"
 #include "nfltrctl/petitions.h"
+#include "nfltrctl/prompt.h"
 
 typedef struct Approver {
         Client hub;
@@ -58,23 +59,13 @@ static int approver_open(Approver *a, const Cli *cli, Error *error) {
                        0;
 }
 
-static int print_value(const Cli *cli, const char *name, const char *value) {
-        _cleanup_json_ Json *result = json_new_object();
-
-        json_set_string(result, name, value);
-        if (cli->json)
-                print_json(result);
-        else
-                puts(strempty(value));
-        return 0;
-}
-
 static int print_public_key(const Cli *cli, const Approver *a) {
         Key public_key = ed25519_public_of(&a->key);
         char hex[KEY_HEX_SIZE];
 
         hex_encode(KEY_BYTES(public_key), hex);
-        return print_value(cli, "public_key", a->has_key ? hex : json_get_string(a->listing, "public_key"));
+        cli_print_value(cli, "public_key", a->has_key ? hex : json_get_string(a->listing, "public_key"));
+        return 0;
 }
 
 /* A key of our own signs what was shown here, whatever else the hub may hold. */
@@ -96,10 +87,9 @@ static int decide(const Cli *cli, Approver *a, Json *petition, bool approves, Er
 
 static int ask(const Cli *cli, Approver *a, Json *petition, Error *error) {
         _cleanup_free_ char *line = prompt_line("Approve? y, n, or Enter for later: ");
-        bool approves = strcaseeq(strempty(line), "y") || strcaseeq(strempty(line), "yes");
 
-        if (approves || strcaseeq(strempty(line), "n") || strcaseeq(strempty(line), "no"))
-                return decide(cli, a, petition, approves, error);
+        if (is_word(line, "yes") || is_word(line, "no"))
+                return decide(cli, a, petition, is_word(line, "yes"), error);
         print_note("Left for later.");
         return 0;
 }
@@ -166,5 +156,6 @@ int run_grant(const Cli *cli, Error *error) {
         else if ((r = client_call_string(&a.hub, (Method) { "Grant" }, &grant, error, "sst", machine, hash,
                                          ttl)) < 0)
                 return r;
-        return print_value(cli, "grant", grant);
+        cli_print_value(cli, "grant", grant);
+        return 0;
 }

@@ -1,10 +1,10 @@
-#include <glob.h>
 #include <signal.h>
 #include <sys/wait.h>
 
 #include "base/fs.h"
 #include "base/program.h"
 #include "nfltrctl/archive.h"
+#include "nfltrctl/paths.h"
 
 const Service *const archived_services[] = { &relay_service, &hub_service, NULL };
 
@@ -113,16 +113,15 @@ static int copy_file(const char *from, const char *to, Error *error) {
 }
 
 int copy_config(const Layout *from, const Layout *to, const char *daemon, Error *error) {
-        _cleanup_free_ char *pattern = xasprintf("%s/%s.conf{,.d/*.conf}", from->config, daemon);
-        _cleanup_(globfree) glob_t found = {};
-        int r = 0;
+        _cleanup_free_ char *pattern = xasprintf("%s.conf{,.d/*.conf}", daemon);
+        _cleanup_strv_ char **paths = paths_matching(from->config, pattern);
 
-        (void) glob(pattern, GLOB_BRACE, NULL, &found);
-        for (size_t i = 0; i < found.gl_pathc && r >= 0; i++) {
-                _cleanup_free_ char *target =
-                        xasprintf("%s%s", to->config, found.gl_pathv[i] + strlen(from->config));
+        STRV_FOREACH(path, paths) {
+                _cleanup_free_ char *target = xasprintf("%s%s", to->config, *path + strlen(from->config));
+                int r = copy_file(*path, target, error);
 
-                r = copy_file(found.gl_pathv[i], target, error);
+                if (r < 0)
+                        return r;
         }
-        return r;
+        return 0;
 }

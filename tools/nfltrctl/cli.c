@@ -1,17 +1,13 @@
 #include <getopt.h>
-#include <stdarg.h>
-#include <sys/stat.h>
 
 #include "base/fs.h"
 #include "base/node-config.h"
 #include "base/parse.h"
 #include "base/text.h"
 #include "nfltrctl/cli.h"
-#include "nfltrctl/terminal.h"
+#include "nfltrctl/help.h"
 
 #define FIRST_LONG_OPTION 256
-#define OPTION_HELP_COLUMN 34
-#define VERB_HELP_COLUMN 23
 
 const Option global_options[] = {
         { "json", NULL, "Print JSON, errors too" },
@@ -38,44 +34,23 @@ void collect_options(const Verb *verb, OptionTable *table) {
                 table->entries[table->n++] = *o;
 }
 
-static void print_options(const char *heading, const Option *options, size_t n) {
-        if (n > 0)
-                printf("\n%s:\n", heading);
+/* For the mistake that getopt_long() has just found, in @word unless it is a letter among others. */
+static int bad_option(const Verb *verb, const struct option *known, bool lacks_value, const char *word,
+                      Error *error) {
+        _cleanup_free_ char *help =
+                xasprintf("Try `nfltrctl %s%s--help`", verb ? verb->name : "", verb ? " " : "");
 
-        for (const Option *o = options; o < options + n; o++) {
-                _cleanup_free_ char *left = xasprintf("--%s %s", o->name, strempty(o->argument));
+        while (known->name && known->val != optopt)
+                known++;
+        if (known->name)
+                return error_set(error, ERROR_INVALID_ARGUMENT, "--%s %s value. %s.", known->name,
+                                 lacks_value ? "needs a" : "takes no", help);
 
-                printf(o->letter ? "  -%c, " : "      ", o->letter);
-                printf("%-27s ", left);
-                print_indented(OPTION_HELP_COLUMN, o->help);
-        }
-}
-
-static void print_help(const Verb *verb, const Verb *const *verbs) {
-        OptionTable table;
-
-        if (verb)
-                printf("Usage: nfltrctl %s [OPTION...] %s\n\n%s.\n%s%s", verb->name, verb->operands,
-                       verb->summary, verb->details ? "\n" : "", strempty(verb->details));
-        else
-                printf("Usage: nfltrctl [OPTION...] [COMMAND]\n\n"
-                       "Runs coding agents on your own machines, and gives you each result "
-                       "once.\n\nCommands:\n");
-
-        for (; !verb && *verbs; verbs++) {
-                _cleanup_free_ char *left = xasprintf("%s %s", (*verbs)->name, (*verbs)->operands);
-
-                printf("  %-20s ", left);
-                print_indented(VERB_HELP_COLUMN, (*verbs)->summary);
-        }
-
-        collect_options(verb, &table);
-        print_options("Options", table.entries, table.n_own);
-        print_options("Options of every command", table.entries + table.n_own, table.n - table.n_own);
-        if (!verb)
-                printf("\n`nfltrctl COMMAND --help` tells more.\n\n"
-                       "Exit status: 0 done, 1 a turn failed or was cancelled, 2 bad usage, 3 refused,\n"
-                       "4 timed out, 5 a daemon is unreachable.\n");
+        return error_set(error, ERROR_INVALID_ARGUMENT, "%.60s is not an option here. %s%s.",
+                         optopt ? (char[]) { '-', (char) optopt, '\0' } : word, help,
+                         verb && verb->n_operands_max > 0 ?
+                                 ", or put -- before arguments that start with a dash" :
+                                 "");
 }
 
 /* Without a verb it stops at the first operand, which is where the verb starts. */
@@ -108,38 +83,48 @@ static int parse_options(Cli *cli, int argc, char **argv, Error *error) {
                 if (i < table.n)
                         strv_take(&cli->options, xasprintf("%s=%s", longs[i].name, optarg ?: "yes"));
                 else if (r == 0)
-                        r = error_set(error, ERROR_INVALID_ARGUMENT, "%.60s %s. Try `nfltrctl %s%s--help`.",
-                                      argv[optind - 1], c == ':' ? "needs a value" : "is not an option here",
-                                      cli->verb ? cli->verb->name : "", cli->verb ? " " : "");
+                        r = bad_option(cli->verb, longs, c == ':', argv[optind - 1], error);
         }
 
         cli->json = cli_option(cli, "json");
         return r;
 }
 
-int match_verb(const Verb *verb, char **words) {
-        const char *rest = startswith(verb->name, words[0]);
+const char *verb_second_word(const Verb *verb, const char *first) {
+        const char *rest = startswith(verb->name, first);
 
-        if (rest && *rest == ' ' && words[1] && streq(rest + 1, words[1]))
-                return 2;
-        return rest && *rest == '\0';
+        return rest && *rest == ' ' ? rest + 1 : NULL;
 }
 
-static int unknown_verb(const Verb *const *verbs, const char *word, Error *error) {
-        _cleanup_buffer_ Buffer endings = {};
+int match_verb(const Verb *verb, char **words) {
+        const char *second = verb_second_word(verb, words[0]);
 
-        for (; *verbs; verbs++) {
-                const char *rest = startswith((*verbs)->name, word);
+        return second && words[1] && streq(second, words[1]) ? 2 : streq(verb->name, words[0]);
+}
 
-                if (rest && *rest == ' ')
-                        buffer_printf(&endings, "%s%s", endings.size > 0 ? "," : "", rest);
+/* @words start with no verb, but perhaps with the first word of some. */
+static int unknown_verb(const Verb *const *verbs, char **words, bool wants_help, Error *error) {
+        _cleanup_strv_ char **endings = NULL;
+
+        for (const Verb *const *verb = verbs; *verb; verb++)
+                if (verb_second_word(*verb, *words))
+                        strv_add(&endings, verb_second_word(*verb, *words));
+        if (!endings)
+                return error_set(error, ERROR_INVALID_ARGUMENT,
+                                 "There is no command %.60s. Try `nfltrctl --help`.", *words);
+
+        if (wants_help || strv_contains(words, "--help") || strv_contains(words, "-h")) {
+                help_print_group(verbs, *words);
+                return 0;
         }
 
-        if (endings.size == 0)
+        _cleanup_free_ char *list = strv_join(endings, ", ");
+        if (words[1] && words[1][0] != '-')
                 return error_set(error, ERROR_INVALID_ARGUMENT,
-                                 "There is no command %.60s. Try `nfltrctl --help`.", word);
-        return error_set(error, ERROR_INVALID_ARGUMENT, "%s is not a whole command. Add one of:%s.", word,
-                         buffer_string(&endings));
+                                 "There is no command %s %.60s. After %s comes one of: %s.", *words,
+                                 words[1], *words, list);
+        return error_set(error, ERROR_INVALID_ARGUMENT, "%s is not a whole command. Add one of: %s.", *words,
+                         list);
 }
 
 /* Returns 0 if help was all that was wanted. */
@@ -151,7 +136,9 @@ static int cli_parse(Cli *cli, const Verb *const *verbs, int argc, char **argv, 
         if (parse_options(cli, argc, argv, error) < 0)
                 return -EINVAL;
 
-        cli->operands = argv + optind;
+        bool wants_help = argv[optind] && streq(argv[optind], "help");
+
+        cli->operands = argv + optind + wants_help;
         for (const Verb *const *verb = verbs; *cli->operands && *verb && n_words == 0; verb++)
                 if ((n_words = match_verb(*verb, cli->operands)) > 0)
                         cli->verb = *verb;
@@ -168,12 +155,17 @@ static int cli_parse(Cli *cli, const Verb *const *verbs, int argc, char **argv, 
                 puts("nfltr " NFLTR_VERSION);
                 return 0;
         }
-        if (cli_option(cli, "help") || (!cli->verb && streq(strempty(*cli->operands), "help"))) {
-                print_help(cli->verb, verbs);
+
+        wants_help = wants_help || cli_option(cli, "help");
+        if (!cli->verb && *cli->operands)
+                return unknown_verb(verbs, cli->operands, wants_help, error);
+        if (wants_help) {
+                if (cli->verb)
+                        help_print_verb(cli->verb);
+                else
+                        help_print_all(verbs);
                 return 0;
         }
-        if (!cli->verb && *cli->operands)
-                return unknown_verb(verbs, *cli->operands, error);
 
         cli->verb = cli->verb ?: verbs[0];
 
@@ -225,6 +217,20 @@ int cli_exit_status(ErrorCode code) {
         default:
                 return error_info(code)->flags & RETRY_SAFE ? EXIT_REFUSED : EXIT_TURN_FAILED;
         }
+}
+
+void cli_print_field(const Cli *cli, const char *key, const char *value) {
+        _cleanup_json_ Json *result = json_new_object();
+
+        json_set_string(result, key, value);
+        if (cli->json)
+                print_json(result);
+}
+
+void cli_print_value(const Cli *cli, const char *key, const char *value) {
+        cli_print_field(cli, key, value);
+        if (!cli->json)
+                puts(strempty(value));
 }
 
 int cli_report(const Cli *cli, const Error *error) {
@@ -311,48 +317,4 @@ int cli_set_text(Json *arguments, const char *key, const char *operand, const ch
         if (r >= 0)
                 json_set(arguments, key, json_new_text(buffer_bytes(&text)));
         return r;
-}
-
-void print_json(Json *value) {
-        _cleanup_free_ char *escaped = isatty(STDOUT_FILENO) ? json_format_for_bus(value) : NULL;
-
-        puts(escaped ?: json_format(value));
-}
-
-void print_text(FILE *file, Bytes text) {
-        _cleanup_buffer_ Buffer printable = {};
-
-        if (isatty(fileno(file))) {
-                text_append_printable(&printable, text);
-                text = buffer_bytes(&printable);
-        }
-        (void) fwrite(text.data, 1, text.size, file);
-}
-
-void print_note(const char *format, ...) {
-        _cleanup_buffer_ Buffer printable = {};
-        char note[2 * ERROR_SIZE_MAX];
-        va_list ap;
-
-        va_start(ap, format);
-        vsnprintf(note, sizeof(note), format, ap);
-        va_end(ap);
-
-        text_append_printable(&printable, bytes_from_string(note));
-        (void) fflush(stdout);
-        fprintf(stderr, "%s\n", buffer_string(&printable));
-}
-
-void keep_output_private(void) {
-        struct stat st;
-
-        if (fstat(STDOUT_FILENO, &st) >= 0 && S_ISREG(st.st_mode) && fchmod(STDOUT_FILENO, 0600) < 0)
-                print_note("Cannot keep other users from reading the output: %m.");
-}
-
-int flush_output(Error *error) {
-        if (fflush(stdout) != 0 || ferror(stdout))
-                return negative(error_set_full(error, ERROR_INTERNAL, EIO, "Cannot write the output: %s.",
-                                               strerror(errno)));
-        return 0;
 }

@@ -1,10 +1,9 @@
 #pragma once
 
-#include <stdio.h>
-
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/layout.h"
+#include "nfltrctl/output.h"
 
 enum {
         EXIT_TURN_FAILED = 1,
@@ -57,6 +56,8 @@ typedef struct OptionTable {
 
 /* Those of @verb, which may be NULL, and then those of every command. */
 void collect_options(const Verb *verb, OptionTable *table);
+/* "drain", for the verb "node drain" and the @first word "node". Otherwise NULL. */
+const char *verb_second_word(const Verb *verb, const char *first);
 /* Returns how many of @words name the verb, or 0. */
 int match_verb(const Verb *verb, char **words);
 
@@ -71,6 +72,11 @@ const char *cli_option(const Cli *cli, const char *name);
 int cli_duration(const Cli *cli, const char *name, usec_t *value, Error *error);
 /* That of --request-id, or a new one. With an id, the call can be repeated if the hub restarts under it. */
 void cli_set_request_id(const Cli *cli, Json *arguments);
+/* With --json, prints an object of that one member. */
+void cli_print_field(const Cli *cli, const char *key, const char *value);
+/* The same, and otherwise the value alone, so that $(…) catches it. */
+void cli_print_value(const Cli *cli, const char *key, const char *value);
+
 int cli_exit_status(ErrorCode code);
 /* Prints the error, and returns its exit status. */
 int cli_report(const Cli *cli, const Error *error);
@@ -85,12 +91,3 @@ int cli_layout(const Cli *cli, const char *daemon, Layout *ret, Error *error);
 int cli_read_operand(const char *operand, size_t size_max, const char *what, Buffer *out, Error *error);
 /* The same for a prompt or the like, as a tool's argument. */
 int cli_set_text(Json *arguments, const char *key, const char *operand, const char *what, Error *error);
-
-void print_json(Json *value);
-/* Byte for byte, except that a terminal gets control characters spelled out. */
-void print_text(FILE *file, Bytes text);
-/* For people, on standard error. Safe for text from elsewhere. */
-void print_note(const char *format, ...) _printf_(1, 2);
-/* Before printing a secret: a shell creates the file of a redirection for everyone to read. */
-void keep_output_private(void);
-int flush_output(Error *error);

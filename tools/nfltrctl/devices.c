@@ -47,16 +47,13 @@ const Verb verb_pair = {
 };
 
 static int revoke_device(const Cli *cli, Client *hub, Error *error) {
-        _cleanup_json_ Json *result = json_new_object();
         const char *id = cli_option(cli, "revoke");
 
         int r = client_call(hub, (Method) { "RevokeDevice" }, NULL, error, "s", id);
         if (r < 0)
                 return r;
 
-        json_set_string(result, "revoked", id);
-        if (cli->json)
-                print_json(result);
+        cli_print_field(cli, "revoked", id);
         print_note("Revoked %s.", id);
         return 0;
 }

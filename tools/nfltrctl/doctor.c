@@ -47,12 +47,8 @@ static int examine(const Cli *cli, const Service *service, Json *findings, Error
         _cleanup_client_ Client client = {};
 
         int r = client_open(&client, cli, service, error);
-        if (r < 0)
+        if (r < 0 || (r = client_is_set_up(&client, error)) <= 0)
                 return r;
-
-        _cleanup_free_ char *config = layout_config_path(&client.layout, service->daemon);
-        if (access(config, F_OK) < 0)
-                return 0;
 
         /* A question would start a stopped daemon through its socket. */
         bool may_ask = check_units(findings, &client.layout, service->daemon);
@@ -92,10 +88,8 @@ static int run_doctor(const Cli *cli, Error *error) {
         Json *all = json_set(report, "findings", json_new_array());
         size_t n_failed = 0;
 
-        if (cli_option(cli, "host"))
-                return error_set(
-                        error, ERROR_INVALID_ARGUMENT,
-                        "doctor looks at the machine that it runs on. Run: ssh HOST nfltrctl doctor");
+        if (cli_require_local(cli, error) < 0)
+                return -EINVAL;
 
         for (size_t i = 0; i < ELEMENTSOF(services); i++) {
                 _cleanup_json_ Json *findings = json_new_array();

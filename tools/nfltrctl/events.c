@@ -68,7 +68,13 @@ int call_source_tool(const Cli *cli, ToolId tool, Json *arguments, Json **ret, E
 }
 
 int trigger_arguments(const Cli *cli, ToolId tool, Json *arguments, Error *error) {
+        const char *repo = cli_option(cli, "repo");
         int r;
+
+        if (!isempty(repo) && strchr("/.~", repo[0]))
+                return error_set(error, ERROR_INVALID_ARGUMENT,
+                                 "--repo takes a URL here, since the hub spawns these agents and cannot "
+                                 "read your files.");
 
         cli_set_request_id(cli, arguments);
         json_set_string(arguments, "name", *cli->operands);

@@ -1,7 +1,8 @@
 /* The verbs that say which machines belong to a fleet. */
 
 #include "base/parse.h"
-#include "nfltrctl/join.h"
+#include "nfltrctl/bring-up.h"
+#include "nfltrctl/prompt.h"
 #include "nfltrctl/table.h"
 #include "nfltrctl/verbs.h"
 
@@ -43,7 +44,7 @@ static int run_invite(const Cli *cli, Error *error) {
         _cleanup_free_ char *within = format_duration(ttl),
                             *several = xasprintf("up to %u machines", (unsigned) n_uses);
 
-        print_result(cli, "token", token, true);
+        cli_print_value(cli, "token", token);
         print_note("On %s, within %s, paste that into: %s join -",
                    n_uses > 1    ? several :
                    isempty(name) ? "one machine" :
@@ -108,11 +109,16 @@ const Verb verb_invitations = { "invitations",   "", "List the invitations that 
                                 run_invitations, 0,  0 };
 
 static int run_withdraw(const Cli *cli, Error *error) {
-        int r = remove_operand(cli, &hub_service, "WithdrawInvitation", "id", error);
+        _cleanup_client_ Client hub = {};
+        int r;
 
-        if (r >= 0)
-                print_note("Withdrawn. The machines that have joined with it stay.");
-        return r;
+        if ((r = client_open(&hub, cli, &hub_service, error)) < 0 ||
+            (r = client_call(&hub, (Method) { "WithdrawInvitation" }, NULL, error, "s", *cli->operands)) < 0)
+                return r;
+
+        cli_print_field(cli, "id", *cli->operands);
+        print_note("Withdrawn. The machines that have joined with it stay.");
+        return 0;
 }
 
 const Verb verb_withdraw = { "withdraw",   "ID", "End an invitation; whoever has joined stays",
@@ -205,14 +211,14 @@ static int run_hub_move(const Cli *cli, Error *error) {
         _cleanup_client_ Client hub = {};
         int r;
 
-        if ((r = read_secret(*cli->operands, "token", TOKEN_QUESTION, &owner_token, error)) < 0 ||
+        if ((r = prompt_secret(*cli->operands, "token", TOKEN_QUESTION, &owner_token, error)) < 0 ||
             (r = client_open(&hub, cli, &hub_service, error)) < 0 ||
             (r = client_call_string(&hub, (Method) { "Move" }, &token, error, "s",
                                     buffer_string(&owner_token))) < 0 ||
             (r = member_await(&hub, &properties, error)) < 0)
                 return r;
 
-        print_result(cli, "token", token, true);
+        cli_print_value(cli, "token", token);
         print_note(
                 "Moved to %s. The machines that were connected follow by themselves; see `nfltrctl nodes`.",
                 strempty(json_get_string(properties, "relay")));

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "nfltrctl/foreground.h"
+#include "nfltrctl/paths.h"
 
 /* For the signal handler. */
 static char socket_path[SOCKET_PATH_SIZE];
@@ -54,10 +55,12 @@ int foreground_open(Client *client, const Cli *cli, const Service *preferred, Er
 }
 
 char *with_absolute_path(const char *typed) {
-        _cleanup_free_ char *text = text_trimmed(typed), *directory = get_current_dir_name();
+        _cleanup_free_ char *text = text_trimmed(typed);
         const char *path = startswith(text, UNIX_PREFIX);
 
-        if (isempty(path) || path[0] == '/' || !directory)
+        if (isempty(path))
                 return TAKE_PTR(text);
-        return xasprintf(UNIX_PREFIX "%s/%s", directory, path);
+
+        _cleanup_free_ char *absolute = path_absolute(path);
+        return xasprintf(UNIX_PREFIX "%s", absolute);
 }

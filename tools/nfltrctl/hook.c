@@ -46,13 +46,17 @@ static int run_hook_add(const Cli *cli, Error *error) {
             (r = call_source_tool(cli, TOOL_CREATE_HOOK, arguments, &result, error)) < 0 || cli->json)
                 return r;
 
+        const char *secret_file = json_get_string(result, "secret_file");
+
         print_text(stdout, json_get_bytes(result, "url"));
         putchar('\n');
         (void) fflush(stdout);
-        print_note("Its secret is in %s. %s", json_get_string(result, "secret_file"),
-                   cli_option(cli, "github") ?
-                           "Give it to GitHub as the webhook's secret." :
-                           "`nfltrctl hook secret NAME --curl` gives all that `curl -K` needs to post.");
+        if (cli_option(cli, "github"))
+                print_note("Its secret is in %s. Give it to GitHub as the webhook's secret.", secret_file);
+        else
+                print_note("Its secret is in %s. `nfltrctl hook secret %s --curl` gives all that `curl -K` "
+                           "needs to post.",
+                           secret_file, json_get_string(result, "name"));
         return 0;
 }
 

@@ -6,9 +6,7 @@
 static inline int inbox_peek(Client *hub, const char *hub_id, uint64_t after_seq, uint64_t timeout_ms,
                              Json **ret, Error *error) {
         _cleanup_free_ char *path = bus_object_path(HUB_HUBS_PATH, hub_id);
-        _cleanup_message_ sd_bus_message *reply = NULL;
 
-        int r = client_call(hub, (Method) { "PeekInbox", path, HUB_INTERFACE }, &reply, error, "tt",
-                            after_seq, timeout_ms);
-        return r < 0 ? r : reply_to_json(reply, ret, error);
+        return client_call_json(hub, (Method) { "PeekInbox", path, HUB_INTERFACE }, ret, error, "tt",
+                                after_seq, timeout_ms);
 }

@@ -1,116 +1,15 @@
 /* The verbs that build a fleet one role at a time. The daemons do the cryptography. */
 
-#include <termios.h>
-
-#include "nfltrctl/join.h"
+#include "nfltrctl/bring-up.h"
 #include "nfltrctl/network-setup.h"
 #include "nfltrctl/node-options.h"
 #include "nfltrctl/packages.h"
+#include "nfltrctl/prompt.h"
 #include "nfltrctl/units.h"
 #include "nfltrctl/verbs.h"
 
-#define AWAIT_TIMEOUT (30 * USEC_PER_SEC)
 #define FIRST_ATTEMPT_TIMEOUT (3 * USEC_PER_SEC)
 #define JOIN_PATIENCE (60 * USEC_PER_SEC)
-
-int read_secret(const char *operand, const char *what, const char *question, Buffer *out, Error *error) {
-        _cleanup_free_ char *line = NULL;
-        struct termios normal, silent;
-
-        if (!streq(operand, "-") || tcgetattr(STDIN_FILENO, &normal) < 0)
-                return cli_read_operand(operand, SECRET_SIZE_MAX, what, out, error);
-
-        silent = normal;
-        silent.c_lflag = (silent.c_lflag & ~ECHO) | ECHONL;
-        (void) tcsetattr(STDIN_FILENO, TCSAFLUSH, &silent);
-        fputs(question, stderr);
-        if (getline(&line, &(size_t) { 0 }, stdin) > 0)
-                buffer_append(out, bytes_from_string(line));
-        (void) tcsetattr(STDIN_FILENO, TCSAFLUSH, &normal);
-        return 0;
-}
-
-void print_result(const Cli *cli, const char *key, const char *value, bool is_token) {
-        _cleanup_json_ Json *result = json_new_object();
-
-        json_set_string(result, key, value);
-        if (cli->json)
-                print_json(result);
-        else if (is_token)
-                puts(value);
-}
-
-int remove_operand(const Cli *cli, const Service *service, const char *method, const char *key,
-                   Error *error) {
-        _cleanup_client_ Client client = {};
-        int r;
-
-        if ((r = client_open(&client, cli, service, error)) < 0 ||
-            (r = client_call(&client, (Method) { method }, NULL, error, "s", *cli->operands)) < 0)
-                return r;
-
-        print_result(cli, key, *cli->operands, false);
-        return 0;
-}
-
-static int control_daemon(const Layout *layout, const char *command, const char *daemon, Error *error) {
-        _cleanup_free_ char *arguments = xasprintf("%s nfltr-%s.service", command, daemon);
-
-        return units_control(layout, arguments, error);
-}
-
-int daemon_bring_up(const Layout *layout, const ConfigFile *config, Error *error) {
-        int has_changed = config_file_save(config, error);
-
-        if (has_changed < 0 || control_daemon(layout, "enable", config->daemon, error) < 0)
-                return -EIO;
-        return control_daemon(layout, has_changed ? "restart" : "start", config->daemon, error);
-}
-
-int relay_bring_up(const Layout *layout, const ConfigFile *config, const char *listen, Error *error) {
-        if (packages_require("relay", error) < 0)
-                return -ENOENT;
-
-        int has_moved = listen ? units_set_relay_listener(layout, listen, error) : 0;
-
-        if (has_moved < 0 ||
-            (has_moved && units_control(layout, "stop nfltr-relay.service nfltr-relay.socket", error) < 0))
-                return -EIO;
-        return daemon_bring_up(layout, config, error);
-}
-
-int member_await(Client *client, Json **ret, Error *error) {
-        usec_t deadline = clock_now(CLOCK_MONOTONIC) + AWAIT_TIMEOUT;
-
-        for (;; usleep(5 * USEC_PER_MSEC)) {
-                _cleanup_json_ Json *p = NULL;
-
-                int r = client_properties(client, NULL, &p, error);
-                if (r < 0)
-                        return r;
-                if (json_get(p, "sandbox_problem"))
-                        return error_set(error, ERROR_UNSATISFIABLE, "%s",
-                                         json_get_string(p, "sandbox_problem"));
-
-                bool is_connected = json_get_bool(p, "connected");
-                if (is_connected &&
-                    (client->service != &node_service || json_get_unsigned(p, "max_agents") > 0)) {
-                        *ret = TAKE_PTR(p);
-                        return 0;
-                }
-                if (clock_now(CLOCK_MONOTONIC) >= deadline)
-                        return error_set(error, ERROR_DAEMON_UNREACHABLE,
-                                         "The %s has no answer from its %s. %s", client->service->daemon,
-                                         is_connected ? "launcher" : "relay",
-                                         strempty(json_get_string(p, "problem")));
-        }
-}
-
-void print_harness_problems(Json *node_properties) {
-        json_object_object_foreach(json_get(node_properties, "harnesses"), name, problem)
-                if (problem)
-                        print_note("%s cannot run yet. %s", name, json_object_get_string(problem));
-}
 
 /* The command that stops whichever of the daemon's units do not run now, or NULL. */
 static char *undo_start(const Layout *layout, const char *daemon) {
@@ -184,7 +83,7 @@ static int join(const Cli *cli, const Service *service, Error *error) {
         int r;
 
         if ((r = packages_require(service->daemon, error)) < 0 ||
-            (r = read_secret(*cli->operands, "token", TOKEN_QUESTION, &token, error)) < 0 ||
+            (r = prompt_secret(*cli->operands, "token", TOKEN_QUESTION, &token, error)) < 0 ||
             (r = cli_layout(cli, NULL, &layout, error)) < 0 || (r = units_prepare(&layout, error)) < 0 ||
             (r = network_adopt(&layout, error)) < 0 ||
             (r = config_file_open(&config, &layout, service->daemon, error)) < 0 ||
@@ -192,7 +91,7 @@ static int join(const Cli *cli, const Service *service, Error *error) {
                 return r;
 
         undo = undo_start(&layout, service->daemon);
-        if ((r = control_daemon(&layout, "start", service->daemon, error)) < 0)
+        if ((r = units_control_daemon(&layout, "start", service->daemon, error)) < 0)
                 return r;
 
         client_open_at(&client, &layout, service);
@@ -215,7 +114,7 @@ static int join(const Cli *cli, const Service *service, Error *error) {
                 return error_set(error, error->code, "Joined, but: %s", error->message);
 
         const char *name = strempty(json_get_string(properties, "name"));
-        print_result(cli, "name", name, false);
+        cli_print_field(cli, "name", name);
         print_note(is_node ? "Joined as the node %s." : "Joined as the hub %s.", name);
         if (is_node)
                 print_harness_problems(properties);
@@ -269,13 +168,13 @@ static int run_node_login(const Cli *cli, Error *error) {
         /* A node that is not there should say so before anyone pastes a secret. */
         if ((r = client_open(&node, cli, &node_service, error)) < 0 ||
             (r = client_properties(&node, NULL, &properties, error)) < 0 ||
-            (r = read_secret("-", "credential",
-                             "An Anthropic API key, or the token from `claude setup-token`: ", &credential,
-                             error)) < 0 ||
+            (r = prompt_secret("-", "credential",
+                               "An Anthropic API key, or the token from `claude setup-token`: ", &credential,
+                               error)) < 0 ||
             (r = client_call(&node, (Method) { "Login" }, NULL, error, "s", buffer_string(&credential))) < 0)
                 return r;
 
-        print_result(cli, "name", json_get_string(properties, "name"), false);
+        cli_print_field(cli, "name", json_get_string(properties, "name"));
         print_note("Stored the credential for this node alone.");
         return 0;
 }

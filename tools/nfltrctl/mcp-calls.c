@@ -174,15 +174,11 @@ static void call_finish(Mcp *m, ToolCall *c) {
         settle(m, is_consumed ? "Acknowledge" : "Release", seqs);
 }
 
-static const char *project_directory(void) {
-        return getenv("CLAUDE_PROJECT_DIR") ?: ".";
-}
-
 static void call_fetch_branch(Mcp *m, ToolCall *c) {
         _cleanup_json_ Json *result = NULL;
         Error error;
 
-        if (fetch_branch(&m->hub, json_get_string(c->arguments, "agent_id"), project_directory(),
+        if (fetch_branch(&m->hub, json_get_string(c->arguments, "agent_id"), mcp_project_directory(),
                          json_get_string(c->arguments, "repo"), &result, &error) < 0)
                 return call_fail(m, c, &error);
 
@@ -225,8 +221,8 @@ void mcp_call_tool(Mcp *m, Json *request, ToolId tool) {
         if (tool == TOOL_FETCH_BRANCH)
                 return call_fetch_branch(m, c);
         if ((tool == TOOL_SPAWN_AGENT || tool == TOOL_SPAWN_AGENTS) &&
-            local_work_send(&m->hub, json_get(c->arguments, "constraints"), project_directory(), &c->note,
-                            &error) < 0)
+            local_work_send(&m->hub, json_get(c->arguments, "constraints"), mcp_project_directory(),
+                            &c->note, &error) < 0)
                 call_fail(m, c, &error);
 }
 

@@ -335,6 +335,10 @@ static void serve(Mcp *m) {
         buffer_done(&in.line);
 }
 
+const char *mcp_project_directory(void) {
+        return getenv("CLAUDE_PROJECT_DIR") ?: ".";
+}
+
 /* The directory's name for people, and a hash of its path against collisions. */
 static char *project_hub_id(const char *directory) {
         char name[NAME_SIZE];
@@ -348,7 +352,7 @@ static char *project_hub_id(const char *directory) {
 
 static int run_mcp(const Cli *cli, Error *error) {
         _cleanup_(mcp_done) Mcp m = { .answered = json_new_array(), .is_exact = cli_option(cli, "hub-id") };
-        _cleanup_free_ char *project = realpath(getenv("CLAUDE_PROJECT_DIR") ?: ".", NULL);
+        _cleanup_free_ char *project = realpath(mcp_project_directory(), NULL);
         _cleanup_free_ char *shown = text_line(bytes_from_string(strempty(project)), 200);
         char session_id[RANDOM_ID_SIZE];
 

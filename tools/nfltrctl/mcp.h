@@ -52,6 +52,8 @@ typedef struct Mcp {
 bool mcp_send_result(Json *request, Json *result);
 bool mcp_send_notification(const char *method, Json *params);
 
+const char *mcp_project_directory(void);
+
 /* mcp-budget.c */
 int mcp_budget_parse(const Cli *cli, McpBudget *ret, Error *error);
 int mcp_budget_apply(Mcp *m, Error *error);

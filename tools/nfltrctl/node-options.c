@@ -1,4 +1,3 @@
-#include <glob.h>
 #include <pwd.h>
 
 #include "base/fs.h"
@@ -7,6 +6,7 @@
 #include "base/tool-policy.h"
 #include "nfltrctl/drop-in.h"
 #include "nfltrctl/node-options.h"
+#include "nfltrctl/paths.h"
 #include "nfltrctl/units.h"
 
 /* sudo resets PATH, so this also looks where the installers put it for the user who called sudo. */
@@ -15,28 +15,21 @@ static char *find_claude(void) {
                 geteuid() == 0 && getenv("SUDO_USER") ? getpwnam(getenv("SUDO_USER")) : NULL;
         const char *home = caller ? caller->pw_dir : getenv("HOME");
         char *found = find_executable("claude", strempty(getenv("PATH")));
-        glob_t matches = {};
 
         if (found || isempty(home))
                 return found;
 
-        _cleanup_free_ char *pattern =
-                xasprintf("%s/{.local,.npm-global,.bun,.nvm/versions/node/*}/bin/claude", home);
-        if (glob(pattern, GLOB_BRACE, NULL, &matches) == 0)
-                found = xstrdup(matches.gl_pathv[0]);
-        globfree(&matches);
-        return found;
+        _cleanup_strv_ char **matches =
+                paths_matching(home, "{.local,.npm-global,.bun,.nvm/versions/node/*}/bin/claude");
+        return matches ? xstrdup(*matches) : NULL;
 }
 
 /* Symbolic links stay as they are, since Claude Code updates itself by changing one. */
 static char *option_value(const Setting *setting, const char *typed) {
-        _cleanup_free_ char *value = text_trimmed(typed), *directory = NULL;
+        _cleanup_free_ char *value = text_trimmed(typed);
 
-        if (setting->parse != setting_parse_path || isempty(value) || value[0] == '/')
-                return TAKE_PTR(value);
-
-        directory = must(get_current_dir_name());
-        return xasprintf("%s/%s", directory, value);
+        return setting->parse == setting_parse_path && !isempty(value) ? path_absolute(value) :
+                                                                         TAKE_PTR(value);
 }
 
 static const Setting *find_setting(const char *option, const char **ret_value) {

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "nfltrctl/petitions.h"
+#include "nfltrctl/prompt.h"
 #include "nfltrctl/relay-verbs.h"
 #include "nfltrctl/verbs.h"
 

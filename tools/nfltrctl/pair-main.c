@@ -5,7 +5,7 @@
 
 #include "base/text.h"
 #include "nfltrctl/client.h"
-#include "nfltrctl/petitions.h"
+#include "nfltrctl/prompt.h"
 #include "nfltrctl/terminal.h"
 #include "nfltrctl/verbs.h"
 
@@ -45,13 +45,9 @@ static bool names_an_address(const char *link) {
 }
 
 static void show_link(const Cli *cli, const char *link) {
-        _cleanup_json_ Json *line = json_new_object();
-
         keep_output_private();
-        json_set_string(line, "link", link);
-        if (cli->json)
-                print_json(line);
-        else {
+        cli_print_field(cli, "link", link);
+        if (!cli->json) {
                 print_qr_code(stdout, link);
                 print_text(stdout, bytes_from_string(link));
                 putchar('\n');
@@ -70,12 +66,11 @@ static bool owner_agrees(const char *name, const char *code, bool has_passkey) {
         print_note("\"%s\" wants to pair%s.", name, has_passkey ? "" : ", without a passkey");
 
         _cleanup_free_ char *answer = prompt_line(question);
-        return answer && (strcaseeq(answer, "y") || strcaseeq(answer, "yes"));
+        return is_word(answer, "yes");
 }
 
 static int run(const Cli *cli, Error *error) {
         _cleanup_message_ sd_bus_message *reply = NULL;
-        _cleanup_json_ Json *result = json_new_object();
         _cleanup_free_ char *link = NULL, *id = NULL;
         _cleanup_client_ Client hub = {};
         const char *name, *code;
@@ -102,9 +97,7 @@ static int run(const Cli *cli, Error *error) {
         if ((r = client_call_string(&hub, (Method) { "ConfirmPairing" }, &id, error, "")) < 0)
                 return r;
 
-        json_set_string(result, "id", id);
-        if (cli->json)
-                print_json(result);
+        cli_print_field(cli, "id", id);
         print_note("Paired as %s. `nfltrctl devices --revoke %s` undoes that.", id, id);
         return 0;
 }

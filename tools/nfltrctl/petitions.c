@@ -1,4 +1,3 @@
-#include <termios.h>
 #include <unictype.h>
 #include <unistr.h>
 
@@ -116,14 +115,4 @@ void petition_print(Json *p) {
         else
                 print_quoted(json_string_is(p, "kind", "grant") ? "prompt" : "question",
                              json_get_bytes(p, "text"));
-}
-
-char *prompt_line(const char *prompt) {
-        _cleanup_free_ char *line = NULL;
-
-        /* What was typed before the owner could read this is no answer to it. */
-        (void) fflush(stdout);
-        (void) tcflush(STDIN_FILENO, TCIFLUSH);
-        fputs(prompt, stderr);
-        return getline(&line, &(size_t) { 0 }, stdin) < 0 ? NULL : text_trimmed(line);
 }

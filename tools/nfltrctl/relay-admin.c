@@ -1,7 +1,8 @@
 /* The verbs of a relay's operator. */
 
 #include "base/parse.h"
-#include "nfltrctl/join.h"
+#include "nfltrctl/bring-up.h"
+#include "nfltrctl/paths.h"
 #include "nfltrctl/table.h"
 #include "nfltrctl/units.h"
 #include "nfltrctl/verbs.h"
@@ -9,16 +10,13 @@
 static int set_relay_files(const Cli *cli, ConfigFile *config, Error *error) {
         static const char *const files[][2] = { { "certificate", "Certificate" },
                                                 { "private-key", "PrivateKey" } };
-        _cleanup_free_ char *directory = must(get_current_dir_name());
 
         if (!cli_option(cli, "certificate") != !cli_option(cli, "private-key"))
                 return error_set(error, ERROR_INVALID_ARGUMENT,
                                  "Give both --certificate and --private-key, or neither.");
 
         for (size_t i = 0; i < ELEMENTSOF(files) && cli_option(cli, "certificate"); i++) {
-                const char *typed = cli_option(cli, files[i][0]);
-                _cleanup_free_ char *path =
-                        typed[0] == '/' ? xstrdup(typed) : xasprintf("%s/%s", directory, typed);
+                _cleanup_free_ char *path = path_absolute(cli_option(cli, files[i][0]));
 
                 if (access(path, R_OK) < 0 || strchr(path, '\n'))
                         return negative(error_set_full(error, ERROR_INVALID_ARGUMENT, errno,
@@ -76,7 +74,7 @@ static int run_relay_init(const Cli *cli, Error *error) {
         if (r < 0)
                 return r;
 
-        print_result(cli, "token", token, true);
+        cli_print_value(cli, "token", token);
         print_note("On the machine that is to own the fleet, within a day, paste that into: nfltrctl hub "
                    "join -");
         return 0;
@@ -133,11 +131,16 @@ const Verb verb_relay_accounts = { "relay accounts",   "", "List the fleets on t
                                    run_relay_accounts, 0,  0 };
 
 static int run_relay_remove(const Cli *cli, Error *error) {
-        int r = remove_operand(cli, &relay_service, "RemoveAccount", "account", error);
+        _cleanup_client_ Client relay = {};
+        int r;
 
-        if (r >= 0)
-                print_note("Removed. Its owner can take the fleet elsewhere with `nfltrctl hub move`.");
-        return r;
+        if ((r = client_open(&relay, cli, &relay_service, error)) < 0 ||
+            (r = client_call(&relay, (Method) { "RemoveAccount" }, NULL, error, "s", *cli->operands)) < 0)
+                return r;
+
+        cli_print_field(cli, "account", *cli->operands);
+        print_note("Removed. Its owner can take the fleet elsewhere with `nfltrctl hub move`.");
+        return 0;
 }
 
 const Verb verb_relay_remove = { "relay remove",   "ACCOUNT", "Put a fleet off this relay",

@@ -3,7 +3,7 @@
 
 #include "base/fs.h"
 #include "nfltrctl/archive.h"
-#include "nfltrctl/join.h"
+#include "nfltrctl/bring-up.h"
 #include "nfltrctl/network-setup.h"
 #include "nfltrctl/packages.h"
 #include "nfltrctl/units.h"

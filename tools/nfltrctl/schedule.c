@@ -32,6 +32,10 @@ static int run_schedule_add(const Cli *cli, Error *error) {
         _cleanup_json_ Json *arguments = json_new_object(), *result = NULL;
         int r;
 
+        if (!!cli_option(cli, "in") + !!cli_option(cli, "every") + !!cli_option(cli, "calendar") != 1)
+                return error_set(error, ERROR_INVALID_ARGUMENT,
+                                 "Say when, with exactly one of --in, --every and --calendar.");
+
         json_set_string(arguments, "calendar", cli_option(cli, "calendar"));
         json_set_string(arguments, "text", cli_option(cli, "text"));
         if ((r = set_duration(cli, "in", arguments, "in_ms", error)) < 0 ||

@@ -1,14 +1,13 @@
 /* Credentials lie beside the programs: ~/.cargo/credentials.toml, a Node.js version's etc/npmrc, a Python
  * version's pip.conf. So agents get named parts of a toolchain, and never its whole directory. */
 
-#include <glob.h>
-
+#include "nfltrctl/toolchains.h"
 #include "base/fs.h"
 #include "base/parse.h"
 #include "base/text.h"
 #include "nfltrctl/cli.h"
 #include "nfltrctl/drop-in.h"
-#include "nfltrctl/toolchains.h"
+#include "nfltrctl/paths.h"
 
 /* First among the drop-ins, so that the operator's override it. */
 #define DROP_IN "00-toolchains.conf"
@@ -35,23 +34,15 @@ static char *locate(const char *variable, const char *in_home) {
 }
 
 static char **find(const char *root, const char *pattern) {
-        _cleanup_buffer_ Buffer full = {};
+        _cleanup_strv_ char **matches = paths_matching(root, pattern);
         char **found = NULL;
-        glob_t matches = {};
 
-        for (const char *c = root; *c; c++)
-                buffer_printf(&full, "%s%c", strchr("*?[{\\", *c) ? "\\" : "", *c);
-        buffer_printf(&full, "/%s", pattern);
-
-        if (glob(buffer_string(&full), GLOB_BRACE, NULL, &matches) == 0)
-                STRV_FOREACH(match, matches.gl_pathv) {
-                        if (strpbrk(*match, SEPARATORS))
-                                print_note("Agents cannot be given %s, whose name has a space or a colon.",
-                                           *match);
-                        else if (access(*match, F_OK) >= 0)
-                                strv_add(&found, *match);
-                }
-        globfree(&matches);
+        STRV_FOREACH(match, matches) {
+                if (strpbrk(*match, SEPARATORS))
+                        print_note("Agents cannot be given %s, whose name has a space or a colon.", *match);
+                else if (access(*match, F_OK) >= 0)
+                        strv_add(&found, *match);
+        }
         return found;
 }
 

@@ -82,6 +82,12 @@ int units_control(const Layout *layout, const char *arguments, Error *error) {
                 command, layout->scope == SCOPE_USER ? " --user" : "");
 }
 
+int units_control_daemon(const Layout *layout, const char *command, const char *daemon, Error *error) {
+        _cleanup_free_ char *arguments = xasprintf("%s nfltr-%s.service", command, daemon);
+
+        return units_control(layout, arguments, error);
+}
+
 bool units_is_active(const Layout *layout, const char *unit) {
         _cleanup_free_ char *arguments = xasprintf("is-active %s", unit),
                             *command = systemctl(layout, arguments);

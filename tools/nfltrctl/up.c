@@ -10,10 +10,10 @@
 #include "base/daemon.h"
 #include "base/fs.h"
 #include "base/parse.h"
+#include "nfltrctl/local-fleet.h"
 #include "nfltrctl/network-setup.h"
 #include "nfltrctl/node-options.h"
 #include "nfltrctl/packages.h"
-#include "nfltrctl/setup.h"
 #include "nfltrctl/verbs.h"
 #include "nfltrctl/watchdog.h"
 

@@ -4,26 +4,23 @@
 
 /* NULL-terminated. The first is the default. */
 extern const Verb *const verbs[];
+/* Of the section of the help that starts with @verb, or NULL. */
+const char *verb_heading(const Verb *verb);
 
-extern const Verb verb_status, verb_up, verb_setup;
-extern const Verb verb_relay_init, verb_hub_join, verb_node_join, verb_node_login, verb_invite, verb_revoke;
-extern const Verb verb_invitations, verb_withdraw, verb_forget, verb_hub_move;
-extern const Verb verb_relay_accounts, verb_relay_remove;
-extern const Verb verb_spawn, verb_wait, verb_send, verb_stop, verb_list, verb_show, verb_logs, verb_nodes;
-extern const Verb verb_node_exec, verb_node_drain, verb_node_abort, verb_node_resume;
-extern const Verb verb_mcp, verb_orch, verb_install_hook, verb_wake_hook;
-extern const Verb verb_blob_put, verb_blob_get, verb_blob_list, verb_blob_delete;
-extern const Verb verb_key_add, verb_key_list, verb_presence;
-extern const Verb verb_mailbox_append, verb_mailbox_pull, verb_mailbox_ack, verb_mailbox_list,
-        verb_mailbox_delete;
-extern const Verb verb_top, verb_doctor;
-extern const Verb verb_monitor_start, verb_monitor_list, verb_monitor_stop;
-extern const Verb verb_diff, verb_fetch, verb_ls, verb_cat;
-extern const Verb verb_share, verb_shares;
-extern const Verb verb_pair, verb_devices;
-extern const Verb verb_expose, verb_forward, verb_dial, verb_tunnels;
-extern const Verb verb_backup, verb_restore;
-extern const Verb verb_metrics, verb_bridge;
+extern const Verb verb_status, verb_doctor, verb_top, verb_nodes, verb_metrics;
+extern const Verb verb_spawn, verb_wait, verb_send, verb_stop, verb_list, verb_show, verb_logs, verb_diff,
+        verb_fetch, verb_ls, verb_cat;
+extern const Verb verb_mcp, verb_orch, verb_install_hook;
+extern const Verb verb_up, verb_setup, verb_relay_init, verb_hub_join, verb_invite, verb_node_join,
+        verb_node_login;
+extern const Verb verb_invitations, verb_withdraw, verb_revoke, verb_forget, verb_node_exec, verb_node_drain,
+        verb_node_abort, verb_node_resume, verb_hub_move, verb_relay_accounts, verb_relay_remove,
+        verb_backup, verb_restore;
 extern const Verb verb_schedule_add, verb_schedule_list, verb_schedule_delete, verb_hook_add, verb_hook_list,
-        verb_hook_secret, verb_hook_revoke;
-extern const Verb verb_answer, verb_approve, verb_grant, verb_tell;
+        verb_hook_secret, verb_hook_revoke, verb_monitor_start, verb_monitor_list, verb_monitor_stop;
+extern const Verb verb_answer, verb_approve, verb_grant, verb_tell, verb_pair, verb_devices;
+extern const Verb verb_expose, verb_forward, verb_dial, verb_tunnels, verb_share, verb_shares;
+extern const Verb verb_key_add, verb_key_list, verb_presence, verb_mailbox_append, verb_mailbox_pull,
+        verb_mailbox_ack, verb_mailbox_list, verb_mailbox_delete, verb_blob_put, verb_blob_get,
+        verb_blob_list, verb_blob_delete;
+extern const Verb verb_wake_hook, verb_bridge;

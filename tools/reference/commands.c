@@ -1,5 +1,7 @@
-#include "commands.h"
+#include <ctype.h>
+
 #include "base/node-config.h"
+#include "commands.h"
 #include "nfltrctl/verbs.h"
 
 static void print_prose(const char *text) {
@@ -46,6 +48,13 @@ static void print_details(const char *details) {
         }
 }
 
+static void print_heading(const char *text) {
+        printf("\n# COMMANDS: ");
+        for (; *text; text++)
+                putchar(toupper(*text));
+        putchar('\n');
+}
+
 static void print_verb(const Verb *verb) {
         printf("\n## %s%s", verb->name, isempty(verb->operands) ? "" : " ");
         print_prose(verb->operands);
@@ -66,9 +75,11 @@ void print_commands(void) {
                verbs[0]->name);
         print_options(global_options);
 
-        printf("\n# COMMANDS\n");
-        for (const Verb *const *verb = verbs; *verb; verb++)
+        for (const Verb *const *verb = verbs; *verb; verb++) {
+                if (verb_heading(*verb))
+                        print_heading(verb_heading(*verb));
                 print_verb(*verb);
+        }
 
         printf("\n# NODE OPTIONS\n\nEach writes a key of **nfltr-node.conf**(5).\n\n");
         for (const Setting *s = node_settings; s->key; s++)

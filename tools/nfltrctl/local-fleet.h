@@ -2,6 +2,8 @@
 
 #include "nfltrctl/cli.h"
 
+/* One machine as a whole fleet, for `setup` and `up`. */
+
 /* Returns a socket that listens on 127.0.0.1 at *@port, or if that is 0 at any, which it stores there. */
 int listen_on_loopback(uint16_t *port);
 
