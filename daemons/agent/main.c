@@ -1,4 +1,4 @@
-/* nfltr-agent runs one turn of one agent. Its launcher hands it three descriptors. */
+/* nfltr-agent runs one turn of one agent, once its launcher has sent it three descriptors. */
 
 #include <malloc.h>
 #include <stdio.h>
@@ -7,31 +7,30 @@
 #include "agent/look.h"
 #include "agent/turn.h"
 #include "agent/worker.h"
+#include "base/datagram.h"
 #include "base/fs.h"
 #include "base/proto.h"
 
+#define LAUNCHER_FD 3
+
+/* A look comes with no FIFO. */
 enum {
-        JOB_FD = 3,
-        SPOOL_FD,
-        COMMAND_FD,
+        JOB,
+        SPOOL,
+        COMMANDS,
 };
 
 #define JOB_SIZE_MAX (PROMPT_SIZE_MAX + 4 * MIB)
 
-/* The harness runs under our own user. It must reach neither our memory nor our descriptors. */
-static int protect_self(void) {
-        if (prctl(PR_SET_DUMPABLE, 0) < 0)
-                return -errno;
+/* Returns 0 if the launcher has no turn for us. */
+static int await_turn(DatagramFds *ret) {
+        _cleanup_close_ int launcher = LAUNCHER_FD;
 
-        /* A look comes with no FIFO. */
-        for (int fd = JOB_FD; fd <= COMMAND_FD; fd++)
-                if (fcntl(fd, F_SETFD, FD_CLOEXEC) < 0 && fd != COMMAND_FD)
-                        return -errno;
-        return 0;
+        return datagram_receive(launcher, &(char) { 0 }, 1, ret);
 }
 
-static int read_job(Worker__Job **ret) {
-        _cleanup_close_ int fd = JOB_FD;
+static int read_job(int job_fd, Worker__Job **ret) {
+        _cleanup_close_ int fd = job_fd;
         _cleanup_buffer_ Buffer frame = {};
 
         if (lseek(fd, 0, SEEK_SET) < 0)
@@ -45,8 +44,8 @@ static int read_job(Worker__Job **ret) {
         return r == 0 ? -EBADMSG : r;
 }
 
-static int report_bad_job(int r) {
-        Turn turn = { .command_fd = COMMAND_FD, .spool = SPOOL_INIT(SPOOL_FD) };
+static int report_bad_job(int r, const int *fds) {
+        Turn turn = { .command_fd = fds[COMMANDS], .spool = SPOOL_INIT(fds[SPOOL]) };
         Error error;
 
         (void) error_set_full(&error, ERROR_LAUNCH_FAILED, r, "The worker could not read its job: %m");
@@ -54,23 +53,24 @@ static int report_bad_job(int r) {
         return turn_finish(&turn);
 }
 
-static int run_look(const Worker__Look *look) {
+static int run_look(const Worker__Look *look, int fd) {
         _cleanup_buffer_ Buffer sight = {};
 
         look_take(".", look, &sight);
-        return write_all(SPOOL_FD, buffer_bytes(&sight));
+        return write_all(fd, buffer_bytes(&sight));
+}
+
+static int run(const int *fds) {
+        _cleanup_proto_ Worker__Job *job = NULL;
+
+        int r = read_job(fds[JOB], &job);
+        if (!job)
+                return report_bad_job(r, fds);
+        return job->look ? run_look(job->look, fds[SPOOL]) : worker_run(job, fds[SPOOL], fds[COMMANDS]);
 }
 
 int main(void) {
-        _cleanup_proto_ Worker__Job *job = NULL;
-
-        int r = protect_self();
-        if (r < 0) {
-                fprintf(stderr,
-                        "Failed to take over descriptors 3 to 5: %s. Only nfltr-launcher runs this.\n",
-                        strerror(-r));
-                return EXIT_FAILURE;
-        }
+        DatagramFds turn;
 
         /* Started from a descriptor, it would show as that descriptor's number. */
         (void) prctl(PR_SET_NAME, "nfltr-agent");
@@ -78,12 +78,14 @@ int main(void) {
         /* Left alone, glibc raises this after one large block and then keeps such blocks when freed. */
         (void) mallopt(M_MMAP_THRESHOLD, 256 * KIB);
 
-        r = read_job(&job);
-        if (!job)
-                r = report_bad_job(r);
-        else if (job->look)
-                r = run_look(job->look);
-        else
-                r = worker_run(job, SPOOL_FD, COMMAND_FD);
+        /* The harness runs under our own user. It must reach neither our memory nor our descriptors. */
+        int r = errno_result(prctl(PR_SET_DUMPABLE, 0));
+        if (r >= 0)
+                r = await_turn(&turn);
+        if (r < 0)
+                fprintf(stderr, "Failed to receive a turn: %s. Only nfltr-launcher runs this.\n",
+                        strerror(-r));
+        if (r > 0)
+                r = run(turn.fds);
         return r < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }

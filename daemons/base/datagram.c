@@ -44,7 +44,7 @@ int datagram_receive(int fd, void *data, size_t size, DatagramFds *ret_fds) {
         if (n < 0)
                 return n;
 
-        *ret_fds = (DatagramFds) {};
+        *ret_fds = (DatagramFds) { .fds = { [0 ... DATAGRAM_FDS_MAX - 1] = -1 } };
 
         const struct cmsghdr *header = CMSG_FIRSTHDR(&message);
         if (header && header->cmsg_level == SOL_SOCKET && header->cmsg_type == SCM_RIGHTS) {

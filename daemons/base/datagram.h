@@ -4,7 +4,7 @@
 
 #define DATAGRAM_FDS_MAX 5
 
-/* The descriptors that came with a datagram. The kernel closes any more. */
+/* The descriptors that came with a datagram. The other places hold -1, and the kernel closes any more. */
 typedef struct DatagramFds {
         int fds[DATAGRAM_FDS_MAX];
         size_t n;

@@ -2,14 +2,16 @@
 
 #include <limits.h>
 
-#include "launcher/request.h"
-#include "launcher/sandbox.h"
+#include "base/daemon.h"
+#include "base/datagram.h"
 
 /* Whatever could block is done by a child, which has a socket to the launcher. */
 typedef struct Child {
         pid_t pid;
         int fd;
 } Child;
+
+#define NO_CHILD ((Child) { .fd = -1 })
 
 /* A child's datagram. The last one before the socket closes counts; with none, the child was killed. */
 typedef struct Report {
@@ -20,22 +22,14 @@ typedef struct Report {
         int exit_status;
 } Report;
 
-/* What a sandbox is for. */
-typedef struct Order {
-        Request request;
-        /* The agent's own. */
-        char directory[PATH_MAX];
-} Order;
-
 /* Returns 0 in the child, where ret->fd is its own end. */
 pid_t child_fork(unsigned long namespaces, Child *ret);
 /* For one that waits to be told something: it exits when its socket closes. */
 void child_dismiss(Child child, sd_event *event);
-/* In the child. An empty @error is a success. */
-void child_report_error(int fd, const Error *error);
+/* Whether it has reported, and lives. */
+bool child_is_ready(const Child *child);
+int child_release(const Child *child, const DatagramFds *fds);
 
-/* The child waits for child_order(), builds a sandbox, and waits for child_release(). Then it becomes the
- * worker or runs a command, with the request's @fds, or reports as a probe. */
-int child_fork_sandbox(const Sandbox *sandbox, Child *ret, Error *error);
-int child_order(const Child *child, const Order *order, const int *fds, Error *error);
-void child_release(const Child *child);
+/* In the child. An empty error is a success. */
+void child_report(int fd, const Report *report);
+void child_report_error(int fd, const Error *error);

@@ -7,6 +7,7 @@ launcher = declare_dependency(
     'command.c',
     'confine.c',
     'keeper.c',
+    'launch.c',
     'operation.c',
     'places.c',
     'process.c',

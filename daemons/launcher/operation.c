@@ -4,7 +4,6 @@
 
 #include "base/config.h"
 #include "base/log.h"
-#include "launcher/child.h"
 #include "launcher/keeper.h"
 #include "launcher/operation.h"
 #include "launcher/places.h"
@@ -29,6 +28,8 @@ typedef struct Operation {
         /* The agent's turn that was running when the request came. */
         Turn running;
         Child child;
+        /* The request's, until the child is released. */
+        DatagramFds fds;
         ScopeJob scope_job;
         bool scoped, reported;
         Report report;
@@ -50,8 +51,9 @@ static void stop_watching(Operation *o) {
         scope_job_cancel(&o->scope_job);
         o->io = sd_event_source_disable_unref(o->io);
         o->deadline = sd_event_source_disable_unref(o->deadline);
+        datagram_fds_done(&o->fds);
         safe_close(o->child.fd);
-        o->child = (Child) { .fd = -1 };
+        o->child = NO_CHILD;
         o->reported = false;
 }
 
@@ -102,8 +104,8 @@ static void operation_finish(Operation *o, const char *failure) {
         if (!isempty(failure))
                 (void) log_full(LOG_WARNING, o->request.agent_id[0] ? o->request.agent_id : NULL, 0, "%s",
                                 failure);
-        else if (o->request.operation == LAUNCHER__OPERATION__OPERATION_LAUNCH && o->launcher->sandbox)
-                spare_replace(&o->launcher->spare, o->launcher->sandbox, o->scoped);
+        else if (o->launcher->sandbox)
+                spare_replace(&o->launcher->spare, o->launcher->sandbox, &o->request, o->scoped);
         let_go_of_child(o, !isempty(failure));
         operation_free(o);
 }
@@ -128,7 +130,7 @@ static int watch(Operation *o, int fd, sd_event_io_handler_t callback, Error *er
         return r < 0 ? error_set_errno(error, r, "Cannot watch a process: %m") : 1;
 }
 
-/* A successful exec closes the child's end, as does its exit. */
+/* The worker closes its end once it has the descriptors. If it dies before that, the socket is reset. */
 static int on_report(sd_event_source *source, int fd, uint32_t events, void *userdata) {
         Operation *o = userdata;
         ssize_t n;
@@ -137,7 +139,7 @@ static int on_report(sd_event_source *source, int fd, uint32_t events, void *use
                 o->reported = true;
 
         if (n == 0 || errno != EAGAIN)
-                operation_finish(o, o->reported ? o->report.error : CHILD_KILLED);
+                operation_finish(o, n == 0 && o->reported ? o->report.error : CHILD_KILLED);
         return 0;
 }
 
@@ -146,7 +148,10 @@ static int release_child(Operation *o, Error *error) {
         if (request_is_exec(&o->request))
                 o->deadline = sd_event_source_disable_unref(o->deadline);
 
-        child_release(&o->child);
+        if (child_release(&o->child, &o->fds) < 0)
+                return error_set(error, ERROR_LAUNCH_FAILED, CHILD_KILLED);
+
+        datagram_fds_done(&o->fds);
         return watch(o, o->child.fd, on_report, error);
 }
 
@@ -167,12 +172,19 @@ static int prepare_sandbox(Launcher *l, Error *error) {
         return l->sandbox ? 0 : sandbox_new(l->daemon, &l->config, &l->sandbox, error);
 }
 
-/* Turn 0 is a probe or an inspection, which ends by the deadline. */
-static int start_sandbox(Operation *o, const char *agent_id, unsigned turn, const int *fds, Error *error) {
+static int get_child(Operation *o, Error *error) {
         Launcher *l = o->launcher;
-        Order order = { o->request };
 
-        STRING_COPY(order.directory, o->directory);
+        if (spare_take(&l->spare, &o->request, o->directory, &o->child))
+                return 0;
+
+        int r = request_is_inspection(&o->request) ? 0 : workspace_create(o->directory, error);
+        return r < 0 ? r : launch_fork(l->sandbox, &o->request, o->directory, &o->child, error);
+}
+
+/* Turn 0 is a probe or an inspection, which ends by the deadline. */
+static int start_sandbox(Operation *o, const char *agent_id, unsigned turn, Error *error) {
+        Launcher *l = o->launcher;
 
         int r = prepare_sandbox(l, error);
         if (r < 0)
@@ -183,9 +195,7 @@ static int start_sandbox(Operation *o, const char *agent_id, unsigned turn, cons
                 return r;
         o->scoped = r >= 0;
 
-        r = request_is_inspection(&o->request) ? 0 : workspace_create(o->directory, error);
-        if (r >= 0)
-                r = spare_order(&l->spare, l->sandbox, &order, fds, &o->child, error);
+        r = get_child(o, error);
         if (r >= 0 && o->scoped)
                 r = scope_job_start(&o->scope_job, &l->scopes, agent_id, turn, o->child.pid, error);
         if (r < 0)
@@ -216,11 +226,11 @@ static int reload(void *userdata, Error *error) {
 }
 
 /* Its scope has a name of its own, since several may run at once. */
-static int start_visit(Operation *o, const int *fds, Error *error) {
+static int start_visit(Operation *o, Error *error) {
         char id[AGENT_ID_SIZE];
 
         agent_id_make(id);
-        return start_sandbox(o, id, 0, fds, error);
+        return start_sandbox(o, id, 0, error);
 }
 
 static int start_probe(Operation *o, Error *error) {
@@ -228,7 +238,7 @@ static int start_probe(Operation *o, Error *error) {
         if (o->request.reload && reload(o->launcher, error) < 0)
                 log_record(RECORD(RELOAD_FAILED), "Keeping the old configuration. %s", error->message);
 
-        return start_visit(o, NULL, error);
+        return start_visit(o, error);
 }
 
 /* Returns 1 if a turn was running. One that is not older than @limit is left alone, and is an error. */
@@ -245,7 +255,7 @@ static int end_running_turn(Operation *o, uint64_t limit, Error *error) {
         return r < 0 ? error_set_errno(error, r, "Cannot kill the agent's processes: %m") : 1;
 }
 
-static int start_launch(Operation *o, const int *fds, Error *error) {
+static int start_launch(Operation *o, Error *error) {
         Operation *other;
 
         TAILQ_FOREACH(other, &o->launcher->operations, link)
@@ -256,7 +266,7 @@ static int start_launch(Operation *o, const int *fds, Error *error) {
 
         /* The last turn's worker may still be on its way out. */
         int r = end_running_turn(o, o->request.turn, error);
-        return r < 0 ? r : start_sandbox(o, o->request.agent_id, o->request.turn, fds, error);
+        return r < 0 ? r : start_sandbox(o, o->request.agent_id, o->request.turn, error);
 }
 
 static int on_turn_gone(sd_event_source *source, int fd, uint32_t events, void *userdata) {
@@ -279,7 +289,7 @@ static int on_removed(sd_event_source *source, int fd, uint32_t events, void *us
 
         o->io = sd_event_source_disable_unref(o->io);
         if (has_reported)
-                removers_put_back(&o->launcher->removers, EXCHANGE(o->child, ((Child) { .fd = -1 })));
+                removers_put_back(&o->launcher->removers, EXCHANGE(o->child, NO_CHILD));
         operation_finish(o, has_reported ? o->report.error : CHILD_KILLED);
         return 0;
 }
@@ -292,18 +302,18 @@ static int start_removal(Operation *o, Error *error) {
         return r < 0 ? r : watch(o, o->child.fd, on_removed, error);
 }
 
-static int operation_start(Operation *o, const int *fds, Error *error) {
+static int operation_start(Operation *o, Error *error) {
         switch (o->request.operation) {
         case LAUNCHER__OPERATION__OPERATION_LAUNCH:
-                return start_launch(o, fds, error);
+                return start_launch(o, error);
         case LAUNCHER__OPERATION__OPERATION_KILL:
                 return start_kill(o, error);
         case LAUNCHER__OPERATION__OPERATION_REMOVE:
                 return start_removal(o, error);
         case LAUNCHER__OPERATION__OPERATION_EXEC:
-                return start_sandbox(o, basename(o->directory), 1, fds, error);
+                return start_sandbox(o, basename(o->directory), 1, error);
         case LAUNCHER__OPERATION__OPERATION_INSPECT:
-                return start_visit(o, fds, error);
+                return start_visit(o, error);
         default:
                 return start_probe(o, error);
         }
@@ -324,7 +334,7 @@ static char *directory_of(const Daemon *daemon, const Request *request) {
         return xasprintf("%s/probe", daemon->state_directory);
 }
 
-static void perform_in(Launcher *launcher, const char *directory, const Request *request, const int *fds,
+static void perform_in(Launcher *launcher, const char *directory, const Request *request, DatagramFds fds,
                        ReplyHandler handler, void *userdata) {
         Operation *o = new0(Operation, 1);
         Error error;
@@ -336,17 +346,18 @@ static void perform_in(Launcher *launcher, const char *directory, const Request 
                 .userdata = userdata,
                 .directory = xstrdup(directory),
                 .running.pidfd = -1,
-                .child.fd = -1,
+                .child = NO_CHILD,
+                .fds = fds,
                 .scope_job.on_done = on_scope,
         };
         TAILQ_INSERT_TAIL(&launcher->operations, o, link);
 
-        int r = operation_start(o, fds, &error);
+        int r = operation_start(o, &error);
         if (r <= 0)
                 operation_finish(o, r < 0 ? error.message : "");
 }
 
-void launcher_perform(Launcher *launcher, const Request *request, const int *fds, ReplyHandler handler,
+void launcher_perform(Launcher *launcher, const Request *request, DatagramFds fds, ReplyHandler handler,
                       void *userdata) {
         _cleanup_free_ char *directory = directory_of(launcher->daemon, request);
 
@@ -366,15 +377,15 @@ static void clear_old_commands(Launcher *l) {
 
                 if (agent_id_is_valid(entries[i]->d_name))
                         perform_in(l, directory,
-                                   &(Request) { .operation = LAUNCHER__OPERATION__OPERATION_REMOVE }, NULL,
-                                   ignore_reply, NULL);
+                                   &(Request) { .operation = LAUNCHER__OPERATION__OPERATION_REMOVE },
+                                   (DatagramFds) {}, ignore_reply, NULL);
         }
 }
 
 int launcher_init(Launcher *l, Daemon *daemon, Error *error) {
         *l = (Launcher) { .daemon = daemon, .removers.event = daemon->event };
         TAILQ_INIT(&l->operations);
-        spare_init(&l->spare, daemon->event);
+        spare_init(&l->spare, daemon);
         scopes_init(&l->scopes, daemon->event, &l->config);
 
         daemon->on_reload = reload;

@@ -23,6 +23,6 @@ typedef void (*ReplyHandler)(const Launcher__Reply *reply, void *userdata);
 int launcher_init(Launcher *launcher, Daemon *daemon, Error *error);
 void launcher_done(Launcher *launcher);
 
-/* Calls @handler exactly once, perhaps before it returns. It keeps no copy of @fds. */
-void launcher_perform(Launcher *launcher, const Request *request, const int *fds, ReplyHandler handler,
+/* Calls @handler exactly once, perhaps before it returns. It takes over @fds. */
+void launcher_perform(Launcher *launcher, const Request *request, DatagramFds fds, ReplyHandler handler,
                       void *userdata);

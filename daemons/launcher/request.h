@@ -7,7 +7,7 @@
 
 #define REQUEST_SIZE_MAX 256
 
-/* What a launch carries, in the order in which the worker gets them from descriptor 3 on. */
+/* What a launch carries, and the worker gets. */
 enum {
         LAUNCH_FD_JOB,
         LAUNCH_FD_SPOOL,

@@ -91,7 +91,7 @@ static int check_operator(const Connection *c, Error *error) {
         return 0;
 }
 
-static void serve(Connection *c, const Datagram *d) {
+static void serve(Connection *c, Datagram *d) {
         Launcher__Reply refusal = LAUNCHER__REPLY__INIT;
         mode_t fd_types[DATAGRAM_FDS_MAX];
         Request request;
@@ -104,7 +104,8 @@ static void serve(Connection *c, const Datagram *d) {
         c->n_pending++;
         if (request_parse(BYTES(d->data, d->size), fd_types, d->fds.n, &request, &error) >= 0 &&
             (!request_is_exec(&request) || check_operator(c, &error) >= 0)) {
-                launcher_perform(c->server->launcher, &request, d->fds.fds, on_reply, c);
+                launcher_perform(c->server->launcher, &request, EXCHANGE(d->fds, (DatagramFds) {}), on_reply,
+                                 c);
                 return;
         }
 
@@ -114,7 +115,6 @@ static void serve(Connection *c, const Datagram *d) {
 }
 
 static int on_io(sd_event_source *source, int fd, uint32_t events, void *userdata) {
-        /* The descriptors are closed before the next request forks, so only their own worker has them. */
         _cleanup_(datagram_done) Datagram d = {};
         Connection *c = userdata;
 
