@@ -42,7 +42,7 @@ def test_agent_has_its_own_namespaces_and_sees_only_its_processes(hub):
 
 
 def test_turns_in_quick_succession_share_nothing_and_the_launcher_keeps_no_child(hub, node):
-    """The launcher forks for these ahead of time."""
+    """The launcher builds sandboxes for these ahead of time."""
     script = "mkdir /tmp/mark ~/mark 2>&1; ls /proc/self/fd; exec cat /proc/[0-9]*/comm"
     spawns = [hub.popen("spawn", "--wait", script) for _ in range(12)]
     for spawn in spawns:
@@ -52,9 +52,30 @@ def test_turns_in_quick_succession_share_nothing_and_the_launcher_keeps_no_child
     wait_until(lambda: Path(f"/proc/{launcher}/task/{launcher}/children").read_text() == "")
 
 
+def test_a_sandbox_that_was_built_ahead_becomes_its_agents_own(hub, node):
+    spare = node.directory / "state/launcher/spare/workspace"
+    launcher = node["launcher"].process.pid
+
+    def burst():
+        spawns = [hub.popen("spawn", "--wait", "echo $NFLTR_AGENT_ID | tee ~/id; ls") for _ in range(8)]
+        return [spawn.communicate()[0].split() for spawn in spawns]
+
+    # A series leaves its last spare's directory, which the next one uses.
+    def mark_spare():
+        burst()
+        wait_until(lambda: Path(f"/proc/{launcher}/task/{launcher}/children").read_text() == "")
+        return spare.exists()
+
+    wait_until(mark_spare)
+    (spare / "mark").touch()
+    ((agent, _),) = wait_until(lambda: [words for words in burst() if "mark" in words])
+
+    assert hub.ctl("send", "--wait", agent, "cat ~/id; ls").stdout.split() == [agent, "mark"]
+
+
 def test_agent_inherits_no_descriptor_and_cannot_read_the_workers(hub):
     assert hub.run("ls /proc/self/fd")["text"].split() == ["0", "1", "2", "3"]
-    assert hub.run("readlink /proc/1/fd/4 || echo refused")["text"] == "refused\n"
+    assert hub.run("readlink /proc/1/fd/5 || echo refused")["text"] == "refused\n"
 
 
 def test_keys_sockets_and_home_directories_are_not_there(fleet, hub, node):

@@ -158,7 +158,7 @@ import ctypes, os, signal
 libc = ctypes.CDLL(None)
 PTRACE_SEIZE, PIDFD_GETFD = 0x4206, 438
 
-for path in "fd/3", "fd/4", "fd/5", "mem", "environ":
+for path in "fd/5", "fd/6", "mem", "environ":
     for flags in os.O_RDONLY, os.O_WRONLY:
         try:
             os.open(f"/proc/1/{path}", flags | os.O_NONBLOCK)

@@ -316,7 +316,7 @@ def worker_pids(directory):
     pids = []
     for process in Path("/proc").glob("[0-9]*"):
         try:
-            if os.readlink(process / "fd" / "4").startswith(f"{directory}/") and (
+            if os.readlink(process / "fd" / "5").startswith(f"{directory}/") and (
                 (process / "cmdline").read_bytes() == b"nfltr-agent\0"
             ):
                 pids.append(int(process.name))

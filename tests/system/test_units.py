@@ -71,7 +71,7 @@ def test_a_shutdown_stops_the_scopes_in_good_order(host, operator):
 
 
 def test_each_of_many_turns_in_a_row_stays_in_its_own_scope(operator):
-    """The launcher forks for these ahead of time, and moves the child that waits."""
+    """The launcher builds sandboxes for these ahead of time, and moves the worker that waits."""
     job = "sleep 0.005; echo $NFLTR_AGENT_ID $(grep -h ^0:: /proc/1/cgroup /proc/self/cgroup)"
     lines = operator.run(f"seq 30 | xargs -P 4 -I @ nfltrctl spawn --wait '{job}'").stdout.splitlines()
 
