@@ -1,4 +1,3 @@
-#include <dirent.h>
 #include <glob.h>
 #include <sys/stat.h>
 
@@ -41,21 +40,19 @@ void session_remember(const char *agent_id, bool model_spoke) {
 }
 
 int session_reset_configuration(const char *directory) {
-        static const char *const kept[] = { ".", "..", "plans", "projects", "tasks", "todos", NULL };
-        _cleanup_free_ struct dirent **entries = NULL;
+        static const char *const kept[] = { "plans", "projects", "tasks", "todos", NULL };
+        _cleanup_strv_ char **names = NULL;
         struct stat st;
 
         /* What a link leads to is not ours to delete. */
         if (lstat(directory, &st) < 0 || !S_ISDIR(st.st_mode))
                 return remove_tree(directory);
 
-        int n = errno_result(scandir(directory, &entries, NULL, NULL)), r = MIN(n, 0);
+        int r = list_directory(directory, &names);
+        STRV_FOREACH(name, names) {
+                _cleanup_free_ char *path = xasprintf("%s/%s", directory, *name);
 
-        for (int i = 0; i < n; i++) {
-                _cleanup_free_ struct dirent *entry = entries[i];
-                _cleanup_free_ char *path = xasprintf("%s/%s", directory, entry->d_name);
-
-                if (r >= 0 && !strv_contains((char *const *) kept, entry->d_name))
+                if (r >= 0 && !strv_contains((char *const *) kept, *name))
                         r = remove_tree(path);
         }
         return r;

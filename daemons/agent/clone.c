@@ -1,6 +1,5 @@
 /* The agent's own clone. It borrows every object from the node's mirror, so making it copies none. */
 
-#include <dirent.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
@@ -23,9 +22,8 @@ static int fail(Error *error, int r, const char *what, const char *path) {
 
 static int put(const char *directory, const char *name, int flags, const char *text, Error *error) {
         _cleanup_free_ char *path = xasprintf("%s/.git/%s", directory, name);
-        _cleanup_close_ int fd = errno_result(open(path, O_WRONLY | O_CREAT | O_CLOEXEC | flags, 0644));
 
-        int r = fd < 0 ? fd : write_all(fd, bytes_from_string(text));
+        int r = write_in_place(path, bytes_from_string(text), O_CREAT | flags, 0644);
         return r < 0 ? fail(error, r, "write", path) : 0;
 }
 
@@ -117,18 +115,12 @@ static int check_out(const char *directory, const char *branch, const char *comm
 /* The repository chose what is in the way, so no link is followed. */
 static int copy_file(const Worker__File *file) {
         _cleanup_strv_ char **names = strv_split(file->path, "/");
-        _cleanup_close_ int parent = errno_result(open(".", O_PATH | O_CLOEXEC));
         size_t n = strv_length(names);
 
         if (n == 0 || strv_contains(names, "..") || strv_contains(names, ".git") || strchr(file->path, '\n'))
                 return -EINVAL;
 
-        for (size_t i = 0; i < n - 1 && parent >= 0; i++) {
-                (void) mkdirat(parent, names[i], 0755);
-                int next = errno_result(
-                        openat(parent, names[i], O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
-                safe_close(EXCHANGE(parent, next));
-        }
+        _cleanup_close_ int parent = open_parent(".", file->path, true);
         if (parent < 0)
                 return parent;
 
@@ -182,33 +174,17 @@ char **clone_private_paths(const Worker__Checkout *checkout) {
         return paths;
 }
 
-static char **list_workspace(void) {
-        DIR *directory = opendir(".");
-        char **names = NULL;
-
-        if (!directory)
-                return NULL;
-        for (struct dirent *entry; (entry = readdir(directory));)
-                if (!streq(entry->d_name, ".") && !streq(entry->d_name, ".."))
-                        strv_add(&names, entry->d_name);
-        closedir(directory);
-        return names;
-}
-
 bool clone_is_ready(void) {
-        if (state_has(STATE_CLONING))
-                return false;
-        if (access(".git", F_OK) >= 0)
-                return true;
+        _cleanup_strv_ char **names = NULL;
 
-        _cleanup_strv_ char **names = list_workspace();
-        return strv_length(names) > 0;
+        return !state_has(STATE_CLONING) && list_directory(".", &names) >= 0 && names[0];
 }
 
 static int clone_afresh(const Worker__Job *job, Error *error) {
         _cleanup_free_ char *branch = agent_branch(job->agent_id);
-        _cleanup_strv_ char **leftovers = list_workspace();
+        _cleanup_strv_ char **leftovers = NULL;
 
+        (void) list_directory(".", &leftovers);
         state_forget(STATE_SET_UP);
         int r = state_write(STATE_CLONING, bytes_from_string(""));
         STRV_FOREACH(name, leftovers)

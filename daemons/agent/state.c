@@ -29,8 +29,7 @@ int state_write(const char *name, Bytes data) {
                 return r;
 
         state_forget(name);
-        _cleanup_close_ int fd = errno_result(open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
-        return fd < 0 ? fd : write_all(fd, data);
+        return write_in_place(path, data, O_CREAT | O_EXCL, 0600);
 }
 
 void state_forget(const char *name) {

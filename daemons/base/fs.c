@@ -1,3 +1,4 @@
+#include <dirent.h>
 #include <ftw.h>
 #include <libgen.h>
 #include <stdio.h>
@@ -37,7 +38,13 @@ int write_all(int fd, Bytes data) {
         return 0;
 }
 
-static int open_parent(const char *path, int flags) {
+int write_in_place(const char *path, Bytes data, int flags, mode_t mode) {
+        _cleanup_close_ int fd = errno_result(open(path, O_WRONLY | O_CLOEXEC | flags, mode));
+
+        return fd < 0 ? fd : write_all(fd, data);
+}
+
+static int open_dirname(const char *path, int flags) {
         _cleanup_free_ char *copy = xstrdup(path);
 
         return errno_result(open(dirname(copy), flags | O_DIRECTORY | O_CLOEXEC));
@@ -58,7 +65,7 @@ int write_file(const char *path, Bytes data, mode_t mode) {
                 return r;
         }
 
-        _cleanup_close_ int parent = open_parent(path, O_RDONLY);
+        _cleanup_close_ int parent = open_dirname(path, O_RDONLY);
         return parent < 0 ? parent : errno_result(fsync(parent));
 }
 
@@ -76,6 +83,39 @@ int make_directory(const char *path, mode_t mode) {
                 *slash = '/';
         }
         return mkdir(path, mode) >= 0 || errno == EEXIST ? 0 : -errno;
+}
+
+const char *path_below(const char *directory, const char *path) {
+        const char *rest = startswith(path, directory);
+
+        return rest && (rest[0] == '\0' || rest[0] == '/' || streq(directory, "/")) ? rest : NULL;
+}
+
+int open_parent(const char *top, const char *path, bool create) {
+        _cleanup_strv_ char **names = strv_split(path, "/");
+        _cleanup_close_ int fd = errno_result(open(top, O_PATH | O_CLOEXEC));
+
+        for (char **name = names; fd >= 0 && name[1]; name++) {
+                if (streq(*name, ".."))
+                        return -EINVAL;
+                if (create)
+                        (void) mkdirat(fd, *name, 0755);
+
+                int next = errno_result(openat(fd, *name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+                safe_close(EXCHANGE(fd, next));
+        }
+        return TAKE_FD(fd);
+}
+
+int list_directory(const char *path, char ***ret) {
+        _cleanup_free_ struct dirent **entries = NULL;
+        int n = errno_result(scandir(path, &entries, NULL, alphasort));
+
+        *ret = n < 0 ? NULL : new0(char *, n + 1);
+        for (int i = 0, n_kept = 0; i < n; free(entries[i++]))
+                if (!streq(entries[i]->d_name, ".") && !streq(entries[i]->d_name, ".."))
+                        (*ret)[n_kept++] = xstrdup(entries[i]->d_name);
+        return MIN(n, 0);
 }
 
 static int remove_entry(const char *path, const struct stat *st, int type, struct FTW *position) {
@@ -98,7 +138,7 @@ static int unix_socket(const char *path, int type, bool listens) {
         if (strlen(path) < sizeof(address.sun_path))
                 STRING_COPY(address.sun_path, path);
         else {
-                parent = open_parent(path, O_PATH);
+                parent = open_dirname(path, O_PATH);
                 if (parent < 0)
                         return parent;
                 snprintf(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d%s", parent,

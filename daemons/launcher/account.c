@@ -87,9 +87,7 @@ void account_done(Account *account) {
 }
 
 static int write_setting(const char *path, const char *value) {
-        _cleanup_close_ int fd = errno_result(open(path, O_WRONLY | O_CLOEXEC));
-
-        return fd < 0 ? fd : write_all(fd, bytes_from_string(value));
+        return write_in_place(path, bytes_from_string(value), 0, 0);
 }
 
 int account_map(const Account *account) {

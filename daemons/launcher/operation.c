@@ -1,8 +1,8 @@
-#include <dirent.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
 #include "base/config.h"
+#include "base/fs.h"
 #include "base/log.h"
 #include "launcher/keeper.h"
 #include "launcher/operation.h"
@@ -370,12 +370,13 @@ static void ignore_reply(const Launcher__Reply *reply, void *userdata) {
 /* Commands end with their launcher, which then cannot delete their directories. */
 static void clear_old_commands(Launcher *l) {
         _cleanup_free_ char *parent = xasprintf("%s/" COMMANDS, l->daemon->state_directory);
-        _cleanup_free_ struct dirent **entries = NULL;
+        _cleanup_strv_ char **ids = NULL;
 
-        for (int i = scandir(parent, &entries, NULL, NULL); i-- > 0; free(entries[i])) {
-                _cleanup_free_ char *directory = xasprintf("%s/%s", parent, entries[i]->d_name);
+        (void) list_directory(parent, &ids);
+        STRV_FOREACH(id, ids) {
+                _cleanup_free_ char *directory = xasprintf("%s/%s", parent, *id);
 
-                if (agent_id_is_valid(entries[i]->d_name))
+                if (agent_id_is_valid(*id))
                         perform_in(l, directory,
                                    &(Request) { .operation = LAUNCHER__OPERATION__OPERATION_REMOVE },
                                    (DatagramFds) {}, ignore_reply, NULL);

@@ -7,22 +7,6 @@
 
 #define MIRRORS "node/mirrors"
 
-int open_parent(const char *top, const char *path, bool create) {
-        _cleanup_strv_ char **names = strv_split(path, "/");
-        _cleanup_close_ int fd = errno_result(open(top, O_PATH | O_CLOEXEC));
-
-        for (char **name = names; fd >= 0 && name[1]; name++) {
-                if (streq(*name, ".."))
-                        return -EINVAL;
-                if (create)
-                        (void) mkdirat(fd, *name, 0755);
-
-                int next = errno_result(openat(fd, *name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
-                safe_close(EXCHANGE(fd, next));
-        }
-        return TAKE_FD(fd);
-}
-
 static int open_directory(const char *top, const char *path) {
         _cleanup_close_ int parent = open_parent(top, path, false);
 

@@ -19,7 +19,3 @@ char *cache_directory(const Daemon *daemon, const char *key);
 
 /* In the child's mount namespace: finds or makes what @request asks for. */
 int places_prepare(Places *places, const Sandbox *sandbox, const Request *request, Error *error);
-
-/* Opens the directory that holds @path, starting at @top. It follows no symbolic link: an earlier turn or
- * the node may have put one on the way, and we may be root. */
-int open_parent(const char *top, const char *path, bool create);

@@ -65,8 +65,7 @@ int turn_record(const char *directory, unsigned number, pid_t pid, int signal) {
                 return r;
 
         /* No sync: the process would not survive a power cut either. */
-        _cleanup_close_ int fd = errno_result(open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
-        return fd < 0 ? fd : write_all(fd, bytes_from_string(record));
+        return write_in_place(path, bytes_from_string(record), O_CREAT | O_TRUNC, 0600);
 }
 
 int turn_record_parse(const char *text, unsigned *ret_number, pid_t *ret_pid, int *ret_signal) {

@@ -104,9 +104,8 @@ static int add_view_entry(const ViewEntry *entry) {
 
 static int replace_file(const char *path, const char *text) {
         static const char scratch[] = "scratch";
-        _cleanup_close_ int fd = errno_result(open(scratch, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
 
-        int r = fd < 0 ? fd : write_all(fd, bytes_from_string(text));
+        int r = write_in_place(scratch, bytes_from_string(text), O_CREAT | O_EXCL, 0644);
         if (r >= 0)
                 r = bind_at(AT_FDCWD, scratch, path, false);
         (void) unlink(scratch);

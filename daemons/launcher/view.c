@@ -1,5 +1,6 @@
 #include "launcher/view.h"
 #include "base/alloc.h"
+#include "base/fs.h"
 #include "base/log.h"
 
 /* Those that the host lacks are left out. /var is mostly services' data, so only tools' parts are here. */
@@ -19,12 +20,6 @@ static const struct {
         { SANDBOX_WORKSPACE }, { SANDBOX_HOME },     { SANDBOX_CLAUDE }, { "/proc" },       { "/dev/pts" },
         { "/run", true },      { "/var/tmp", true }, { SANDBOX_MIRROR }, { SANDBOX_CACHE },
 };
-
-const char *path_below(const char *directory, const char *path) {
-        const char *rest = startswith(path, directory);
-
-        return rest && (rest[0] == '\0' || rest[0] == '/' || streq(directory, "/")) ? rest : NULL;
-}
 
 void view_add(View *view, ViewKind kind, const char *path, const char *link_target) {
         size_t i = 0;

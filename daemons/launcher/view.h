@@ -38,8 +38,6 @@ void view_done(View *view);
 
 /* The rest takes absolute paths without symbolic links, and does no I/O. */
 
-/* What follows @directory in @path, or NULL if @path lies outside it. */
-const char *path_below(const char *directory, const char *path);
 /* Replaces any entry for @path. */
 void view_add(View *view, ViewKind kind, const char *path, const char *link_target);
 bool view_shows(const View *view, const char *path);

@@ -11,9 +11,8 @@
 
 static bool is_within(const char *path, const char *directory) {
         _cleanup_free_ char *real = directory ? realpath(directory, NULL) : NULL;
-        const char *rest = path && real ? startswith(path, real) : NULL;
 
-        return rest && (*rest == '\0' || *rest == '/');
+        return path && real && path_below(real, path);
 }
 
 /* Whoever can write the file, or a link to it, sets the policy at the next reload. */

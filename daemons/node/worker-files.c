@@ -1,4 +1,3 @@
-#include <dirent.h>
 #include <endian.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
@@ -18,6 +17,10 @@ static FileName fifo_name(const char *turn_id) {
 
         snprintf(name.text, sizeof(name.text), "%s.fifo", turn_id);
         return name;
+}
+
+static char *spool_path(const Manager *m) {
+        return xasprintf("%s/spool", m->daemon->state_directory);
 }
 
 static int on_hangup(sd_event_source *source, int fd, uint32_t events, void *userdata) {
@@ -95,15 +98,15 @@ void files_delete_soon(Manager *m, const char *turn_id) {
 }
 
 void files_delete_strays(Manager *m) {
-        _cleanup_free_ struct dirent **entries = NULL;
-        int n = scandirat(m->spool_directory, ".", &entries, NULL, NULL);
+        _cleanup_free_ char *path = spool_path(m);
+        _cleanup_strv_ char **names = NULL;
 
-        for (int i = 0; i < n; i++) {
-                _cleanup_free_ struct dirent *entry = entries[i];
-                _cleanup_free_ char *turn_id = xstrndup(entry->d_name, strcspn(entry->d_name, "."));
+        (void) list_directory(path, &names);
+        STRV_FOREACH(name, names) {
+                _cleanup_free_ char *turn_id = xstrndup(*name, strcspn(*name, "."));
 
                 if (random_id_is_valid(turn_id) && !ledger_turn(&m->ledger, turn_id))
-                        (void) unlinkat(m->spool_directory, entry->d_name, 0);
+                        (void) unlinkat(m->spool_directory, *name, 0);
         }
 }
 
@@ -148,7 +151,7 @@ void files_send(const WorkerFiles *files, Bytes command, size_t reserve) {
 }
 
 int files_start(Manager *m, Error *error) {
-        _cleanup_free_ char *path = xasprintf("%s/spool", m->daemon->state_directory);
+        _cleanup_free_ char *path = spool_path(m);
         _cleanup_free_ char *mirrors = mirror_path(m, "");
 
         m->scratch_directory = xasprintf("%s/scratch", m->daemon->state_directory);

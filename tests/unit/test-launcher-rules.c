@@ -5,6 +5,7 @@
 
 #include <cmocka.h>
 
+#include "base/fs.h"
 #include "base/proto.h"
 #include "launcher/process.h"
 #include "launcher/request.h"
