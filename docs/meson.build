@@ -7,16 +7,13 @@ install_subdir(
 
 man_pages = [
   'nfltr-agent.8',
-  'nfltr-api.8',
   'nfltr-git.8',
-  'nfltr-top.8',
   'nfltr-hub.8',
   'nfltr-hub.conf.5',
   'nfltr-launcher.8',
   'nfltr-network.conf.5',
   'nfltr-node.8',
   'nfltr-node.conf.5',
-  'nfltr-pair.8',
   'nfltr-relay.8',
   'nfltr-relay.conf.5',
   'nfltr.7',

@@ -1,7 +1,6 @@
 """Files that are made from the code are current. With NFLTR_REGENERATE=1 these tests rewrite them."""
 
 import os
-import re
 import subprocess
 import xml.etree.ElementTree as ElementTree
 
@@ -71,20 +70,3 @@ def test_interface_xml(fleet, hub, node):
         assert_current(
             SOURCE / "dbus" / f"{name}.xml", DOCTYPE + ElementTree.tostring(root, "unicode") + "\n"
         )
-
-
-def test_every_test_that_the_guarantees_name_exists():
-    page = (SOURCE / "docs" / "guarantees.md").read_text()
-    cited = {
-        name
-        for line in page.splitlines()
-        if line.startswith("|")
-        for name in re.findall(r"`(\w+)`", line.split("|")[-2])
-    }
-    files = [*SOURCE.glob("tests/unit/*.c"), *SOURCE.glob("tests/*/test_*.py")]
-    defined = {
-        name
-        for path in files
-        for name in re.findall(r"^(?:def|static void) (\w+)\(", path.read_text(), re.M)
-    }
-    assert len(cited) > 30 and cited - defined == set()

@@ -13,7 +13,8 @@ PAGES = {path.stem: path.read_text() for path in (SOURCE / "docs" / "man").glob(
 
 def test_every_program_has_a_page(build_dir):
     programs = {path.name for path in build_dir.glob("nfltr*") if path.is_file()}
-    assert len(programs) >= 7 and programs <= {name.rsplit(".", 1)[0] for name in PAGES}
+    helpers = set(re.findall(r"`(nfltr-\w+)`", PAGES["nfltrctl.1"]))
+    assert len(programs) >= 7 and programs - helpers <= {name.rsplit(".", 1)[0] for name in PAGES}
 
 
 @pytest.mark.parametrize(

@@ -86,6 +86,18 @@ void print_commands(void) {
                 if (s->option)
                         print_option(&(Option) { s->option, s->argument, s->help });
 
+        printf("\n# ENVIRONMENT\n\n"
+               "- `NFLTR_DIR`, `NFLTR_KEY_FILE`: the defaults for `--dir` and `--key-file`.\n"
+               "- `HTTPS_PROXY`, `NO_PROXY`, `SSL_CERT_FILE`: saved in **nfltr-network.conf**(5) by the "
+               "commands that set a machine up.\n"
+               "  Those that talk to the relay use them with a key file, and where the caller may read no "
+               "such file.\n"
+               "- `NO_COLOR`: no colour on a terminal.\n\n"
+               "# FILES\n\n"
+               "Some commands go on in a program under `/usr/libexec/nfltr`, so that the others need not "
+               "load its libraries:\n"
+               "`nfltr-api` for TLS and HTTP/2, `nfltr-top` for curses, and `nfltr-pair` for QR codes.\n");
+
         printf("\n# EXIT STATUS\n\n"
                "- 0: done, and any turn that was waited for completed.\n"
                "- 1: a turn failed or was stopped, or something else went wrong.\n"
