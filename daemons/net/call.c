@@ -99,7 +99,7 @@ void call_cut(Call *call) {
 
         /* The reset may never leave, so the call does not wait for it. */
         (void) nghttp2_session_set_stream_user_data(c->session, call->stream_id, NULL);
-        reset(call, NGHTTP2_ENHANCE_YOUR_CALM);
+        reset(call, call->close_code = NGHTTP2_ENHANCE_YOUR_CALM);
         call_mark_ready(call);
 }
 

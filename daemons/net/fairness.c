@@ -33,7 +33,7 @@ void call_recount(Call *call, bool has_moved) {
 
         set_held(call, call->input.capacity + call->output.capacity + (is_cut ? 0 : call->n_kept),
                  has_moved);
-        while (account->n_bytes > ACCOUNT_BYTES_MAX && (stalled = TAILQ_FIRST(&account->holders))) {
+        while (account->n_bytes > account->n_bytes_max && (stalled = TAILQ_FIRST(&account->holders))) {
                 set_held(stalled, 0, false);
                 call_cut(stalled);
         }
@@ -75,7 +75,7 @@ bool connection_recount(Connection *c) {
                       QUEUED_FRAME_SIZE * nghttp2_session_get_outbound_queue_size(c->session);
 
         account->n_bytes += size - c->n_held;
-        return EXCHANGE(c->n_held, size) >= size || account->n_bytes <= ACCOUNT_BYTES_MAX ||
+        return EXCHANGE(c->n_held, size) >= size || account->n_bytes <= account->n_bytes_max ||
                !TAILQ_EMPTY(&account->holders);
 }
 

@@ -65,7 +65,7 @@ X509 *connection_peer_certificate(const Connection *connection);
 const char *connection_origin(const Connection *connection);
 /* For a server that has had a request: the name that the client asked for in TLS, or NULL. */
 const char *connection_server_name(const Connection *connection);
-/* For a server, once. Until then the client is a stranger, who may send very little. */
+/* Once. Until then a server's client is a stranger, who may send very little. */
 void connection_charge(Connection *connection, Tally *machine);
 
 typedef struct CallHandler {
@@ -80,7 +80,7 @@ typedef struct CallHandler {
 Call *call_start(Connection *connection, const CallHeaders *headers, const CallHandler *handler,
                  void *userdata);
 void call_set_handler(Call *call, const CallHandler *handler, void *userdata);
-/* For a server, from on_call. The charge lasts until the status has been sent. */
+/* From on_call, or after call_start(). The charge lasts until the status has been sent. */
 void call_charge(Call *call, Tally *machine);
 /* NULL unless it is charged. */
 Tally *call_tally(const Call *call);

@@ -34,6 +34,13 @@ uint32_t abort_code_of(const Error *error) {
 }
 
 const Error *abort_error_of(uint32_t code) {
+        static const Error crowded_out = {
+                ERROR_LIMIT_EXCEEDED,
+                "The session had stalled the longest when a daemon's buffers were full."
+        };
+
+        if (code == NGHTTP2_ENHANCE_YOUR_CALM)
+                return &crowded_out;
         if (code == NGHTTP2_REFUSED_STREAM)
                 code = abort_code_of(&(Error) { ERROR_GOING_AWAY });
         return &aborts[code - ABORT_CODE_BASE < ELEMENTSOF(aborts) ? code - ABORT_CODE_BASE : 0];

@@ -7,6 +7,7 @@
 #define ANSWER_TIMEOUT (15 * USEC_PER_SEC)
 #define ADDRESS_SIZE_MAX KIB
 #define ERRANDS_MAX 32768
+#define BUFFERS_SIZE_MAX (256 * MIB)
 #define URL_PREFIX "https://"
 
 /* A connection to the shared server. */
@@ -309,14 +310,12 @@ static void free_offerings(Sharer *sharer) {
 }
 
 void sharer_start(Member *m) {
-        Tally *account = tally_new(NULL);
         struct rlimit files = {};
 
         (void) getrlimit(RLIMIT_NOFILE, &files);
         m->sharer = new0(Sharer, 1);
-        *m->sharer = (Sharer) { .tally = tally_new(account),
+        *m->sharer = (Sharer) { .tally = tally_new_alone(BUFFERS_SIZE_MAX),
                                 .n_errands_max = MIN(files.rlim_cur / 4, (rlim_t) ERRANDS_MAX) };
-        tally_unref(account);
         TAILQ_INIT(&m->sharer->offerings);
         if (member_load_list(m, "shares", parse_file, m) < 0)
                 free_offerings(m->sharer);

@@ -170,6 +170,8 @@ struct Tunnels {
         LIST_HEAD(, ServiceCheck) checks;
         Port direct_port;
 
+        /* It is charged with the buffers of every link. */
+        Tally *tally;
         size_t n_tunnels, n_flows, n_flows_max;
         uint64_t n_flows_begun, n_flows_cut, n_denials;
         /* Set once the daemon is stopping. */

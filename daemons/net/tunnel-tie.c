@@ -95,12 +95,13 @@ static void on_control_input(Call *call, void *userdata) {
         ChannelGroup *channels = &t->tunnels->member->channels;
         size_t size = call_input(call)->size, n_revocations = 0;
 
-        buffer_append(&t->notices, buffer_bytes(call_input(call)));
-        buffer_consume(call_input(call), size);
+        buffer_move(&t->notices, call_input(call));
         call_credit(call, size);
 
         if (take_notices(t, &n_revocations) < 0)
                 tie_close(t, &(Error) { ERROR_STREAM_ERROR, "The other machine sent a malformed message." });
+        else
+                call_keep(call, t->notices.capacity, size > 0);
 
         /* Last, since it may close any tie. */
         if (n_revocations > 0) {
@@ -223,7 +224,8 @@ static Tie *tie_new(Tunnels *tunnels, Peer *peer, bool is_direct) {
 /* On @carrier if there is one, and else on @fd. */
 static void start_link(Tie *t, Call *carrier, int fd) {
         static const LinkHandler handler = { on_open, on_session, on_close };
-        LinkSettings settings = { identity_of(t), !t->peer, t->tunnels->settings.dead_after };
+        LinkSettings settings = { identity_of(t), !t->peer, t->tunnels->settings.dead_after,
+                                  .tally = t->tunnels->tally };
         sd_event *event = t->tunnels->event;
 
         t->wire = carrier ? link_on_call(event, carrier, &settings, &handler, t) :
@@ -239,7 +241,12 @@ static Tie *tie_through_relay(Tunnels *tunnels, Peer *peer, CallHeaders *headers
 
         headers->authorization = identity_of(t)->authorization;
         t->relay = connection_dial(tunnels->event, &identity_of(t)->relay, &handler, t);
-        start_link(t, call_start(t->relay, headers, NULL, NULL), -1);
+        connection_charge(t->relay, tunnels->tally);
+
+        Call *carrier = call_start(t->relay, headers, NULL, NULL);
+
+        call_charge(carrier, tunnels->tally);
+        start_link(t, carrier, -1);
         return t;
 }
 

@@ -6,6 +6,8 @@
 #include "net/tunnel-private.h"
 
 #define SESSIONS_MAX 32768
+/* Twice what the windows of one link may grow by, since a buffer may be half empty. */
+#define BUFFERS_SIZE_MAX (512 * MIB)
 #define STOP_GRACE (2 * USEC_PER_SEC)
 /* For the resets that follow the grace. */
 #define STOP_MARGIN (500 * USEC_PER_MSEC)
@@ -21,6 +23,7 @@ Tunnels *tunnels_new(Member *member) {
         *t = (Tunnels) { .member = member,
                          .event = member->daemon->event,
                          .direct_port = { member->daemon->event, tie_accept_direct, t },
+                         .tally = tally_new_alone(BUFFERS_SIZE_MAX),
                          .n_flows_max = MIN(files.rlim_cur / 2, (rlim_t) SESSIONS_MAX) };
         TAILQ_INIT(&t->all);
         TAILQ_INIT(&t->peers);
@@ -41,6 +44,7 @@ Tunnels *tunnels_free(Tunnels *t) {
                 peer_free(peer);
         port_close(&t->direct_port);
         sd_event_source_disable_unref(t->stop_timer);
+        tally_unref(t->tally);
         return mfree(t);
 }
 
@@ -225,6 +229,8 @@ void tunnels_add_metrics(const Tunnels *t, Metrics *out) {
         metrics_add(out, "tunnel_sessions", t->n_flows, "Connections that tunnels carry now.");
         metrics_add(out, "tunnel_sessions_begun_total", t->n_flows_begun, "Those that have begun.");
         metrics_add(out, "tunnel_sessions_cut_total", t->n_flows_cut, "Those that had no clean end.");
+        metrics_add(out, "tunnel_buffer_bytes", t->tally->account->n_bytes,
+                    "Memory that holds their bytes.");
         metrics_add(out, "tunnel_denials_total", t->n_denials,
                     "Requests for a service that is not exposed to the asker.");
         metrics_begin(out, "tunnel_links", "Open links to and from other machines.");

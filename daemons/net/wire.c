@@ -80,6 +80,8 @@ static ssize_t read_carrier(Wire *w, char *data, size_t size) {
         size_t n = take(w, data, MIN(size, w->n_unread));
 
         w->n_unread -= n;
+        if (w->carrier && n > 0)
+                call_keep(w->carrier, w->received.capacity, true);
         if (w->carrier && w->carrier->n_uncredited > w->received.size)
                 call_credit(w->carrier, w->carrier->n_uncredited - w->received.size);
 
@@ -154,6 +156,7 @@ static void on_carrier_input(Call *call, void *userdata) {
                 call_widen_window(call, LINK_CARRIER_WINDOW);
 
         buffer_move(&w->received, call_input(call));
+        call_keep(call, w->received.capacity, false);
         w->watch.has_input = true;
         /* For a client the status follows, which says more. */
         w->watch.has_hung_up |= call->connection->is_server && call_input_ended(call);

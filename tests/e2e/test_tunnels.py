@@ -5,6 +5,7 @@ import os
 import pty
 import queue
 import random
+import re
 import shutil
 import signal
 import socket
@@ -30,6 +31,10 @@ from support.tunnels import (
 )
 
 USAGE, REFUSED, UNREACHABLE = 2, 3, 5
+
+
+def buffered(machine):
+    return int(re.search(r"(?m)^\w*tunnel_buffer_bytes (\d+)$", machine.ctl("metrics").stdout)[1])
 
 
 def listed(machine):
@@ -167,6 +172,7 @@ def test_a_thousand_sessions_and_a_turn_pass_one_that_is_stuck(hub, node, port):
         for _ in range(1024):
             stuck.sendall(bytes(1 << 20))
 
+    assert buffered(hub) > 0 and buffered(node) > 0
     connections = [connect(listen) for _ in range(1000)]
     for number, each in enumerate(connections):
         each.sendall(b"%04d" % number)
@@ -182,6 +188,7 @@ def test_a_thousand_sessions_and_a_turn_pass_one_that_is_stuck(hub, node, port):
     metrics = node.ctl("metrics").stdout
     assert "tunnel_sessions_begun_total 1001\n" in metrics and "tunnel_sessions_cut_total 1\n" in metrics
     assert 'tunnel_links{path="relay"} 1\n' in metrics
+    wait_until(lambda: buffered(hub) == buffered(node) == 0)
 
 
 def test_only_those_who_are_allowed_reach_a_service_and_a_refusal_looks_like_a_missing_one(
@@ -381,5 +388,7 @@ def test_one_machine_with_both_daemons(bare_fleet, port):
         echoes(connect(forward(machine, address))).close()
         kinds = {daemon: each["tunnels"][0]["kind"] for daemon, each in machine.json("tunnels").items()}
         assert kinds == {"hub": "forward", "node": "expose"}
+        links = r"Hub's link: to \S+, through the relay\nNode's link: from \S+-hub, through the relay\n"
+        assert re.search(links, machine.ctl("tunnels").stdout)
         assert machine.ctl("dial", expose(machine, "own", port, "--as", "hub"), stdin="x").stdout == "x"
         machine.ctl("dial", "--as", "node", address, status=REFUSED)

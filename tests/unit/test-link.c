@@ -78,6 +78,29 @@ static void a_stuck_reader_holds_one_window_and_stalls_only_itself(void **state)
         assert_int_equal(rig->taken[0].received.size, MIB);
 }
 
+static void full_buffers_cut_the_longest_stalled_sessions(void **state) {
+        Tally *tally = tally_new_alone(MIB);
+        LinkRig *rig = link_rig_new((LinkSettings) { .tally = tally });
+        SessionEnd *moving = link_rig_open(rig, 0);
+
+        for (unsigned i = 1; i <= 20; i++) {
+                rig->taken[i].is_stuck = true;
+                call_write(link_rig_open(rig, i)->call, BYTES_OF(zeros));
+                call_write(moving->call, BYTES_OF(zeros));
+                link_rig_settle(rig);
+                assert_in_range(tally->account->n_bytes, 128 * KIB, MIB);
+        }
+
+        assert_closed(&rig->opened[1], ERROR_LIMIT_EXCEEDED);
+        assert_closed(&rig->taken[1], ERROR_LIMIT_EXCEEDED);
+        assert_false(rig->taken[20].is_closed);
+        assert_int_equal(rig->taken[0].received.size, 20 * MIB);
+
+        link_rig_free(rig);
+        assert_int_equal(tally->account->n_bytes, 0);
+        tally_unref(tally);
+}
+
 static void a_refusal_has_its_message_and_an_abort_its_code(void **state) {
         LinkRig *rig = *state;
         SessionEnd *refused = link_rig_open(rig, RIG_SESSIONS_MAX);
@@ -403,6 +426,7 @@ int main(void) {
         const struct CMUnitTest tests[] = {
                 with_rig(either_end_half_closes_first),
                 with_rig(a_stuck_reader_holds_one_window_and_stalls_only_itself),
+                cmocka_unit_test(full_buffers_cut_the_longest_stalled_sessions),
                 with_rig(a_refusal_has_its_message_and_an_abort_its_code),
                 cmocka_unit_test(a_refused_peer_learns_nothing_and_opens_nothing),
                 cmocka_unit_test(open_sessions_outlast_going_away),

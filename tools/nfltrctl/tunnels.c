@@ -8,7 +8,7 @@
 #include "nfltrctl/tunnels.h"
 #include "nfltrctl/verbs.h"
 
-#define LINK_INDENT 8
+#define LINK_INDENT strlen("Node's link: ")
 
 static int choose_services(const Cli *cli, const Service *preferred, const Service *ret[static 2],
                            Error *error) {
@@ -108,7 +108,7 @@ static const char *text_of(Json *object, const char *key) {
         return strempty(json_get_string(object, key));
 }
 
-static void print_links(Json *listing, size_t indent) {
+static void print_links(Json *listing, const char *label, size_t indent) {
         Json *peers = json_get(listing, "peers");
 
         for (size_t i = 0; i < json_length(peers); i++) {
@@ -120,7 +120,7 @@ static void print_links(Json *listing, size_t indent) {
                         xasprintf("%s %s, %s%s", text_of(peer, "direction"), text_of(peer, "machine"), path,
                                   text_of(peer, "problem"));
 
-                print_field(indent, "Link", line);
+                print_field(indent, label, line);
         }
 }
 
@@ -137,7 +137,7 @@ void tunnels_print_status(Json *listing, size_t indent) {
         print_field(indent, "Tunnels", json_length(tunnels) > 0 ? summary : "");
         print_field(indent, "Direct port",
                     json_get_string(listing, "direct_problem") ?: text_of(listing, "direct_listen"));
-        print_links(listing, indent);
+        print_links(listing, "Link", indent);
 }
 
 static void add_rows(Table *table, Json *listing) {
@@ -181,8 +181,8 @@ static void print_tunnels(Json *all) {
                 return print_note("No tunnels. `nfltrctl expose` and `nfltrctl forward` make them.");
 
         table_draw(&table, terminal_width(stdout), pen_stdout);
-        print_links(json_get(all, "hub"), LINK_INDENT);
-        print_links(json_get(all, "node"), LINK_INDENT);
+        print_links(json_get(all, "hub"), "Hub's link", LINK_INDENT);
+        print_links(json_get(all, "node"), "Node's link", LINK_INDENT);
 }
 
 static int remove_tunnels(Client *client, const Cli *cli, Json *result, Error *error) {
