@@ -2,7 +2,9 @@
 
 import os
 import pty
+import re
 import signal
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -179,3 +181,18 @@ def test_only_the_newest_settled_agents_and_their_workspaces_are_kept(hub, node)
     wait_until(lambda: {path.name for path in (node["launcher"].state / "agents").iterdir()} == kept)
     assert hub.json("spawn", "--request-id", "first", "true")["status"] == "archived"
     assert hub.run("true", "--request-id", "first", status=1)["error"]["code"] == "result_forgotten"
+
+
+def test_json_holds_a_result_that_is_too_large_for_a_reply(hub):
+    completion = hub.run("""printf '{"data": "%0200000d"}' 0""")
+    assert completion["result"] == {"data": "0" * 200000}
+
+
+def test_a_table_is_utf8_in_the_c_locale(hub):
+    hub.run("true " + "long " * 100)
+    assert hub.ctl("list", env={"LC_ALL": "C"}).stdout.endswith("…\n")
+
+
+def test_nfltrctl_starts_without_the_libraries_that_few_commands_need(build_dir):
+    libraries = subprocess.check_output(["ldd", build_dir / "nfltrctl"], text=True)
+    assert "libsystemd" in libraries and not re.findall("curses|tinfo|ini_config|libssl|sqlite", libraries)

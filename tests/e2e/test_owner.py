@@ -2,7 +2,6 @@
 
 import hashlib
 
-
 from support.certificates import openssl
 from support.fleet import wait_until
 from support.mcp import unframe

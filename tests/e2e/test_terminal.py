@@ -2,8 +2,6 @@
 
 import json
 import random
-import re
-import subprocess
 
 import pytest
 
@@ -153,8 +151,3 @@ def test_tab_completes_verbs_options_agents_machines_and_hub_ids(hub, shell, loa
             terminal.await_text(f"$ nfltrctl {completed}")
             terminal.press("C-u")
             wait_until(lambda: "$ nfltrctl" not in terminal.screen())
-
-
-def test_nfltrctl_starts_without_the_libraries_that_few_commands_need(build_dir):
-    libraries = subprocess.check_output(["ldd", build_dir / "nfltrctl"], text=True)
-    assert "libsystemd" in libraries and not re.findall("curses|tinfo|ini_config|libssl|sqlite", libraries)

@@ -14,6 +14,17 @@ static inline void relink(unsigned node) {
         hub_rig_settle(rig);
 }
 
+/* Nothing is lost but the links and the clients. */
+static inline void commit_and_restart(void) {
+        hub_rig_commit(rig);
+        hub_rig_restart(rig);
+}
+
+/* A restart frees every Turn, so tests find theirs again. */
+static inline Turn *newest_turn(void) {
+        return agent_latest_turn(TAILQ_FIRST(&rig->hub->agents));
+}
+
 static inline int set_up(void **state) {
         rig = hub_rig_new(1);
         e = &rig->engine;

@@ -3,23 +3,13 @@
 /* Not on the stack, since the engine may hold them until the tear-down. */
 static RigWait first, second;
 
-static void restart_hub(void) {
-        hub_rig_commit(rig);
-        hub_rig_restart(rig);
-}
-
 static void take_backup(void) {
         hub_rig_commit(rig);
         rig->has_backup = true;
 }
 
-/* A restart frees every Turn, so tests find theirs again. */
-static Turn *newest(void) {
-        return agent_latest_turn(TAILQ_FIRST(&rig->hub->agents));
-}
-
 static FakeWorker *worker(unsigned node) {
-        return node_rig_worker(rig->nodes[node], newest()->agent->id);
+        return node_rig_worker(rig->nodes[node], newest_turn()->agent->id);
 }
 
 static Turn *start(void) {
@@ -76,7 +66,7 @@ static void a_request_id_makes_one_agent_even_across_a_restart(void **state) {
 
         assert_code(request(" \n", id), ERROR_INVALID_ARGUMENT);
         assert_code(request("work", id), ERROR_NONE);
-        restart_hub();
+        commit_and_restart();
         assert_code(request("work", again), ERROR_NONE);
         assert_string_equal(again, id);
         assert_code(request("other work", again), ERROR_REQUEST_ID_REUSED);
@@ -132,8 +122,8 @@ static void an_answer_arrives_whole_through_restarts_of_both_sides(void **state)
         finish(0);
 
         relink(0);
-        assert_outcome(newest(), ERROR_NONE);
-        assert_answer(newest(), "one two three");
+        assert_outcome(newest_turn(), ERROR_NONE);
+        assert_answer(newest_turn(), "one two three");
 }
 
 static void a_restored_hub_does_not_rerun_what_ran_since_the_backup(void **state) {
@@ -147,7 +137,7 @@ static void a_restored_hub_does_not_rerun_what_ran_since_the_backup(void **state
         engine_node_present(e, "n1");
         relink(0);
         relink(1);
-        assert_outcome(newest(), ERROR_RESULT_FORGOTTEN);
+        assert_outcome(newest_turn(), ERROR_RESULT_FORGOTTEN);
         assert_null(worker(0));
         assert_int_equal(worker(1)->n_launches, 1);
 }
@@ -166,7 +156,7 @@ static void a_restored_hub_does_not_rerun_what_an_absent_stranger_ran(void **sta
         run_a_turn_after_the_backup(1);
         relink(0);
         hub_rig_advance(rig, MATCH_TIMEOUT);
-        assert_outcome(newest(), ERROR_NODE_LOST);
+        assert_outcome(newest_turn(), ERROR_NODE_LOST);
         assert_null(worker(0));
 
         complete();
@@ -177,7 +167,7 @@ static void a_restored_hub_does_not_rerun_what_a_wiped_node_ran(void **state) {
         node_rig_restart(rig->nodes[0], RESTART_WIPED);
         relink(0);
         hub_rig_advance(rig, MATCH_TIMEOUT);
-        assert_outcome(newest(), ERROR_NODE_LOST);
+        assert_outcome(newest_turn(), ERROR_NODE_LOST);
         assert_int_equal(worker(0)->n_launches, 1);
 }
 
@@ -191,19 +181,19 @@ static void a_restored_hub_stops_a_turn_that_has_moved_since_the_backup(void **s
         relink(1);
         assert_int_equal(worker(1)->n_kills, 0);
 
-        engine_stop(e, newest()->agent, ERROR_STOPPED, "enough");
+        engine_stop(e, newest_turn()->agent, ERROR_STOPPED, "enough");
         hub_rig_settle(rig);
-        assert_outcome(newest(), ERROR_STOPPED);
+        assert_outcome(newest_turn(), ERROR_STOPPED);
         assert_int_equal(worker(1)->n_kills, 1);
 }
 
 static void a_restarted_hub_runs_its_queue_on_a_new_node(void **state) {
         hub_rig_cut(rig, 0);
         hub_rig_spawn(rig, "{\"machine\":\"n1\"}");
-        restart_hub();
+        commit_and_restart();
         relink(1);
         finish(1);
-        assert_outcome(newest(), ERROR_NONE);
+        assert_outcome(newest_turn(), ERROR_NONE);
 }
 
 static void a_turn_does_not_wait_for_ever_for_a_relay_that_stores_no_stamp(void **state) {
@@ -251,8 +241,8 @@ static void a_restored_hub_adopts_a_turn_that_it_never_heard_of(void **state) {
         assert_true(TAILQ_EMPTY(&rig->hub->agents));
         relink(0);
         finish(0);
-        assert_outcome(newest(), ERROR_NONE);
-        assert_answer(newest(), "found");
+        assert_outcome(newest_turn(), ERROR_NONE);
+        assert_answer(newest_turn(), "found");
 }
 
 static void the_first_outcome_wins_and_a_late_one_comes_once_as_superseded(void **state) {
@@ -275,12 +265,12 @@ static void the_first_outcome_wins_and_a_late_one_comes_once_as_superseded(void 
 
 static void a_stop_reaches_the_worker_after_a_restart(void **state) {
         engine_stop(e, start()->agent, ERROR_STOPPED, "enough");
-        restart_hub();
+        commit_and_restart();
         relink(0);
         assert_int_equal(worker(0)->n_stops, 1);
         finish(0);
-        assert_outcome(newest(), ERROR_STOPPED);
-        assert_null(newest()->late_outcome);
+        assert_outcome(newest_turn(), ERROR_STOPPED);
+        assert_null(newest_turn()->late_outcome);
 }
 
 static void a_lease_is_one_callers_until_it_leaves(void **state) {
@@ -298,12 +288,12 @@ static void a_lease_is_one_callers_until_it_leaves(void **state) {
 static void only_an_acknowledgement_consumes(void **state) {
         complete();
         hub_rig_wait(rig, 0, NULL, &first);
-        restart_hub();
+        commit_and_restart();
         hub_rig_wait(rig, 0, NULL, &first);
         assert_delivered(&first, 1, true);
 
         engine_acknowledge(e, rig->hub, 1);
-        restart_hub();
+        commit_and_restart();
         hub_rig_wait(rig, 0, NULL, &first);
         assert_true(first.is_answered);
         assert_int_equal(first.batch.n, 0);
@@ -368,11 +358,11 @@ static void a_nights_sleep_loses_no_node(void **state) {
 static void a_node_that_said_it_was_leaving_gets_15_minutes(void **state) {
         start();
         engine_node_message(e, hub_rig_node(rig, 0), EMPTY_MESSAGE(LEAVING, leaving));
-        restart_hub();
+        commit_and_restart();
         hub_rig_advance(rig, 15 * USEC_PER_MINUTE - 1);
-        assert_null(newest()->outcome);
+        assert_null(newest_turn()->outcome);
         hub_rig_advance(rig, 1);
-        assert_outcome(newest(), ERROR_NODE_LOST);
+        assert_outcome(newest_turn(), ERROR_NODE_LOST);
 }
 
 static void a_busy_fleet_queues_but_a_turn_that_fits_no_node_fails_in_30_seconds(void **state) {
@@ -414,7 +404,7 @@ static void only_the_newest_128_settled_agents_are_kept_and_no_unread_one_goes(v
                 engine_acknowledge(e, rig->hub, complete()->outcome->seq);
         }
 
-        restart_hub();
+        commit_and_restart();
         relink(0);
         assert_null(model_agent(&e->model, oldest));
         assert_non_null(model_agent(&e->model, unread));
@@ -440,7 +430,7 @@ static void a_second_session_gets_an_id_of_its_own_and_keeps_it(void **state) {
         assert_code(attach(1, "two", false, 0), ERROR_NONE);
         assert_string_equal(rig->clients[1].held->id, "test-2");
 
-        restart_hub();
+        commit_and_restart();
         assert_code(attach(1, "two", false, 1), ERROR_NONE);
         assert_string_equal(rig->clients[1].held->id, "test-2");
 }
@@ -453,7 +443,7 @@ static void a_newer_connection_fences_the_older_for_good(void **state) {
         assert_code(first.error, ERROR_HUB_FENCED);
         assert_int_equal(rig->n_fenced, 1);
 
-        restart_hub();
+        commit_and_restart();
         assert_code(attach(0, "one", false, 1), ERROR_HUB_FENCED);
         assert_code(attach(1, "one", false, 2), ERROR_NONE);
 }
@@ -498,12 +488,12 @@ static void a_node_cannot_take_a_doubtful_turn_from_another(void **state) {
         buffer_append(&rig->to_node[1], buffer_bytes(&dispatch));
         hub_rig_settle(rig);
 
-        restart_hub();
+        commit_and_restart();
         relink(1);
         relink(0);
         finish(0);
-        assert_outcome(newest(), ERROR_NONE);
-        assert_string_equal(newest()->node->name, "n0");
+        assert_outcome(newest_turn(), ERROR_NONE);
+        assert_string_equal(newest_turn()->node->name, "n0");
 }
 
 static void a_dead_node_is_lost_although_the_relay_keeps_cutting_the_hub_off(void **state) {
@@ -522,9 +512,9 @@ static void a_dead_node_is_lost_although_the_relay_keeps_cutting_the_hub_off(voi
 static void revoking_a_node_ends_its_turns(void **state) {
         start();
         engine_node_revoked(e, hub_rig_node(rig, 0));
-        restart_hub();
-        assert_outcome(newest(), ERROR_NODE_LOST);
-        assert_false(newest()->is_owed);
+        commit_and_restart();
+        assert_outcome(newest_turn(), ERROR_NODE_LOST);
+        assert_false(newest_turn()->is_owed);
 }
 
 int main(void) {

@@ -4,8 +4,7 @@
 static RigWait waiting;
 
 static void restart_hub(void) {
-        hub_rig_commit(rig);
-        hub_rig_restart(rig);
+        commit_and_restart();
         relink(0);
 }
 

@@ -9,10 +9,6 @@
 #define ASK_ID "0123456789abcdef0123456789abcdef"
 #define INPUT "{\"command\":\"git push\"}"
 
-static Turn *the_turn(void) {
-        return agent_latest_turn(TAILQ_FIRST(&rig->hub->agents));
-}
-
 static void set_keys(void) {
         e->fleet_key = ed25519_public_of(&e->approver_key);
 }
@@ -31,8 +27,8 @@ static void report(unsigned node, Worker__Event *event) {
         Channel__Events events = CHANNEL__EVENTS__INIT;
 
         if (event)
-                event->number = the_turn()->last_event + 1;
-        events.turn_id = the_turn()->id;
+                event->number = newest_turn()->last_event + 1;
+        events.turn_id = newest_turn()->id;
         events.events = &event;
         events.n_events = event != NULL;
         engine_node_message(e, hub_rig_node(rig, node), MESSAGE(EVENTS, events, &events));
@@ -58,7 +54,7 @@ static int decide(bool approves) {
 
 /* Of the last verdict on the wire: 1 if it approves @input, 0 if not, and -1 if there is none. */
 static int take_verdict(const char *input) {
-        PausedCall call = { e->fleet_key, "n0", the_turn()->id, ASK_ID, "Bash", input };
+        PausedCall call = { e->fleet_key, "n0", newest_turn()->id, ASK_ID, "Bash", input };
         Key public_key = ed25519_public_of(&e->approver_key);
         int r = -1;
 
@@ -74,8 +70,7 @@ static void an_approval_is_of_that_input_and_is_sent_until_the_worker_has_heard(
         assert_int_equal(decide(true), 0);
         assert_int_equal(take_verdict("{\"command\":\"git push -f\"}"), 0);
 
-        hub_rig_commit(rig);
-        hub_rig_restart(rig);
+        commit_and_restart();
         set_keys();
         relink(0);
         report(0, NULL);
@@ -132,7 +127,7 @@ static void a_pause_ends_with_its_time_or_its_turn(void **state) {
 
         ask(0, INPUT);
         hub_rig_cut(rig, 0);
-        engine_stop(e, the_turn()->agent, ERROR_STOPPED, "Enough.");
+        engine_stop(e, newest_turn()->agent, ERROR_STOPPED, "Enough.");
         assert_int_equal(e->model.n_petitions, 0);
 }
 

@@ -64,8 +64,7 @@ static void sleep_for(usec_t time) {
 }
 
 static void restart(void) {
-        hub_rig_commit(rig);
-        hub_rig_restart(rig);
+        commit_and_restart();
         engine_tick(e);
 }
 
