@@ -7,8 +7,8 @@
 #define WINDOW_GROWTH 4
 /* For all the sessions of a link. */
 #define GROWTH_MAX (256 * MIB)
-/* On a short way the two ends take longer than the network. */
-#define ROUND_TRIP_MIN ((usec_t) 200)
+/* On a short way, credit waits longer for each daemon's turn at a CPU than for the network. */
+#define ROUND_TRIP_MIN USEC_PER_MSEC
 
 /* "nf", then the place in this list, which is part of the wire and only grows. */
 #define ABORT_CODE_BASE UINT32_C(0x6e660000)
