@@ -60,10 +60,9 @@ void delete_schedule(void *db, const Schedule *s) {
 }
 
 bool load_schedule(Row *row, Model *model) {
-        _cleanup_json_ Json *definition = NULL;
-        Error error;
+        _cleanup_json_ Json *definition = row_json(row, 8);
 
-        if (json_parse(row_bytes(row, 8), &definition, &error) < 0)
+        if (!definition)
                 return false;
 
         Schedule *s =
@@ -94,10 +93,9 @@ void delete_hook(void *db, const Hook *hook) {
 }
 
 bool load_hook(Row *row, Model *model) {
-        _cleanup_json_ Json *definition = NULL;
-        Error error;
+        _cleanup_json_ Json *definition = row_json(row, 11);
 
-        if (json_parse(row_bytes(row, 11), &definition, &error) < 0)
+        if (!definition)
                 return false;
 
         Hook *h = model_add_hook(model, model_ensure_hub(model, row_text(row, 9)), row_text(row, 10),
@@ -127,11 +125,9 @@ void delete_petition(void *db, const Petition *p) {
 }
 
 bool load_petition(Row *row, Model *model) {
-        _cleanup_json_ Json *shown = NULL;
-        Error error;
+        _cleanup_json_ Json *shown = row_json(row, 1);
+        Petition *p = model_add_petition(model, shown);
 
-        Petition *p =
-                json_parse(row_bytes(row, 1), &shown, &error) < 0 ? NULL : model_add_petition(model, shown);
         if (p && !row_int(row, 2)) {
                 p->verdict = xstrdup(row_text(row, 3));
                 p->comment = xstrdup(row_text(row, 4));

@@ -20,9 +20,10 @@ void delete_monitor(void *db, const Monitor *m) {
 }
 
 bool load_monitor(Row *row, Model *model) {
-        _cleanup_json_ Json *definition = NULL;
+        _cleanup_json_ Json *definition = row_json(row, 4);
         Monitor m = { model_ensure_hub(model, row_text(row, 1)),
-                      .node = model_node(model, row_text(row, 5)),
+                      .definition = definition,
+                      .node = row_node(row, 5, model),
                       .created = row_int(row, 7),
                       .state = row_int_up_to(row, 8, MONITOR_ENDED),
                       .last_event = row_int(row, 9),
@@ -30,15 +31,10 @@ bool load_monitor(Row *row, Model *model) {
                       .last_posted = row_int(row, 11),
                       .n_dropped = row_int(row, 12),
                       .reason = error_from_name(row_text(row, 13)) };
-        Error error;
 
-        if (!m.node || json_parse(row_bytes(row, 4), &definition, &error) < 0)
-                return false;
-
-        m.definition = definition;
         STRING_COPY(m.turn_id, row_text(row, 0));
         STRING_COPY(m.name, row_text(row, 2));
         STRING_COPY(m.agent_id, row_text(row, 3));
         STRING_COPY(m.ledger_id, row_text(row, 6));
-        return model_add_monitor(model, &m);
+        return definition && model_add_monitor(model, &m);
 }

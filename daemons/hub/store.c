@@ -148,6 +148,21 @@ Key row_key(Row *row, int column) {
         return key;
 }
 
+Json *row_json(Row *row, int column) {
+        Json *json = NULL;
+
+        (void) json_parse(row_bytes(row, column), &json, &(Error) {});
+        return json;
+}
+
+Node *row_node(Row *row, int column, Model *model) {
+        Node *node = model_ensure_node(model, row_text(row, column));
+
+        /* One that has no row of its own has been revoked, and nobody need wait for it. */
+        node->is_lost |= !node->offer;
+        return node;
+}
+
 static void save_stamps(void *db, const Model *model) {
         DB_WRITE(db, "UPDATE stamps SET stamp = ?, next_stamp = ?", DB_TEXT(model->stamp),
                  DB_TEXT(model->next_stamp));
@@ -448,11 +463,8 @@ static bool load_turn(Row *row, Model *model) {
 
         turn_set_state(model, turn, state);
         turn->attempt = row_int(row, 5);
-        if (!isempty(row_text(row, 6))) {
-                turn_set_node(turn, model_ensure_node(model, row_text(row, 6)), row_int(row, 8));
-                /* A node that only an old turn names has been revoked, and nobody need wait for it. */
-                turn->node->is_lost |= !turn->node->offer;
-        }
+        if (!isempty(row_text(row, 6)))
+                turn_set_node(turn, row_node(row, 6, model), row_int(row, 8));
         STRING_COPY(turn->ledger_id, row_text(row, 7));
         turn->last_event = row_int(row, 9);
         turn->sizes[PART_ANSWER] = row_int(row, 10);

@@ -11,3 +11,7 @@ int store_load(Database *db, Model *model, Error *error);
 
 /* All zeroes if the column holds no key. */
 Key row_key(Row *row, int column);
+/* NULL if the column is not JSON. */
+Json *row_json(Row *row, int column);
+/* The node that a turn or a monitor names. */
+Node *row_node(Row *row, int column, Model *model);

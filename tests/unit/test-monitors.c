@@ -114,6 +114,14 @@ static void a_silent_node_keeps_its_monitors(void **state) {
         assert_int_equal(rig->hub->n_inbox, 0);
 }
 
+static void a_hub_starts_with_the_monitor_of_a_revoked_node(void **state) {
+        engine_node_revoked(e, start("m")->node);
+        hub_rig_commit(rig);
+        hub_rig_restart(rig);
+        assert_code(first()->reason, ERROR_NODE_LOST);
+        assert_true(first()->node->is_lost);
+}
+
 static void a_stop_ends_a_monitor_whose_node_stays_away_and_kills_it_later(void **state) {
         Monitor *m = start("m");
 
@@ -205,6 +213,7 @@ int main(void) {
                 TEST(a_repeated_event_posts_nothing_and_a_gap_is_counted),
                 TEST(a_node_that_heeds_no_pull_cannot_flood_the_inbox_or_bury_a_completion),
                 TEST(a_silent_node_keeps_its_monitors),
+                TEST(a_hub_starts_with_the_monitor_of_a_revoked_node),
                 TEST(a_stop_ends_a_monitor_whose_node_stays_away_and_kills_it_later),
                 TEST(a_reboot_or_a_lost_ledger_ends_a_monitor_and_launches_nothing),
                 TEST(a_restored_hub_ends_a_monitor_that_it_does_not_know),
