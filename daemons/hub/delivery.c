@@ -40,7 +40,8 @@ void archive_on_node(Engine *e, Node *node, const char *agent_id) {
 
 static void archive(Engine *e, Agent *agent) {
         archive_on_node(e, agent_home(agent), agent->id);
-        e->writes->delete_agent(e->store, agent, e->now);
+        e->writes->delete_agent(e->store, agent);
+        e->writes->expire_requests(e->store, e->now, &e->request_cursor);
         model_remove_agent(&e->model, agent);
 }
 

@@ -55,7 +55,9 @@ typedef struct EngineStore {
         void (*save_request)(void *store, const Hub *hub, const char *id, const PastRequest *request,
                              usec_t now);
         void (*save_archived)(void *store, const Node *node, const char *agent_id, bool is_pending);
-        void (*delete_agent)(void *store, const Agent *agent, usec_t now);
+        void (*delete_agent)(void *store, const Agent *agent);
+        /* Looks at the few after *@cursor, and moves that on. */
+        void (*expire_requests)(void *store, usec_t now, uint64_t *cursor);
 
         void (*load_prompt)(void *store, const Turn *turn, Buffer *out);
         /* NULL if it has none. */
@@ -139,6 +141,8 @@ struct Engine {
          * cover. */
         uint64_t n_arrivals, n_stamping, n_stamped;
         usec_t stamping_since;
+        /* For EngineStore.expire_requests. */
+        uint64_t request_cursor;
 };
 
 /* Once the model is loaded. */

@@ -4,6 +4,7 @@
 /* A request id is kept this long, and as long as its agent. The newest stay whatever the clock says. */
 #define REQUEST_RETENTION (7 * USEC_PER_DAY)
 #define REQUESTS_KEPT 10000
+#define REQUESTS_PER_STEP 8
 
 #define USAGE_COLUMNS "tokens INTEGER NOT NULL, cost_usd REAL NOT NULL, cost_unreported INTEGER NOT NULL"
 #define USAGE_VALUES(u) DB_INT((u).tokens), DB_REAL((u).cost_usd), DB_INT((u).cost_unreported)
@@ -345,7 +346,7 @@ static void save_archived(void *db, const Node *node, const char *agent_id, bool
                  DB_TEXT(node->name), DB_TEXT(agent_id));
 }
 
-static void delete_agent(void *db, const Agent *agent, usec_t now) {
+static void delete_agent(void *db, const Agent *agent) {
         const Turn *turn;
 
         TAILQ_FOREACH(turn, &agent->turns, link) {
@@ -356,13 +357,27 @@ static void delete_agent(void *db, const Agent *agent, usec_t now) {
                 DB_WRITE(db, "DELETE FROM turns WHERE id = ?", DB_TEXT(turn->id));
         }
         DB_WRITE(db, "DELETE FROM agents WHERE id = ?", DB_TEXT(agent->id));
+}
 
-        /* A few of the oldest each time, which keeps up without ever scanning the table. */
-        DB_WRITE(db,
-                 "DELETE FROM requests WHERE rowid IN (SELECT rowid FROM requests"
-                 "  WHERE NOT EXISTS (SELECT 1 FROM agents WHERE id = agent_id) ORDER BY rowid LIMIT 4) AND "
-                 "created < ? AND rowid <= (SELECT max(rowid) FROM requests) - ?",
-                 DB_INT(now - REQUEST_RETENTION), DB_INT(REQUESTS_KEPT));
+/* It goes round the old ones, since those of agents that are kept may stay among them for ever. */
+static void expire_requests(void *db, usec_t now, uint64_t *cursor) {
+        uint64_t first = *cursor + 1, last = 0;
+
+        DB_FOREACH(
+                row, db,
+                "SELECT rowid, created FROM requests"
+                "  WHERE rowid BETWEEN ? AND (SELECT max(rowid) FROM requests) - ? ORDER BY rowid LIMIT ?",
+                DB_INT(first), DB_INT(REQUESTS_KEPT), DB_INT(REQUESTS_PER_STEP)) {
+                if (row_int(&row, 1) + REQUEST_RETENTION < now)
+                        last = row_int(&row, 0);
+        }
+
+        *cursor = last;
+        if (last > 0)
+                DB_WRITE(db,
+                         "DELETE FROM requests WHERE rowid BETWEEN ? AND ? AND created < ?"
+                         "  AND NOT EXISTS (SELECT 1 FROM agents WHERE id = agent_id)",
+                         DB_INT(first), DB_INT(last), DB_INT(now - REQUEST_RETENTION));
 }
 
 static bool is_archived_suspect(void *db, const char *turn_id) {
@@ -397,6 +412,7 @@ const EngineStore store_writes = {
         .save_request = save_request,
         .save_archived = save_archived,
         .delete_agent = delete_agent,
+        .expire_requests = expire_requests,
         .load_prompt = load_prompt,
         .load_input = load_input,
         .load_part = load_part,

@@ -150,6 +150,7 @@ def many_hub_ids(fleet, n):
         n * AGENTS_PER_HUB_ID,
         copy("hubs", id=hub_id, last_seq=str(AGENTS_PER_HUB_ID)),
         copy("agents", id=agent, hub_id=hub_id),
+        copy("requests", hub_id=hub_id, id=turn, agent_id=agent),
         copy("turns", id=turn, agent_id=agent, created=time_in_a_day, last_activity=time_in_a_day),
         copy("completions", turn_id=turn, seq=f"1 + n % {AGENTS_PER_HUB_ID}"),
     )

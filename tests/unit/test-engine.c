@@ -413,6 +413,37 @@ static void only_the_newest_128_settled_agents_are_kept_and_no_unread_one_goes(v
         assert_int_equal(strv_length(hub_rig_node(rig, 0)->archived), 0);
 }
 
+static uint64_t count_rows(const char *sql) {
+        DB_FOREACH(row, rig->db, sql)
+                return row_int(&row, 0);
+        return 0;
+}
+
+static int count_step(void *userdata) {
+        ++*(size_t *) userdata;
+        return 0;
+}
+
+static void old_request_ids_go_a_few_at_a_time_and_those_of_kept_agents_stay(void **state) {
+        size_t n_steps = 0, n_calls = 1000;
+
+        /* 1,000 of a kept agent, 100 of none, 5 that are young, and the newest 10,000. */
+        DB_WRITE(rig->db,
+                 "WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers LIMIT 11105)"
+                 "  INSERT INTO requests SELECT 'test', n, iif(n <= 1000, ?, ''), x'',"
+                 "  iif(n BETWEEN 1101 AND 1105, 2, 0) * ?, 0, 0 FROM numbers",
+                 DB_TEXT(complete()->agent->id), DB_INT(USEC_PER_DAY));
+
+        sqlite3_progress_handler(database_handle(rig->db), 1, count_step, &n_steps);
+        for (size_t i = 0; i < n_calls; i++)
+                store_writes.expire_requests(rig->db, 8 * USEC_PER_DAY, &e->request_cursor);
+        sqlite3_progress_handler(database_handle(rig->db), 0, NULL, NULL);
+
+        assert_int_equal(count_rows("SELECT count(*) FROM requests"), 11005);
+        assert_int_equal(count_rows("SELECT count(*) FROM requests WHERE rowid BETWEEN 1001 AND 1100"), 0);
+        assert_in_range(n_steps / n_calls, 1, 500);
+}
+
 static ErrorCode attach(unsigned client, const char *session, bool is_exact, uint64_t epoch) {
         Attachment a = { .hub_id = "test",
                          .session_id = session,
@@ -522,6 +553,7 @@ int main(void) {
                 TEST(a_request_id_makes_one_agent_even_across_a_restart),
                 TEST(a_turn_whose_dispatch_went_unanswered_never_moves),
                 TEST(a_refused_turn_moves),
+                TEST(old_request_ids_go_a_few_at_a_time_and_those_of_kept_agents_stay),
                 TEST(a_wiped_ledger_fails_its_turns_rather_than_rerun_them),
                 TEST(an_answer_arrives_whole_through_restarts_of_both_sides),
                 TEST(a_restored_hub_does_not_rerun_what_ran_since_the_backup),
