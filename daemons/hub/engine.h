@@ -49,6 +49,8 @@ typedef struct EngineStore {
         void (*save_input)(void *store, const Turn *turn, const Worker__Input *input);
         /* Appends, before the turn's sizes count it. */
         void (*save_part)(void *store, const Turn *turn, Part part, Bytes data);
+        /* The same for the log, with the piece that the answer ends in. */
+        void (*log_answer)(void *store, const Turn *turn, size_t size);
         void (*delete_edits)(void *store, const Turn *turn);
         void (*save_message)(void *store, const Turn *turn, const char *id, Bytes text);
         void (*delete_message)(void *store, const char *id);

@@ -112,7 +112,10 @@ static bool take_output(Engine *e, Turn *turn, const Worker__Output *output) {
                 if (turn->sizes[part] + output->data.len > limits[part])
                         return false;
 
-                e->writes->save_part(e->store, turn, part, proto_bytes(output->data));
+                if (part == PART_LOG && output->answer)
+                        e->writes->log_answer(e->store, turn, output->data.len);
+                else
+                        e->writes->save_part(e->store, turn, part, proto_bytes(output->data));
                 turn->sizes[part] += output->data.len;
         }
         return true;

@@ -129,6 +129,9 @@ static const char *const migrations[] = {
         "CREATE TABLE petitions ("
         "  id TEXT PRIMARY KEY, shown TEXT NOT NULL, is_open INTEGER NOT NULL, verdict TEXT NOT NULL, comment TEXT NOT NULL"
         ") STRICT",
+
+        /* A piece of the log with this has no data of its own, but that of the answer's piece which ends there. */
+        "ALTER TABLE pieces ADD answer_end INTEGER",
         NULL,
 };
 /* clang-format on */
@@ -228,16 +231,19 @@ static void save_completion(void *db, const Completion *c) {
 }
 
 static void save_piece(Database *db, const Turn *turn, int part, uint64_t offset, Bytes data) {
-        DB_WRITE(db, "INSERT INTO pieces VALUES (?, ?, ?, ?)", DB_TEXT(turn->id), DB_INT(part),
+        DB_WRITE(db, "INSERT INTO pieces VALUES (?, ?, ?, ?, NULL)", DB_TEXT(turn->id), DB_INT(part),
                  DB_INT(offset + data.size), DB_BLOB(data));
 }
 
 static void read_pieces(Database *db, const Turn *turn, int part, uint64_t offset, size_t size,
                         Buffer *out) {
-        DB_FOREACH(row, db,
-                   "SELECT end_offset, data FROM pieces WHERE turn_id = ? AND part = ? AND end_offset > ? "
-                   "ORDER BY end_offset",
-                   DB_TEXT(turn->id), DB_INT(part), DB_INT(offset)) {
+        DB_FOREACH(
+                row, db,
+                "SELECT own.end_offset, coalesce(answer.data, own.data) FROM pieces AS own"
+                "  LEFT JOIN pieces AS answer"
+                "    ON (answer.turn_id, answer.part, answer.end_offset) = (?1, ?4, own.answer_end)"
+                "  WHERE own.turn_id = ?1 AND own.part = ?2 AND own.end_offset > ?3 ORDER BY own.end_offset",
+                DB_TEXT(turn->id), DB_INT(part), DB_INT(offset), DB_INT(PART_ANSWER)) {
                 Bytes piece = row_bytes(&row, 1);
 
                 piece = bytes_head(
@@ -281,6 +287,11 @@ static Worker__Input *load_input(void *db, const Turn *turn) {
 
 static void save_part(void *db, const Turn *turn, Part part, Bytes data) {
         save_piece(db, turn, part, turn->sizes[part], data);
+}
+
+static void log_answer(void *db, const Turn *turn, size_t size) {
+        DB_WRITE(db, "INSERT INTO pieces VALUES (?, ?, ?, x'', ?)", DB_TEXT(turn->id), DB_INT(PART_LOG),
+                 DB_INT(turn->sizes[PART_LOG] + size), DB_INT(turn->sizes[PART_ANSWER]));
 }
 
 static void delete_edits(void *db, const Turn *turn) {
@@ -406,6 +417,7 @@ const EngineStore store_writes = {
         .save_prompt = save_prompt,
         .save_input = save_input,
         .save_part = save_part,
+        .log_answer = log_answer,
         .delete_edits = delete_edits,
         .save_message = save_message,
         .delete_message = delete_message,

@@ -247,12 +247,14 @@ static void append_event(FakeWorker *w, Worker__Event event) {
         frame_pack(&w->spool, &event);
 }
 
-void fake_worker_say(FakeWorker *w, const char *answer) {
-        Worker__Output output = WORKER__OUTPUT__INIT;
+void fake_worker_write(FakeWorker *w, Bytes data, Worker__Output to) {
+        to.base = (ProtobufCMessage) PROTOBUF_C_MESSAGE_INIT(&worker__output__descriptor);
+        to.data = proto_field(data);
+        append_event(w, (Worker__Event) { .kind_case = WORKER__EVENT__KIND_OUTPUT, .output = &to });
+}
 
-        output.data = proto_field(bytes_from_string(answer));
-        output.answer = true;
-        append_event(w, (Worker__Event) { .kind_case = WORKER__EVENT__KIND_OUTPUT, .output = &output });
+void fake_worker_say(FakeWorker *w, const char *answer) {
+        fake_worker_write(w, bytes_from_string(answer), (Worker__Output) { .answer = true });
 }
 
 void fake_worker_print(FakeWorker *w, const char *line) {

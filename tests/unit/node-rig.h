@@ -52,6 +52,8 @@ void node_rig_advance(NodeRig *rig, usec_t time);
 
 /* NULL if the ledger has never accepted a turn of the agent. */
 FakeWorker *node_rig_worker(NodeRig *rig, const char *agent_id);
+/* @to has only the flags of the parts. */
+void fake_worker_write(FakeWorker *worker, Bytes data, Worker__Output to);
 void fake_worker_say(FakeWorker *worker, const char *answer);
 void fake_worker_print(FakeWorker *worker, const char *line);
 /* As completed, or as cancelled if it was told to stop. */

@@ -419,6 +419,29 @@ static uint64_t count_rows(const char *sql) {
         return 0;
 }
 
+static void what_is_both_answer_and_log_is_stored_once(void **state) {
+        static const char log[] = "one (aside) two";
+        Turn *turn = start();
+
+        fake_worker_say(worker(0), "quiet ");
+        fake_worker_write(worker(0), bytes_from_string("one "),
+                          (Worker__Output) { .answer = true, .log = true });
+        fake_worker_write(worker(0), bytes_from_string("(aside) "), (Worker__Output) { .log = true });
+        fake_worker_write(worker(0), bytes_from_string("two"),
+                          (Worker__Output) { .answer = true, .log = true });
+        finish(0);
+
+        assert_answer(turn, "quiet one two");
+        for (size_t offset = 0; offset < strlen(log); offset++) {
+                _cleanup_buffer_ Buffer read = {};
+
+                store_writes.load_part(rig->db, turn, PART_LOG, offset, KIB, &read);
+                assert_string_equal(buffer_string(&read), log + offset);
+        }
+        assert_int_equal(count_rows("SELECT sum(length(data)) FROM pieces WHERE part >= 0"),
+                         strlen("quiet ") + strlen(log));
+}
+
 static int count_step(void *userdata) {
         ++*(size_t *) userdata;
         return 0;
@@ -553,6 +576,7 @@ int main(void) {
                 TEST(a_request_id_makes_one_agent_even_across_a_restart),
                 TEST(a_turn_whose_dispatch_went_unanswered_never_moves),
                 TEST(a_refused_turn_moves),
+                TEST(what_is_both_answer_and_log_is_stored_once),
                 TEST(old_request_ids_go_a_few_at_a_time_and_those_of_kept_agents_stay),
                 TEST(a_wiped_ledger_fails_its_turns_rather_than_rerun_them),
                 TEST(an_answer_arrives_whole_through_restarts_of_both_sides),
