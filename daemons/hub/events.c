@@ -7,6 +7,7 @@
 
 #define TOKENS_PER_TURN_MAX (UINT64_C(1) << 40)
 #define COST_PER_TURN_MAX 1e9
+#define CATCH_UP_SIZE MIB
 /* A reply holds a result beside the answer, so it has room only for a short one. */
 #define SHOWN_RESULT_SIZE_MAX (10 * KIB)
 
@@ -31,22 +32,40 @@ static void take_usage(Engine *e, Turn *turn, const Worker__Usage *report, bool 
                 e->writes->save_hub(e->store, hub);
 }
 
-static Key hash_part(Engine *e, const Turn *turn, Part part) {
-        _cleanup_(EVP_MD_CTX_freep) EVP_MD_CTX *context = must(EVP_MD_CTX_new());
-        Key hash;
-
-        must_succeed(EVP_DigestInit(context, EVP_sha256()));
-        for (uint64_t offset = 0; offset < turn->sizes[part]; offset += MIB) {
-                _cleanup_buffer_ Buffer piece = {};
-
-                e->writes->load_part(e->store, turn, part, offset, MIB, &piece);
-                must_succeed(EVP_DigestUpdate(context, piece.memory, piece.size));
-        }
-        must_succeed(EVP_DigestFinal(context, hash.bytes, NULL));
-        return hash;
+static RunningHash *hash_of(Turn *turn, Part part) {
+        return part == PART_PATCH ? &turn->patch_hash : &turn->bundle_hash;
 }
 
-static Edits take_edits(Engine *e, const Turn *turn, const Worker__Edits *report) {
+static void hash_add(RunningHash *hash, Bytes data) {
+        hash->context = hash->context ?: sha256_begin(NULL);
+        must_succeed(EVP_DigestUpdate(hash->context, data.data, data.size));
+        hash->size += data.size;
+}
+
+/* After a restart, the hash is behind the store. Returns false if there was nothing to add. */
+static bool catch_up(Engine *e, Turn *turn, Part part) {
+        _cleanup_buffer_ Buffer piece = {};
+
+        e->writes->load_part(e->store, turn, part, hash_of(turn, part)->size, CATCH_UP_SIZE, &piece);
+        hash_add(hash_of(turn, part), buffer_bytes(&piece));
+        return piece.size > 0;
+}
+
+/* The part ends in @data. */
+static void hash_piece(Engine *e, Turn *turn, Part part, Bytes data) {
+        if (hash_of(turn, part)->size + data.size == turn->sizes[part])
+                hash_add(hash_of(turn, part), data);
+        else
+                (void) catch_up(e, turn, part);
+}
+
+static Key hash_part(Engine *e, Turn *turn, Part part) {
+        while (catch_up(e, turn, part))
+                continue;
+        return sha256_so_far(hash_of(turn, part)->context);
+}
+
+static Edits take_edits(Engine *e, Turn *turn, const Worker__Edits *report) {
         Edits edits = { .is_collected = report && !turn->agent->constraints.is_shared };
 
         if (!report || turn->sizes[PART_PATCH] == 0)
@@ -95,6 +114,7 @@ static void take_outcome(Engine *e, Turn *turn, const Worker__Outcome *outcome) 
 
         c.reason = error.code;
         c.error = error.message;
+        turn_reset_hashes(turn);
         take_usage(e, turn, outcome->usage, true);
         turn_set_node(turn, turn->node, false);
         turn_complete(e, &c);
@@ -117,6 +137,8 @@ static bool take_output(Engine *e, Turn *turn, const Worker__Output *output) {
                 else
                         e->writes->save_part(e->store, turn, part, proto_bytes(output->data));
                 turn->sizes[part] += output->data.len;
+                if (part == PART_PATCH || part == PART_BUNDLE)
+                        hash_piece(e, turn, part, proto_bytes(output->data));
         }
         return true;
 }
@@ -147,6 +169,7 @@ static void take_event(Engine *e, Turn *turn, const Worker__Event *event) {
                 return forget_asks(e, turn, event->asked->id);
         case WORKER__EVENT__KIND_RECOVERING:
                 turn->sizes[PART_PATCH] = turn->sizes[PART_BUNDLE] = 0;
+                turn_reset_hashes(turn);
                 return e->writes->delete_edits(e->store, turn);
         case WORKER__EVENT__KIND_OUTCOME:
                 return take_outcome(e, turn, event->outcome);

@@ -133,6 +133,12 @@ void turn_set_last_activity(Turn *turn, usec_t time) {
         hub->last_activity = MAX(hub->last_activity, time);
 }
 
+void turn_reset_hashes(Turn *turn) {
+        EVP_MD_CTX_free(turn->patch_hash.context);
+        EVP_MD_CTX_free(turn->bundle_hash.context);
+        turn->patch_hash = turn->bundle_hash = (RunningHash) {};
+}
+
 Completion *model_add_completion(const Completion *template) {
         Completion *c = new0(Completion, 1);
 
@@ -312,6 +318,7 @@ void model_remove_agent(Model *model, Agent *agent) {
                 model_remove_completion(turn->outcome);
                 model_remove_completion(turn->late_outcome);
                 index_remove(&model->turns_by_id, turn->id);
+                turn_reset_hashes(turn);
                 free(turn->activity);
                 strv_free(turn->messages);
                 free(turn->stop_message);

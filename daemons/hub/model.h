@@ -50,6 +50,12 @@ typedef struct Edits {
         Key patch_hash, bundle_hash;
 } Edits;
 
+/* The SHA-256 of the first @size bytes of a patch or a bundle. */
+typedef struct RunningHash {
+        EVP_MD_CTX *context;
+        uint64_t size;
+} RunningHash;
+
 typedef enum SourceKind {
         SOURCE_SCHEDULE,
         SOURCE_HOOK,
@@ -112,6 +118,7 @@ struct Turn {
 
         /* Not stored */
         Completion *outcome, *late_outcome;
+        RunningHash patch_hash, bundle_hash;
         /* It had not started at start-up, so a node that the store does not know of may have it. */
         bool is_doubtful;
         /* The hub has ended it without a word from its node. */
@@ -312,6 +319,8 @@ size_t hub_count_unread(const Hub *hub, SourceKind kind, const char *source);
 static inline Turn *agent_latest_turn(const Agent *agent) {
         return TAILQ_LAST(&agent->turns, TurnList);
 }
+
+void turn_reset_hashes(Turn *turn);
 
 /* Where its session and workspace are: the last node that had a turn of it, or NULL. */
 Node *agent_home(const Agent *agent);

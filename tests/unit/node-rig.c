@@ -250,6 +250,7 @@ static void append_event(FakeWorker *w, Worker__Event event) {
 void fake_worker_write(FakeWorker *w, Bytes data, Worker__Output to) {
         to.base = (ProtobufCMessage) PROTOBUF_C_MESSAGE_INIT(&worker__output__descriptor);
         to.data = proto_field(data);
+        w->has_patch |= to.patch;
         append_event(w, (Worker__Event) { .kind_case = WORKER__EVENT__KIND_OUTPUT, .output = &to });
 }
 
@@ -268,6 +269,7 @@ void fake_worker_print(FakeWorker *w, const char *line) {
 void fake_worker_finish(FakeWorker *w) {
         Worker__Outcome outcome = WORKER__OUTCOME__INIT;
 
+        outcome.edits = w->has_patch ? &(Worker__Edits) WORKER__EDITS__INIT : NULL;
         outcome.state = w->n_stops > 0 ? WORKER__STATE__STATE_CANCELLED : WORKER__STATE__STATE_COMPLETED;
         outcome.reason = (char *) error_name(w->n_stops > 0 ? ERROR_STOPPED : ERROR_NONE);
         append_event(w, (Worker__Event) { .kind_case = WORKER__EVENT__KIND_OUTCOME, .outcome = &outcome });

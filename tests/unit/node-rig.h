@@ -11,7 +11,7 @@
 typedef struct FakeWorker {
         char turn_id[RANDOM_ID_SIZE], agent_id[AGENT_ID_SIZE];
         unsigned n_launches, n_stops, n_kills;
-        bool awaits_commit, is_alive, is_watched, has_said_accepted;
+        bool awaits_commit, is_alive, is_watched, has_said_accepted, has_patch;
         usec_t timeout;
         Buffer spool;
         uint64_t n_events, after_event;

@@ -442,6 +442,36 @@ static void what_is_both_answer_and_log_is_stored_once(void **state) {
                          strlen("quiet ") + strlen(log));
 }
 
+static void a_patch_is_hashed_as_it_comes_and_whole_despite_a_restart(void **state) {
+        static const size_t piece_size = 64 * KIB, n_pieces = 40;
+        _cleanup_free_ uint8_t *patch = new0(uint8_t, n_pieces *piece_size);
+
+        for (size_t i = 0; i < n_pieces * piece_size; i++)
+                patch[i] = i % 251;
+
+        /* Never, half way, and after the last piece. */
+        for (size_t restart_at = 0; restart_at <= n_pieces; restart_at += n_pieces / 2) {
+                Key expected = sha256(BYTES(patch, n_pieces * piece_size));
+
+                (void) start();
+                for (size_t i = 0; i < n_pieces; i++) {
+                        fake_worker_write(worker(0), BYTES(patch + i * piece_size, piece_size),
+                                          (Worker__Output) { .patch = true });
+                        hub_rig_settle(rig);
+                        if (i + 1 == restart_at) {
+                                commit_and_restart();
+                                relink(0);
+                        }
+                }
+
+                assert_int_equal(newest_turn()->patch_hash.size,
+                                 restart_at == n_pieces ? 0 : n_pieces * piece_size);
+                finish(0);
+                assert_memory_equal(&assert_outcome(newest_turn(), ERROR_NONE)->edits.patch_hash, &expected,
+                                    sizeof(Key));
+        }
+}
+
 static int count_step(void *userdata) {
         ++*(size_t *) userdata;
         return 0;
@@ -576,6 +606,7 @@ int main(void) {
                 TEST(a_request_id_makes_one_agent_even_across_a_restart),
                 TEST(a_turn_whose_dispatch_went_unanswered_never_moves),
                 TEST(a_refused_turn_moves),
+                TEST(a_patch_is_hashed_as_it_comes_and_whole_despite_a_restart),
                 TEST(what_is_both_answer_and_log_is_stored_once),
                 TEST(old_request_ids_go_a_few_at_a_time_and_those_of_kept_agents_stay),
                 TEST(a_wiped_ledger_fails_its_turns_rather_than_rerun_them),
