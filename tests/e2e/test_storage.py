@@ -215,13 +215,13 @@ def test_a_failed_sync_in_a_checkpoint_stops_the_hub_and_loses_nothing(fleet, hu
     plan = restart_with_faults(fleet, daemon)
     plan.write_text("sync hub.db 1")
 
-    with hub.popen("spawn", "--wait", "seq 500000") as waiting:
+    with hub.popen("spawn", "--wait", "seq 1000000") as waiting:
         assert daemon.process.wait(TIMEOUT) == 1 and "Cannot sync" in daemon.log()
         # What it left in the log may not be on the disk, so it does not serve until that is synced.
         assert daemon.start().process.wait(TIMEOUT) == 1
         plan.unlink()
         daemon.start()
-        assert waiting.communicate(timeout=TIMEOUT)[0].split() == [str(n + 1) for n in range(500000)]
+        assert waiting.communicate(timeout=TIMEOUT)[0].split() == [str(n + 1) for n in range(1000000)]
 
 
 def test_an_exceeded_quota_is_a_full_disk(fleet, hub):
@@ -237,12 +237,12 @@ def test_an_exceeded_quota_is_a_full_disk(fleet, hub):
 def test_a_checkpoint_that_finds_no_room_loses_nothing(fleet, hub):
     plan = restart_with_faults(fleet, hub["hub"])
     plan.write_text("quota hub.db 1")
-    agent = hub.spawn("seq 500000")
-    hub.await_log(agent, "500000")
+    agent = hub.spawn("seq 1000000")
+    hub.await_log(agent, "1000000")
 
     hub["hub"].kill()
     hub["hub"].start()
-    assert hub.ctl("wait", agent).stdout.split()[-500000:] == [str(n + 1) for n in range(500000)]
+    assert hub.ctl("wait", agent).stdout.split()[-1000000:] == [str(n + 1) for n in range(1000000)]
 
 
 def test_a_node_whose_ledger_has_no_room_launches_nothing_and_keeps_its_turn(fleet, hub, node):
