@@ -1,13 +1,9 @@
-/* From a completion to its one reader: sessions, waits, leases, and what is kept afterwards. */
-
-#include <stdio.h>
+/* From a completion to its one reader: waits and leases. */
 
 #include "base/hub-tools.h"
 #include "base/text.h"
 #include "hub/engine-private.h"
 #include "hub/monitors.h"
-
-#define SESSIONS_PER_PROJECT_MAX 100
 
 void client_init(Client *client) {
         *client = (Client) {};
@@ -18,52 +14,6 @@ void client_init(Client *client) {
 
 bool client_may_consume(const Client *client, const Hub *hub) {
         return hub->epoch == 0 || hub->holder == client;
-}
-
-static bool agent_is_settled(const Agent *agent) {
-        const Turn *turn;
-
-        TAILQ_FOREACH(turn, &agent->turns, link)
-                if (!turn->outcome || turn->is_owed || !turn->outcome->is_consumed ||
-                    (turn->late_outcome && !turn->late_outcome->is_consumed))
-                        return false;
-        return true;
-}
-
-void archive_on_node(Engine *e, Node *node, const char *agent_id) {
-        if (node && node->offer) {
-                strv_add(&node->archived, agent_id);
-                e->writes->save_archived(e->store, node, agent_id, true);
-                send_archive(e, node, agent_id);
-        }
-}
-
-static void archive(Engine *e, Agent *agent) {
-        archive_on_node(e, agent_home(agent), agent->id);
-        e->writes->delete_agent(e->store, agent);
-        e->writes->expire_requests(e->store, e->now, &e->request_cursor);
-        model_remove_agent(&e->model, agent);
-}
-
-void review_settled(Engine *e, Agent *agent) {
-        bool is_settled = agent_is_settled(agent);
-        Hub *hub = agent->hub;
-
-        if (EXCHANGE(agent->is_settled, is_settled) == is_settled)
-                return;
-
-        if (!is_settled) {
-                TAILQ_REMOVE(&hub->settled, agent, settled_link);
-                hub->n_settled--;
-                return;
-        }
-
-        TAILQ_INSERT_TAIL(&hub->settled, agent, settled_link);
-        if (++hub->n_settled < SETTLED_AGENTS_KEPT + ARCHIVE_BATCH)
-                return;
-
-        while (hub->n_settled > SETTLED_AGENTS_KEPT)
-                archive(e, TAILQ_FIRST(&hub->settled));
 }
 
 size_t completion_overhead(const Completion *c) {
@@ -195,20 +145,6 @@ void post_event(Engine *e, const HubEvent *event, Bytes text, const Error *failu
         serve_waiters(e, event->hub);
 }
 
-/* The newest stay, since a reader may yet page through them or give them back. */
-static void forget_old_event(Engine *e, Hub *hub, const Completion *spared) {
-        Completion *c;
-
-        if (hub->n_consumed_events <= EVENTS_KEPT)
-                return;
-
-        TAILQ_FOREACH(c, &hub->completions, link)
-                if (c->event && c->is_consumed && c != spared) {
-                        e->writes->delete_event(e->store, c);
-                        return model_remove_completion(c);
-                }
-}
-
 void engine_wait(Engine *e, Waiter *w) {
         TAILQ_INSERT_TAIL(&w->hub->waiters, w, link);
         TAILQ_INSERT_TAIL(&w->client->waiters, w, client_link);
@@ -275,77 +211,4 @@ void engine_client_gone(Engine *e, Client *client, const Error *why) {
                 completion_set_lessee(c, NULL);
                 serve_waiters(e, completion_hub(c));
         }
-}
-
-static bool is_same_session(const Hub *hub, const Attachment *a) {
-        return hub && streq(strempty(hub->session_id), a->session_id);
-}
-
-static bool is_held(const Hub *hub, const Attachment *a) {
-        return hub &&
-               (hub->holder || (hub->may_be_held && a->is_alive && a->is_alive(hub->session_process)));
-}
-
-static int claim_on(const Hub *hub, const Attachment *a) {
-        if (is_same_session(hub, a))
-                return 3;
-        if (is_held(hub, a))
-                return 0;
-        return hub && hub->n_inbox + hub->n_open_turns + hub_count_sources(hub) > 0 ? 2 : 1;
-}
-
-/* Of ID, ID-2, ID-3 and so on: the one that this session had, or else the first free one that has results to
- * deliver, or else the first free one. */
-static void choose_hub_id(const Engine *e, const Attachment *a, char ret[static NAME_SIZE]) {
-        int best = 0;
-
-        string_copy(ret, NAME_SIZE, a->hub_id);
-        for (int i = 1; i <= SESSIONS_PER_PROJECT_MAX && !a->is_exact; i++) {
-                _cleanup_free_ char *id = i == 1 ? xstrdup(a->hub_id) : xasprintf("%.58s-%d", a->hub_id, i);
-                int claim = claim_on(model_hub(&e->model, id), a);
-
-                if (claim > best) {
-                        best = claim;
-                        string_copy(ret, NAME_SIZE, id);
-                }
-        }
-}
-
-int engine_attach(Engine *e, Client *client, const Attachment *a, Error *error) {
-        static const Error fenced = { ERROR_HUB_FENCED, "A newer connection has taken this hub id over." };
-        char id[NAME_SIZE];
-        Hub *hub;
-
-        if (client->held)
-                return 0;
-        if (isempty(a->session_id) || !name_is_valid(a->hub_id) || streq(a->hub_id, CLI_HUB_ID))
-                return error_set(error, ERROR_INVALID_ARGUMENT,
-                                 "A session needs a session id, and a hub id other than " CLI_HUB_ID
-                                 " of " NAME_RULE ".");
-
-        choose_hub_id(e, a, id);
-        if (engine_hub(e, id, &hub, error) < 0)
-                return -EINVAL;
-        if (client->is_fenced || (a->epoch != 0 && a->epoch < hub->epoch))
-                return error_copy(error, &fenced);
-        if (is_held(hub, a) && !is_same_session(hub, a))
-                return error_set(error, ERROR_HUB_ID_HELD,
-                                 "The hub id %s is held by %s. End that session, or use another id.",
-                                 hub->id, hub->holder ? hub->holder->description : hub->session_process);
-
-        if (hub->holder) {
-                hub->holder->is_fenced = true;
-                e->actions->fence(e->userdata, hub->holder, hub);
-                engine_client_gone(e, hub->holder, &fenced);
-        }
-
-        hub->holder = client;
-        hub->epoch = a->epoch ?: hub->epoch + 1;
-        string_replace(&hub->session_id, a->session_id);
-        string_replace(&hub->session_process, a->process);
-        hub->may_be_held = false;
-        client->held = hub;
-        string_replace(&client->description, a->description);
-        e->writes->save_hub(e->store, hub);
-        return 0;
 }

@@ -92,10 +92,13 @@ void serve_waiters(Engine *e, Hub *hub);
 void post_event(Engine *e, const HubEvent *event, Bytes text, const Error *failure);
 /* The same, for several in a row. serve_waiters() must follow. */
 void file_event(Engine *e, const HubEvent *event, Bytes text, const Error *failure);
+
+/* retention.c */
 /* Has the node delete the workspace, now or when it is back. */
 void archive_on_node(Engine *e, Node *node, const char *agent_id);
 /* Archives the hub's oldest agents if this one makes a batch too many settled ones. */
 void review_settled(Engine *e, Agent *agent);
+void forget_old_event(Engine *e, Hub *hub, const Completion *spared);
 
 /* reconcile.c */
 /* With @is_final the node will never give an outcome. Otherwise one may still come, as superseded. */

@@ -180,7 +180,7 @@ int engine_create_schedule(Engine *e, Hub *hub, Json *definition, Schedule **ret
 int engine_find_schedule(const Hub *hub, const char *typed, Schedule **ret, Error *error);
 void engine_delete_schedule(Engine *e, Schedule *schedule);
 
-/* Sessions, waits and leases (delivery.c) */
+/* Sessions, waits and leases (sessions.c, delivery.c) */
 
 typedef struct Attachment {
         const char *hub_id, *session_id, *description;

@@ -2,8 +2,9 @@
 simulated = {
   'hub': [
     ['budget', 'calendar', 'constraints', 'delivery', 'doubt', 'engine', 'event-store', 'events', 'feeds', 'hooks',
-      'inspection', 'links', 'manager', 'model', 'monitor-store', 'monitors', 'page', 'petitions', 'placement', 'reconcile', 'requests', 'schedules', 'silence', 'store', 'story',
-      'triggers', 'views'],
+      'inspection', 'links', 'manager', 'model', 'monitor-store', 'monitors', 'page', 'petitions', 'placement',
+      'reconcile', 'requests', 'retention', 'schedules', 'sessions', 'silence', 'store', 'store-load', 'store-schema',
+      'story', 'triggers', 'views'],
     files('hub.c', 'inspectors.c', 'jobs.c', 'observer.c', 'readers.c', 'triggers.c', 'watchers.c'),
   ],
   'node': [

@@ -187,7 +187,7 @@ SAFEGUARDS = [
     safeguard(
         "an old epoch is refused",
         "fenced session",
-        "hub/delivery.c",
+        "hub/sessions.c",
         "(a->epoch != 0 && a->epoch < hub->epoch)",
         "false",
     ),
