@@ -7,10 +7,9 @@
 #define PAGES_PER_STEP 256
 
 /* Whoever restores the copy cannot know what has run, or been delivered, since. */
-#define LAST_WORDS                                                                                      \
-        "UPDATE turns SET is_suspect = 1 WHERE state IN (0, 1); UPDATE completions SET was_leased = 1;" \
-        "UPDATE events SET was_leased = 1; UPDATE schedules SET is_restored = 1; UPDATE hooks SET "     \
-        "is_restored = 1"
+static const char last_words[] = "UPDATE turns SET is_suspect = 1 WHERE state IN (0, 1);"
+                                 "UPDATE completions SET was_leased = 1; UPDATE events SET was_leased = 1;"
+                                 "UPDATE schedules SET is_restored = 1; UPDATE hooks SET is_restored = 1";
 
 typedef struct BackupCall {
         Manager *manager;
@@ -23,7 +22,7 @@ static void advance(void *payload, const Error *failure) {
         Manager *m = b->manager;
         Error error;
 
-        int r = failure ? -EIO : backup_step(b->backup, m->db, PAGES_PER_STEP, LAST_WORDS, &error);
+        int r = failure ? -EIO : backup_step(b->backup, m->db, PAGES_PER_STEP, last_words, &error);
         if (r == 0)
                 return gate_hold(m->gate, advance, b);
 

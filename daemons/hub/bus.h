@@ -43,6 +43,12 @@ typedef struct ToolCall {
         Json *arguments;
 } ToolCall;
 
+/* Takes over @result. Returns 0, for a tool to return. */
+static inline int tool_reply(const ToolCall *t, Json *result) {
+        (void) manager_reply_json(t->manager, t->call, result);
+        return 0;
+}
+
 /* inbox.c */
 int inbox_peek(const ToolCall *t, uint64_t after_seq, uint64_t timeout_ms, Error *error);
 void inbox_changed(Manager *m, const Hub *hub);

@@ -114,6 +114,18 @@ int trigger_check(Json *definition, Error *error);
 /* Posts @event instead, and returns false, if there is no prompt or the spawn is refused. */
 bool trigger_spawn(Engine *e, Json *definition, const HubEvent *event, Bytes text,
                    char ret_agent_id[static AGENT_ID_SIZE]);
+/* Sets *@ret to the schedule, hook or monitor of @of_hub in @list that has the name @typed, or to NULL. */
+#define FIND_SOURCE(list, of_hub, noun, typed, ret, error)                                         \
+        ({                                                                                         \
+                char name_[NAME_SIZE] = "";                                                        \
+                (void) name_normalize(typed, name_);                                               \
+                TAILQ_FOREACH(*(ret), list, link)                                                  \
+                        if ((*(ret))->hub == (of_hub) && streq((*(ret))->name, name_))             \
+                                break;                                                             \
+                *(ret) ? 0 :                                                                       \
+                         error_set(error, ERROR_NOT_FOUND, "The hub id %s has no " noun " %.70s.", \
+                                   (of_hub)->id, typed);                                           \
+        })
 bool trigger_is_repeat(Json *existing, Json *definition);
 bool agent_is_at_work(const Engine *e, const char *agent_id);
 

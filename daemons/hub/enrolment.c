@@ -54,9 +54,8 @@ static int spend_shared_use(Visitor *v, const Channel__Enrol *enrol, Error *erro
         Manager *m = v->manager;
 
         DB_FOREACH(row, m->db,
-                   "SELECT prefix, role, secret FROM shared_invitations WHERE ticket_hash = ? AND used < "
-                   "uses AND "
-                   "expires >= ?",
+                   "SELECT prefix, role, secret FROM shared_invitations"
+                   "  WHERE ticket_hash = ? AND used < uses AND expires >= ?",
                    ticket, DB_INT(clock_now(CLOCK_REALTIME))) {
                 if (!is_proved(v, enrol, row_key(&row, 2)))
                         break;
@@ -73,9 +72,8 @@ static int spend_shared_use(Visitor *v, const Channel__Enrol *enrol, Error *erro
                 return refuse_name(joiner->name, error);
 
         DB_WRITE(m->db,
-                 "REPLACE INTO invitations SELECT ?, role, ticket_hash, secret, expires, ? FROM "
-                 "shared_invitations "
-                 "WHERE ticket_hash = ?",
+                 "REPLACE INTO invitations SELECT ?, role, ticket_hash, secret, expires, ?"
+                 "  FROM shared_invitations WHERE ticket_hash = ?",
                  DB_TEXT(joiner->name), DB_BLOB(KEY_BYTES(joiner->key)), ticket);
         DB_WRITE(m->db, "UPDATE shared_invitations SET used = used + 1 WHERE ticket_hash = ?", ticket);
         v->may_refund = true;
@@ -87,8 +85,8 @@ static int check_stranger(Visitor *v, const Channel__Enrol *enrol, Error *error)
         Manager *m = v->manager;
 
         DB_FOREACH(row, m->db,
-                   "SELECT name, role, secret FROM invitations WHERE ticket_hash = ? AND (key = ? OR (key "
-                   "IS NULL AND expires >= ?))",
+                   "SELECT name, role, secret FROM invitations"
+                   "  WHERE ticket_hash = ? AND (key = ? OR (key IS NULL AND expires >= ?))",
                    DB_BLOB(KEY_BYTES(v->ticket_hash)), key, DB_INT(clock_now(CLOCK_REALTIME))) {
                 if (!is_proved(v, enrol, row_key(&row, 2)))
                         return refuse_token(error);
@@ -121,8 +119,8 @@ static int check_member(Visitor *v, Error *error) {
 
         /* A store from a backup may not know it. */
         DB_WRITE(m->db,
-                 "INSERT INTO invitations VALUES (?1, ?2, x'', x'', 0, ?3) ON CONFLICT DO UPDATE SET role = "
-                 "?2, key = ?3",
+                 "INSERT INTO invitations VALUES (?1, ?2, x'', x'', 0, ?3)"
+                 "  ON CONFLICT DO UPDATE SET role = ?2, key = ?3",
                  DB_TEXT(v->joiner.name), DB_TEXT(role_name(v->joiner.role)),
                  DB_BLOB(KEY_BYTES(v->joiner.key)));
         return 0;

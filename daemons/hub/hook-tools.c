@@ -65,8 +65,7 @@ int revoke_hook(const ToolCall *t, Error *error) {
         Json *view = view_hook(hook, NULL);
 
         engine_revoke_hook(t->engine, hook);
-        (void) manager_reply_json(t->manager, t->call, view);
-        return 0;
+        return tool_reply(t, view);
 }
 
 static void on_listed(const void *response, const Error *error, void *userdata) {

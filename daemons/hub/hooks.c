@@ -38,13 +38,7 @@ void hooks_may_have_room(Engine *e, const Hub *hub) {
 }
 
 int engine_find_hook(const Engine *e, const Hub *hub, const char *typed, Hook **ret, Error *error) {
-        char name[NAME_SIZE] = "";
-
-        (void) name_normalize(typed, name);
-        TAILQ_FOREACH(*ret, &e->model.hooks, link)
-                if ((*ret)->hub == hub && streq((*ret)->name, name))
-                        return 0;
-        return error_set(error, ERROR_NOT_FOUND, "The hub id %s has no hook %.70s.", hub->id, typed);
+        return FIND_SOURCE(&e->model.hooks, hub, "hook", typed, ret, error);
 }
 
 int engine_create_hook(Engine *e, Hub *hub, Json *definition, Hook **ret, Error *error) {

@@ -1,4 +1,4 @@
-#include "base/audit.h"
+#include "base/log.h"
 #include "hub/bus.h"
 #include "hub/hooks.h"
 #include "hub/story.h"
@@ -279,9 +279,11 @@ typedef struct Announcement {
         uint64_t seq;
         /* 0 for an event. */
         uint32_t turn;
-        const char *state, *reason, *kind;
+        Worker__State state;
+        ErrorCode reason;
+        SourceKind kind;
         /* For the tally, which leaves out a superseded outcome. */
-        Completion completion;
+        bool counts;
         usec_t duration;
 } Announcement;
 
@@ -289,11 +291,11 @@ static void emit_completed(sd_bus *bus, void *userdata) {
         const Announcement *a = userdata;
 
         if (a->turn == 0)
-                (void) sd_bus_emit_signal(bus, a->path, HUB_INTERFACE, "Event", "tss", a->seq, a->kind,
-                                          a->source);
+                (void) sd_bus_emit_signal(bus, a->path, HUB_INTERFACE, "Event", "tss", a->seq,
+                                          source_kind_name(a->kind), a->source);
         else
                 (void) sd_bus_emit_signal(bus, a->path, HUB_INTERFACE, "Completed", "tsuss", a->seq,
-                                          a->agent_id, a->turn, a->state, a->reason);
+                                          a->agent_id, a->turn, state_name(a->state), error_name(a->reason));
         (void) sd_bus_emit_properties_changed(bus, a->path, HUB_INTERFACE, "LastSeq", NULL);
 }
 
@@ -302,47 +304,29 @@ static void release_announcement(void *payload, const Error *error) {
 
         if (!error)
                 bus_service_emit(a->manager->bus, emit_completed, a);
-        if (!error && a->turn > 0 && !a->completion.is_superseded)
-                tally_add(&a->manager->tally, a->completion.state, a->completion.reason, a->duration);
+        if (!error && a->counts)
+                tally_add(&a->manager->tally, a->state, a->reason, a->duration);
         free(a->path);
         free(a);
 }
 
-static void announce_event(Manager *m, const Completion *c) {
-        Announcement *a = new0(Announcement, 1);
-
-        *a = (Announcement) { m, bus_object_path(HUB_HUBS_PATH, c->event->hub->id), .seq = c->seq,
-                              .kind = source_kind_name(c->event->kind) };
-        STRING_COPY(a->source, c->event->source);
-        gate_hold(m->gate, release_announcement, a);
-        inbox_changed(m, c->event->hub);
-}
-
 void hub_bus_completed(void *userdata, const Completion *c) {
-        if (c->event)
-                return announce_event(userdata, c);
-
-        const Agent *agent = c->turn->agent;
         Announcement *a = new0(Announcement, 1);
+        const Hub *hub = completion_hub(c);
+        Manager *m = userdata;
 
-        *a = (Announcement) { userdata,
-                              bus_object_path(HUB_HUBS_PATH, agent->hub->id),
-                              "",
-                              "",
-                              c->seq,
-                              c->turn->number,
-                              state_name(c->state),
-                              error_name(c->reason) };
-        STRING_COPY(a->agent_id, agent->id);
-        a->completion =
-                (Completion) { .state = c->state, .reason = c->reason, .is_superseded = c->is_superseded };
-        a->duration = usec_until(a->manager->engine.now, c->turn->created);
-
-        Record record = story_record(EVENT_ENDED, c->turn);
-
-        record.reason = a->reason;
-        audit(a->manager->gate, &record, "Turn %u %s%s%s.", a->turn, a->state,
-              isempty(a->reason) ? "" : ": ", a->reason);
-        gate_hold(a->manager->gate, release_announcement, a);
-        inbox_changed(userdata, agent->hub);
+        *a = (Announcement) { m, bus_object_path(HUB_HUBS_PATH, hub->id), .seq = c->seq, .state = c->state,
+                              .reason = c->reason };
+        if (c->event) {
+                a->kind = c->event->kind;
+                STRING_COPY(a->source, c->event->source);
+        } else {
+                STRING_COPY(a->agent_id, c->turn->agent->id);
+                a->turn = c->turn->number;
+                a->counts = !c->is_superseded;
+                a->duration = usec_until(m->engine.now, c->turn->created);
+                story_ended_turn(m, c);
+        }
+        gate_hold(m->gate, release_announcement, a);
+        inbox_changed(m, hub);
 }

@@ -139,11 +139,10 @@ int owner_method_list_invitations(sd_bus_message *call, void *userdata, sd_bus_e
                 r = sd_bus_message_open_container(reply, 'a', "(sssuut)");
 
         DB_FOREACH(row, m->db,
-                   "SELECT ticket_hash, name, role, 1, 0, expires FROM invitations WHERE key IS NULL AND "
-                   "expires >= ?1 "
-                   "UNION ALL SELECT ticket_hash, prefix || '*', role, uses, used, expires FROM "
-                   "shared_invitations "
-                   "WHERE expires >= ?1 ORDER BY expires",
+                   "SELECT ticket_hash, name, role, 1, 0, expires FROM invitations"
+                   "  WHERE key IS NULL AND expires >= ?1 UNION ALL "
+                   "SELECT ticket_hash, prefix || '*', role, uses, used, expires FROM shared_invitations"
+                   "  WHERE expires >= ?1 ORDER BY expires",
                    DB_INT(clock_now(CLOCK_REALTIME))) {
                 char id[2 * ID_BYTES + 1];
 

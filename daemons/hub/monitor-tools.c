@@ -30,8 +30,7 @@ static int reply_with_monitor(const ToolCall *t, const Monitor *m, const char *v
 
         audit(t->manager->gate, RECORD(NONE, m->agent_id, t->hub->id, m->node->name, .uid = uid),
               "%s the monitor %s on %s, as asked by uid %s.", verb, m->name, m->node->name, uid);
-        (void) manager_reply_json(t->manager, t->call, view_monitor(m));
-        return 0;
+        return tool_reply(t, view_monitor(m));
 }
 
 int start_monitor(const ToolCall *t, Error *error) {
@@ -67,6 +66,5 @@ int list_monitors(const ToolCall *t, Error *error) {
         while (m && page_add(&page, m->name, view_monitor(m)))
                 m = TAILQ_NEXT(m, link);
 
-        (void) manager_reply_json(t->manager, t->call, page.result);
-        return 0;
+        return tool_reply(t, page.result);
 }

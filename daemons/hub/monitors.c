@@ -227,13 +227,7 @@ void review_monitors_of(Engine *e, const Node *node) {
 }
 
 int engine_find_monitor(const Hub *hub, const char *typed, Monitor **ret, Error *error) {
-        char name[NAME_SIZE] = "";
-
-        (void) name_normalize(typed, name);
-        TAILQ_FOREACH(*ret, &hub->monitors, link)
-                if (streq((*ret)->name, name))
-                        return 0;
-        return error_set(error, ERROR_NOT_FOUND, "The hub id %s has no monitor %.70s.", hub->id, typed);
+        return FIND_SOURCE(&hub->monitors, hub, "monitor", typed, ret, error);
 }
 
 void engine_stop_monitor(Engine *e, Monitor *m) {

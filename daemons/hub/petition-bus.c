@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "hub/bus.h"
 #include "hub/petitions.h"
+#include "hub/views.h"
 #include "net/grant.h"
 
 static int petition(const ToolCall *t, PetitionKind kind, Error *error) {
@@ -16,8 +17,7 @@ static int petition(const ToolCall *t, PetitionKind kind, Error *error) {
         Json *result = json_new_object();
 
         json_set_string(result, "id", id);
-        (void) manager_reply_json(t->manager, t->call, result);
-        return 0;
+        return tool_reply(t, result);
 }
 
 int ask_owner(const ToolCall *t, Error *error) {
@@ -26,13 +26,6 @@ int ask_owner(const ToolCall *t, Error *error) {
 
 int request_approval(const ToolCall *t, Error *error) {
         return petition(t, PETITION_GRANT, error);
-}
-
-static void set_key(Json *object, const char *name, const Key *key) {
-        char hex[KEY_HEX_SIZE];
-
-        hex_encode(KEY_BYTES(*key), hex);
-        json_set_string(object, name, hex);
 }
 
 static int method_list(sd_bus_message *call, void *userdata, sd_bus_error *bus_error) {
@@ -104,11 +97,11 @@ static int method_tell(sd_bus_message *call, void *userdata, sd_bus_error *bus_e
         Engine *e = manager_engine(m);
         Hub *hub = model_hub(&e->model, hub_id);
 
-        if (!hub || strlen(request_id) >= NAME_SIZE)
-                return bus_reply_error(
-                        call, hub ? &(Error) { ERROR_LIMIT_EXCEEDED, "The request id is too long." } :
-                                    &(Error) { ERROR_NOT_FOUND,
-                                               "There is no such hub id. `nfltrctl status` lists them." });
+        if (!hub)
+                return bus_refuse(call, ERROR_NOT_FOUND,
+                                  "There is no such hub id. `nfltrctl status` lists them.");
+        if (strlen(request_id) >= NAME_SIZE)
+                return bus_refuse(call, ERROR_LIMIT_EXCEEDED, "The request id is too long.");
 
         r = engine_instruct(e, hub, bytes_from_string(text), request_id, &error);
         if (r > 0) {
@@ -134,12 +127,10 @@ static int method_grant(sd_bus_message *call, void *userdata, sd_bus_error *bus_
         const Engine *e = manager_engine(m);
 
         if (hex_decode(hex, prompt_hash.bytes, KEY_SIZE) < 0)
-                return bus_reply_error(
-                        call, &(Error) { ERROR_INVALID_ARGUMENT, "A SHA-256 has 64 hexadecimal digits." });
+                return bus_refuse(call, ERROR_INVALID_ARGUMENT, "A SHA-256 has 64 hexadecimal digits.");
         if (name_normalize(typed, machine) < 0 || !model_node(&e->model, machine))
-                return bus_reply_error(
-                        call,
-                        &(Error) { ERROR_NOT_FOUND, "There is no such node. `nfltrctl nodes` lists them." });
+                return bus_refuse(call, ERROR_NOT_FOUND,
+                                  "There is no such node. `nfltrctl nodes` lists them.");
 
         _cleanup_free_ char *grant = grant_make(&e->approver_key, &e->fleet_key, machine,
                                                 e->time_of_day + MIN(ttl, GRANT_TTL_MAX), &prompt_hash);

@@ -21,8 +21,7 @@ int create_schedule(const ToolCall *t, Error *error) {
             engine_create_schedule(t->engine, t->hub, t->arguments, &schedule, error) < 0)
                 return -EINVAL;
 
-        (void) manager_reply_json(t->manager, t->call, view_schedule(schedule));
-        return 0;
+        return tool_reply(t, view_schedule(schedule));
 }
 
 int remove_schedule(const ToolCall *t, Error *error) {
@@ -34,8 +33,7 @@ int remove_schedule(const ToolCall *t, Error *error) {
         Json *view = view_schedule(schedule);
 
         engine_delete_schedule(t->engine, schedule);
-        (void) manager_reply_json(t->manager, t->call, view);
-        return 0;
+        return tool_reply(t, view);
 }
 
 int list_schedules(const ToolCall *t, Error *error) {
@@ -52,6 +50,5 @@ int list_schedules(const ToolCall *t, Error *error) {
         while (schedule && page_add(&page, schedule->name, view_schedule(schedule)))
                 schedule = TAILQ_NEXT(schedule, link);
 
-        (void) manager_reply_json(t->manager, t->call, page.result);
-        return 0;
+        return tool_reply(t, page.result);
 }

@@ -153,13 +153,7 @@ static int make_room(Engine *e, Hub *hub, const char *name, Error *error) {
 }
 
 int engine_find_schedule(const Hub *hub, const char *typed, Schedule **ret, Error *error) {
-        char name[NAME_SIZE] = "";
-
-        (void) name_normalize(typed, name);
-        TAILQ_FOREACH(*ret, &hub->schedules, link)
-                if (streq((*ret)->name, name))
-                        return 0;
-        return error_set(error, ERROR_NOT_FOUND, "The hub id %s has no schedule %.70s.", hub->id, typed);
+        return FIND_SOURCE(&hub->schedules, hub, "schedule", typed, ret, error);
 }
 
 int engine_create_schedule(Engine *e, Hub *hub, Json *definition, Schedule **ret, Error *error) {

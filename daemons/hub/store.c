@@ -67,8 +67,8 @@ static void save_completion(void *db, const Completion *c) {
                 return save_event(db, c);
 
         DB_WRITE(db,
-                 "REPLACE INTO completions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, "
-                 "?)",
+                 "REPLACE INTO completions VALUES"
+                 "  (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                  DB_TEXT(c->turn->id), DB_INT(c->is_superseded), DB_INT(c->seq), DB_INT(c->state),
                  DB_TEXT(error_name(c->reason)), DB_TEXT(c->error), DB_INT(c->answer_size),
                  DB_INT(c->was_leased), DB_INT(c->is_consumed), USAGE_VALUES(c->usage),

@@ -1,7 +1,8 @@
 #include "hub/story.h"
 #include "base/audit.h"
+#include "hub/views.h"
 
-Record story_record(LogEvent event, const Turn *turn) {
+static Record story_record(LogEvent event, const Turn *turn) {
         return (Record) { event, turn->agent->id, turn->agent->hub->id,
                           turn->node ? turn->node->name : NULL };
 }
@@ -32,4 +33,12 @@ void story_reached(void *userdata, const Turn *turn, Milestone milestone) {
 
         record.event = EVENT_SPAWNED;
         audit(m->gate, &record, "Spawned in the hub id %s%s%s.", record.hub_id, by, record.uid);
+}
+
+void story_ended_turn(Manager *m, const Completion *outcome) {
+        Record record = story_record(EVENT_ENDED, outcome->turn);
+
+        record.reason = error_name(outcome->reason);
+        audit(m->gate, &record, "Turn %u %s%s%s.", outcome->turn->number, state_name(outcome->state),
+              isempty(record.reason) ? "" : ": ", record.reason);
 }

@@ -1,8 +1,7 @@
 #pragma once
 
-#include "base/log.h"
 #include "hub/manager.h"
 
 /* What the hub's journal says of a turn. @userdata is the Manager. */
 void story_reached(void *userdata, const Turn *turn, Milestone milestone);
-Record story_record(LogEvent event, const Turn *turn);
+void story_ended_turn(Manager *m, const Completion *outcome);

@@ -102,8 +102,7 @@ static int send_message(const ToolCall *t, Error *error) {
         json_set_string(result, "agent_id", agent->id);
         json_set_string(result, "mode", sent.is_steer ? "steer" : "continue");
         json_set_unsigned(result, "turn", sent.turn);
-        (void) manager_reply_json(t->manager, t->call, result);
-        return 0;
+        return tool_reply(t, result);
 }
 
 static void set_pending(Json *result, const Model *model, const Waiter *w) {
@@ -241,8 +240,7 @@ static int get_result(const ToolCall *t, Error *error) {
         view_page(t->manager, result, "text", turn, part, json_get_unsigned(t->arguments, "offset"),
                   turn->sizes[part], LIST_SIZE_MAX);
         json_set_unsigned(result, "total_bytes", turn->sizes[part]);
-        (void) manager_reply_json(t->manager, t->call, result);
-        return 0;
+        return tool_reply(t, result);
 }
 
 static int get_event(const ToolCall *t, Error *error) {
@@ -262,8 +260,7 @@ static int get_event(const ToolCall *t, Error *error) {
 
         json_set_string(result, "kind", source_kind_name(c->event->kind));
         view_event_page(t->manager, result, c, json_get_unsigned(t->arguments, "offset"), LIST_SIZE_MAX);
-        (void) manager_reply_json(t->manager, t->call, result);
-        return 0;
+        return tool_reply(t, result);
 }
 
 static int stop_agent(const ToolCall *t, Error *error) {
@@ -274,8 +271,7 @@ static int stop_agent(const ToolCall *t, Error *error) {
                 return -ENOENT;
 
         engine_stop(t->engine, agent, ERROR_STOPPED, isempty(reason) ? "The agent was stopped." : reason);
-        (void) manager_reply_json(t->manager, t->call, view_agent(agent));
-        return 0;
+        return tool_reply(t, view_agent(agent));
 }
 
 static int list_agents(const ToolCall *t, Error *error) {
@@ -327,8 +323,7 @@ static int list_worker_peers(const ToolCall *t, Error *error) {
                     !page_add(&page, turn->id, view_worker(turn)))
                         break;
 
-        (void) manager_reply_json(t->manager, t->call, page.result);
-        return 0;
+        return tool_reply(t, page.result);
 }
 
 int tools_call(ToolId tool, const ToolCall *t, Error *error) {

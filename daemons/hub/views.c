@@ -32,6 +32,13 @@ void set_time(Json *object, const char *key, usec_t time) {
         json_set_string(object, key, text);
 }
 
+void set_key(Json *object, const char *name, const Key *key) {
+        char hex[KEY_HEX_SIZE];
+
+        hex_encode(KEY_BYTES(*key), hex);
+        json_set_string(object, name, hex);
+}
+
 static void set_place(Json *object, const Turn *turn) {
         _cleanup_free_ char *worker = turn_worker(turn);
 
@@ -222,12 +229,10 @@ static Json *load_result(const Manager *m, const Completion *c) {
 
 static void add_artifact(Json *artifacts, const char *kind, uint64_t size, const Key *hash) {
         Json *artifact = json_append(artifacts, json_new_object());
-        char hex[KEY_HEX_SIZE];
 
-        hex_encode(KEY_BYTES(*hash), hex);
         json_set_string(artifact, "kind", kind);
         json_set_unsigned(artifact, "bytes", size);
-        json_set_string(artifact, "sha256", hex);
+        set_key(artifact, "sha256", hash);
 }
 
 static void set_edits(Json *view, const Completion *c) {

@@ -12,6 +12,8 @@ char *turn_worker(const Turn *turn);
 
 /* In RFC 3339. */
 void set_time(Json *object, const char *key, usec_t time);
+/* In hexadecimal. */
+void set_key(Json *object, const char *name, const Key *key);
 
 Json *view_usage(Usage usage);
 Json *view_fleet(const Manager *m);

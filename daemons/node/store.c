@@ -46,9 +46,9 @@ int store_open(const char *directory, Database **ret, Error *error) {
 static void save(void *db, const Entry *e) {
         DB_WRITE(db,
                  "INSERT INTO turns VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
-                 "  ON CONFLICT DO UPDATE SET attempt = ?6, state = ?7, boot_id = ?8, deadline = ?9, "
-                 "has_workspace = ?10, is_monitor = ?11, start_offset = ?12, start_event = ?13, start_line "
-                 "= ?14",
+                 "  ON CONFLICT DO UPDATE SET attempt = ?6, state = ?7, boot_id = ?8, deadline = ?9,"
+                 "  has_workspace = ?10, is_monitor = ?11, start_offset = ?12, start_event = ?13,"
+                 "  start_line = ?14",
                  DB_TEXT(e->turn_id), DB_TEXT(e->agent_id), DB_TEXT(e->hub_key), DB_TEXT(e->hub_id),
                  DB_INT(e->number), DB_INT(e->attempt), DB_INT(e->state), DB_TEXT(e->boot_id),
                  DB_INT(e->deadline), DB_INT(e->has_workspace), DB_INT(e->is_monitor),
