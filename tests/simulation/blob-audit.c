@@ -3,8 +3,6 @@
 #include "base/text.h"
 #include "blob-audit.h"
 
-typedef struct Traffic Traffic;
-
 typedef struct Books {
         Knowledge objects[OBJECTS_MAX];
         unsigned n_begun, n_open;
@@ -143,6 +141,10 @@ static void take_failure(const Errand *e, const Error *error) {
                 return tally("blob: disk full");
         case ERROR_BLOB_STALLED:
                 return tally("blob: stalled");
+        case ERROR_INVALID_ARGUMENT:
+        case ERROR_PERMISSION_DENIED:
+        case ERROR_UNIMPLEMENTED:
+                violation("The relay has refused a sound call: %s", error->message);
         default:
                 return tally("blob: call cut");
         }
@@ -154,7 +156,8 @@ static void take_answer(const Errand *e, const Blob__Blob *blob, Knowledge *k) {
         check_holding(e, e->object, blob->held, blob->complete);
         if (e->kind == ERRAND_PUT) {
                 tally(blob->complete ? "blob: put" : e->start > 0 ? "blob: later part" : "blob: first part");
-                require(blob->held >= e->end, "The acknowledged blob or part %u was lost.", e->object);
+                require(blob->held >= e->end && (blob->complete || e->end < objects[e->object].size),
+                        "The acknowledged blob or part %u was lost.", e->object);
         }
 
         /* A probe does not wait for a put that is writing, and then syncs nothing. */
@@ -170,6 +173,8 @@ void errand_end(const Errand *e, const Blob__Blob *blob, const Error *error) {
         Books *books = &accounts[e->account];
         Knowledge *k = &books->objects[e->object];
 
+        require(error || blob || (e->kind != ERRAND_PUT && e->kind != ERRAND_PROBE),
+                "A call has ended with no answer.");
         if (error)
                 take_failure(e, error);
         else if (blob)

@@ -23,6 +23,12 @@ extern Object objects[OBJECTS_MAX];
 extern const char *const account_names[ACCOUNTS_MAX];
 extern BlobConfig blob_config;
 
+typedef struct Traffic {
+        unsigned n_begun, n_open;
+        /* They have failed, but the relay may still be at them. */
+        unsigned n_doubtful;
+} Traffic;
+
 /* What is known of one account's copy of an object. */
 typedef struct Knowledge {
         /* The relay has promised to hold this many bytes, until then by its clock. */
@@ -30,11 +36,7 @@ typedef struct Knowledge {
         usec_t promised_until;
         bool is_promised_whole, may_exist;
         /* Of the calls that may add bytes, and those that may drop them. */
-        struct Traffic {
-                unsigned n_begun, n_open;
-                /* They have failed, but the relay may still be at them. */
-                unsigned n_doubtful;
-        } puts, drops;
+        Traffic puts, drops;
 } Knowledge;
 
 typedef struct Errand {

@@ -45,7 +45,7 @@ static File *files_of(const Host *host) {
 
 #define FOREACH_FILE(f, host) for (File *f = files_of(host); (f) < files_of(host) + _FILE_MAX; (f)++)
 
-static void resize(Buffer *b, size_t size) {
+void resize_with_zeroes(Buffer *b, size_t size) {
         if (size > b->size)
                 memset(buffer_reserve(b, size - b->size), 0, size - b->size);
         b->size = size;
@@ -55,7 +55,7 @@ static void write_at(Buffer *b, size_t offset, Bytes data) {
         if (data.size == 0)
                 return;
 
-        resize(b, MAX(b->size, offset));
+        resize_with_zeroes(b, MAX(b->size, offset));
         if (offset + data.size > b->size)
                 buffer_reserve(b, offset + data.size - b->size);
         memcpy(b->memory + offset, data.data, data.size);
@@ -155,7 +155,7 @@ static int file_write(sqlite3_file *handle, const void *data, int size, sqlite3_
 }
 
 static int file_truncate(sqlite3_file *handle, sqlite3_int64 size) {
-        resize(&file_of(handle)->cached.data, size);
+        resize_with_zeroes(&file_of(handle)->cached.data, size);
         return SQLITE_OK;
 }
 
@@ -176,7 +176,7 @@ static int file_sync(sqlite3_file *handle, int flags) {
 
         FOREACH_DIRTY(e, f)
         write_back(f, *e);
-        resize(&f->durable.data, f->cached.data.size);
+        resize_with_zeroes(&f->durable.data, f->cached.data.size);
         f->dirty.size = 0;
         commit_boundary(host);
         return SQLITE_OK;

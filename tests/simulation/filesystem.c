@@ -123,12 +123,6 @@ static Inode *create(const char *path, bool is_directory) {
         return inode;
 }
 
-static void resize(Buffer *b, size_t size) {
-        if (size > b->size)
-                memset(buffer_reserve(b, size - b->size), 0, size - b->size);
-        b->size = size;
-}
-
 static void copy_contents(Contents *to, const Contents *from) {
         to->data.size = 0;
         buffer_append(&to->data, buffer_bytes(&from->data));
@@ -204,7 +198,7 @@ ssize_t fs_pwrite(int fd, const void *data, size_t size, off_t offset) {
         if (is_full() && (size = roll(size) / 2) == 0)
                 return fail(ENOSPC);
 
-        resize(&c->data, MAX(c->data.size, offset + size));
+        resize_with_zeroes(&c->data, MAX(c->data.size, offset + size));
         memcpy(c->data.memory + offset, data, size);
         c->modified = clock_now(CLOCK_REALTIME);
         return (ssize_t) size;
@@ -214,7 +208,7 @@ int fs_ftruncate(int fd, off_t size) {
         if (!survives())
                 return fail(EIO);
 
-        resize(&contents_of(fd)->data, size);
+        resize_with_zeroes(&contents_of(fd)->data, size);
         contents_of(fd)->modified = clock_now(CLOCK_REALTIME);
         return 0;
 }
@@ -347,7 +341,7 @@ static void lose_contents(Inode *inode) {
         if (one_in(2))
                 durable->modified = cached->modified;
         if (one_in(2))
-                resize(&durable->data, cached->data.size);
+                resize_with_zeroes(&durable->data, cached->data.size);
 
         size_t end = roll(MIN(durable->data.size, cached->data.size) + 1), start = roll(end + 1);
 

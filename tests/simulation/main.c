@@ -190,6 +190,15 @@ static void on_crash(int signal) {
         violation("The code crashed: %s.", sigdescr_np(signal));
 }
 
+/* Any one of these calls may fail, so no seed's audit would notice if all did. */
+static void require_successes(void) {
+        static const char *const successes[] = { "blob: put", "blob: later part", "blob: read",
+                                                 "blob: promise checked", "inspection: answered" };
+
+        for (size_t i = 0; i < ELEMENTSOF(successes); i++)
+                require(was_tallied(successes[i]), "No seed had a \"%s\".", successes[i]);
+}
+
 static int usage(void) {
         puts("Usage: simulate [--first SEED] [--seeds N] [--sweep] [--twice] [--trace]\n\n"
              "  --sweep  Runs each seed again with a crash at each commit boundary\n"
@@ -227,6 +236,8 @@ int main(int argc, char **argv) {
                         require(run(seed, 0, DEATH_NONE) == sent, "The seed does not replay.");
                 }
         }
+        if (n_seeds >= 1000)
+                require_successes();
         readers_reset();
         print_tallies();
         printf("\nNo violation in %" PRIu64 " seeds and %" PRIu64 " histories.\n\n", n_seeds, n_histories);

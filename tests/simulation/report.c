@@ -76,6 +76,13 @@ void tally(const char *what) {
         t->n++;
 }
 
+bool was_tallied(const char *what) {
+        for (const Totals *t = tallies; t->what; t++)
+                if (streq(t->what, what))
+                        return true;
+        return false;
+}
+
 static int compare_tallies(const void *a, const void *b) {
         return strcmp(strempty(((const Totals *) a)->what), strempty(((const Totals *) b)->what));
 }

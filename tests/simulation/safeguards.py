@@ -369,6 +369,13 @@ SAFEGUARDS = [
         "",
     ),
     safeguard(
+        "a look that has failed is over",
+        "answered twice|leaked the look",
+        "hub/inspection.c",
+        "why);\n        inspection_free(i);",
+        "why);",
+    ),
+    safeguard(
         "a node closes the file of a look",
         "leaked descriptors",
         "node/inspection.c",

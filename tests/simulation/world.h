@@ -92,6 +92,7 @@ void violation(const char *format, ...) _printf_(1, 2) __attribute__((noreturn))
 #define require(condition, ...) ((condition) ? (void) 0 : violation(__VA_ARGS__))
 /* Counts over all seeds. @what is a literal. */
 void tally(const char *what);
+bool was_tallied(const char *what);
 void print_tallies(void);
 
 /* loop.c */
@@ -122,6 +123,7 @@ void crash_point(Host *host);
 void commit_boundary(Host *host);
 
 /* disk.c */
+void resize_with_zeroes(Buffer *b, size_t size);
 void disk_register(void);
 /* What the daemon writes from now on counts for nothing. */
 void disk_detach(Host *host, Death how);
