@@ -67,6 +67,7 @@ static void shake_hands(Connection *c) {
         if (r <= 0)
                 return;
 
+        tls_forget_key_shares(c->ssl);
         c->is_secure = true;
         c->wire.reads_far_ahead |= c->link || !c->is_server;
         if (c->link)
@@ -195,6 +196,7 @@ static void destroy(Connection *c) {
         dialer_free(c->dialer);
         gateway_free(c->gateway);
         nghttp2_session_del(c->session);
+        http2_memory_done(&c->session_memory);
         SSL_free(c->ssl);
         wire_done(&c->wire);
         link_free(c->link);
@@ -284,6 +286,7 @@ static void start_session(Connection *c, const ConnectionSettings *s) {
                 { NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, s->stream_window },
                 { NGHTTP2_SETTINGS_ENABLE_PUSH, 0 },
         };
+        nghttp2_mem allocator = http2_memory_init(&c->session_memory);
         nghttp2_option *options;
 
         must_succeed(nghttp2_option_new(&options) == 0);
@@ -292,8 +295,9 @@ static void start_session(Connection *c, const ConnectionSettings *s) {
         nghttp2_option_set_max_deflate_dynamic_table_size(options, 0);
         nghttp2_option_set_stream_reset_rate_limit(options, (uint64_t) RESET_BURST, s->resets_per_second);
 
-        int r = (c->is_server ? nghttp2_session_server_new2 :
-                                nghttp2_session_client_new2)(&c->session, call_callbacks(), c, options);
+        int r = (c->is_server ? nghttp2_session_server_new3 : nghttp2_session_client_new3)(
+                &c->session, call_callbacks(), c, options, &allocator);
+        http2_memory_close(&c->session_memory);
         nghttp2_option_del(options);
         must_succeed(r == 0);
 

@@ -7,6 +7,7 @@
 #include "net/fields.h"
 #include "net/gateway.h"
 #include "net/grpc.h"
+#include "net/http2-memory.h"
 #include "net/wire.h"
 
 /* How much is encrypted and written at once. */
@@ -68,6 +69,7 @@ struct Connection {
         Wire wire;
         SSL *ssl;
         nghttp2_session *session;
+        Http2Memory session_memory;
         /* If its calls are sessions. */
         Link *link;
 

@@ -21,6 +21,7 @@ net = declare_dependency(
     'gateway.c',
     'grant.c',
     'hpke.c',
+    'http2-memory.c',
     'identity.c',
     'join.c',
     'joiner.c',

@@ -121,6 +121,19 @@ int tls_check_verification(const SSL *ssl, const RelayAddress *address, Error *e
                 address->host, X509_verify_cert_error_string(result));
 }
 
+void tls_forget_key_shares(SSL *ssl) {
+        EVP_PKEY *shares[2] = {};
+
+        (void) SSL_get_tmp_key(ssl, &shares[0]);
+        (void) SSL_get_peer_tmp_key(ssl, &shares[1]);
+        for (size_t i = 0; i < ELEMENTSOF(shares); i++) {
+                /* Setting any type empties a key. */
+                if (shares[i])
+                        (void) EVP_PKEY_set_type(shares[i], EVP_PKEY_EC);
+                EVP_PKEY_free(shares[i]);
+        }
+}
+
 const char *tls_reason(void) {
         unsigned long code = ERR_get_error();
 

@@ -27,6 +27,9 @@ SSL_CTX *tls_server_context_new(void);
 /* One connection to the relay, which it verifies. @address must outlive it. */
 SSL *tls_client_new(const RelayAddress *address);
 
+/* After the handshake. OpenSSL would keep both ends' ephemeral keys, which take 5 KiB on P-384. */
+void tls_forget_key_shares(SSL *ssl);
+
 /* The reason for OpenSSL's last failure. */
 const char *tls_reason(void);
 
