@@ -1,5 +1,6 @@
 #include <poll.h>
 #include <pthread.h>
+#include <sched.h>
 #include <sys/eventfd.h>
 
 #include "base/alloc.h"
@@ -38,11 +39,31 @@ static BlobTask *take_task(BlobPool *p) {
         return task;
 }
 
+/* Linux tends to wake the loop and a thread that it feeds on one CPU. There they take turns, while another
+ * CPU is mostly idle. It may move the thread back at any time. */
+static void leave_cpu(int cpu) {
+        cpu_set_t allowed;
+
+        if (sched_getcpu() != cpu || sched_getaffinity(0, sizeof(allowed), &allowed) < 0)
+                return;
+
+        cpu_set_t others = allowed;
+
+        CPU_CLR(cpu, &others);
+        if (sched_setaffinity(0, sizeof(others), &others) >= 0)
+                (void) sched_setaffinity(0, sizeof(allowed), &allowed);
+}
+
 static void *work(void *userdata) {
         BlobPool *p = userdata;
+        cpu_set_t allowed;
 
-        thread_yield_to_loop();
+        /* With a second CPU it leaves the loop's instead. Yielding there would starve it. */
+        if (sched_getaffinity(0, sizeof(allowed), &allowed) < 0 || CPU_COUNT(&allowed) == 1)
+                thread_yield_to_loop();
+
         for (BlobTask *task; (task = take_task(p));) {
+                leave_cpu(task->loop_cpu);
                 task->run(task);
 
                 pthread_mutex_lock(&p->lock);
@@ -76,6 +97,7 @@ static void start_next(BlobPool *p, BlobLane *lane) {
                 return;
 
         TAILQ_REMOVE(&lane->waiting, task, link);
+        task->loop_cpu = sched_getcpu();
         lane->n_started++;
         if (++p->n_started > p->n_threads && p->n_threads < THREADS_MAX)
                 add_thread(p);

@@ -17,7 +17,10 @@ struct BlobTask {
         void (*run)(BlobTask *task);
         void (*on_done)(BlobTask *task);
         BlobLane *lane;
+
+        /* The rest is the pool's. */
         TAILQ_ENTRY(BlobTask) link;
+        int loop_cpu;
 };
 
 int blob_pool_new(sd_event *event, BlobPool **ret);
