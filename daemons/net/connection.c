@@ -124,6 +124,41 @@ static void receive(Connection *c) {
                 c->last_heard = steady_now();
 }
 
+/* Whether all that is ready is bulk data for one call, and there is more to read. */
+static bool is_amid_bulk(Connection *c) {
+        const Call *call = TAILQ_FIRST(&c->ready);
+
+        return call && !TAILQ_NEXT(call, ready_link) && !call->is_new && !call->input_ended &&
+               call->input.size >= TLS_RECORD_SIZE / 2 && c->wire.reads_far_ahead && can_receive(c);
+}
+
+/* Bulk data reaches its handler in one piece, which can be passed on without a copy. Returns the number of
+ * records. */
+static unsigned receive_run(Connection *c) {
+        unsigned n_records = 1;
+
+        receive(c);
+        if (!is_amid_bulk(c))
+                return n_records;
+
+        Buffer *input = &TAILQ_FIRST(&c->ready)->input;
+        bool needs_room = input->capacity < READ_BATCH * TLS_RECORD_SIZE;
+
+        if (needs_room)
+                (void) buffer_reserve(input, READ_BATCH * TLS_RECORD_SIZE);
+        do
+                receive(c);
+        while (++n_records < READ_BATCH && is_amid_bulk(c));
+
+        /* Room is charged, whether or not it is used. */
+        if (needs_room && input->size < input->capacity / 4) {
+                _cleanup_buffer_ Buffer roomy = EXCHANGE(*input, (Buffer) {});
+
+                buffer_append(input, buffer_bytes(&roomy));
+        }
+        return n_records;
+}
+
 static void gather(Connection *c) {
         const uint8_t *frame;
         ssize_t n = 0;
@@ -216,17 +251,16 @@ static bool work(Connection *c) {
                 /* Nothing is read while a call is ready, so a peer cannot pile up work. */
                 if (!TAILQ_EMPTY(&c->ready))
                         call_dispatch(TAILQ_FIRST(&c->ready));
-                else if (can_receive(c)) {
-                        receive(c);
-                        n_records++;
-                } else {
+                else if (can_receive(c))
+                        n_records += receive_run(c);
+                else {
                         /* Sending makes calls ready, and their handlers send. */
                         transmit(c);
                         if (TAILQ_EMPTY(&c->ready) && !can_receive(c))
                                 return true;
                 }
 
-                if (!c->failure && (n_records > READ_BATCH || c->n_bytes_sent >= n_sent_max ||
+                if (!c->failure && (n_records >= READ_BATCH || c->n_bytes_sent >= n_sent_max ||
                                     clock_now(CLOCK_MONOTONIC) > end)) {
                         transmit(c);
                         return false;

@@ -3,7 +3,6 @@
 
 #include "net/http2-memory.h"
 
-#define BLOCK_SIZE (28 * KIB)
 /* That of each of HPACK's two tables, which stay empty between our own programs. */
 #define TABLE_SIZE (128 * sizeof(void *))
 
@@ -11,7 +10,7 @@
 static size_t block_from(const Http2Memory *m, const void *pointer) {
         size_t offset = (uintptr_t) pointer - (uintptr_t) m->block;
 
-        return offset < BLOCK_SIZE ? BLOCK_SIZE - offset : 0;
+        return offset < HTTP2_BLOCK_SIZE ? HTTP2_BLOCK_SIZE - offset : 0;
 }
 
 /* The frame buffer is allocated last, so its start shares a page with what is used. */
@@ -51,9 +50,10 @@ static void on_free(void *pointer, void *userdata) {
 nghttp2_mem http2_memory_init(Http2Memory *m) {
         size_t page_size = getpagesize();
 
-        *m = (Http2Memory) { must(aligned_alloc(page_size, roundup(BLOCK_SIZE, page_size))), 0, BLOCK_SIZE };
+        *m = (Http2Memory) { must(aligned_alloc(page_size, roundup(HTTP2_BLOCK_SIZE, page_size))), 0,
+                             HTTP2_BLOCK_SIZE };
         /* malloc hands out what handshakes have used. */
-        (void) madvise(m->block, BLOCK_SIZE, MADV_DONTNEED);
+        (void) madvise(m->block, HTTP2_BLOCK_SIZE, MADV_DONTNEED);
         return (nghttp2_mem) { m, on_malloc, on_free, on_calloc, on_realloc };
 }
 

@@ -4,6 +4,8 @@
 
 #include "base/bytes.h"
 
+#define HTTP2_BLOCK_SIZE (28 * KIB)
+
 /* A new session of nghttp2 allocates 26 KiB, of which it will touch 7. Most of the rest is a buffer for
  * frames, which our DATA bypasses. So it gets a block whose pages take no memory until they are written. */
 typedef struct Http2Memory {

@@ -43,6 +43,7 @@ unit_tests = {
   'engine': rigs,
   'feed': relay,
   'gate': base,
+  'http2-memory': net,
   'json': base,
   'launcher-rules': launcher,
   'ledger': rigs,
