@@ -162,17 +162,17 @@ void audit_delivered(Host *hub, Inbox inbox, unsigned reader, const Delivery *d,
         }
 
         FOREACH_RECEIPT(other, h)
-        require(!streq(other->delivery.turn_id, d->turn_id) ||
-                        other->delivery.is_superseded != d->is_superseded,
-                "The turn %.6s has two outcomes.", d->turn_id);
+                require(!streq(other->delivery.turn_id, d->turn_id) ||
+                                other->delivery.is_superseded != d->is_superseded,
+                        "The turn %.6s has two outcomes.", d->turn_id);
         receipt->delivery = *d;
         check_outcome(d);
 }
 
 void audit_released(Host *hub, unsigned reader) {
         FOREACH_RECEIPT(receipt, history_of(hub))
-        if (receipt->reader == reader)
-                receipt->reader = 0;
+                if (receipt->reader == reader)
+                        receipt->reader = 0;
 }
 
 void audit_consumed(Host *hub, Inbox inbox, uint64_t seq) {
@@ -188,7 +188,7 @@ void audit_restore(Host *hub) {
         audit.n_runs_before_restore = audit.n_runs;
         *history_of(hub) = audit.backups[hub->number];
         FOREACH_RECEIPT(receipt, history_of(hub))
-        receipt->reader = 0;
+                receipt->reader = 0;
 }
 
 void audit_excuse(Host *node, Excuse excuse) {
@@ -200,10 +200,10 @@ static void check_promise(History *h, unsigned job) {
         bool has_ended = false, has_failed = strv_contains(audit.stopped, promise->agent_id);
 
         FOREACH_RECEIPT(r, h)
-        if (streq(r->delivery.agent_id, promise->agent_id)) {
-                has_ended |= r->delivery.number == 1 && !r->delivery.is_superseded;
-                has_failed |= r->delivery.reason != ERROR_NONE;
-        }
+                if (streq(r->delivery.agent_id, promise->agent_id)) {
+                        has_ended |= r->delivery.number == 1 && !r->delivery.is_superseded;
+                        has_failed |= r->delivery.reason != ERROR_NONE;
+                }
 
         require(has_ended || promise->is_message, "The agent %s was spawned, but its result was lost.",
                 promise->agent_id);
@@ -215,10 +215,10 @@ static void check_run(const Run *run) {
 
         for (History *h = audit.histories; h < audit.histories + world.n_hubs; h++)
                 FOREACH_RECEIPT(r, h)
-        if (streq(r->delivery.turn_id, run->turn_id)) {
-                has_ended |= !r->delivery.is_superseded;
-                has_completed |= r->delivery.reason == ERROR_NONE;
-        }
+                        if (streq(r->delivery.turn_id, run->turn_id)) {
+                                has_ended |= !r->delivery.is_superseded;
+                                has_completed |= r->delivery.reason == ERROR_NONE;
+                        }
 
         require(has_ended, "The turn %.6s ran, but its result was lost.", run->turn_id);
         require(has_completed == run->has_completed ||
@@ -229,7 +229,7 @@ static void check_run(const Run *run) {
 void audit_conclude(void) {
         for (History *h = audit.histories; h < audit.histories + world.n_hubs; h++) {
                 FOREACH_RECEIPT(receipt, h)
-                require(receipt->delivery.seq > 0, "A seq is missing, so a result was lost.");
+                        require(receipt->delivery.seq > 0, "A seq is missing, so a result was lost.");
                 for (unsigned job = 0; job < JOBS_MAX; job++)
                         if (!isempty(h->promises[job].agent_id))
                                 check_promise(h, job);

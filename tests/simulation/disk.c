@@ -105,12 +105,12 @@ void disk_detach(Host *host, Death how) {
 
 void disk_reattach(Host *host) {
         FOREACH_FILE(f, host)
-        f->left = EXCHANGE(f->cached, f->left);
+                f->left = EXCHANGE(f->cached, f->left);
 }
 
 void disk_save(Host *host, Copy copy) {
         FOREACH_FILE(f, host)
-        copy_image(&f->copies[copy], &f->cached);
+                copy_image(&f->copies[copy], &f->cached);
 }
 
 static void replace(File *f, const Image *image) {
@@ -121,12 +121,12 @@ static void replace(File *f, const Image *image) {
 
 void disk_restore(Host *host, Copy copy) {
         FOREACH_FILE(f, host)
-        replace(f, &f->copies[copy]);
+                replace(f, &f->copies[copy]);
 }
 
 void disk_wipe(Host *host) {
         FOREACH_FILE(f, host)
-        replace(f, &(Image) {});
+                replace(f, &(Image) {});
 }
 
 static File *file_of(sqlite3_file *handle) {
@@ -175,7 +175,7 @@ static int file_sync(sqlite3_file *handle, int flags) {
         }
 
         FOREACH_DIRTY(e, f)
-        write_back(f, *e);
+                write_back(f, *e);
         resize_with_zeroes(&f->durable.data, f->cached.data.size);
         f->dirty.size = 0;
         commit_boundary(host);

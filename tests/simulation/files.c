@@ -39,8 +39,8 @@ void process_release(Process *p) {
 
 static Process *find(const char *turn_id) {
         FOREACH_PROCESS(p, world.current)
-        if (p->is_linked && streq(p->turn_id, turn_id))
-                return p;
+                if (p->is_linked && streq(p->turn_id, turn_id))
+                        return p;
         return NULL;
 }
 
@@ -108,8 +108,8 @@ void files_delete_soon(Manager *m, const char *turn_id) {
 
 void files_delete_strays(Manager *m) {
         FOREACH_PROCESS(p, world.current)
-        if (!ledger_turn(&m->ledger, p->turn_id))
-                files_delete(m, p->turn_id);
+                if (!ledger_turn(&m->ledger, p->turn_id))
+                        files_delete(m, p->turn_id);
 }
 
 Bytes files_read(const WorkerFiles *files, uint64_t offset) {
@@ -167,13 +167,13 @@ void workers_on_death(Host *node, Death how) {
 
 void workers_wipe(Host *node) {
         FOREACH_PROCESS(p, node)
-        p->is_linked = false;
+                p->is_linked = false;
 }
 
 bool workers_remain(const Host *node) {
         FOREACH_PROCESS(p, node)
-        if (p->is_linked || (p->is_alive && p->frozen_until != USEC_INFINITY))
-                return true;
+                if (p->is_linked || (p->is_alive && p->frozen_until != USEC_INFINITY))
+                        return true;
         return false;
 }
 

@@ -354,7 +354,7 @@ void filesystem_lose_power(void) {
         Inode *inode;
 
         SLIST_FOREACH(inode, &inodes, link)
-        lose_contents(inode);
+                lose_contents(inode);
         FOREACH_MOVE(m, unsynced_moves) {
                 if (one_in(2))
                         persist(m);

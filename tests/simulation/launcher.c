@@ -29,8 +29,8 @@ static LauncherClient *launcher_of(Host *node) {
 static void carry_out(LauncherClient *l, const LauncherRequest *request) {
         /* Every request that names an agent ends the worker that it has. */
         FOREACH_PROCESS(p, l->host)
-        if (p->is_alive && streq(p->job->agent_id, request->agent_id))
-                process_release(p);
+                if (p->is_alive && streq(p->job->agent_id, request->agent_id))
+                        process_release(p);
         if (request->operation == LAUNCHER__OPERATION__OPERATION_LAUNCH)
                 agent_start(process_of(request->fds[0]));
 }

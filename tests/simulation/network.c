@@ -141,7 +141,7 @@ static void destroy(Connection *c) {
         stop_receiving(c);
         post(c->peer, (Packet) { PACKET_CLOSE });
         SLIST_FOREACH(call, &c->calls, link)
-        close_call(call, c->failure);
+                close_call(call, c->failure);
         if (c->handler)
                 c->handler->on_close(c->failure, c->userdata);
 }

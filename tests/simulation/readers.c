@@ -200,19 +200,19 @@ static void step(void *userdata) {
 
 void readers_restart(Host *hub) {
         FOREACH_READER(r, hub)
-        r->is_busy = false;
+                r->is_busy = false;
         readers_start(hub);
 }
 
 void readers_start(Host *hub) {
         FOREACH_READER(r, hub)
-        if (!r->is_busy && !r->is_dormant)
-                go_on(r);
+                if (!r->is_busy && !r->is_dormant)
+                        go_on(r);
 }
 
 void readers_disconnect(Host *hub) {
         FOREACH_READER(r, hub)
-        disconnect(r);
+                disconnect(r);
 
         /* After a rollback, an acknowledged completion may be back. */
         if (hub->death == DEATH_NONE)
