@@ -165,7 +165,7 @@ for path in "fd/5", "fd/6", "mem", "environ":
             print("opened", path)
         except PermissionError:
             pass
-print(libc.ptrace(PTRACE_SEIZE, 1, 0, 0), libc.syscall(PIDFD_GETFD, os.pidfd_open(1), 4, 0))
+print(libc.ptrace(PTRACE_SEIZE, 1, 0, 0), libc.syscall(PIDFD_GETFD, os.pidfd_open(1), 5, 0))
 
 # The kernel drops what PID 1 has no handler for. Only a sanitizer installs one for these.
 for number in signal.valid_signals() - {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE}:
