@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 import time
 
-from bench.testbed import DAEMONS, testbed
+from bench.testbed import DAEMONS, FLEETS, testbed
 
 TURNS = 50
 IDLE_SECONDS = 30
@@ -50,6 +50,23 @@ def memory(fleets):
                 sum(_field(each / "smaps_rollup", "Pss") for each in bed.daemons(fleet).values()) / 1024
             )
     return sizes
+
+
+def _worker_kib(bed, fleet):
+    with_fleet = {"env": FLEETS[fleet]["environment"]}
+    agent = bed.host.run("nfltrctl spawn 'seq 100000; sleep 60'", **with_fleet).stdout.strip()
+    bed.host.wait_until("pgrep -x sleep")
+    (worker,) = bed.processes("nfltr-agent")
+    size = sum(_field(worker / "smaps_rollup", name) for name in ("Private_Clean", "Private_Dirty"))
+    bed.host.run(["nfltrctl", "stop", agent], **with_fleet)
+    bed.host.wait_until("! pgrep -x nfltr-agent")
+    return size
+
+
+def worker(fleets):
+    """The only one, so that its program and libraries count as its own too."""
+    with testbed(fleets) as bed:
+        return {fleet: _worker_kib(bed, fleet) for fleet in fleets}
 
 
 def wakeups(fleets):

@@ -41,6 +41,7 @@ ROWS = {
     "queue": f"With {scale.LONG_QUEUE:,} turns queued against {scale.SHORT_QUEUE:,}, ms",
     "syncs": "Syncs per turn",
     "memory": "Idle memory of the four daemons (PSS), MiB",
+    "worker": "Private memory of a running worker, KiB",
     "wakeups": f"Idle wake-ups in {counts.IDLE_SECONDS} s: {', '.join(DAEMONS)}",
 }
 # These run from build/, with no host, and each has a table of its own. A module has measure() and table().

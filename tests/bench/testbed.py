@@ -73,15 +73,20 @@ class Testbed:
         script = f"set -e; for _ in $(seq {count}); do {' '.join(timing.SPAWN)}; done"
         self.host.run(script, env=FLEETS[fleet]["environment"])
 
-    def daemons(self, fleet):
-        """Each daemon's directory in this machine's /proc."""
-        found = {}
+    def processes(self, program, *arguments):
+        """Their directories in this machine's /proc. The command line starts with these words."""
+        found = []
         for process in (Path(f"/proc/{pid}") for pid in self.host.pids()):
             with contextlib.suppress(OSError):
-                program, *arguments = (process / "cmdline").read_text().split("\0")
-                if arguments[:1] == [FLEETS[fleet]["option"]] and not _is_fork(process):
-                    found[Path(program).name] = process
-        return {name: found[f"nfltr-{name}"] for name in DAEMONS}
+                path, *rest = (process / "cmdline").read_text().split("\0")
+                if (Path(path).name, *rest[: len(arguments)]) == (program, *arguments) and not _is_fork(
+                    process
+                ):
+                    found.append(process)
+        return found
+
+    def daemons(self, fleet):
+        return {name: self.processes(f"nfltr-{name}", FLEETS[fleet]["option"])[0] for name in DAEMONS}
 
 
 @contextlib.contextmanager
