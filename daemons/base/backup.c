@@ -37,15 +37,22 @@ Backup *backup_free(Backup *b) {
 
 /* Whoever takes the copy syncs their own, so nothing here waits for the disk. */
 static int start_copy(Backup *b, Database *source) {
-        int result = sqlite3_open(b->path, &b->handle) ?:
-                                                         sqlite3_exec(b->handle,
-                                                                      "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = OFF; "
-                                                                                                  "PRAGMA synchronous = OFF",
-                                                                      NULL, NULL, NULL);
+        static const char pragmas[] =
+                "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF";
 
+        int result = sqlite3_open(b->path, &b->handle);
+        if (result == SQLITE_OK)
+                result = sqlite3_exec(b->handle, pragmas, NULL, NULL, NULL);
         if (result == SQLITE_OK)
                 b->copy = sqlite3_backup_init(b->handle, "main", database_handle(source), "main");
         return result ?: b->copy ? SQLITE_OK : SQLITE_ERROR;
+}
+
+static int finish_copy(Backup *b, const char *last_words) {
+        int result = sqlite3_backup_finish(TAKE_PTR(b->copy));
+        if (result == SQLITE_OK)
+                result = sqlite3_exec(b->handle, last_words, NULL, NULL, NULL);
+        return result ?: sqlite3_wal_checkpoint(b->handle, "main");
 }
 
 int backup_step(Backup *b, Database *source, int n_pages, const char *last_words, Error *error) {
@@ -55,9 +62,7 @@ int backup_step(Backup *b, Database *source, int n_pages, const char *last_words
         if (result == SQLITE_OK || result == SQLITE_BUSY)
                 return 0;
         if (result == SQLITE_DONE)
-                result = sqlite3_backup_finish(TAKE_PTR(b->copy))                      ?:
-                                 sqlite3_exec(b->handle, last_words, NULL, NULL, NULL) ?:
-                                 sqlite3_wal_checkpoint(b->handle, "main");
+                result = finish_copy(b, last_words);
 
         if (result == SQLITE_FULL)
                 return error_set(error, ERROR_STORAGE_FULL,

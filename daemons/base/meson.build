@@ -48,6 +48,7 @@ base = declare_dependency(
     'repository.c',
     'schema.c',
     'setting.c',
+    'socket-address.c',
     'text.c',
     'ticker.c',
     'timer.c',

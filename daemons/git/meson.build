@@ -2,7 +2,8 @@ git_helper = declare_dependency(
   link_with: static_library(
     'git-helper',
     'bare.c',
-    'check.c',
+    'check-credential.c',
+    'check-repository.c',
     'checkout.c',
     'mirror.c',
     'prepare.c',

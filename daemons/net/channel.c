@@ -129,6 +129,12 @@ void channel_group_spread_revocations(ChannelGroup *group) {
                         check_revocations(c);
 }
 
+void channel_group_note_revocations(ChannelGroup *group) {
+        channel_group_spread_revocations(group);
+        if (group->on_revocations)
+                group->on_revocations(group->userdata);
+}
+
 void channel_group_send(ChannelGroup *group, const Message *message) {
         Channel *c;
 
@@ -174,11 +180,8 @@ static void on_message(Channel *c, const Message *m) {
         switch (m->kind_case) {
         case CHANNEL__MESSAGE__KIND_REVOCATIONS:
                 if (c->peer.role != ROLE_NONE &&
-                    identity_add_revocations(group->identity, m->revocations) > 0) {
-                        channel_group_spread_revocations(group);
-                        if (group->on_revocations)
-                                group->on_revocations(group->userdata);
-                }
+                    identity_add_revocations(group->identity, m->revocations) > 0)
+                        channel_group_note_revocations(group);
                 break;
         case CHANNEL__MESSAGE__KIND_MOVE:
                 if (c->peer.role != ROLE_NONE && group->on_move)

@@ -39,6 +39,8 @@ typedef struct ChannelGroup {
 
 /* Closes the channels to revoked keys, and tells the other peers. */
 void channel_group_spread_revocations(ChannelGroup *group);
+/* The same for those that a peer has brought, of which on_revocations hears too. */
+void channel_group_note_revocations(ChannelGroup *group);
 
 /* To every certified peer. */
 void channel_group_send(ChannelGroup *group, const Message *message);

@@ -1,11 +1,10 @@
-#include <fcntl.h>
 #include <netdb.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <sys/eventfd.h>
 
-#include "base/alloc.h"
+#include "base/fs.h"
 #include "net/connector.h"
 
 #define CONNECT_TIMEOUT (5 * USEC_PER_SEC)
@@ -38,7 +37,7 @@ struct Connector {
         sd_event_source *attempts[ATTEMPTS_MAX];
         size_t n_addresses, n_started, n_open;
         int last_errno;
-        struct linger linger;
+        bool resets_on_close;
         sd_event_source *looked_up, *timer;
 };
 
@@ -132,8 +131,8 @@ static int try_next(Connector *c) {
                 sd_event_source **attempt = &c->attempts[c->n_started++];
                 int fd = errno_result(socket(a->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
 
-                if (fd >= 0 && c->linger.l_onoff)
-                        (void) setsockopt(fd, SOL_SOCKET, SO_LINGER, &c->linger, sizeof(c->linger));
+                if (fd >= 0 && c->resets_on_close)
+                        socket_set_reset_on_close(fd, true);
 
                 int r = fd < 0 ? fd : start_connecting(fd, a);
                 if (r > 0)
@@ -259,7 +258,7 @@ Connector *connector_new(sd_event *event, const char *host, uint16_t port, DialH
 }
 
 void connector_reset_on_close(Connector *c) {
-        c->linger.l_onoff = true;
+        c->resets_on_close = true;
 }
 
 Connector *connector_free(Connector *c) {

@@ -164,7 +164,7 @@ void connection_discharge(Connection *connection);
 bool server_settle_version(Connection *connection, Bytes input);
 void server_check_client(Connection *connection);
 
-/* link.c and session.c */
+/* link.c and link-session.c */
 extern const Error link_version_refused;
 void link_secured(Link *link);
 void link_note_frame(Link *link, const nghttp2_frame *frame);

@@ -18,7 +18,7 @@ typedef struct RevocationText {
         Key key;
 } RevocationText;
 
-/* The chain means nothing here. channel.c checks the peer once the handshake has proved its key. */
+/* The chain means nothing here. A channel or link checks its peer once the handshake has proved its key. */
 static int accept_any(X509_STORE_CTX *store, void *userdata) {
         return 1;
 }

@@ -3,6 +3,7 @@
 #include "net/member.h"
 #include "net/move.h"
 
+#define PENDING_KEYS_FILE "joining"
 #define REQUEST_FILE "join-request"
 #define REQUEST_SIZE_MAX (16 * KIB)
 
@@ -181,14 +182,14 @@ static void on_attempt_done(Identity *identity, const Error *failure, void *user
                 return;
         }
 
-        remove_file(m, "joining");
+        remove_file(m, PENDING_KEYS_FILE);
         finish(m);
         if (call)
                 (void) reply_done(m, call);
 }
 
 static int attempt(Member *m, Error *error) {
-        _cleanup_free_ char *pending = member_state_file(m, "joining");
+        _cleanup_free_ char *pending = member_state_file(m, PENDING_KEYS_FILE);
         JoinPlan plan = m->joiner.plan;
 
         plan.pending_path = pending;

@@ -1,4 +1,5 @@
-/* A link as a whole: who its peer is, whether that lives, and how it ends. session.c has its streams. */
+/* A link as a whole: who its peer is, whether that lives, and how it ends. link-session.c has its streams.
+ */
 
 #include "net/link-private.h"
 

@@ -62,6 +62,8 @@ int member_become(Member *member, Identity *identity, const char *uid, Error *er
 int member_add_object(Member *member, sd_bus *bus);
 /* For the owner's on_change: tells the journal and the bus. */
 void member_announce(Member *member);
+/* HOST:PORT, or empty. */
+char *member_relay_name(const Member *member);
 /* One sentence on the connection, for STATUS=. */
 char *member_describe(const Member *member);
 void member_add_metrics(const Member *member, Metrics *out);

@@ -102,18 +102,6 @@ static void check_free(RelayCheck *c) {
         free(c);
 }
 
-static int on_end(sd_event_source *source, usec_t now, void *userdata) {
-        _cleanup_json_ Json *findings = json_new_array();
-        RelayCheck *c = userdata;
-
-        if (c->request) {
-                add_failure(findings, c, &(Error) { ERROR_STREAM_ERROR, "The relay does not answer." });
-                (void) bus_reply_json(c->call, findings);
-        }
-        check_free(c);
-        return 0;
-}
-
 static void on_response(const void *response, const Error *error, void *userdata) {
         _cleanup_json_ Json *findings = json_new_array();
         RelayCheck *c = userdata;
@@ -124,8 +112,15 @@ static void on_response(const void *response, const Error *error, void *userdata
         else
                 add_success(findings, c, response);
         (void) bus_reply_json(c->call, findings);
-        /* The connection uses the address until its handlers have returned. */
-        timer_arm(c->member->daemon->event, &c->timeout, 0, on_end, c);
+        check_free(c);
+}
+
+static int on_timeout(sd_event_source *source, usec_t now, void *userdata) {
+        RelayCheck *c = userdata;
+
+        request_cancel(c->request);
+        on_response(NULL, &(Error) { ERROR_STREAM_ERROR, "The relay does not answer." }, c);
+        return 0;
 }
 
 static void on_close(const Error *error, void *userdata) {
@@ -169,7 +164,7 @@ int relay_check_method(sd_bus_message *call, void *userdata, sd_bus_error *bus_e
         c->request = request_start(
                 c->connection, &(CallHeaders) { RELAY_METHOD("GetTime"), member_identity(m)->authorization },
                 &(Relay__Empty) RELAY__EMPTY__INIT, &relay__time__descriptor, on_response, c);
-        timer_arm(m->daemon->event, &c->timeout, CHECK_TIMEOUT, on_end, c);
+        timer_arm(m->daemon->event, &c->timeout, CHECK_TIMEOUT, on_timeout, c);
         return 1;
 }
 

@@ -50,8 +50,7 @@ static int save(const Member *m, Error *error) {
 }
 
 static void hang_up(Offering *o, const Error *why) {
-        if (o->sessions)
-                o->sessions = link_close(o->sessions, why);
+        o->sessions = link_close(o->sessions, why);
         o->call = call_cancel(o->call);
         connection_close(TAKE_PTR(o->connection), why);
 }
@@ -64,8 +63,8 @@ static void errand_free(Errand *e) {
 }
 
 static void offering_free(Offering *o) {
-        for (Errand *e = LIST_FIRST(&o->errands); e;)
-                errand_free(EXCHANGE(e, LIST_NEXT(e, link)));
+        LIST_FOREACH_SAFE(e, &o->errands, link)
+                errand_free(e);
 
         TAILQ_REMOVE(&o->member->sharer->offerings, o, link);
         hang_up(o, &ended);
@@ -178,7 +177,7 @@ static void on_link_close(Link *link, const Error *error, void *userdata) {
         Offering *o = userdata;
 
         o->sessions = NULL;
-        fail(o, error ?: &(Error) { ERROR_STREAM_ERROR, "The relay has ended the share's stream." });
+        fail(o, error);
 }
 
 static bool is_address(const Share__Address *address) {

@@ -2,7 +2,6 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sys/ioctl.h>
-#include <sys/un.h>
 
 #include "base/fs.h"
 #include "net/connector.h"
@@ -240,21 +239,18 @@ static void on_connected(int fd, const Error *error, void *userdata) {
 
 static void connect_to_path(Splice *s) {
         _cleanup_free_ char *path = TAKE_PTR(s->path);
-        _cleanup_close_ int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-        struct sockaddr_un address = { AF_UNIX };
         Error error;
 
-        STRING_COPY(address.sun_path, path);
-        if (fd >= 0 && connect(fd, (struct sockaddr *) &address, sizeof(address)) >= 0)
-                return on_connected(EXCHANGE(fd, -1), NULL, s);
+        int fd = unix_connect(path, SOCK_STREAM | SOCK_NONBLOCK);
+        if (fd >= 0)
+                return on_connected(fd, NULL, s);
 
-        if (errno == EAGAIN && steady_now() < s->queue_end) {
+        if (fd == -EAGAIN && steady_now() < s->queue_end) {
                 s->path = TAKE_PTR(path);
                 return timer_arm(s->event, &s->timer, POLL_INTERVAL, on_timer, s);
         }
 
-        (void) error_set_errno(&error, errno == EAGAIN ? ETIMEDOUT : errno, "Cannot connect to %s: %m.",
-                               path);
+        (void) error_set_errno(&error, fd == -EAGAIN ? ETIMEDOUT : fd, "Cannot connect to %s: %m.", path);
         on_connected(-1, &error, s);
 }
 

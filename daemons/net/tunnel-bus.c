@@ -8,13 +8,6 @@
 
 #define TUNNELS_MAX 4096
 
-typedef struct ServiceCheck {
-        LIST_ENTRY(ServiceCheck) link;
-        sd_bus_message *call;
-        ServiceAddress address;
-        Call *session;
-} ServiceCheck;
-
 static int check_ready(const Tunnels *tunnels, Error *error) {
         if (tunnels->stop_timer)
                 return error_set(error, ERROR_DAEMON_UNREACHABLE, "%s", tunnels_stopping.message);
@@ -241,41 +234,7 @@ static int method_dial(sd_bus_message *call, void *userdata, sd_bus_error *bus_e
         return sd_bus_reply_method_return(call, "hh", TAKE_PTR(t)->far_end, notes);
 }
 
-static void check_free(ServiceCheck *c) {
-        if (c->session)
-                session_abort(c->session, &tunnels_stopping);
-        LIST_REMOVE(c, link);
-        sd_bus_message_unref(c->call);
-        free(c);
-}
-
-void checks_cancel(Tunnels *tunnels) {
-        for (ServiceCheck *c = LIST_FIRST(&tunnels->checks); c;)
-                check_free(EXCHANGE(c, LIST_NEXT(c, link)));
-}
-
-/* The other machine answers a check by refusing its session. */
-static void on_check_close(const Error *error, void *userdata) {
-        ServiceCheck *c = userdata;
-        Error explained;
-
-        if (!error || error->code == ERROR_ALREADY_EXISTS)
-                (void) sd_bus_reply_method_return(c->call, NULL);
-        else {
-                peer_explain(&c->address, error, &explained);
-                (void) bus_reply_error(c->call, &explained);
-        }
-
-        c->session = NULL;
-        check_free(c);
-}
-
-static void on_check_input(Call *session, void *userdata) {
-        buffer_done(call_input(session));
-}
-
 static int method_check_service(sd_bus_message *call, void *userdata, sd_bus_error *bus_error) {
-        static const CallHandler handler = { .on_input = on_check_input, .on_close = on_check_close };
         Tunnels *tunnels = userdata;
         ServiceAddress address;
         Error error;
@@ -285,12 +244,7 @@ static int method_check_service(sd_bus_message *call, void *userdata, sd_bus_err
             peer_choose_link(tunnels, address.machine, &link, &error) < 0)
                 return bus_reply_error(call, &error);
 
-        _cleanup_free_ char *service = xasprintf(CHECK_PREFIX "%s", address.service);
-        ServiceCheck *c = new0(ServiceCheck, 1);
-
-        *c = (ServiceCheck) { .call = sd_bus_message_ref(call), .address = address };
-        LIST_INSERT_HEAD(&tunnels->checks, c, link);
-        c->session = link_open_session(link, service, &handler, c);
+        check_start(tunnels, link, &address, call);
         return 1;
 }
 

@@ -5,8 +5,7 @@
 #include "net/splice.h"
 #include "net/tether.h"
 
-/* No service has such a name. */
-#define CONTROL_SERVICE "_control"
+/* No service's name starts so. */
 #define CHECK_PREFIX "_check."
 
 #define DIRECT_ADDRESSES_MAX 16
@@ -110,9 +109,15 @@ Tie *tie_dial_relay(Peer *peer);
 void tie_dial_direct(Peer *peer, const char *address);
 void tie_accept_direct(int fd, void *tunnels);
 void tie_close(Tie *tie, const Error *why);
+void tie_go_away(Tie *tie, usec_t grace);
+
+/* tunnel-control.c */
+void tie_open_control(Tie *tie);
+/* Returns false if @session is for something else. */
+bool tie_take_control(Tie *tie, Call *session, const char *service);
+void tie_end_control(Tie *tie, const Error *why);
 /* Sends our revocations and addresses, now or when the last have left. */
 void tie_notify(Tie *tie);
-void tie_go_away(Tie *tie, usec_t grace);
 
 /* tunnel-peer.c: a machine that we reach, and the choice of the path to it. */
 struct Peer {
@@ -153,8 +158,12 @@ int tunnels_save(const Tunnels *tunnels, Error *error);
 int tunnels_parse(Tunnels *tunnels, Bytes text, Error *error);
 Json *tunnel_describe(const Tunnel *tunnel);
 
-/* tunnel-bus.c */
+/* tunnel-check.c */
+void check_start(Tunnels *tunnels, Link *link, const ServiceAddress *address, sd_bus_message *call);
 void checks_cancel(Tunnels *tunnels);
+
+/* tunnel-status.c */
+Json *tunnels_describe(const Tunnels *tunnels);
 
 /* tunnels.c */
 struct Tunnels {
@@ -181,6 +190,4 @@ struct Tunnels {
 extern const Error tunnels_stopping;
 
 void tunnels_exit_if_stopped(Tunnels *tunnels);
-char **tunnels_direct_addresses(const Tunnels *tunnels);
 void tunnels_notify_peers(Tunnels *tunnels);
-Json *tunnels_describe(const Tunnels *tunnels);

@@ -3,13 +3,11 @@
 #include "base/log.h"
 #include "base/parse.h"
 #include "net/tunnel-private.h"
-#include "tunnel.pb-c.h"
 
 #define HANDSHAKE_TIMEOUT (15 * USEC_PER_SEC)
 #define STRANGER_TIMEOUT (5 * USEC_PER_SEC)
 /* A link is closed once it has had no session for between this and twice this. */
 #define IDLE_INTERVAL (2 * USEC_PER_MINUTE)
-#define NOTICE_SIZE_MAX (4 * MIB)
 /* Links from others: in their handshake on the direct port, from one machine, and all. */
 #define STRANGERS_MAX 64
 #define TIES_PER_VISITOR_MAX 16
@@ -17,11 +15,6 @@
 
 static const Identity *identity_of(const Tie *t) {
         return member_identity(t->tunnels->member);
-}
-
-static void end_control(Tie *t, const Error *why) {
-        if (t->control)
-                t->control = session_abort(t->control, why);
 }
 
 void tie_close(Tie *t, const Error *why) {
@@ -33,13 +26,11 @@ void tie_close(Tie *t, const Error *why) {
                 peer_tie_closed(t->peer, t, why);
         }
 
-        end_control(t, why);
-        if (t->wire)
-                link_close(t->wire, why);
+        tie_end_control(t, why);
+        link_close(t->wire, why);
         connector_free(t->connector);
         connection_close(t->relay, NULL);
         sd_event_source_disable_unref(t->timer);
-        buffer_done(&t->notices);
         free(t);
         tunnels_exit_if_stopped(tunnels);
 }
@@ -52,79 +43,9 @@ void tie_go_away(Tie *t, usec_t grace) {
         if (!t->is_open)
                 return tie_close(t, &tunnels_stopping);
 
-        end_control(t, &tunnels_stopping);
+        tie_end_control(t, &tunnels_stopping);
         link_go_away(t->wire, grace);
 }
-
-void tie_notify(Tie *t) {
-        Tunnel__Notice notice = TUNNEL__NOTICE__INIT;
-        _cleanup_strv_ char **addresses = NULL;
-        _cleanup_buffer_ Buffer framed = {};
-
-        t->owes_notice = !t->control || !t->is_open || call_backlog(t->control) > 0;
-        if (t->owes_notice)
-                return;
-
-        if (!t->peer && exposures_allow_any(t->tunnels, link_peer(t->wire)))
-                addresses = tunnels_direct_addresses(t->tunnels);
-        notice.revocations = (Trust__Revocations *) &identity_of(t)->revocations;
-        notice.direct_addresses = addresses;
-        notice.n_direct_addresses = strv_length(addresses);
-        frame_pack(&framed, &notice);
-        call_forward(t->control, &framed);
-}
-
-static int take_notices(Tie *t, size_t *n_revocations) {
-        for (;;) {
-                _cleanup_proto_ Tunnel__Notice *notice = NULL;
-
-                int r = frame_take(&t->notices, NOTICE_SIZE_MAX, &tunnel__notice__descriptor, &notice);
-                if (r <= 0)
-                        return r;
-
-                if (notice->revocations)
-                        *n_revocations += identity_add_revocations(member_identity(t->tunnels->member),
-                                                                   notice->revocations);
-                if (t->peer)
-                        peer_learn_addresses(t->peer, notice->direct_addresses, notice->n_direct_addresses);
-        }
-}
-
-static void on_control_input(Call *call, void *userdata) {
-        Tie *t = userdata;
-        ChannelGroup *channels = &t->tunnels->member->channels;
-        size_t size = call_input(call)->size, n_revocations = 0;
-
-        buffer_move(&t->notices, call_input(call));
-        call_credit(call, size);
-
-        if (take_notices(t, &n_revocations) < 0)
-                tie_close(t, &(Error) { ERROR_STREAM_ERROR, "The other machine sent a malformed message." });
-        else
-                call_keep(call, t->notices.capacity, size > 0);
-
-        /* Last, since it may close any tie. */
-        if (n_revocations > 0) {
-                channel_group_spread_revocations(channels);
-                channels->on_revocations(channels->userdata);
-        }
-}
-
-static void on_control_sent(Call *call, size_t n, void *userdata) {
-        Tie *t = userdata;
-
-        if (t->owes_notice)
-                tie_notify(t);
-}
-
-static void on_control_close(const Error *error, void *userdata) {
-        Tie *t = userdata;
-
-        t->control = NULL;
-        buffer_done(&t->notices);
-}
-
-static const CallHandler control_handler = { on_control_input, on_control_sent, on_control_close };
 
 static int on_timer(sd_event_source *source, usec_t now, void *userdata) {
         Tie *t = userdata;
@@ -190,19 +111,15 @@ static int on_open(Link *link, const Principal *peer, void *userdata, Error *err
 static void on_session(Link *link, Call *session, const char *service, void *userdata) {
         Tie *t = userdata;
 
-        if (t->control || !streq(service, CONTROL_SERVICE))
-                return exposures_serve(t->tunnels, link_peer(link), session, service);
-
-        call_set_handler(t->control = session, &control_handler, t);
-        session_accept(session);
-        tie_notify(t);
+        if (!tie_take_control(t, session, service))
+                exposures_serve(t->tunnels, link_peer(link), session, service);
 }
 
 static void on_close(Link *link, const Error *error, void *userdata) {
         Tie *t = userdata;
 
         t->wire = NULL;
-        tie_close(t, error ?: &(Error) { ERROR_GOING_AWAY, "The other machine has closed the link." });
+        tie_close(t, error);
 }
 
 static void on_relay_close(const Error *error, void *userdata) {
@@ -231,7 +148,7 @@ static void start_link(Tie *t, Call *carrier, int fd) {
         t->wire = carrier ? link_on_call(event, carrier, &settings, &handler, t) :
                             link_on_socket(event, fd, &settings, &handler, t);
         if (t->peer)
-                t->control = link_open_session(t->wire, CONTROL_SERVICE, &control_handler, t);
+                tie_open_control(t);
 }
 
 /* Never on the uplink's connection, where its bytes would delay the channels. */

@@ -1,4 +1,3 @@
-
 #include "base/fs.h"
 #include "base/log.h"
 #include "net/tunnel-private.h"
@@ -47,8 +46,7 @@ static Flow *flow_new(Tunnel *t) {
 static void flow_free(Flow *f, const Error *cut) {
         Tunnel *t = f->tunnel;
 
-        if (f->splice)
-                splice_abort(f->splice, cut);
+        splice_abort(f->splice, cut);
         TAILQ_REMOVE(&t->flows, f, link);
         t->n_flows--;
         t->tunnels->n_flows--;

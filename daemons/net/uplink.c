@@ -17,6 +17,10 @@
  * this, which leaves it 6 of the hub's 32 s to come back. */
 #define ANSWER_TIMEOUT (6 * USEC_PER_SEC)
 
+#define REQUEST(KIND, member, value)                                                              \
+        (&(Relay__SessionRequest) { PROTOBUF_C_MESSAGE_INIT(&relay__session_request__descriptor), \
+                                    RELAY__SESSION_REQUEST__KIND_##KIND, .member = (value) })
+
 struct Uplink {
         sd_event *event;
         const Identity *identity;
@@ -181,21 +185,17 @@ static void list_labels(const Uplink *u, LabelList *list) {
 }
 
 void uplink_update_labels(Uplink *u) {
-        Relay__SessionRequest request = RELAY__SESSION_REQUEST__INIT;
         LabelList list;
 
         if (!u || !u->session)
                 return;
 
         list_labels(u, &list);
-        request.kind_case = RELAY__SESSION_REQUEST__KIND_LABELS;
-        request.labels = &list.message;
-        call_send(u->session, &request);
+        call_send(u->session, REQUEST(LABELS, labels, &list.message));
 }
 
 static void dial(Uplink *u) {
         static const CallHandler handler = { .on_input = on_input, .on_close = on_session_close };
-        Relay__SessionRequest request = RELAY__SESSION_REQUEST__INIT;
         Relay__Hello hello = RELAY__HELLO__INIT;
         LabelList list;
 
@@ -205,8 +205,6 @@ static void dial(Uplink *u) {
         hello.version = RELAY_PROTOCOL_VERSION;
         hello.instance_id = u->instance_id;
         hello.takes_links = u->on_link != NULL;
-        request.kind_case = RELAY__SESSION_REQUEST__KIND_HELLO;
-        request.hello = &hello;
 
         u->next_heartbeat = USEC_INFINITY;
         u->asked = 0;
@@ -215,25 +213,17 @@ static void dial(Uplink *u) {
         u->session = call_start(u->connection,
                                 &(CallHeaders) { RELAY_METHOD("Connect"), u->identity->authorization },
                                 &handler, u);
-        call_send(u->session, &request);
+        call_send(u->session, REQUEST(HELLO, hello, &hello));
 }
 
 void uplink_probe(Uplink *u) {
-        Relay__SessionRequest request = RELAY__SESSION_REQUEST__INIT;
-
-        request.kind_case = RELAY__SESSION_REQUEST__KIND_HEARTBEAT;
-        request.heartbeat = &(Relay__Empty) RELAY__EMPTY__INIT;
         if (u->is_up)
-                call_send(u->session, &request);
+                call_send(u->session, REQUEST(HEARTBEAT, heartbeat, &(Relay__Empty) RELAY__EMPTY__INIT));
 }
 
 void uplink_leave_stamp(Uplink *u, const char *stamp) {
-        Relay__SessionRequest request = RELAY__SESSION_REQUEST__INIT;
-
-        request.kind_case = RELAY__SESSION_REQUEST__KIND_STAMP;
-        request.stamp = (char *) stamp;
         if (u->is_up)
-                call_send(u->session, &request);
+                call_send(u->session, REQUEST(STAMP, stamp, (char *) stamp));
 }
 
 void uplink_redial(Uplink *u) {

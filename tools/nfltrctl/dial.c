@@ -5,7 +5,7 @@
 #include <stdatomic.h>
 #include <sys/socket.h>
 
-#include "nfltrctl/tunnels.h"
+#include "nfltrctl/tunnel-client.h"
 #include "nfltrctl/verbs.h"
 
 #define CHUNK_SIZE (128 * KIB)

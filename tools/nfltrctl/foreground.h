@@ -2,7 +2,7 @@
 
 #include <sys/un.h>
 
-#include "nfltrctl/tunnels.h"
+#include "nfltrctl/tunnel-client.h"
 
 /* For expose, forward and share, whose work lasts as long as the command unless it has --persist. */
 
