@@ -1,6 +1,5 @@
 """The pinned Claude Code executable. Tests never use one that is installed on the machine."""
 
-
 from support.source import SOURCE
 
 PACKAGES = SOURCE / "tests" / "node_modules" / "@anthropic-ai"

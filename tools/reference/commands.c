@@ -20,12 +20,30 @@ static void print_option(const Option *o) {
         puts(".");
 }
 
-static void print_options(const Option *options) {
-        for (const Option *o = options; o && o->name; o++) {
-                if (o == options)
-                        putchar('\n');
-                print_option(o);
-        }
+/* The first verb that has just this option. */
+static const Verb *first_with(const Option *option) {
+        for (const Verb *const *verb = verbs; *verb; verb++)
+                for (const Option *o = (*verb)->options; o && o->name; o++)
+                        if (streq(o->name, option->name) && streq(o->help, option->help))
+                                return *verb;
+        return NULL;
+}
+
+/* Options recur, so each is described once. */
+static void print_options(const Verb *verb) {
+        _cleanup_strv_ char **described = NULL;
+
+        if (verb->options)
+                putchar('\n');
+        for (const Option *o = verb->options; o && o->name; o++)
+                if (first_with(o) == verb)
+                        print_option(o);
+                else
+                        strv_take(&described, xasprintf("`--%s`", o->name));
+
+        _cleanup_free_ char *list = strv_join(described, ", ");
+        if (described)
+                printf("- %s: as above.\n", list);
 }
 
 /* Indented lines are examples. */
@@ -63,7 +81,7 @@ static void print_verb(const Verb *verb) {
         printf(".%s\n", verb->takes_node_options ? " It takes the node options below." : "");
 
         print_details(strempty(verb->details));
-        print_options(verb->options);
+        print_options(verb);
 }
 
 void print_commands(void) {
@@ -71,9 +89,10 @@ void print_commands(void) {
                "# SYNOPSIS\n\n`nfltrctl` [*OPTION*...] [*COMMAND*] [*ARGUMENT*...]\n\n"
                "# DESCRIPTION\n\nSets up and drives the daemons of **nfltr**(7). It uses your user units if "
                "they are set up, and else the\n"
-               "system's. Without a command it runs `%s`.\n\n# OPTIONS\n",
+               "system's. Without a command it runs `%s`.\n\n# OPTIONS\n\n",
                verbs[0]->name);
-        print_options(global_options);
+        for (const Option *o = global_options; o->name; o++)
+                print_option(o);
 
         for (const Verb *const *verb = verbs; *verb; verb++) {
                 if (verb_heading(*verb))
