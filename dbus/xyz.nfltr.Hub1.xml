@@ -121,6 +121,9 @@
     <method name="ListHubs">
       <arg type="a(ssuuo)" name="hubs" direction="out" />
     </method>
+    <method name="CheckConfig">
+      <arg type="s" name="findings" direction="out" />
+    </method>
     <method name="Metrics">
       <arg type="s" name="text" direction="out" />
     </method>

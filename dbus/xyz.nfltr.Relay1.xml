@@ -24,6 +24,9 @@
     <method name="Backup">
       <arg type="a(sh)" name="files" direction="out" />
     </method>
+    <method name="CheckConfig">
+      <arg type="s" name="findings" direction="out" />
+    </method>
     <method name="CheckCertificate">
       <arg type="s" name="findings" direction="out" />
     </method>

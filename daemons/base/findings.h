@@ -13,3 +13,5 @@ typedef enum Health {
 /* @remedy is NULL if all is well, or if the message ends with it. */
 void findings_add(Json *findings, const char *check, Health health, const char *remedy, const char *format,
                   ...) _printf_(5, 6);
+/* For files that the next reload would refuse. */
+void findings_add_config(Json *findings, const char *daemon, const Error *error);

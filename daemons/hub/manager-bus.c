@@ -1,6 +1,7 @@
 #include <signal.h>
 
 #include "base/backup.h"
+#include "base/findings.h"
 #include "hub/bundles.h"
 #include "hub/bus.h"
 #include "hub/devices.h"
@@ -151,6 +152,15 @@ static int method_list_hubs(sd_bus_message *call, void *userdata, sd_bus_error *
         return r < 0 ? r : manager_reply(m, call, TAKE_PTR(reply));
 }
 
+static int method_check_config(sd_bus_message *call, void *userdata, sd_bus_error *bus_error) {
+        _cleanup_json_ Json *findings = json_new_array();
+        Error error;
+
+        if (manager_check_config(userdata, &error) < 0)
+                findings_add_config(findings, "hub", &error);
+        return bus_reply_json(call, findings);
+}
+
 static const sd_bus_vtable vtable[] = {
         SD_BUS_VTABLE_START(0),
         BUS_METHOD("AttachSession",
@@ -163,6 +173,7 @@ static const sd_bus_vtable vtable[] = {
         BUS_METHOD("AppendBundle", SD_BUS_ARGS("s", local_id, "s", tip, "t", offset, "ay", data, "b", last),
                    SD_BUS_NO_RESULT, bundles_method_append),
         BUS_METHOD("ListHubs", SD_BUS_NO_ARGS, SD_BUS_RESULT("a(ssuuo)", hubs), method_list_hubs),
+        BUS_METHOD("CheckConfig", SD_BUS_NO_ARGS, SD_BUS_RESULT("s", findings), method_check_config),
         BUS_METHOD("Metrics", SD_BUS_NO_ARGS, SD_BUS_RESULT("s", text), hub_method_metrics),
         BUS_METHOD("Invite", SD_BUS_ARGS("s", name, "s", role), SD_BUS_RESULT("s", token),
                    owner_method_invite),
@@ -198,10 +209,11 @@ static int add_objects(sd_bus *bus, void *userdata) {
 
 /* A method of the main object manages the fleet unless it is listed here. */
 static const char *action(sd_bus_message *call) {
-        static const char *const operating[] = { "AppendBundle", "AttachSession", "CheckRelay",
-                                                 "FindAgent",    "FindSession",   "GetKey",
-                                                 "ListBundles",  "ListHubs",      "ListPetitions",
-                                                 "Metrics",      "Overview",      NULL };
+        static const char *const operating[] = {
+                "AppendBundle", "AttachSession", "CheckConfig", "CheckRelay", "FindAgent",
+                "FindSession",  "GetKey",        "ListBundles", "ListHubs",   "ListPetitions",
+                "Metrics",      "Overview",      NULL
+        };
         bool manages = streq(strempty(sd_bus_message_get_path(call)), HUB_PATH) &&
                        !strv_contains((char **) operating, strempty(sd_bus_message_get_member(call)));
 

@@ -51,6 +51,10 @@ static int load_config(Manager *m, TunnelSettings *ret_tunnels, Error *error) {
         return 0;
 }
 
+int manager_check_config(const Manager *m, Error *error) {
+        return config_load(&m->daemon->layout, "hub", settings, &(HubConfig) {}, error);
+}
+
 static int reload(void *userdata, Error *error) {
         TunnelSettings tunnels;
         Manager *m = userdata;

@@ -77,6 +77,9 @@ typedef struct Manager {
 int manager_init(Manager *m, Daemon *daemon, Error *error);
 void manager_done(Manager *m);
 
+/* Reads the files as a reload would, and changes nothing. */
+int manager_check_config(const Manager *m, Error *error);
+
 /* The engine with its clock set. Every event goes in through this. */
 Engine *manager_engine(Manager *m);
 

@@ -192,10 +192,7 @@ static void add_config(Json *findings, const Manager *m) {
 
         if (node_config_load(&m->daemon->layout, &config, &error) < 0 ||
             (!m->abilities.policy_problem && policy_load(&config, &policy, &error) < 0))
-                findings_add(findings, "config", HEALTH_FAILED,
-                             "Mend it, and reload the node. Until it restarts, it keeps the settings that "
-                             "it has.",
-                             "%s", error.message);
+                findings_add_config(findings, "node", &error);
 }
 
 static void add_policy(Json *findings, const Abilities *a) {

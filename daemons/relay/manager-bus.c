@@ -1,4 +1,5 @@
 #include "base/backup.h"
+#include "base/findings.h"
 #include "base/log.h"
 #include "base/metrics.h"
 #include "net/relay-check.h"
@@ -151,6 +152,15 @@ static int method_remove_account(sd_bus_message *call, void *userdata, sd_bus_er
         return 1;
 }
 
+static int method_check_config(sd_bus_message *call, void *userdata, sd_bus_error *bus_error) {
+        _cleanup_json_ Json *findings = json_new_array();
+        Error error;
+
+        if (manager_check_config(userdata, &error) < 0)
+                findings_add_config(findings, "relay", &error);
+        return bus_reply_json(call, findings);
+}
+
 static int method_check_certificate(sd_bus_message *call, void *userdata, sd_bus_error *bus_error) {
         _cleanup_json_ Json *findings = json_new_array();
         const Manager *m = userdata;
@@ -186,6 +196,7 @@ static const sd_bus_vtable vtable[] = {
         BUS_METHOD("ListAccounts", SD_BUS_NO_ARGS, SD_BUS_RESULT("a(ssuu)", accounts), method_list_accounts),
         BUS_METHOD("RemoveAccount", SD_BUS_ARGS("s", account), SD_BUS_NO_RESULT, method_remove_account),
         BACKUP_METHOD(backup_method),
+        BUS_METHOD("CheckConfig", SD_BUS_NO_ARGS, SD_BUS_RESULT("s", findings), method_check_config),
         BUS_METHOD("CheckCertificate", SD_BUS_NO_ARGS, SD_BUS_RESULT("s", findings),
                    method_check_certificate),
         SD_BUS_VTABLE_END,

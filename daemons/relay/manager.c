@@ -63,22 +63,33 @@ static void config_done(RelayConfig *config) {
         free(config->share_private_key);
 }
 
-static int load_config(void *userdata, Error *error) {
-        _cleanup_(config_done) RelayConfig fresh = { .blobs = BLOB_CONFIG_DEFAULT };
-        Manager *m = userdata;
-
-        int r = config_load(&m->daemon->layout, "relay", settings, &fresh, error);
+static int read_config(const Manager *m, RelayConfig *config, Error *error) {
+        int r = config_load(&m->daemon->layout, "relay", settings, config, error);
         if (r < 0)
                 return r;
-        if (!fresh.certificate != !fresh.private_key)
+        if (!config->certificate != !config->private_key)
                 return error_set(error, ERROR_INVALID_ARGUMENT,
                                  "Set both Certificate= and PrivateKey=, or neither.");
-        if (!fresh.share_certificate != !fresh.share_private_key ||
-            (fresh.share_certificate && !fresh.share_domain))
+        if (!config->share_certificate != !config->share_private_key ||
+            (config->share_certificate && !config->share_domain))
                 return error_set(
                         error, ERROR_INVALID_ARGUMENT,
                         "ShareCertificate= and SharePrivateKey= need each other, and ShareDomain=.");
-        if ((r = manager_set_up_tls(m, &fresh, error)) < 0)
+        return 0;
+}
+
+int manager_check_config(const Manager *m, Error *error) {
+        _cleanup_(config_done) RelayConfig config = {};
+
+        return read_config(m, &config, error);
+}
+
+static int load_config(void *userdata, Error *error) {
+        _cleanup_(config_done) RelayConfig fresh = { .blobs = BLOB_CONFIG_DEFAULT };
+        Manager *m = userdata;
+        int r;
+
+        if ((r = read_config(m, &fresh, error)) < 0 || (r = manager_set_up_tls(m, &fresh, error)) < 0)
                 return r;
 
         fresh = EXCHANGE(m->config, fresh);

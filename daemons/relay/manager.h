@@ -77,6 +77,8 @@ typedef struct Manager {
 } Manager;
 
 int manager_run(Daemon *daemon, Error *error);
+/* Reads the files as a reload would, and changes nothing. */
+int manager_check_config(const Manager *m, Error *error);
 /* The number of machines or sessions has changed. */
 void manager_changed(Manager *m);
 

@@ -78,6 +78,18 @@ def test_a_mistake_in_node_conf_is_found_before_a_restart_meets_it(node, key, na
     await_health(node)
 
 
+@pytest.mark.parametrize("daemon", ["hub", "relay"])
+def test_so_is_one_in_hub_conf_or_relay_conf(fleet, daemon):
+    machine = getattr(fleet, daemon)
+    path = machine.directory / "config" / f"{daemon}.conf"
+    good = path.read_text()
+    path.write_text(f"Typo=1\n{good}")
+    assert f"{path}:1: there is no setting Typo=" in complaint(machine, "config")
+
+    path.write_text(good)
+    await_health(machine)
+
+
 def test_a_relay_whose_address_is_wrong(bare_fleet):
     bare_fleet.start_relay(Address="127.0.0.1:1")
     assert "Address= in relay.conf" in complaint(bare_fleet.relay, "relay")

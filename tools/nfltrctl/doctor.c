@@ -25,6 +25,10 @@ static void ask_for_findings(Json *findings, const char *check, Client *client, 
 }
 
 static void ask_daemon(Json *findings, Client *client, Json *properties, char **urls) {
+        /* A node's is part of its diagnosis. */
+        if (client->service != &node_service)
+                ask_for_findings(findings, "config", client, (Method) { "CheckConfig" }, NULL);
+
         if (client->service == &relay_service) {
                 check_relay_address(findings, json_get_string(properties, "address"));
                 return ask_for_findings(findings, "certificate", client, (Method) { "CheckCertificate" },
