@@ -37,7 +37,7 @@ static int read_workspace(Constraints *c, Json *workspace, Error *error) {
         } else if (!(c->repository = repository_name(c->repo)) || json_get_bool(workspace, "include_dirty"))
                 return error_set(error, ERROR_INVALID_ARGUMENT,
                                  "workspace.repo must be a plain git URL, without a password. A path, and "
-                                 "include_dirty, work only through nfltrctl and MCP.");
+                                 "include_dirty, work only in a spawn through nfltrctl or MCP.");
 
         if (c->ref && !ref_is_valid(c->ref))
                 return error_set(error, ERROR_INVALID_ARGUMENT,

@@ -30,10 +30,11 @@ int agent_by_prefix(const Model *model, const Hub *only, const char *typed, Agen
                                  prefix, buffer_string(&matches),
                                  n > MATCHES_NAMED_MAX ? " and others" : "");
         if (!*ret)
-                return error_set(error, ERROR_NOT_FOUND,
-                                 "There is no agent %.40s. List the agents; only the newest %d settled ones "
-                                 "are kept.",
-                                 prefix, SETTLED_AGENTS_KEPT);
+                return error_set(
+                        error, ERROR_NOT_FOUND,
+                        "There is no agent %.40s. See `nfltrctl list`; only the newest %d settled ones "
+                        "are kept.",
+                        prefix, SETTLED_AGENTS_KEPT);
         return 0;
 }
 

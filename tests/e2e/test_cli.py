@@ -133,7 +133,8 @@ def test_stop_ends_a_running_and_a_queued_turn(fleet):
     hub, node, queued_gate = fleet.hub, fleet.add_node(MaxAgents=1), fleet.gate()
     running, queued = hub.spawn("echo half; sleep 600"), hub.spawn(queued_gate.script)
     hub.await_log(running, "half")
-    hub.ctl("stop", "--reason", "Wrong branch.", queued, running)
+    stop = hub.ctl("stop", "--reason", "Wrong branch.", queued, "zzz", running, status=3)
+    assert "no agent zzz" in stop.stderr
 
     outcomes = [(each["state"], each["error"], each["partial_answer"]) for each in hub.wait(queued, running)]
     assert outcomes == [("cancelled", "Wrong branch.", None), ("cancelled", "Wrong branch.", "half\n")]

@@ -73,33 +73,47 @@ const Verb verb_spawn = {
                 "  nfltrctl spawn --flavor shell --machine build1 --timeout 10m - <job.sh\n",
 };
 
+static int stop_agent(Client *hub, const Cli *cli, const char *typed, Error *error) {
+        _cleanup_json_ Json *arguments = json_new_object(), *agent = NULL;
+        _cleanup_free_ char *hub_id = NULL;
+        char id[NAME_SIZE];
+        int r;
+
+        if ((r = agent_find(hub, typed, id, error)) < 0 ||
+            (r = hub_choose_id(hub, cli, id, &hub_id, error)) < 0)
+                return r;
+
+        json_set_string(arguments, "agent_id", id);
+        json_set_string(arguments, "reason", cli_option(cli, "reason"));
+        if ((r = hub_call_tool(hub, hub_id, TOOL_STOP_AGENT, arguments, &agent, error)) < 0)
+                return r;
+
+        bool is_at_work =
+                json_string_is(agent, "status", "running") || json_string_is(agent, "status", "pending");
+        if (cli->json)
+                print_json(agent);
+        else
+                printf("%s %s\n", id, is_at_work ? "stopping" : strempty(json_get_string(agent, "status")));
+        return 0;
+}
+
 static int run_stop(const Cli *cli, Error *error) {
         _cleanup_client_ Client hub = {};
+        int status = EXIT_SUCCESS;
 
         int r = client_open(&hub, cli, &hub_service, error);
-        for (char **typed = cli->operands; *typed && r >= 0; typed++) {
-                _cleanup_json_ Json *arguments = json_new_object(), *agent = NULL;
-                _cleanup_free_ char *hub_id = NULL;
-                char id[NAME_SIZE];
+        if (r < 0)
+                return r;
 
-                if ((r = agent_find(&hub, *typed, id, error)) < 0 ||
-                    (r = hub_choose_id(&hub, cli, id, &hub_id, error)) < 0)
-                        break;
-
-                json_set_string(arguments, "agent_id", id);
-                json_set_string(arguments, "reason", cli_option(cli, "reason"));
-                if ((r = hub_call_tool(&hub, hub_id, TOOL_STOP_AGENT, arguments, &agent, error)) < 0)
-                        break;
-
-                bool is_at_work = json_string_is(agent, "status", "running") ||
-                                  json_string_is(agent, "status", "pending");
-                if (cli->json)
-                        print_json(agent);
-                else
-                        printf("%s %s\n", id,
-                               is_at_work ? "stopping" : strempty(json_get_string(agent, "status")));
+        /* One mistyped id must not leave the others running. */
+        STRV_FOREACH(typed, cli->operands) {
+                r = stop_agent(&hub, cli, *typed, error);
+                if (r < 0 && error->code == ERROR_DAEMON_UNREACHABLE)
+                        return r;
+                if (r < 0)
+                        status = cli_report(cli, error);
         }
-        return r;
+        return status;
 }
 
 const Verb verb_stop = {
