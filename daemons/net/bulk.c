@@ -5,14 +5,18 @@
 /* A tag, and a length of 32 bits. */
 #define HEAD_SIZE_MAX 6
 
-static size_t write_head(uint8_t head[static HEAD_SIZE_MAX], unsigned field, uint32_t size) {
+size_t varint_write(uint8_t *out, uint64_t value) {
         size_t n = 0;
 
-        head[n++] = field << 3 | PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED;
-        for (; size > 0x7f; size >>= 7)
-                head[n++] = size | 0x80;
-        head[n++] = size;
+        for (; value > 0x7f; value >>= 7)
+                out[n++] = value | 0x80;
+        out[n++] = value;
         return n;
+}
+
+static size_t write_head(uint8_t head[static HEAD_SIZE_MAX], unsigned field, uint32_t size) {
+        head[0] = field << 3 | PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED;
+        return 1 + varint_write(head + 1, size);
 }
 
 uint8_t *bulk_reserve(Buffer *piece, size_t size) {
@@ -32,18 +36,40 @@ void bulk_frame(Buffer *piece, unsigned field) {
         memcpy(piece->memory + piece->start, head, n);
 }
 
-size_t bulk_peek(Bytes in, size_t size_max, unsigned field, Bytes *ret) {
+int bulk_peek_head(Bytes in, size_t size_max, unsigned field, size_t *ret_size) {
         uint8_t head[HEAD_SIZE_MAX];
-        Bytes payload;
+        uint32_t length;
 
-        if (frame_peek(in, size_max, &payload) <= 0)
+        if (in.size < FRAME_PREFIX_SIZE)
                 return 0;
 
-        /* The frame's size leaves only a few heads that it could have. */
-        for (size_t n = 2; n <= MIN(payload.size, HEAD_SIZE_MAX); n++)
-                if (write_head(head, field, payload.size - n) == n && memcmp(head, payload.data, n) == 0) {
-                        *ret = bytes_skip(payload, n);
-                        return FRAME_PREFIX_SIZE + payload.size;
-                }
-        return 0;
+        memcpy(&length, in.data + 1, sizeof(length));
+        length = be32toh(length);
+        if (in.data[0] != 0 || length > size_max)
+                return -EBADMSG;
+
+        /* The frame's length leaves only one head that it can have, and an empty frame has none. */
+        size_t n = 0;
+
+        while (length > 0 && write_head(head, field, length - n) != n)
+                if (++n > MIN(length, (uint32_t) HEAD_SIZE_MAX))
+                        return -EBADMSG;
+        if (in.size < FRAME_PREFIX_SIZE + n)
+                return 0;
+        if (memcmp(head, in.data + FRAME_PREFIX_SIZE, n) != 0)
+                return -EBADMSG;
+
+        *ret_size = length - n;
+        return (int) (FRAME_PREFIX_SIZE + n);
+}
+
+size_t bulk_peek(Bytes in, size_t size_max, unsigned field, Bytes *ret) {
+        size_t size;
+
+        int n = bulk_peek_head(in, size_max, field, &size);
+        if (n <= 0 || in.size - n < size)
+                return 0;
+
+        *ret = BYTES(in.data + n, size);
+        return n + size;
 }

@@ -33,6 +33,7 @@ net = declare_dependency(
     'move.c',
     'outlet.c',
     'overflow.c',
+    'peer-address.c',
     'poller.c',
     'proto-json.c',
     'proxy-answer.c',

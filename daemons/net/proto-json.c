@@ -2,9 +2,9 @@
 
 #include "base/parse.h"
 #include "base/text.h"
+#include "net/base64url.h"
+#include "net/bulk.h"
 #include "net/proto-json.h"
-
-#define BASE64_DIGITS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
 
 typedef ProtobufCFieldDescriptor Field;
 
@@ -149,42 +149,41 @@ Json *proto_to_json(const void *message) {
         return must(json);
 }
 
-static void put_varint(Buffer *wire, uint64_t value) {
-        do {
-                *buffer_reserve(wire, 1) = (value & 0x7f) | (value > 0x7f ? 0x80 : 0);
-                wire->size++;
-        } while ((value >>= 7) > 0);
+static void put_varint(Buffer *encoded, uint64_t value) {
+        uint8_t varint[VARINT_SIZE_MAX];
+
+        buffer_append(encoded, BYTES(varint, varint_write(varint, value)));
 }
 
-static void put_number(Buffer *wire, const Field *field, uint64_t value) {
-        put_varint(wire, field->id << 3 | PROTOBUF_C_WIRE_TYPE_VARINT);
-        put_varint(wire, value);
+static void put_number(Buffer *encoded, const Field *field, uint64_t value) {
+        put_varint(encoded, field->id << 3 | PROTOBUF_C_WIRE_TYPE_VARINT);
+        put_varint(encoded, value);
 }
 
-void wire_put_bytes(Buffer *wire, unsigned number, Bytes value) {
-        put_varint(wire, number << 3 | PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED);
-        put_varint(wire, value.size);
-        buffer_append(wire, value);
+void proto_put_bytes(Buffer *encoded, unsigned number, Bytes value) {
+        put_varint(encoded, number << 3 | PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED);
+        put_varint(encoded, value.size);
+        buffer_append(encoded, value);
 }
 
 static int refuse(const Field *field, const char *expected, Error *error) {
         return error_set(error, ERROR_INVALID_ARGUMENT, "%s takes %s.", field->name, expected);
 }
 
-static int put_base64(Buffer *wire, const Field *field, const char *text, Error *error) {
-        size_t size = strlen(text), n_digits = strspn(text, BASE64_DIGITS), n_padding = size - n_digits;
+static int put_base64(Buffer *encoded, const Field *field, const char *text, Error *error) {
+        size_t size = strlen(text), n_digits = strcspn(text, "=-_"), n_padding = size - n_digits;
+        _cleanup_free_ char *digits = xstrndup(text, n_digits);
+        _cleanup_buffer_ Buffer raw = {};
 
-        if (size % 4 != 0 || n_padding > 2 || strspn(text + n_digits, "=") != n_padding)
+        if (size % 4 != 0 || n_padding > 2 || strspn(text + n_digits, "=") != n_padding ||
+            base64url_decode(digits, &raw) < 0)
                 return refuse(field, "padded base64", error);
 
-        _cleanup_free_ uint8_t *raw = new0(uint8_t, size);
-
-        wire_put_bytes(wire, field->id,
-                       BYTES(raw, EVP_DecodeBlock(raw, (const uint8_t *) text, (int) size) - n_padding));
+        proto_put_bytes(encoded, field->id, buffer_bytes(&raw));
         return 0;
 }
 
-static int put_scalar(Buffer *wire, const Field *field, const char *text, Error *error) {
+static int put_scalar(Buffer *encoded, const Field *field, const char *text, Error *error) {
         uint64_t number, max = field->type == PROTOBUF_C_TYPE_UINT32 ? UINT32_MAX : INT64_MAX;
         const ProtobufCEnumValue *choice;
         bool flag;
@@ -193,39 +192,39 @@ static int put_scalar(Buffer *wire, const Field *field, const char *text, Error 
         case PROTOBUF_C_TYPE_BOOL:
                 if (parse_bool(text, &flag) < 0)
                         return refuse(field, "true or false", error);
-                put_number(wire, field, flag);
+                put_number(encoded, field, flag);
                 return 0;
         case PROTOBUF_C_TYPE_UINT32:
         case PROTOBUF_C_TYPE_UINT64:
                 if (parse_unsigned(text, 0, max, &number) < 0)
                         return error_set(error, ERROR_INVALID_ARGUMENT,
                                          "%s takes a whole number from 0 to %" PRIu64 ".", field->name, max);
-                put_number(wire, field, number);
+                put_number(encoded, field, number);
                 return 0;
         case PROTOBUF_C_TYPE_ENUM:
                 if (!(choice = protobuf_c_enum_descriptor_get_value_by_name(field->descriptor, text)))
                         return refuse(field, "the name of one of its values", error);
-                put_number(wire, field, choice->value);
+                put_number(encoded, field, choice->value);
                 return 0;
         case PROTOBUF_C_TYPE_STRING:
                 if (!text_is_utf8(bytes_from_string(text)))
                         return refuse(field, "UTF-8", error);
-                wire_put_bytes(wire, field->id, bytes_from_string(text));
+                proto_put_bytes(encoded, field->id, bytes_from_string(text));
                 return 0;
         case PROTOBUF_C_TYPE_BYTES:
-                return put_base64(wire, field, text, error);
+                return put_base64(encoded, field, text, error);
         default:
                 return refuse(field, is_map(field) ? "keys, each after a dot" : "an object", error);
         }
 }
 
-static int put_value(Buffer *wire, const Field *field, Json *value, Error *error) {
+static int put_value(Buffer *encoded, const Field *field, Json *value, Error *error) {
         _cleanup_buffer_ Buffer inner = {};
 
         if (field->type == PROTOBUF_C_TYPE_MESSAGE) {
-                if (wire_put_json(&inner, field->descriptor, value, error) < 0)
+                if (proto_put_json(&inner, field->descriptor, value, error) < 0)
                         return -EINVAL;
-                wire_put_bytes(wire, field->id, buffer_bytes(&inner));
+                proto_put_bytes(encoded, field->id, buffer_bytes(&inner));
                 return 0;
         }
 
@@ -236,11 +235,11 @@ static int put_value(Buffer *wire, const Field *field, Json *value, Error *error
                         return refuse(field, "no NUL", error);
         } else if (field->type == PROTOBUF_C_TYPE_STRING || field->type == PROTOBUF_C_TYPE_BYTES)
                 return refuse(field, "a string", error);
-        return put_scalar(wire, field, text, error);
+        return put_scalar(encoded, field, text, error);
 }
 
 /* Its value is @text, or else @value. */
-static int put_entry(Buffer *wire, const Field *map, const char *key, const char *text, Json *value,
+static int put_entry(Buffer *encoded, const Field *map, const char *key, const char *text, Json *value,
                      Error *error) {
         const Field *parts = ((const ProtobufCMessageDescriptor *) map->descriptor)->fields;
         _cleanup_buffer_ Buffer entry = {};
@@ -250,22 +249,22 @@ static int put_entry(Buffer *wire, const Field *map, const char *key, const char
                     put_value(&entry, parts + 1, value, error)) < 0)
                 return -EINVAL;
 
-        wire_put_bytes(wire, map->id, buffer_bytes(&entry));
+        proto_put_bytes(encoded, map->id, buffer_bytes(&entry));
         return 0;
 }
 
-static int put_member(Buffer *wire, const Field *field, Json *member, Error *error) {
+static int put_member(Buffer *encoded, const Field *field, Json *member, Error *error) {
         if (field->label != PROTOBUF_C_LABEL_REPEATED)
-                return put_value(wire, field, member, error);
+                return put_value(encoded, field, member, error);
         if (!json_object_is_type(member, is_map(field) ? json_type_object : json_type_array))
                 return refuse(field, is_map(field) ? "an object" : "an array", error);
 
         for (size_t i = 0; i < json_length(member); i++)
-                if (put_value(wire, field, json_at(member, i), error) < 0)
+                if (put_value(encoded, field, json_at(member, i), error) < 0)
                         return -EINVAL;
         if (is_map(field)) {
                 json_object_object_foreach(member, key, value)
-                        if (put_entry(wire, field, key, NULL, value, error) < 0)
+                        if (put_entry(encoded, field, key, NULL, value, error) < 0)
                                 return -EINVAL;
         }
         return 0;
@@ -285,21 +284,21 @@ static const Field *find_field(const ProtobufCMessageDescriptor *type, const cha
         return NULL;
 }
 
-int wire_put_json(Buffer *wire, const ProtobufCMessageDescriptor *type, Json *object, Error *error) {
+int proto_put_json(Buffer *encoded, const ProtobufCMessageDescriptor *type, Json *object, Error *error) {
         if (!json_object_is_type(object, json_type_object))
                 return error_set(error, ERROR_INVALID_ARGUMENT, "%s is a JSON object.", type->short_name);
 
         json_object_object_foreach(object, name, member) {
                 const Field *field = find_field(type, name, error);
 
-                if (!field || (member && put_member(wire, field, member, error) < 0))
+                if (!field || (member && put_member(encoded, field, member, error) < 0))
                         return -EINVAL;
         }
         return 0;
 }
 
-int wire_put_text(Buffer *wire, const ProtobufCMessageDescriptor *type, const char *name, const char *text,
-                  Error *error) {
+int proto_put_text(Buffer *encoded, const ProtobufCMessageDescriptor *type, const char *name,
+                   const char *text, Error *error) {
         const char *dot = strchrnul(name, '.');
         _cleanup_free_ char *field_name = xstrndup(name, dot - name);
         const Field *field = find_field(type, field_name, error);
@@ -307,7 +306,7 @@ int wire_put_text(Buffer *wire, const ProtobufCMessageDescriptor *type, const ch
         if (!field)
                 return -EINVAL;
         if (*dot == '\0')
-                return put_scalar(wire, field, text, error);
-        return is_map(field) ? put_entry(wire, field, dot + 1, text, NULL, error) :
+                return put_scalar(encoded, field, text, error);
+        return is_map(field) ? put_entry(encoded, field, dot + 1, text, NULL, error) :
                                refuse(field, "no key after a dot", error);
 }

@@ -14,8 +14,8 @@ Json *proto_to_json(const void *message);
 
 /* These append fields to an encoded message, where a later field takes the place of an earlier one. */
 /* null leaves a field out. An integer may be a string too. */
-int wire_put_json(Buffer *wire, const ProtobufCMessageDescriptor *type, Json *object, Error *error);
+int proto_put_json(Buffer *encoded, const ProtobufCMessageDescriptor *type, Json *object, Error *error);
 /* @name is a field's, or that of a map, a dot and a key. */
-int wire_put_text(Buffer *wire, const ProtobufCMessageDescriptor *type, const char *name, const char *text,
-                  Error *error);
-void wire_put_bytes(Buffer *wire, unsigned number, Bytes value);
+int proto_put_text(Buffer *encoded, const ProtobufCMessageDescriptor *type, const char *name,
+                   const char *text, Error *error);
+void proto_put_bytes(Buffer *encoded, unsigned number, Bytes value);

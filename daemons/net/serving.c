@@ -1,13 +1,12 @@
 /* A connection at its server: where it comes from, its version of HTTP, and what a stranger may send. */
 
-#include <arpa/inet.h>
 #include <linux/sockios.h>
 #include <poll.h>
 #include <sys/ioctl.h>
 
 #include "base/fs.h"
-#include "base/tunnel-text.h"
 #include "net/grpc-private.h"
+#include "net/peer-address.h"
 
 #define STRANGER_INPUT_MAX (64 * KIB)
 #define STRANGER_QUEUE_MAX 256
@@ -104,21 +103,6 @@ void server_check_client(Connection *c) {
                 connection_break(c, "its account holds too much memory");
 }
 
-static void note_origin(Connection *c, int fd) {
-        SocketAddress peer = { .v6 = {} };
-
-        (void) getpeername(fd, &peer.any, &(socklen_t) { sizeof(peer) });
-        if (peer.any.sa_family == AF_INET) {
-                (void) inet_ntop(AF_INET, &peer.v4.sin_addr, c->origin, sizeof(c->origin));
-                return;
-        }
-
-        /* One host may have a whole /64. */
-        if (!IN6_IS_ADDR_V4MAPPED(&peer.v6.sin6_addr))
-                memset(peer.v6.sin6_addr.s6_addr + 8, 0, 8);
-        (void) inet_ntop(AF_INET6, &peer.v6.sin6_addr, c->origin, sizeof(c->origin));
-}
-
 Connection *connection_accept(sd_event *event, int fd, SSL_CTX *context, const ConnectionHandler *handler,
                               void *userdata) {
         SSL *ssl = must(SSL_new(context));
@@ -126,7 +110,7 @@ Connection *connection_accept(sd_event *event, int fd, SSL_CTX *context, const C
         SSL_set_accept_state(ssl);
         Connection *c = connection_new(event, ssl, &GRPC_SETTINGS, handler, userdata);
 
-        note_origin(c, fd);
+        peer_origin(fd, c->origin);
         /* Handshakes for clients that have tired of waiting would keep a busy relay's queue long for good.
          */
         if (poll(&(struct pollfd) { fd, POLLRDHUP }, 1, 0) > 0)

@@ -9,8 +9,8 @@
 #define SOCKET_BACKLOG (128 * KIB)
 #define READ_AHEAD_SIZE (128 * KIB)
 #define CARRIER_BACKLOG (128 * KIB)
-/* A frame's prefix, and the tag and length of its one field. */
-#define FRAME_HEAD_MAX (FRAME_PREFIX_SIZE + 4)
+/* The most whose length takes three bytes, with those and its tag. */
+#define FRAME_SIZE_MAX (2 * MIB - 1 + 4)
 
 static _Thread_local Buffer spare_ciphertext;
 
@@ -44,29 +44,11 @@ static ssize_t read_socket(Wire *w, char *data, size_t size) {
 
 /* Unpacking would copy the data, and wait for all of it. Returns 0 if more bytes are needed. */
 static int take_frame_head(Wire *w) {
-        Bytes in = bytes_head(buffer_bytes(&w->received), FRAME_HEAD_MAX);
-        size_t at = FRAME_PREFIX_SIZE, size = 0;
-        uint32_t length;
+        int n = bulk_peek_head(buffer_bytes(&w->received), FRAME_SIZE_MAX, RELAY_FRAME_DATA, &w->n_unread);
 
-        if (in.size < FRAME_PREFIX_SIZE)
-                return 0;
-
-        memcpy(&length, in.data + 1, sizeof(length));
-        if (length > 0)
-                for (unsigned shift = 0; shift == 0 || (in.data[at] & 0x80); shift += 7) {
-                        if (++at >= in.size)
-                                return at < FRAME_HEAD_MAX ? 0 : -EBADMSG;
-                        size |= (size_t) (in.data[at] & 0x7f) << shift;
-                }
-
-        at += length > 0;
-        if (in.data[0] != 0 || (length > 0 && in.data[FRAME_PREFIX_SIZE] != 0x0a) ||
-            be32toh(length) != at - FRAME_PREFIX_SIZE + size)
-                return -EBADMSG;
-
-        buffer_consume(&w->received, at);
-        w->n_unread = size;
-        return 1;
+        if (n > 0)
+                buffer_consume(&w->received, n);
+        return n;
 }
 
 static ssize_t read_carrier(Wire *w, char *data, size_t size) {

@@ -5,7 +5,7 @@
 /* The relay's API. A service is a table of methods that ends with {}, listed in manager.c. Each method is
  * then served by gRPC, by plain HTTP, or by both, with its caller authenticated and charged:
  *
- *         { "/nfltr.mailbox.v1.Mailbox/Append", "POST /v1/mailboxes/{mailbox}",
+ *         { "/nfltr.mailbox.v1.Mailboxes/Append", "POST /v1/mailboxes/{mailbox}",
  *           &mailbox__append_request__descriptor, ANY_KEY, serve_append, MIB, .body_field = "payload" },
  *
  * Over plain HTTP the request message is filled from the JSON body, the query and the route's {fields}, in
@@ -100,7 +100,7 @@ void exchange_wait(Exchange *x, usec_t timeout, ExchangeHandler on_over);
 /* For a raw method: call_respond(). The body follows by call_forward(), and exchange_answer(x, NULL). */
 void exchange_respond(Exchange *x, unsigned status, const char *const *fields);
 /* For a raw method that knows a stranger by other means, such as a webhook's secret. The connection loses a
- * stranger's limits on bytes, calls and time, and is charged to @share, from share_new(account->share). */
+ * stranger's limits on bytes, calls and time, and is charged to @tally, from tally_new(account->tally). */
 int exchange_charge(Exchange *x, Tally *tally, Error *error);
 
 /* For server.c and the manager. */

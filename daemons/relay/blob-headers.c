@@ -1,11 +1,8 @@
 #include <ctype.h>
 
 #include "base/text.h"
+#include "net/base64url.h"
 #include "relay/blob-headers.h"
-
-/* Of 32 bytes in base64, without the one "=" that pads it. */
-#define DIGEST_LENGTH 43
-#define BASE64_DIGITS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
 
 int blob_parse_name(const char *name, BlobRequest *request, Error *error) {
         Key hash;
@@ -44,18 +41,17 @@ static int parse_digest(const char *header, BlobPart *part, Error *error) {
         _cleanup_strv_ char **members = strv_split(header, ", \t");
 
         STRV_FOREACH(member, members) {
-                char padded[DIGEST_LENGTH + 2];
-                uint8_t raw[KEY_SIZE + 1];
-                const char *p = *member;
+                const char *p = strempty(startswith_no_case(*member, "sha-256=:"));
+                _cleanup_free_ char *digits = xstrndup(p, strcspn(p, "=:-_"));
+                _cleanup_buffer_ Buffer raw = {};
 
-                if (!take_word(&p, "sha-256=:") || strspn(p, BASE64_DIGITS) != DIGEST_LENGTH ||
-                    !(startswith(p + DIGEST_LENGTH, "=:") || p[DIGEST_LENGTH] == ':'))
+                /* The padding is optional. */
+                p += strlen(digits);
+                if (!(startswith(p, "=:") || startswith(p, ":")) || base64url_decode(digits, &raw) < 0 ||
+                    raw.size != KEY_SIZE)
                         continue;
 
-                memcpy(mempcpy(padded, p, DIGEST_LENGTH), "=", 2);
-                must_succeed(EVP_DecodeBlock(raw, (const uint8_t *) padded, DIGEST_LENGTH + 1) ==
-                             sizeof(raw));
-                memcpy(part->digest.bytes, raw, KEY_SIZE);
+                memcpy(part->digest.bytes, buffer_bytes(&raw).data, KEY_SIZE);
                 part->digest_kind = DIGEST_OF_PART;
                 return 0;
         }
@@ -143,10 +139,11 @@ int blob_parse_range(const char *p, uint64_t size, uint64_t *ret_start, uint64_t
 }
 
 char *blob_format_digest(const char *sha256) {
-        uint8_t encoded[DIGEST_LENGTH + 2];
         Key hash = {};
 
         (void) hex_decode(sha256, hash.bytes, KEY_SIZE);
-        (void) EVP_EncodeBlock(encoded, hash.bytes, KEY_SIZE);
+
+        _cleanup_free_ char *encoded = base64_encode(KEY_BYTES(hash));
+
         return xasprintf("sha-256=:%s:", encoded);
 }

@@ -145,6 +145,16 @@ static Blob *oldest_at_rest(const BlobStore *s) {
         return b;
 }
 
+static int on_expiry(sd_event_source *source, usec_t now, void *userdata);
+
+static void arm_expiry(BlobStore *s) {
+        const Blob *b = s->n_expiring < EXPIRING_MAX ? oldest_at_rest(s) : NULL;
+
+        if (!s->is_stopping)
+                timer_arm(s->event, &s->expiry, b ? MIN(time_left(b), EXPIRY_CHECK_INTERVAL) : USEC_INFINITY,
+                          on_expiry, s);
+}
+
 static int on_expiry(sd_event_source *source, usec_t now, void *userdata) {
         BlobStore *s = userdata;
         Blob *b;
@@ -157,16 +167,12 @@ static int on_expiry(sd_event_source *source, usec_t now, void *userdata) {
                 blob_change_start(s, b->shelf->account, &request, &(BlobChange *) { NULL });
         }
 
-        blob_store_reconfigured(s);
+        arm_expiry(s);
         return 0;
 }
 
 void blob_store_reconfigured(BlobStore *s) {
-        const Blob *b = s->n_expiring < EXPIRING_MAX ? oldest_at_rest(s) : NULL;
-
-        if (!s->is_stopping)
-                timer_arm(s->event, &s->expiry, b ? MIN(time_left(b), EXPIRY_CHECK_INTERVAL) : USEC_INFINITY,
-                          on_expiry, s);
+        arm_expiry(s);
 }
 
 static void clear(BlobTask *task) {
@@ -242,7 +248,7 @@ void blob_end_transfer(Blob *b) {
         shelf->n_transfers--;
         shelf->store->n_transfers--;
         clear_if_unused(shelf);
-        blob_store_reconfigured(shelf->store);
+        arm_expiry(shelf->store);
 }
 
 const BlobFile *blob_store_find(BlobStore *s, const char *account, const char *sha256) {
@@ -354,7 +360,7 @@ int blob_store_open(sd_event *event, const char *state_directory, const BlobConf
         if ((r = load(s, exists, userdata, error)) < 0)
                 return r;
 
-        blob_store_reconfigured(s);
+        arm_expiry(s);
         *ret = TAKE_PTR(s);
         return 0;
 }

@@ -1,7 +1,5 @@
-#include <stdio.h>
-
 #include "base/proto.h"
-#include "relay/mailbox.h"
+#include "relay/mailbox-private.h"
 
 /* An account. It stays until that is removed. */
 typedef struct Tenant {
@@ -19,10 +17,9 @@ typedef struct Tenant {
         for (type *item = ITEMS(type, buffer), *item##_end = item + N_ITEMS(type, buffer); \
              item < item##_end; item++)
 
-const Error no_such_hook = { ERROR_NOT_FOUND, "This machine has no such hook." };
 const Error payload_too_large = { ERROR_LIMIT_EXCEEDED, "A payload has at most 1 MiB. Put more in a blob." };
 
-static void *message_new(const ProtobufCMessageDescriptor *type) {
+void *mailbox_message_new(const ProtobufCMessageDescriptor *type) {
         void *message = must(malloc(type->sizeof_message));
 
         protobuf_c_message_init(type, message);
@@ -33,7 +30,7 @@ static Tenant *find_tenant(const Mailboxes *all, const char *account) {
         return INDEX_FIND(&all->tenants_by_name, account, Tenant, name);
 }
 
-static Pool *pool_for(Mailboxes *all, const char *account, bool is_hook) {
+Pool *mailboxes_pool(Mailboxes *all, const char *account, bool is_hook) {
         Tenant *t = find_tenant(all, account);
 
         if (!t) {
@@ -61,7 +58,7 @@ Mailbox *mailboxes_add(Mailboxes *all, const char *account, const char *name, ui
                        const Hook *hook) {
         Mailbox *box = new0(Mailbox, 1);
 
-        *box = (Mailbox) { .pool = pool_for(all, account, hook), .id = id, .due = USEC_INFINITY };
+        *box = (Mailbox) { .pool = mailboxes_pool(all, account, hook), .id = id, .due = USEC_INFINITY };
         STRING_COPY(box->name, name);
         index_add(&box->pool->by_name, box->name);
         TAILQ_INSERT_TAIL(&box->pool->mailboxes, box, link);
@@ -144,7 +141,7 @@ static void drop_slot(Mailboxes *all, Mailbox *box, const Slot *slot) {
         all->totals.n_envelopes--;
 }
 
-static void drop_mailbox(Mailboxes *all, Mailbox *box) {
+void mailbox_drop(Mailboxes *all, Mailbox *box) {
         ITEM_FOREACH(Slot, slot, box->slots)
                 drop_slot(all, box, slot);
         ITEM_FOREACH(Receipt, receipt, box->receipts)
@@ -158,29 +155,11 @@ static Mailbox *drop_if_unused(Mailboxes *all, Mailbox *box) {
         if (box->hook || box->slots.size > 0 || box->receipts.size > 0)
                 return box;
 
-        drop_mailbox(all, box);
+        mailbox_drop(all, box);
         return NULL;
 }
 
-/* A webhook's sender was told that all is well, so its reader must learn of the loss. */
-static void count_expired_post(Mailboxes *all, Mailbox *box, const Slot *slot) {
-        if (!box->hook || hook_is_of_device(&box->hook->identity))
-                return;
-
-        _cleanup_proto_ Mailbox__Envelope *envelope = all->storage->get_envelope(all->userdata, slot->seq);
-
-        box->hook->n_expired += 1 + (envelope ? envelope->dropped_before : 0);
-        all->storage->put_hook(all->userdata, box);
-
-        /* Its row may outlast a restart, and would be counted again. */
-        if (box->slots.size == 0) {
-                box->acked = slot->seq;
-                all->storage->put_mailbox(all->userdata, box);
-        }
-}
-
-/* Like drop_if_unused(). It takes NULL too. */
-static Mailbox *expire(Mailboxes *all, Mailbox *box, usec_t now) {
+Mailbox *mailbox_expire(Mailboxes *all, Mailbox *box, usec_t now) {
         if (!box || now < box->due)
                 return box;
 
@@ -190,7 +169,7 @@ static Mailbox *expire(Mailboxes *all, Mailbox *box, usec_t now) {
         box->due = USEC_INFINITY;
         ITEM_FOREACH(Slot, slot, slots)
                 if (slot->expires <= now) {
-                        count_expired_post(all, box, slot);
+                        hook_count_expired(all, box, slot);
                         drop_slot(all, box, slot);
                 } else {
                         buffer_append(&box->slots, BYTES(slot, sizeof(*slot)));
@@ -206,30 +185,25 @@ static Mailbox *expire(Mailboxes *all, Mailbox *box, usec_t now) {
 
 static void expire_pool(Mailboxes *all, Pool *pool, usec_t now) {
         TAILQ_FOREACH_SAFE(box, &pool->mailboxes, link)
-                (void) expire(all, box, now);
+                (void) mailbox_expire(all, box, now);
 }
 
 static uint64_t next_seq(Mailboxes *all, usec_t now) {
         return all->last_seq = MAX(all->last_seq + 1, now);
 }
 
+Mailbox *mailbox_create(Mailboxes *all, const char *account, const char *name, const Hook *hook,
+                        usec_t now) {
+        Mailbox *box = mailboxes_add(all, account, name, next_seq(all, now), hook);
+
+        all->storage->put_mailbox(all->userdata, box);
+        return box;
+}
+
 static int check_name(const char *name, Error *error) {
         if (!name_is_valid(name))
                 return error_set(error, ERROR_INVALID_ARGUMENT, "A mailbox's name is " NAME_RULE ".");
         return 0;
-}
-
-MailboxName hook_mailbox_name(const char *id) {
-        MailboxName name;
-
-        snprintf(name.text, sizeof(name.text), HOOK_MAILBOX_PREFIX "%s", id);
-        return name;
-}
-
-static Mailbox *find_own_hook(const Mailboxes *all, const MailboxJob *job, const char *id) {
-        Mailbox *box = mailboxes_find(all, job->account, hook_mailbox_name(id).text);
-
-        return box && streq(box->hook->identity.machine, job->machine) ? box : NULL;
 }
 
 /* Gives NULL for a mailbox that holds nothing. */
@@ -240,7 +214,8 @@ static int open_to_read(Mailboxes *all, const MailboxJob *job, const char *name,
         if (!id && check_name(name, error) < 0)
                 return -EINVAL;
 
-        *ret = expire(all, id ? find_own_hook(all, job, id) : mailboxes_find(all, job->account, name), now);
+        *ret = mailbox_expire(
+                all, id ? hook_find_own(all, job, id) : mailboxes_find(all, job->account, name), now);
         return id && !*ret ? error_copy(error, &no_such_hook) : 0;
 }
 
@@ -252,8 +227,8 @@ static int check_writable(const char *name, Error *error) {
         return check_name(name, error);
 }
 
-static void make_mark(Bytes text, uint8_t ret[static 16]) {
-        memcpy(ret, sha256(text).bytes, 16);
+void mark_make(Bytes text, uint8_t ret[static MARK_SIZE]) {
+        memcpy(ret, sha256(text).bytes, MARK_SIZE);
 }
 
 static Marks mark_key(const char *sender, const char *key) {
@@ -262,16 +237,16 @@ static Marks mark_key(const char *sender, const char *key) {
         if (!isempty(key)) {
                 _cleanup_free_ char *text = xasprintf("%s/%s", sender, key);
 
-                make_mark(bytes_from_string(text), marks.key);
+                mark_make(bytes_from_string(text), marks.key);
         }
         return marks;
 }
 
-static bool is_set(const uint8_t mark[static 16]) {
-        return memcmp(mark, (uint8_t[16]) {}, 16) != 0;
+static bool is_set(const uint8_t mark[static MARK_SIZE]) {
+        return memcmp(mark, (uint8_t[MARK_SIZE]) {}, MARK_SIZE) != 0;
 }
 
-static const Receipt *find_receipt(const Mailbox *box, const Marks *marks) {
+const Receipt *mailbox_find_receipt(const Mailbox *box, const Marks *marks) {
         bool has_key = is_set(marks->key), has_body = is_set(marks->body);
 
         if (box && (has_key || has_body))
@@ -282,8 +257,8 @@ static const Receipt *find_receipt(const Mailbox *box, const Marks *marks) {
         return NULL;
 }
 
-/* @box is NULL if it is yet to be made. Otherwise it has been through expire(), and so will stay. */
-static int make_room(Mailboxes *all, Pool *pool, const Mailbox *box, size_t size, usec_t now, Error *error) {
+int mailbox_make_room(Mailboxes *all, Pool *pool, const Mailbox *box, size_t size, usec_t now,
+                      Error *error) {
         if (box && (N_ITEMS(Slot, box->slots) >= ENVELOPES_PER_MAILBOX_MAX ||
                     box->n_bytes + size > BYTES_PER_MAILBOX_MAX))
                 return error_set(error, ERROR_MAILBOX_FULL,
@@ -309,14 +284,14 @@ static int make_room(Mailboxes *all, Pool *pool, const Mailbox *box, size_t size
         return 0;
 }
 
-static int check_member(Mailboxes *all, const char *account, const char *machine, Error *error) {
+int mailboxes_check_member(Mailboxes *all, const char *account, const char *machine, Error *error) {
         if (!all->storage->is_member(all->userdata, account, machine))
                 return error_set(error, ERROR_UNAUTHENTICATED, "The key has been revoked.");
         return 0;
 }
 
-static uint64_t enqueue(Mailboxes *all, Mailbox *box, Mailbox__Envelope *envelope, const Marks *marks,
-                        usec_t ttl, usec_t now) {
+uint64_t mailbox_enqueue(Mailboxes *all, Mailbox *box, Mailbox__Envelope *envelope, const Marks *marks,
+                         usec_t ttl, usec_t now) {
         envelope->seq = next_seq(all, now);
         envelope->received_unix_usec = now;
         envelope->expires_unix_usec = now + ttl;
@@ -332,9 +307,9 @@ static uint64_t enqueue(Mailboxes *all, Mailbox *box, Mailbox__Envelope *envelop
         return envelope->seq;
 }
 
-static int answer_append(MailboxJob *job, uint64_t seq, bool is_duplicate) {
+int mailbox_answer_append(MailboxJob *job, uint64_t seq, bool is_duplicate) {
         Mailbox__AppendResponse *response = job->response =
-                message_new(&mailbox__append_response__descriptor);
+                mailbox_message_new(&mailbox__append_response__descriptor);
 
         response->seq = seq;
         response->duplicate = is_duplicate;
@@ -354,7 +329,7 @@ static int check_append(const Mailbox__AppendRequest *request, Error *error) {
 
 static Mailbox *find_own_to_device(const Mailboxes *all, const MailboxJob *job, const char *name) {
         const char *id = startswith(name, HOOK_MAILBOX_PREFIX);
-        Mailbox *box = id && job->may_append_to_hook ? find_own_hook(all, job, id) : NULL;
+        Mailbox *box = id && job->may_append_to_hook ? hook_find_own(all, job, id) : NULL;
 
         return box && hook_is_to_device(&box->hook->identity) ? box : NULL;
 }
@@ -378,28 +353,26 @@ static int append(Mailboxes *all, MailboxJob *job, usec_t now, Error *error) {
         if (check_append(request, error) < 0 || (!to_device && check_writable(request->mailbox, error) < 0))
                 return -EINVAL;
 
-        Mailbox *box = expire(all, mailboxes_find(all, job->account, request->mailbox), now);
+        Mailbox *box = mailbox_expire(all, mailboxes_find(all, job->account, request->mailbox), now);
         Marks marks = mark_key(job->machine, request->idempotency_key);
-        const Receipt *first = find_receipt(box, &marks);
+        const Receipt *first = mailbox_find_receipt(box, &marks);
 
         if (first)
-                return answer_append(job, first->seq, true);
+                return mailbox_answer_append(job, first->seq, true);
         if (to_device)
                 drop_oldest_for(all, to_device, request->payload.len);
-        if ((!box && check_member(all, job->account, "", error) < 0) ||
-            make_room(all, pool_for(all, job->account, to_device), box, request->payload.len, now, error) <
-                    0)
+        if ((!box && mailboxes_check_member(all, job->account, "", error) < 0) ||
+            mailbox_make_room(all, mailboxes_pool(all, job->account, to_device), box, request->payload.len,
+                              now, error) < 0)
                 return -EINVAL;
-        if (!box) {
-                box = mailboxes_add(all, job->account, request->mailbox, next_seq(all, now), NULL);
-                all->storage->put_mailbox(all->userdata, box);
-        }
+        if (!box)
+                box = mailbox_create(all, job->account, request->mailbox, NULL, now);
 
         usec_t ttl = request->ttl_seconds > 0 ? request->ttl_seconds * USEC_PER_SEC : ENVELOPE_TTL_MAX;
 
         envelope.sender = job->machine;
         envelope.payload = request->payload;
-        return answer_append(job, enqueue(all, box, &envelope, &marks, ttl, now), false);
+        return mailbox_answer_append(job, mailbox_enqueue(all, box, &envelope, &marks, ttl, now), false);
 }
 
 static int pull(Mailboxes *all, MailboxJob *job, usec_t now, Error *error) {
@@ -411,7 +384,8 @@ static int pull(Mailboxes *all, MailboxJob *job, usec_t now, Error *error) {
         if (open_to_read(all, job, request->mailbox, now, &box, error) < 0)
                 return -EINVAL;
 
-        Mailbox__PullResponse *response = job->response = message_new(&mailbox__pull_response__descriptor);
+        Mailbox__PullResponse *response = job->response =
+                mailbox_message_new(&mailbox__pull_response__descriptor);
         if (!box)
                 return 0;
 
@@ -449,7 +423,8 @@ static int ack(Mailboxes *all, MailboxJob *job, usec_t now, Error *error) {
         if (open_to_read(all, job, request->mailbox, now, &box, error) < 0)
                 return -EINVAL;
 
-        Mailbox__AckResponse *response = job->response = message_new(&mailbox__ack_response__descriptor);
+        Mailbox__AckResponse *response = job->response =
+                mailbox_message_new(&mailbox__ack_response__descriptor);
         if (!box)
                 return 0;
 
@@ -476,19 +451,20 @@ static int delete_mailbox(Mailboxes *all, MailboxJob *job, usec_t now, Error *er
 
         Mailbox *box = mailboxes_find(all, job->account, name);
         if (box)
-                drop_mailbox(all, box);
+                mailbox_drop(all, box);
         return 0;
 }
 
 static int list(Mailboxes *all, MailboxJob *job, usec_t now, Error *error) {
-        Mailbox__ListResponse *response = job->response = message_new(&mailbox__list_response__descriptor);
-        Pool *pool = pool_for(all, job->account, false);
+        Mailbox__ListResponse *response = job->response =
+                mailbox_message_new(&mailbox__list_response__descriptor);
+        Pool *pool = mailboxes_pool(all, job->account, false);
         const Mailbox *box;
 
         expire_pool(all, pool, now);
         response->mailboxes = new0(Mailbox__Summary *, pool->n_mailboxes);
         TAILQ_FOREACH(box, &pool->mailboxes, link) {
-                Mailbox__Summary *summary = message_new(&mailbox__summary__descriptor);
+                Mailbox__Summary *summary = mailbox_message_new(&mailbox__summary__descriptor);
 
                 summary->mailbox = xstrdup(box->name);
                 summary->envelopes = (uint32_t) N_ITEMS(Slot, box->slots);
@@ -496,122 +472,6 @@ static int list(Mailboxes *all, MailboxJob *job, usec_t now, Error *error) {
                 response->mailboxes[response->n_mailboxes++] = summary;
         }
         return 0;
-}
-
-static Mailbox__Hook *describe_hook(const Mailbox *box) {
-        Mailbox__Hook *description = message_new(&mailbox__hook__descriptor);
-        const Hook *hook = box->hook;
-
-        description->id = xstrdup(hook->identity.id);
-        description->kind = hook->identity.kind;
-        description->mailbox = xstrdup(box->name);
-        description->created_unix_usec = hook->created;
-        description->accepted = hook->tally.n[POST_ACCEPTED];
-        description->duplicates = hook->tally.n[POST_DUPLICATE];
-        description->dropped_rate_limited = hook->tally.n[POST_RATE_LIMITED];
-        description->dropped_mailbox_full = hook->tally.n[POST_MAILBOX_FULL];
-        description->rejected_too_large = hook->tally.n[POST_TOO_LARGE];
-        description->failed_authentications = hook->tally.n[POST_UNAUTHENTICATED];
-        return description;
-}
-
-static int create_hook(Mailboxes *all, MailboxJob *job, usec_t now, Error *error) {
-        Hook hook = { .created = now };
-
-        if (hook_identity_make(job->account, job->machine, job->request, &hook.identity, error) < 0)
-                return -EINVAL;
-
-        Mailbox *box = find_own_hook(all, job, hook.identity.id);
-        if (box ? !hook_identity_equal(&box->hook->identity, &hook.identity) :
-                  index_find(&all->hooks_by_id, hook.identity.id, 0) != NULL)
-                return error_set(error, ERROR_ALREADY_EXISTS,
-                                 "Another hook has that id. Choose a random one.");
-
-        if (!box) {
-                if (check_member(all, job->account, job->machine, error) < 0)
-                        return -EINVAL;
-                if (pool_for(all, job->account, true)->n_mailboxes >= MAILBOXES_PER_POOL_MAX)
-                        return error_set(error, ERROR_LIMIT_EXCEEDED,
-                                         "An account has at most %d hooks. Revoke one.",
-                                         MAILBOXES_PER_POOL_MAX);
-
-                box = mailboxes_add(all, job->account, hook_mailbox_name(hook.identity.id).text,
-                                    next_seq(all, now), &hook);
-                all->storage->put_mailbox(all->userdata, box);
-                all->storage->put_hook(all->userdata, box);
-        }
-        job->response = describe_hook(box);
-        return 0;
-}
-
-static int revoke_hook(Mailboxes *all, MailboxJob *job, usec_t now, Error *error) {
-        Mailbox *box = find_own_hook(all, job, ((const Mailbox__RevokeHookRequest *) job->request)->id);
-
-        if (box)
-                drop_mailbox(all, box);
-        return 0;
-}
-
-static int list_hooks(Mailboxes *all, MailboxJob *job, usec_t now, Error *error) {
-        Mailbox__ListHooksResponse *response = message_new(&mailbox__list_hooks_response__descriptor);
-        const Pool *pool = pool_for(all, job->account, true);
-        const Mailbox *box;
-
-        response->hooks = new0(Mailbox__Hook *, pool->n_mailboxes);
-        TAILQ_FOREACH(box, &pool->mailboxes, link)
-                if (streq(box->hook->identity.machine, job->machine))
-                        response->hooks[response->n_hooks++] = describe_hook(box);
-        job->response = response;
-        return 0;
-}
-
-static void count(Hook *hook, PostOutcome outcome, uint64_t n) {
-        hook->tally.n[outcome] += n;
-        if (post_outcome_is_loss(outcome))
-                hook->n_untold += n;
-}
-
-static int take_post(Mailboxes *all, Mailbox *box, MailboxJob *job, usec_t now, Error *error) {
-        Mailbox__Envelope envelope = *(const Mailbox__Envelope *) job->request;
-        Hook *hook = box->hook;
-        Marks marks = {};
-
-        memcpy(marks.key, job->delivery.bytes, sizeof(marks.key));
-        /* The signature does not cover the delivery id, so a captured post could come again under any. */
-        if (hook->identity.kind == MAILBOX__HOOK_KIND__HOOK_KIND_GITHUB)
-                make_mark(proto_bytes(envelope.payload), marks.body);
-
-        const Receipt *first = find_receipt(box, &marks);
-        if (first) {
-                count(hook, POST_DUPLICATE, 1);
-                return answer_append(job, first->seq, true);
-        }
-        if (make_room(all, box->pool, box, envelope.payload.len, now, error) < 0) {
-                count(hook, POST_MAILBOX_FULL, 1);
-                return -EINVAL;
-        }
-
-        count(hook, POST_ACCEPTED, 1);
-        envelope.dropped_before = EXCHANGE(hook->n_untold, 0);
-
-        usec_t ttl = hook_is_of_device(&hook->identity) ? FROM_DEVICE_TTL : ENVELOPE_TTL_MAX;
-
-        return answer_append(job, enqueue(all, box, &envelope, &marks, ttl, now), false);
-}
-
-static int post(Mailboxes *all, MailboxJob *job, usec_t now, Error *error) {
-        Mailbox *box = expire(all, find_own_hook(all, job, job->hook_id), now);
-
-        if (!box)
-                return error_copy(error, &no_such_hook);
-
-        for (PostOutcome outcome = 0; outcome < N_POST_OUTCOMES; outcome++)
-                count(box->hook, outcome, job->tally.n[outcome]);
-
-        int r = job->request ? take_post(all, box, job, now, error) : 0;
-
-        all->storage->put_hook(all->userdata, box);
-        return r;
 }
 
 static int sweep(Mailboxes *all, MailboxJob *job, usec_t now, Error *error) {
@@ -631,10 +491,10 @@ int mailboxes_serve(Mailboxes *all, MailboxJob *job, usec_t now, Error *error) {
                 [MAILBOX_ACK] = ack,
                 [MAILBOX_DELETE] = delete_mailbox,
                 [MAILBOX_LIST] = list,
-                [MAILBOX_CREATE_HOOK] = create_hook,
-                [MAILBOX_REVOKE_HOOK] = revoke_hook,
-                [MAILBOX_LIST_HOOKS] = list_hooks,
-                [MAILBOX_POST] = post,
+                [MAILBOX_CREATE_HOOK] = hook_create,
+                [MAILBOX_REVOKE_HOOK] = hook_revoke,
+                [MAILBOX_LIST_HOOKS] = hook_list,
+                [MAILBOX_POST] = hook_post,
                 [MAILBOX_SWEEP] = sweep,
         };
 
@@ -650,12 +510,12 @@ void mailboxes_forget(Mailboxes *all, const char *account, const char *machine) 
 
         TAILQ_FOREACH_SAFE(box, &t->hooks.mailboxes, link)
                 if (isempty(machine) || streq(box->hook->identity.machine, machine))
-                        drop_mailbox(all, box);
+                        mailbox_drop(all, box);
         if (!isempty(machine))
                 return;
 
         TAILQ_FOREACH_SAFE(box, &t->plain.mailboxes, link)
-                drop_mailbox(all, box);
+                mailbox_drop(all, box);
         tenant_free(all, t);
 }
 

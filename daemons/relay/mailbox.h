@@ -45,9 +45,11 @@ typedef struct Slot {
         uint32_t size, delivery_count;
 } Slot;
 
+#define MARK_SIZE 16
+
 /* Truncated hashes by which a repeat is known: either suffices. One that is all zero matches nothing. */
 typedef struct Marks {
-        uint8_t key[16], body[16];
+        uint8_t key[MARK_SIZE], body[MARK_SIZE];
 } Marks;
 
 typedef struct Receipt {

@@ -40,15 +40,13 @@ static void end_transfer(Exchange *x) {
 }
 
 static void send_piece(Exchange *x, size_t n_sent) {
-        _cleanup_buffer_ Buffer piece = {};
-        Bytes *rest = x->userdata;
+        Bytes *rest = x->userdata, piece = bytes_head(*rest, PIECE_SIZE);
 
         if (call_backlog(x->call) > 0)
                 return;
 
-        buffer_append(&piece, BYTES(rest->data, MIN(rest->size, PIECE_SIZE)));
-        *rest = BYTES(rest->data + piece.size, rest->size - piece.size);
-        call_forward(x->call, &piece);
+        *rest = bytes_skip(*rest, piece.size);
+        call_write(x->call, piece);
         if (rest->size == 0)
                 end_transfer(x);
 }

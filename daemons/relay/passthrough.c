@@ -1,5 +1,6 @@
 /* While any share is passed through, a new connection's ClientHello is looked at, and left in its socket. */
 
+#include "net/peer-address.h"
 #include "net/splice.h"
 #include "relay/client-hello.h"
 #include "relay/share.h"
@@ -37,7 +38,7 @@ void passages_cut(Share *s) {
 }
 
 static void pass_through(Share *s, int fd) {
-        struct in6_addr address = visitor_address(fd);
+        struct in6_addr address = peer_address(fd);
         Manager *m = s->manager;
 
         if (!restrictions_allow_address(&s->restrictions, &address) || !share_has_room(s) ||
@@ -104,7 +105,6 @@ bool passthrough_take(Manager *m, int fd) {
                 TAILQ_INIT(&shares->arrivals.all);
         }
 
-        struct in6_addr address = visitor_address(fd);
         char origin[INET6_ADDRSTRLEN];
         Arrival *a = new0(Arrival, 1);
 
@@ -116,9 +116,7 @@ bool passthrough_take(Manager *m, int fd) {
         }
         timer_arm(m->daemon->event, &a->timer, STRANGER_TIMEOUT, on_too_late, a);
 
-        if (!IN6_IS_ADDR_V4MAPPED(&address))
-                memset(address.s6_addr + 8, 0, 8);
-        address_format(&address, origin);
+        peer_origin(fd, origin);
 
         Stranger *oldest = strangers_add(&shares->arrivals, &a->stranger, origin);
         if (oldest)

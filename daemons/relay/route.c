@@ -38,14 +38,15 @@ static int decode(char *text, Error *error) {
         return 0;
 }
 
-static int put_parameter(Buffer *wire, const ProtobufCMessageDescriptor *type, char *name, char *value,
+static int put_parameter(Buffer *encoded, const ProtobufCMessageDescriptor *type, char *name, char *value,
                          Error *error) {
         if (decode(name, error) < 0 || decode(value, error) < 0)
                 return -EINVAL;
-        return wire_put_text(wire, type, name, value, error);
+        return proto_put_text(encoded, type, name, value, error);
 }
 
-static int put_query(Buffer *wire, const ProtobufCMessageDescriptor *type, const char *query, Error *error) {
+static int put_query(Buffer *encoded, const ProtobufCMessageDescriptor *type, const char *query,
+                     Error *error) {
         _cleanup_strv_ char **pairs = strv_split(query, "&");
 
         STRV_FOREACH(pair, pairs) {
@@ -55,25 +56,25 @@ static int put_query(Buffer *wire, const ProtobufCMessageDescriptor *type, const
                 char *value = strchrnul(*pair, '=');
                 if (*value != '\0')
                         *value++ = '\0';
-                if (put_parameter(wire, type, *pair, value, error) < 0)
+                if (put_parameter(encoded, type, *pair, value, error) < 0)
                         return -EINVAL;
         }
         return 0;
 }
 
-static int put_segments(Buffer *wire, const ProtobufCMessageDescriptor *type, const char *route,
+static int put_segments(Buffer *encoded, const ProtobufCMessageDescriptor *type, const char *route,
                         const char *path, Error *error) {
         for (route = strchr(route, '/'); seek_field(&route, &path); pass_field(&route, &path)) {
                 _cleanup_free_ char *name = xstrndup(route + 1, strcspn(route + 1, "}"));
                 _cleanup_free_ char *value = xstrndup(path, strcspn(path, "/?"));
 
-                if (put_parameter(wire, type, name, value, error) < 0)
+                if (put_parameter(encoded, type, name, value, error) < 0)
                         return -EINVAL;
         }
         return 0;
 }
 
-static int put_json(Buffer *wire, const ProtobufCMessageDescriptor *type, Bytes text, Error *error) {
+static int put_json(Buffer *encoded, const ProtobufCMessageDescriptor *type, Bytes text, Error *error) {
         _cleanup_json_ Json *json = NULL;
 
         /* json-c would cut a key there without a word. */
@@ -82,24 +83,24 @@ static int put_json(Buffer *wire, const ProtobufCMessageDescriptor *type, Bytes 
                         return error_set(error, ERROR_INVALID_ARGUMENT,
                                          "A JSON string cannot hold a NUL here.");
 
-        return json_parse(text, &json, error) < 0 ? -EINVAL : wire_put_json(wire, type, json, error);
+        return json_parse(text, &json, error) < 0 ? -EINVAL : proto_put_json(encoded, type, json, error);
 }
 
 int route_read_request(const char *route, const char *path, const ProtobufCMessageDescriptor *type,
                        Bytes body, const char *body_field, void **ret, Error *error) {
         const char *query = strchr(path, '?');
-        _cleanup_buffer_ Buffer wire = {};
+        _cleanup_buffer_ Buffer encoded = {};
 
-        if (!body_field && text_trim(body).size > 0 && put_json(&wire, type, body, error) < 0)
+        if (!body_field && text_trim(body).size > 0 && put_json(&encoded, type, body, error) < 0)
                 return -EINVAL;
-        if ((query && put_query(&wire, type, query + 1, error) < 0) ||
-            put_segments(&wire, type, route, path, error) < 0)
+        if ((query && put_query(&encoded, type, query + 1, error) < 0) ||
+            put_segments(&encoded, type, route, path, error) < 0)
                 return -EINVAL;
         if (body_field)
-                wire_put_bytes(&wire, protobuf_c_message_descriptor_get_field_by_name(type, body_field)->id,
-                               body);
+                proto_put_bytes(&encoded,
+                                protobuf_c_message_descriptor_get_field_by_name(type, body_field)->id, body);
 
-        void *request = proto_unpack(type, buffer_bytes(&wire));
+        void *request = proto_unpack(type, buffer_bytes(&encoded));
         if (!request)
                 return error_set(error, ERROR_INVALID_ARGUMENT, "The request has too many parts.");
 

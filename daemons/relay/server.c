@@ -1,6 +1,7 @@
 #include "relay/server.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "net/peer-address.h"
 #include "relay/health.h"
 #include "relay/share.h"
 #include "relay/streams.h"
@@ -181,7 +182,7 @@ static const Refusal *admit_visitor(Client *c, Call *call, const Share *share) {
 
 /* One who is refused stays a stranger. */
 static void serve_visitor(Client *c, Call *call, const CallHeaders *headers, bool is_plain) {
-        struct in6_addr address = visitor_address(c->fd);
+        struct in6_addr address = peer_address(c->fd);
         Share *share;
         Error ignored;
 

@@ -71,13 +71,6 @@ int address_range_parse(const char *text, AddressRange *ret) {
         return 0;
 }
 
-void address_format(const struct in6_addr *address, char ret[static INET6_ADDRSTRLEN]) {
-        bool is_v4 = IN6_IS_ADDR_V4MAPPED(address);
-
-        (void) inet_ntop(is_v4 ? AF_INET : AF_INET6, address->s6_addr + (is_v4 ? 12 : 0), ret,
-                         INET6_ADDRSTRLEN);
-}
-
 static bool range_contains(const AddressRange *range, const struct in6_addr *address) {
         size_t n = range->n_bits / 8, n_more_bits = range->n_bits % 8;
 

@@ -31,7 +31,6 @@ typedef struct AddressRange {
 
 /* "192.0.2.7", "192.0.2.0/24" or "2001:db8::/32" */
 int address_range_parse(const char *text, AddressRange *ret);
-void address_format(const struct in6_addr *address, char ret[static INET6_ADDRSTRLEN]);
 
 typedef struct Restrictions {
         AddressRange ranges[SHARE_RANGES_MAX];

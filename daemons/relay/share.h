@@ -58,14 +58,11 @@ void visit_refuse(Call *call, const Refusal *refusal);
 void visit_start(Share *share, Client *client, const struct in6_addr *address, Call *call,
                  const CallHeaders *headers);
 void visits_cut(Share *share);
+/* A visit may be silent for hours, so only TCP can tell that its visitor has gone. */
+void visitor_keep_alive(int fd);
 
 /* passthrough.c. Takes over a new connection if it may be for a share, and else leaves it alone. One that
  * turns out not to be goes to server_take(). */
 bool passthrough_take(Manager *m, int fd);
 void passages_cut(Share *share);
 void passthrough_done(Manager *m);
-
-/* visitor-socket.c */
-struct in6_addr visitor_address(int fd);
-/* A visit may be silent for hours, so only TCP can tell that its visitor has gone. */
-void visitor_keep_alive(int fd);

@@ -1,7 +1,10 @@
 /* One request to a share, on a session of its own. Each side gets credit only for what the other has taken.
  */
 
+#include <netinet/tcp.h>
+
 #include "net/fields.h"
+#include "net/peer-address.h"
 #include "relay/share.h"
 
 /* It has to cover the way to the visitor, and the way to the machine. */
@@ -10,6 +13,9 @@
 #define TAIL_SIZE_MAX (64 * KIB)
 /* For the server to close after its answer. A reset at once would be an error in its log. */
 #define CLOSE_TIMEOUT (5 * USEC_PER_SEC)
+#define KEEP_ALIVE_IDLE_SECONDS 30
+#define KEEP_ALIVE_INTERVAL_SECONDS 10
+#define KEEP_ALIVE_PROBES 3
 
 typedef struct Visit {
         LIST_ENTRY(Visit) link;
@@ -25,6 +31,14 @@ typedef struct Visit {
 
 const Refusal share_busy = { 503, "This share has too many visitors. Try again later.\n" };
 static const Error cancelled = { ERROR_CONNECTION_RESET, "The visit is over." };
+
+void visitor_keep_alive(int fd) {
+        (void) setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &(int) { KEEP_ALIVE_IDLE_SECONDS }, sizeof(int));
+        (void) setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &(int) { KEEP_ALIVE_INTERVAL_SECONDS },
+                          sizeof(int));
+        (void) setsockopt(fd, IPPROTO_TCP, TCP_KEEPCNT, &(int) { KEEP_ALIVE_PROBES }, sizeof(int));
+        (void) setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int) { 1 }, sizeof(int));
+}
 
 static const char *authority_of(const CallHeaders *headers) {
         return call_header(headers, ":authority") ?: call_header(headers, "host");
@@ -67,14 +81,12 @@ void visit_refuse(Call *call, const Refusal *refusal) {
         }
 
         _cleanup_free_ char *length = xasprintf("%zu", strlen(refusal->text));
-        _cleanup_buffer_ Buffer body = {};
 
         call_respond(call, refusal->status,
                      (const char *[]) { "content-type", "text/plain; charset=utf-8", "content-length",
                                         length, "cache-control", "no-store", "www-authenticate",
                                         refusal->challenge, NULL });
-        buffer_append(&body, bytes_from_string(refusal->text));
-        call_forward(call, &body);
+        call_write(call, bytes_from_string(refusal->text));
         call_finish(call, NULL);
 }
 
@@ -229,7 +241,7 @@ void visit_start(Share *s, Client *client, const struct in6_addr *address, Call 
 
         *v = (Visit) { .client = client_begin_visit(client), .call = call };
         LIST_INSERT_HEAD(&s->visits, v, link);
-        address_format(address, from);
+        peer_address_format(address, from);
         if (translation_begin(&v->translation, &s->site, headers->fields, from, has_body, &head) < 0)
                 return visit_fail(
                         v, 400,

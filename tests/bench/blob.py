@@ -7,11 +7,10 @@ import resource
 import shutil
 import subprocess
 import time
-from pathlib import Path
 from types import SimpleNamespace
 
 from bench import report
-from bench.mailbox import BUILD, free_port, relay
+from bench.mailbox import BUILD, cpu_seconds, free_port, relay
 from support.fleet import wait_until
 
 MEBIBYTES = int(os.environ.get("NFLTR_BENCH_MIB", 1024))
@@ -74,11 +73,6 @@ def nginx(fleet, more=""):
             yield server, port
         finally:
             server.kill()
-
-
-def cpu_seconds(process):
-    ticks = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-    return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
 
 
 def timed(server, command):

@@ -40,13 +40,13 @@ static void try_labels(const Presence__UpdateLabelsRequest *request) {
 
 static void try_round_trip(const ProtobufCMessageDescriptor *type, const void *request) {
         _cleanup_json_ Json *json = proto_to_json(request), *parsed = NULL;
-        _cleanup_buffer_ Buffer wire = {};
+        _cleanup_buffer_ Buffer encoded = {};
         Error error;
 
         assert(json_parse(bytes_from_string(json_format(json)), &parsed, &error) >= 0);
-        assert(wire_put_json(&wire, type, parsed, &error) >= 0);
+        assert(proto_put_json(&encoded, type, parsed, &error) >= 0);
 
-        _cleanup_proto_ void *again = proto_unpack(type, buffer_bytes(&wire));
+        _cleanup_proto_ void *again = proto_unpack(type, buffer_bytes(&encoded));
         _cleanup_json_ Json *json_again = again ? proto_to_json(again) : NULL;
 
         assert(!again || json_object_equal(json, json_again));

@@ -81,5 +81,4 @@ ABSENT(sharer_add_metrics);
 ABSENT(visit_check);
 ABSENT(visit_refuse);
 ABSENT(visit_start);
-ABSENT(visitor_address);
 ABSENT(visitor_keep_alive);

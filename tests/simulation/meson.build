@@ -12,7 +12,7 @@ simulated = {
     files('agent.c', 'files.c', 'launcher.c', 'node.c', 'sights.c'),
   ],
   'relay': [
-    ['api', 'blob-headers', 'blob-service', 'drain', 'feed', 'listing', 'mailbox', 'mailbox-service', 'mailbox-tables', 'presence-service', 'route',
+    ['api', 'blob-headers', 'blob-service', 'drain', 'feed', 'listing', 'mailbox', 'mailbox-hooks', 'mailbox-service', 'mailbox-tables', 'presence-service', 'route',
       'router', 'server', 'strangers', 'streams', 'webhook', 'webhook-service'],
     files('blob-audit.c', 'mail.c', 'pool.c', 'relay.c', 'scripts.c'),
   ],

@@ -1,4 +1,3 @@
-#include <malloc.h>
 #include <sys/stat.h>
 
 #include "base/fs.h"
@@ -204,10 +203,6 @@ static int upload(Upload *u, Error *error) {
 int api_blob_put(const Cli *cli, RelayAccess *relay, Error *error) {
         _cleanup_(upload_done) Upload u = { relay, *cli->operands, -1 };
         int r;
-
-        /* Else the memory of each message goes back to the kernel, and is faulted in again for the next. */
-        (void) mallopt(M_MMAP_THRESHOLD, 4 * MIB);
-        (void) mallopt(M_TRIM_THRESHOLD, 4 * MIB);
 
         if ((r = read_and_hash(&u, error)) < 0 || (r = upload(&u, error)) < 0)
                 return r;

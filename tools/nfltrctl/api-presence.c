@@ -7,7 +7,7 @@
 static int make_request(const Cli *cli, Presence__ListRequest **ret, Error *error) {
         _cleanup_json_ Json *json = json_new_object();
         Json *labels = json_set(json, "labels", json_new_object());
-        _cleanup_buffer_ Buffer wire = {};
+        _cleanup_buffer_ Buffer encoded = {};
 
         STRV_FOREACH(option, cli->options) {
                 const char *pair = startswith(*option, "label=");
@@ -21,9 +21,9 @@ static int make_request(const Cli *cli, Presence__ListRequest **ret, Error *erro
                         json_set(labels, key, json_new_text(bytes_from_string(value)));
         }
 
-        if (wire_put_json(&wire, &presence__list_request__descriptor, json, error) < 0)
+        if (proto_put_json(&encoded, &presence__list_request__descriptor, json, error) < 0)
                 return -EINVAL;
-        *ret = must(proto_unpack(&presence__list_request__descriptor, buffer_bytes(&wire)));
+        *ret = must(proto_unpack(&presence__list_request__descriptor, buffer_bytes(&encoded)));
         return 0;
 }
 
