@@ -11,6 +11,10 @@
 #define LANE_ROUND USEC_PER_MSEC
 /* Bulk runs when the loop has nothing else to do, or once it has waited this long. */
 #define BULK_PATIENCE (8 * BULK_ROUND)
+/* Each moment of urgent work is paid off by this many. The loop is pressed while enough is owed. */
+#define PRESSURE_FACTOR 4
+#define PRESSURE_MIN (10 * USEC_PER_MSEC)
+#define PRESSURE_MAX (100 * USEC_PER_MSEC)
 #define BULK_PRIORITY (SD_EVENT_PRIORITY_IDLE + 1)
 #define OVERDUE_PRIORITY (SD_EVENT_PRIORITY_NORMAL - 1)
 
@@ -35,16 +39,23 @@ struct Poller {
         Heap heap;
         /* Zero unless bulk is waiting. */
         usec_t bulk_deadline;
+        usec_t pressure_end;
 };
 
 static _Thread_local LIST_HEAD(, Poller) pollers;
 
-static Poller *poller_get(sd_event *event) {
+static Poller *poller_find(const sd_event *event) {
         Poller *p;
 
         LIST_FOREACH(p, &pollers, link)
                 if (p->event == event)
                         break;
+        return p;
+}
+
+static Poller *poller_get(sd_event *event) {
+        Poller *p = poller_find(event);
+
         if (!p) {
                 p = new0(Poller, 1);
                 p->event = event;
@@ -141,6 +152,17 @@ static void collect(Class *class) {
         }
 }
 
+static void add_pressure(Poller *p, usec_t start, usec_t end) {
+        p->pressure_end =
+                MIN(MAX(p->pressure_end, start) + PRESSURE_FACTOR * (end - start), end + PRESSURE_MAX);
+}
+
+bool poller_is_pressed(const sd_event *event) {
+        const Poller *p = poller_find(event);
+
+        return p && p->pressure_end > clock_now(CLOCK_MONOTONIC) + PRESSURE_MIN;
+}
+
 /* Returns how long it took. */
 static usec_t give_turns(Class *class, usec_t length) {
         usec_t started = clock_now(CLOCK_MONOTONIC), now = started;
@@ -162,6 +184,9 @@ static usec_t give_turns(Class *class, usec_t length) {
                         class->lane_time = 0;
                 }
         }
+
+        if (class == &class->poller->urgent)
+                add_pressure(class->poller, started, now);
         return now - started;
 }
 

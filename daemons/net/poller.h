@@ -47,3 +47,6 @@ void watch_wake(IoWatch *watch);
 void watch_set_urgent(IoWatch *watch, bool is_urgent);
 /* @group must outlive the watch. */
 void watch_set_group(IoWatch *watch, WatchGroup *group);
+
+/* Whether urgent watches have lately taken more than a quarter of the loop's time. */
+bool poller_is_pressed(const sd_event *event);

@@ -4,6 +4,7 @@
 
 /* The threads that read, hash and write blobs. They start when they are first needed. */
 typedef struct BlobPool BlobPool;
+typedef struct BlobCrew BlobCrew;
 typedef struct BlobTask BlobTask;
 
 /* One account's tasks. Only a few run at a time, so that threads are left for other accounts. */
@@ -20,6 +21,7 @@ struct BlobTask {
 
         /* The rest is the pool's. */
         TAILQ_ENTRY(BlobTask) link;
+        BlobCrew *crew;
         int loop_cpu;
 };
 

@@ -34,6 +34,7 @@ link_rig = declare_dependency(
 
 # test-NAME.c, and the code that it tests.
 unit_tests = {
+  'blob-pool': relay,
   'bytes': base,
   'calendar': hub,
   'claude-stream': agent,
