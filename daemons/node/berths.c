@@ -69,6 +69,10 @@ static Stake stake_after(const Berth *berth, const Worker__Outcome *outcome) {
                        STAKE_UNPUSHED_EDITS;
 }
 
+static void note_growth(Manager *m, uint64_t size) {
+        m->disk_bytes_at_most += MIN(size, UINT64_MAX - m->disk_bytes_at_most);
+}
+
 void berth_note_outcome(Manager *m, const char *agent_id, const Worker__Outcome *outcome) {
         struct statvfs disk = {};
         Berth berth;
@@ -79,6 +83,7 @@ void berth_note_outcome(Manager *m, const char *agent_id, const Worker__Outcome 
         /* The worker's word is all there is, but it cannot take more than the disk has given out. */
         uint64_t size = MIN(outcome->disk_bytes, (uint64_t) (disk.f_blocks - disk.f_bfree) * disk.f_frsize);
 
+        note_growth(m, size);
         DB_WRITE(m->db, "UPDATE berths SET disk_bytes = ?, stake = ?, used = ? WHERE agent_id = ?",
                  DB_INT(size), DB_INT(stake_after(&berth, outcome)), DB_INT(steady_now()),
                  DB_TEXT(agent_id));
@@ -94,6 +99,7 @@ char *mirror_path(const Manager *m, const char *key) {
 }
 
 void mirror_note_size(Manager *m, const char *key, uint64_t disk_bytes) {
+        note_growth(m, disk_bytes);
         DB_WRITE(m->db, "REPLACE INTO mirrors VALUES (?, ?, ?)", DB_TEXT(key), DB_INT(disk_bytes),
                  DB_INT(steady_now()));
 }
@@ -213,7 +219,12 @@ int berths_make_room(Manager *m, bool is_for_new_agent, Error *error) {
                  available = (uint64_t) disk.f_bavail * disk.f_frsize;
         uint64_t cap = config->disk_max ?: total / DEFAULT_SHARE_OF_DISK,
                  floor = node_config_keep_free(config, total);
-        int64_t over_cap = bytes_in_use(m) - (int64_t) cap,
+
+        if (m->disk_bytes_at_most <= cap && available >= floor)
+                return 0;
+
+        m->disk_bytes_at_most = bytes_in_use(m);
+        int64_t over_cap = (int64_t) m->disk_bytes_at_most - (int64_t) cap,
                 under_floor = (int64_t) floor - (int64_t) available;
 
         if (over_cap <= 0 && under_floor <= 0)

@@ -217,6 +217,7 @@ static void on_revocations(void *userdata) {
 }
 
 static int start_ledger(Manager *m, Error *error) {
+        m->disk_bytes_at_most = UINT64_MAX;
         approvals_start(m);
 
         int r = store_load(m->db, manager_ledger(m), error);

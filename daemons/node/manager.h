@@ -27,6 +27,8 @@ typedef struct Manager {
         Ticker ticker;
         unsigned announced_running;
         usec_t full_until;
+        /* Of workspaces and mirrors. It saves adding them all up for each turn. */
+        uint64_t disk_bytes_at_most;
         uint64_t n_launches;
 
         /* diagnosis.c */
