@@ -22,11 +22,28 @@ enum {
 
 #define JOB_SIZE_MAX (PROMPT_SIZE_MAX + 4 * MIB)
 
+/* During an upgrade we can be started by an older launcher, which leaves them in place of its socket. */
+static int inherit_turn(DatagramFds *ret) {
+        for (int i = JOB; i <= COMMANDS; i++)
+                ret->fds[i] = fcntl(LAUNCHER_FD + i, F_SETFD, FD_CLOEXEC) < 0 ? -1 : LAUNCHER_FD + i;
+        return ret->fds[SPOOL] < 0 ? -EBADF : 1;
+}
+
 /* Returns 0 if the launcher has no turn for us. */
 static int await_turn(DatagramFds *ret) {
-        _cleanup_close_ int launcher = LAUNCHER_FD;
+        int r;
 
-        return datagram_receive(launcher, &(char) { 0 }, 1, ret);
+        /* A launcher that hangs up without reading our report resets the socket. That is told once, and
+         * ahead of what it has sent. */
+        do
+                r = datagram_receive(LAUNCHER_FD, &(char) { 0 }, 1, ret);
+        while (r == -ECONNRESET);
+
+        if (r == -ENOTSOCK)
+                return inherit_turn(ret);
+
+        close(LAUNCHER_FD);
+        return r;
 }
 
 static int read_job(int job_fd, Worker__Job **ret) {

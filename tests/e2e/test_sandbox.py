@@ -71,6 +71,7 @@ def test_a_sandbox_that_was_built_ahead_becomes_its_agents_own(hub, node):
     ((agent, _),) = wait_until(lambda: [words for words in burst() if "mark" in words])
 
     assert hub.ctl("send", "--wait", agent, "cat ~/id; ls").stdout.split() == [agent, "mark"]
+    assert "Failed" not in node["launcher"].log()
 
 
 def test_agent_inherits_no_descriptor_and_cannot_read_the_workers(hub):
