@@ -64,6 +64,8 @@ void call_abort(Call *call, const Error *error) {
         unmark_ready(call);
         TAILQ_REMOVE(&call->connection->calls, call, link);
         call->connection->n_calls--;
+        if (call->connection->windowless == call)
+                call->connection->windowless = NULL;
         call_discharge(call);
         session_done(call);
         buffer_done(&call->fields);
@@ -383,7 +385,7 @@ void call_credit(Call *call, size_t n) {
                 session_credited(call, n);
         if (!c->gateway)
                 (void) nghttp2_session_consume_stream(c->session, call->stream_id, n);
-        if (c->gateway ? c->is_paused : nghttp2_session_want_write(c->session))
+        if (c->is_paused || (!c->gateway && nghttp2_session_want_write(c->session)))
                 connection_wake(c);
         call_recount(call, false);
 }

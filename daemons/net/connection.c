@@ -100,7 +100,7 @@ static void discard(Connection *c) {
 }
 
 static bool can_receive(Connection *c) {
-        c->is_paused = c->gateway && !c->is_discarding && !gateway_wants_input(c->gateway);
+        c->is_paused = !server_wants_input(c);
         return !c->failure && !c->is_paused && wire_has_input(&c->wire);
 }
 

@@ -96,7 +96,9 @@ struct Connection {
         uint8_t n_magic_bytes;
         /* If the version is HTTP/1.1. */
         Gateway *gateway;
-        /* The gateway has held its client back. It has answered, and what still comes is thrown away. */
+        /* See call_lift_window(). */
+        const Call *windowless;
+        /* The client is being held back. The gateway has answered, and what still comes is thrown away. */
         bool is_paused, is_discarding;
         bool resets_on_close;
         /* Plain requests that had a body to come. */
@@ -162,6 +164,7 @@ void connection_discharge(Connection *connection);
 /* serving.c. A server says nothing until it knows the client's version of HTTP: from ALPN, else from its
  * first bytes. */
 bool server_settle_version(Connection *connection, Bytes input);
+bool server_wants_input(const Connection *connection);
 void server_check_client(Connection *connection);
 
 /* link.c and link-session.c */

@@ -99,6 +99,10 @@ bool call_is_body_coming(const Call *call);
 /* For bulk data over a long way: the peer may send this much before it waits, in place of STREAM_WINDOW.
  * A client calls it once the server has answered. */
 void call_widen_window(Call *call, size_t size);
+/* For a plain request that holds credit, and will return it soon. If it is alone on its connection, TCP
+ * holds its client back in place of a window, as in HTTP/1.1. curl 7.88 spins while it waits for a window.
+ */
+void call_lift_window(Call *call);
 /* From now on only call_credit() lets the peer send more. Call it from on_call. */
 void call_hold_credit(Call *call);
 /* The first one, even of 0, also sends "100 Continue" to a client that waits for it. */

@@ -13,6 +13,8 @@
 /* A body that is too large is on its way before its refusal is. Only a little of any body may be kept. */
 #define STRANGER_BODY_MAX (STREAM_WINDOW + STRANGER_INPUT_MAX)
 #define STRANGER_HELD_MAX (256 * KIB)
+/* More than twice what two sockets can hold. */
+#define LIFTED_WINDOW (256 * MIB)
 
 /* "P" may be the start of either version. */
 bool server_settle_version(Connection *c, Bytes input) {
@@ -57,9 +59,6 @@ static void check_gateway(Connection *c) {
         /* Without TLS's goodbye, so that no client takes what it has for the whole answer. */
         if (state == GATEWAY_CUT)
                 return connection_break(c, "its request was cut");
-        /* A paused connection does not read, so it would never learn of this. */
-        if (c->is_paused && c->wire.watch.has_failed)
-                return connection_break(c, "it has hung up");
         if (state == GATEWAY_OPEN || has_unsent(c) || c->is_discarding)
                 return;
 
@@ -80,6 +79,24 @@ void call_allow_body(Call *call, size_t size) {
         call->connection->n_bodies += size / STRANGER_BODY_MAX + 1;
 }
 
+void call_lift_window(Call *call) {
+        Connection *c = call->connection;
+
+        if (c->gateway || c->n_calls > 1 || EXCHANGE(c->windowless, call))
+                return;
+
+        (void) nghttp2_session_set_local_window_size(c->session, 0, 0, LIFTED_WINDOW);
+        call_widen_window(call, LIFTED_WINDOW);
+}
+
+bool server_wants_input(const Connection *c) {
+        const Call *call = c->windowless;
+
+        if (c->gateway)
+                return c->is_discarding || gateway_wants_input(c->gateway);
+        return !call || !call->handler || call->input_ended || call->n_uncredited < STREAM_WINDOW;
+}
+
 static bool sends_too_much(const Connection *c) {
         size_t n_held = 0;
         const Call *call;
@@ -97,7 +114,10 @@ void server_check_client(Connection *c) {
         if (c->gateway)
                 check_gateway(c);
 
-        if (!c->tally && sends_too_much(c))
+        /* A paused connection does not read, so it would never learn of this. */
+        if (c->is_paused && c->wire.watch.has_failed)
+                connection_break(c, "it has hung up");
+        else if (!c->tally && sends_too_much(c))
                 connection_break(c, "it sends too much without a key");
         else if (c->tally && !connection_recount(c))
                 connection_break(c, "its account holds too much memory");

@@ -225,6 +225,8 @@ static int offer_body(Transfer *t, Error *error) {
                 return 0;
 
         int r = blob_change_offer(t->change, call_input(call), call_input_ended(call), error);
+        if (r > 0 && t->is_wide)
+                call_lift_window(call);
         if (r > 0 && !call_input_ended(call))
                 (void) buffer_reserve(call_input(call), INPUT_ROOM);
         /* Even none invites a client that waits for "100 Continue". */

@@ -4,6 +4,7 @@ import os
 import random
 import shutil
 import signal
+from concurrent.futures import ThreadPoolExecutor, wait
 from glob import glob
 
 import grpc
@@ -196,6 +197,28 @@ def test_a_large_blob_passes_in_flat_memory(bare_fleet, relay, again, http1):
     rpc.delete(name_of(large))
     assert rpc.put(large).complete
     assert memory(relay.daemon) - before < 40 * MIB
+
+
+def test_an_upload_without_a_window_is_held_back_while_it_waits(bare_fleet, relay, owner, http1):
+    forgo_quarantine(bare_fleet.relay, "relay")
+    large, peer, other = DATA * 64, http2.RawClient(bare_fleet.port, owner.key), http1()
+    fields = {":method": "PUT", ":scheme": "https", ":authority": "relay", ":path": path_of(large)}
+    fields |= {"authorization": f"Bearer {owner.key.hex()}", "content-length": str(len(large))}
+    frames = [http2.frame(http2.DATA, 1, large[at : at + 16384]) for at in range(0, len(large), 16384)]
+    peer.send(http2.headers(1, fields), *frames[:24])
+    while int.from_bytes(peer.expect(http2.WINDOW_UPDATE, 1)[3], "big") < len(large):
+        continue
+
+    # It falls silent, so it loses its turn and nothing takes its data.
+    other.send(other.head("PUT", path_of(large), f"Content-Length: {len(large)}", "Expect: 100-continue"))
+    assert other.answer_head()[0] == 100
+    before = memory(relay.daemon)
+    with ThreadPoolExecutor() as pool:
+        rest = pool.submit(peer.send, *frames[24:], http2.frame(http2.DATA, 1, flags=http2.END_STREAM))
+        assert wait([rest], 0.5).not_done and memory(relay.daemon) - before < 4 * MIB
+        assert other.send(large).answer()[0] == 201
+        rest.result()
+    assert b'"complete":true' in peer.expect(http2.DATA, 1)[3]
 
 
 def test_transfers_that_hang_are_bounded_and_leave_nothing(bare_fleet, relay, owner, client, found):

@@ -353,6 +353,9 @@ void call_hold_credit(Call *call) {
 void call_credit(Call *call, size_t n) {
 }
 
+void call_lift_window(Call *call) {
+}
+
 void call_widen_window(Call *call, size_t size) {
 }
 
