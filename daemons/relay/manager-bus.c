@@ -14,6 +14,14 @@ typedef struct Creation {
         Token token;
 } Creation;
 
+static int read_account(sd_bus_message *call, char ret[static NAME_SIZE], Error *error) {
+        const char *account;
+
+        if (sd_bus_message_read(call, "s", &account) < 0 || name_normalize(account, ret) < 0)
+                return error_set(error, ERROR_INVALID_ARGUMENT, "An account's name is " NAME_RULE ".");
+        return 0;
+}
+
 static void on_account_created(const StoreJob *job, const Error *error) {
         _cleanup_free_ Creation *creation = job->userdata;
         _cleanup_message_ sd_bus_message *call = creation->call;
@@ -35,14 +43,10 @@ static int method_create_account(sd_bus_message *call, void *userdata, sd_bus_er
         StoreJob job = { STORE_INVITE, .role = ROLE_OWNER, .ttl = OWNER_TOKEN_TTL,
                          .on_done = on_account_created };
         Manager *m = userdata;
-        const char *account;
         Error error;
 
-        int r = sd_bus_message_read(call, "s", &account);
-        if (r < 0)
-                return r;
-        if (name_normalize(account, job.account) < 0)
-                return bus_refuse(call, ERROR_INVALID_ARGUMENT, "An account's name is " NAME_RULE ".");
+        if (read_account(call, job.account, &error) < 0)
+                return bus_reply_error(call, &error);
         if (isempty(m->address.host))
                 return bus_refuse(call, ERROR_INVALID_ARGUMENT,
                                   "The relay has no Address=. Run `nfltrctl relay init`.");
@@ -135,14 +139,10 @@ static void on_account_removed(const StoreJob *job, const Error *error) {
 static int method_remove_account(sd_bus_message *call, void *userdata, sd_bus_error *bus_error) {
         StoreJob job = { STORE_REMOVE_ACCOUNT, .on_done = on_account_removed };
         Manager *m = userdata;
-        const char *account;
         Error error;
 
-        int r = sd_bus_message_read(call, "s", &account);
-        if (r < 0)
-                return r;
-        if (name_normalize(account, job.account) < 0)
-                return bus_refuse(call, ERROR_INVALID_ARGUMENT, "An account's name is " NAME_RULE ".");
+        if (read_account(call, job.account, &error) < 0)
+                return bus_reply_error(call, &error);
 
         Removal *removal = job.userdata = new0(Removal, 1);
 

@@ -33,12 +33,18 @@ class Server:
         return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
     def route(self, *load, seconds=SECONDS):
-        before, started = mailbox.cpu_seconds(self.daemon.process), time.monotonic()
         with self.start(*load, seconds=seconds) as generator:
+            generator.stdout.readline()
+            before, handshakes = mailbox.cpu_seconds(self.daemon.process), mailbox.cpu_seconds(generator)
             got = json.loads(generator.stdout.readline())
-        spent, took = mailbox.cpu_seconds(self.daemon.process) - before, time.monotonic() - started
-        rate = got["messages"] / got["seconds"]
-        return {**got, "per_second": rate, "server": spent / took, "generator": got["cpu_seconds"] / took}
+            spent = mailbox.cpu_seconds(self.daemon.process) - before
+        return {
+            **got,
+            "per_second": got["messages"] / got["seconds"],
+            "server_us": spent / got["messages"] * 1e6,
+            "server": spent / got["seconds"],
+            "generator": (got["cpu_seconds"] - handshakes) / got["seconds"],
+        }
 
     def hold(self, mode, pairs):
         before = memory(self.daemon, "VmRSS")
@@ -119,7 +125,7 @@ def goals(results):
 def table(results):
     lines = []
     for name, rounds in results.items():
-        figures = [("a second", "per_second", ",.0f")]
+        figures = [("a second", "per_second", ",.0f"), ("server's CPU for each, µs", "server_us", ".2f")]
         figures += [("p99, µs", "p99_us", ",.0f")] if LOADS[name][0] == "ask" else []
         for label, figure, style in figures:
             cells = [report.spread([each[figure] for each in rounds[who]], style) for who in rounds]

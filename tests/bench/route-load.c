@@ -101,6 +101,9 @@ int main(int argc, char **argv) {
                 return fflush(stdout) != 0 || getchar() != EOF;
         }
 
+        /* So that whoever counts CPU time can leave the handshakes out. */
+        if (puts("") < 0 || fflush(stdout) != 0)
+                die("Cannot write.");
         while (clock_now(CLOCK_MONOTONIC) < started + duration)
                 (void) sd_event_run(event, USEC_INFINITY);
         report_count("messages", n_messages, &latencies, started);

@@ -13,7 +13,8 @@ typedef struct End {
         Connector *connector;
         SSL *ssl;
         Wire wire;
-        Buffer input, output;
+        /* Every message that it sends has the same head. */
+        Buffer head, input, output;
         /* Its greeting comes before TLS. */
         bool is_greeted, is_subscribed;
 } End;
@@ -22,9 +23,12 @@ static SSL_CTX *context;
 static uint64_t port;
 
 static void publish(Pair *p, Side from, Bytes payload, size_t n_copies) {
-        _cleanup_free_ char *head = xasprintf("PUB %zu.%d %zu\r\n", p->number, !from, payload.size);
-        Bytes line = bytes_from_string(head);
         End *end = p->ends[from];
+
+        if (end->head.size == 0)
+                buffer_printf(&end->head, "PUB %zu.%d %zu\r\n", p->number, !from, payload.size);
+
+        Bytes line = buffer_bytes(&end->head);
 
         (void) buffer_reserve(&end->output, n_copies * (line.size + payload.size + 2));
         while (n_copies-- > 0) {
