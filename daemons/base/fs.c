@@ -2,9 +2,7 @@
 #include <ftw.h>
 #include <libgen.h>
 #include <stdio.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/un.h>
 
 #include "base/fs.h"
 
@@ -44,7 +42,7 @@ int write_in_place(const char *path, Bytes data, int flags, mode_t mode) {
         return fd < 0 ? fd : write_all(fd, data);
 }
 
-static int open_dirname(const char *path, int flags) {
+int open_dirname(const char *path, int flags) {
         _cleanup_free_ char *copy = xstrdup(path);
 
         return errno_result(open(dirname(copy), flags | O_DIRECTORY | O_CLOEXEC));
@@ -126,62 +124,4 @@ int remove_tree(const char *path) {
         int r = errno_result(nftw(path, remove_entry, 32, FTW_DEPTH | FTW_PHYS | FTW_MOUNT));
 
         return r == -ENOENT ? 0 : r;
-}
-
-static int unix_socket(const char *path, int type, bool listens) {
-        struct sockaddr_un address = { .sun_family = AF_UNIX };
-        _cleanup_close_ int parent = -1, fd = errno_result(socket(AF_UNIX, type | SOCK_CLOEXEC, 0));
-
-        if (fd < 0)
-                return fd;
-
-        if (strlen(path) < sizeof(address.sun_path))
-                STRING_COPY(address.sun_path, path);
-        else {
-                parent = open_dirname(path, O_PATH);
-                if (parent < 0)
-                        return parent;
-                snprintf(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d%s", parent,
-                         strempty(strrchr(path, '/')));
-        }
-
-        if (!listens)
-                return connect(fd, &address, sizeof(address)) < 0 ? -errno : TAKE_FD(fd);
-
-        (void) unlink(path);
-        if (fchmod(fd, 0600) < 0 || bind(fd, &address, sizeof(address)) < 0 || listen(fd, SOMAXCONN) < 0)
-                return -errno;
-        return TAKE_FD(fd);
-}
-
-int unix_connect(const char *path, int type) {
-        return unix_socket(path, type, false);
-}
-
-int unix_listen(const char *path, int type) {
-        return unix_socket(path, type, true);
-}
-
-char *program_path(const char *name) {
-        _cleanup_free_ char *self = realpath("/proc/self/exe", NULL);
-        char *sibling = self ? find_executable(name, dirname(self)) : NULL;
-
-        return sibling ?: xasprintf(NFLTR_LIBEXECDIR "/%s", name);
-}
-
-char *find_executable(const char *name, const char *directories) {
-        _cleanup_strv_ char **list = strv_split(directories, ":");
-
-        STRV_FOREACH(directory, list) {
-                _cleanup_free_ char *path = xasprintf("%s/%s", *directory, name);
-                struct stat st;
-
-                if (path[0] == '/' && stat(path, &st) >= 0 && S_ISREG(st.st_mode) && access(path, X_OK) >= 0)
-                        return TAKE_PTR(path);
-        }
-        return NULL;
-}
-
-void socket_set_reset_on_close(int fd, bool is_on) {
-        (void) setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger) { is_on }, sizeof(struct linger));
 }

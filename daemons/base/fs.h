@@ -20,19 +20,10 @@ int make_directory(const char *path, mode_t mode);
 int list_directory(const char *path, char ***ret);
 /* What follows @directory in @path, or NULL if @path lies outside it. */
 const char *path_below(const char *directory, const char *path);
-/* Opens the directory that holds @path, starting at @top. It follows no symbolic link and no "..", so
+/* Opens the directory that holds @path. */
+int open_dirname(const char *path, int flags);
+/* Likewise, starting at @top. It follows no symbolic link and no "..", so
  * whoever made the directories on the way cannot lead it elsewhere. */
 int open_parent(const char *top, const char *path, bool create);
 /* Deletes a tree without following symbolic links or leaving its file system. It may be missing. */
 int remove_tree(const char *path);
-
-/* These work with paths longer than sockaddr_un allows. @type may include SOCK_NONBLOCK. */
-int unix_connect(const char *path, int type);
-int unix_listen(const char *path, int type);
-/* While it is on, closing a TCP socket resets its connection, and so does the death of the process. */
-void socket_set_reset_on_close(int fd, bool is_on);
-
-/* One of our daemons: beside the running program if it is there, as in a build directory, else installed. */
-char *program_path(const char *name);
-/* Searches a colon-separated list of directories for an executable. Returns NULL if there is none. */
-char *find_executable(const char *name, const char *directories);

@@ -49,6 +49,7 @@ base = declare_dependency(
     'schema.c',
     'setting.c',
     'socket-address.c',
+    'socket.c',
     'text.c',
     'ticker.c',
     'timer.c',

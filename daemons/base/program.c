@@ -1,8 +1,11 @@
 #include <fcntl.h>
+#include <libgen.h>
 #include <signal.h>
 #include <spawn.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
+#include "base/alloc.h"
 #include "base/program.h"
 
 static void set_attributes(posix_spawnattr_t *attributes, bool is_detached) {
@@ -62,4 +65,24 @@ bool program_succeeds(const Program *program) {
 
         return program_spawn(program, &pid) >= 0 && TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) == pid &&
                status == 0;
+}
+
+char *program_path(const char *name) {
+        _cleanup_free_ char *self = realpath("/proc/self/exe", NULL);
+        char *sibling = self ? find_executable(name, dirname(self)) : NULL;
+
+        return sibling ?: xasprintf(NFLTR_LIBEXECDIR "/%s", name);
+}
+
+char *find_executable(const char *name, const char *directories) {
+        _cleanup_strv_ char **list = strv_split(directories, ":");
+
+        STRV_FOREACH(directory, list) {
+                _cleanup_free_ char *path = xasprintf("%s/%s", *directory, name);
+                struct stat st;
+
+                if (path[0] == '/' && stat(path, &st) >= 0 && S_ISREG(st.st_mode) && access(path, X_OK) >= 0)
+                        return TAKE_PTR(path);
+        }
+        return NULL;
 }

@@ -25,3 +25,8 @@ typedef struct Program {
 int program_spawn(const Program *program, pid_t *ret_pid);
 /* Waits for it, so a daemon's loop must not use this. */
 bool program_succeeds(const Program *program);
+
+/* One of our daemons: beside the running program if it is there, as in a build directory, else installed. */
+char *program_path(const char *name);
+/* Searches a colon-separated list of directories for an executable. Returns NULL if there is none. */
+char *find_executable(const char *name, const char *directories);

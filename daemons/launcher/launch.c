@@ -7,6 +7,7 @@
 
 #include "base/fs.h"
 #include "base/network.h"
+#include "base/socket.h"
 #include "launcher/claude.h"
 #include "launcher/command.h"
 #include "launcher/confine.h"

@@ -1,6 +1,7 @@
 #include <sys/stat.h>
 
 #include "base/fs.h"
+#include "base/program.h"
 #include "launcher/confine.h"
 #include "launcher/sandbox.h"
 

@@ -1,7 +1,8 @@
 #include <sys/socket.h>
 
-#include "base/fs.h"
+#include "base/alloc.h"
 #include "base/names.h"
+#include "base/socket.h"
 #include "launcher/scope.h"
 
 #define MANAGER_PATH "/org/freedesktop/systemd1"

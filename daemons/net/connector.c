@@ -5,6 +5,7 @@
 #include <sys/eventfd.h>
 
 #include "base/fs.h"
+#include "base/socket.h"
 #include "net/connector.h"
 
 #define CONNECT_TIMEOUT (5 * USEC_PER_SEC)

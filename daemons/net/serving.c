@@ -4,7 +4,7 @@
 #include <poll.h>
 #include <sys/ioctl.h>
 
-#include "base/fs.h"
+#include "base/socket.h"
 #include "net/grpc-private.h"
 #include "net/peer-address.h"
 

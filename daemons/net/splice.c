@@ -3,7 +3,7 @@
 #include <netinet/tcp.h>
 #include <sys/ioctl.h>
 
-#include "base/fs.h"
+#include "base/socket.h"
 #include "net/connector.h"
 #include "net/grpc-private.h"
 #include "net/splice.h"

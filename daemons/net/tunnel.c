@@ -1,5 +1,5 @@
-#include "base/fs.h"
 #include "base/log.h"
+#include "base/socket.h"
 #include "net/tunnel-private.h"
 
 /* One session, and the socket that it is spliced to. */

@@ -1,8 +1,8 @@
 #include <sys/socket.h>
 
 #include "base/datagram.h"
-#include "base/fs.h"
 #include "base/proto.h"
+#include "base/socket.h"
 #include "node/launcher-client.h"
 
 /* Few enough to fit the socket's buffer, so that sending never has to wait. */

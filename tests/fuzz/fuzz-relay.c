@@ -7,7 +7,7 @@
 #include <signal.h>
 
 #include "base/database.h"
-#include "base/fs.h"
+#include "base/socket.h"
 #include "base/text.h"
 #include "fuzz.h"
 #include "mailbox.pb-c.h"

@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #include "base/fs.h"
+#include "base/socket.h"
 #include "nfltrctl/client.h"
 #include "nfltrctl/verbs.h"
 

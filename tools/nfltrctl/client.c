@@ -2,7 +2,7 @@
 #include <stdarg.h>
 #include <sys/socket.h>
 
-#include "base/fs.h"
+#include "base/socket.h"
 #include "nfltrctl/client.h"
 #include "nfltrctl/packages.h"
 

@@ -1,7 +1,7 @@
 #include <sys/stat.h>
 
-#include "base/fs.h"
 #include "base/socket-address.h"
+#include "base/socket.h"
 #include "nfltrctl/foreground.h"
 #include "nfltrctl/verbs.h"
 

@@ -6,8 +6,8 @@
 #include <sys/socket.h>
 
 #include "base/datagram.h"
-#include "base/fs.h"
 #include "base/proto.h"
+#include "base/socket.h"
 #include "launcher.pb-c.h"
 #include "nfltrctl/verbs.h"
 

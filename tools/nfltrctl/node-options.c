@@ -1,7 +1,7 @@
 #include <pwd.h>
 
-#include "base/fs.h"
 #include "base/node-config.h"
+#include "base/program.h"
 #include "base/text.h"
 #include "base/tool-policy.h"
 #include "nfltrctl/drop-in.h"

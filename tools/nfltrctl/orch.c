@@ -1,6 +1,6 @@
 /* Starting the user's Claude Code as the hub. */
 
-#include "base/fs.h"
+#include "base/program.h"
 #include "nfltrctl/mcp.h"
 #include "nfltrctl/self.h"
 #include "nfltrctl/verbs.h"

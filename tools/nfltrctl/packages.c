@@ -1,6 +1,7 @@
 #include "nfltrctl/packages.h"
 #include "base/alloc.h"
-#include "base/fs.h"
+#include "base/bytes.h"
+#include "base/program.h"
 
 int packages_require(const char *daemons, Error *error) {
         _cleanup_strv_ char **names = strv_split(daemons, " ");

@@ -1,5 +1,5 @@
 #include "nfltrctl/self.h"
-#include "base/fs.h"
+#include "base/program.h"
 
 char **self_command(const Cli *cli, const Verb *verb, Error *error) {
         char *program = realpath("/proc/self/exe", NULL), **words = NULL;

@@ -4,6 +4,7 @@
 #include "nfltrctl/toolchains.h"
 #include "base/fs.h"
 #include "base/parse.h"
+#include "base/program.h"
 #include "base/text.h"
 #include "nfltrctl/cli.h"
 #include "nfltrctl/drop-in.h"

@@ -10,6 +10,8 @@
 #include "base/daemon.h"
 #include "base/fs.h"
 #include "base/parse.h"
+#include "base/program.h"
+#include "base/socket.h"
 #include "nfltrctl/local-fleet.h"
 #include "nfltrctl/network-setup.h"
 #include "nfltrctl/node-options.h"
