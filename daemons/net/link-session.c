@@ -102,6 +102,11 @@ bool session_succeeded(Call *s, Error *error) {
         return false;
 }
 
+/* A wide window fills up when its reader stalls, and a few dozen of those would have others cut. */
+static bool is_short_of_buffers(const Call *s) {
+        return s->tally && s->tally->account->n_bytes > s->tally->account->n_bytes_max / 2;
+}
+
 /* If half a window is read within two round trips, the window is what holds the session back. */
 void session_credited(Call *s, size_t n) {
         Link *l = s->connection->link;
@@ -114,7 +119,7 @@ void session_credited(Call *s, size_t n) {
         size_t more = MIN(WINDOW_GROWTH * s->window, SESSION_WINDOW_MAX) - s->window;
 
         s->n_credited = 0;
-        if (more == 0 || l->n_bytes_granted + more > GROWTH_MAX ||
+        if (more == 0 || l->n_bytes_granted + more > GROWTH_MAX || is_short_of_buffers(s) ||
             steady_now() - s->crediting_since > 2 * MAX(l->round_trip, ROUND_TRIP_MIN))
                 return;
 

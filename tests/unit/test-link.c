@@ -101,6 +101,33 @@ static void full_buffers_cut_the_longest_stalled_sessions(void **state) {
         tally_unref(tally);
 }
 
+static void windows_stop_growing_before_they_fill_the_buffers(void **state) {
+        Tally *tally = tally_new_alone(32 * MIB);
+        LinkRig *rig = link_rig_new((LinkSettings) { .tally = tally });
+
+        link_rig_settle(rig);
+        for (unsigned i = 0; i < 32; i++) {
+                Call *call = link_rig_open(rig, i)->call;
+
+                /* On so long a way every reader is fast. */
+                rig->taker.link->round_trip = USEC_PER_MINUTE;
+                call_write(call, BYTES_OF(zeros));
+                link_rig_settle(rig);
+
+                rig->taken[i].is_stuck = true;
+                call_write(call, BYTES_OF(zeros));
+                call_write(call, BYTES_OF(zeros));
+                link_rig_settle(rig);
+        }
+
+        assert_false(rig->taken[0].is_closed);
+        assert_true(call_input(rig->taken[0].call)->size > MIB);
+        assert_int_equal(rig->taken[31].call->window, 128 * KIB);
+
+        link_rig_free(rig);
+        tally_unref(tally);
+}
+
 static void a_refusal_has_its_message_and_an_abort_its_code(void **state) {
         LinkRig *rig = *state;
         SessionEnd *refused = link_rig_open(rig, RIG_SESSIONS_MAX);
@@ -427,6 +454,7 @@ int main(void) {
                 with_rig(either_end_half_closes_first),
                 with_rig(a_stuck_reader_holds_one_window_and_stalls_only_itself),
                 cmocka_unit_test(full_buffers_cut_the_longest_stalled_sessions),
+                cmocka_unit_test(windows_stop_growing_before_they_fill_the_buffers),
                 with_rig(a_refusal_has_its_message_and_an_abort_its_code),
                 cmocka_unit_test(a_refused_peer_learns_nothing_and_opens_nothing),
                 cmocka_unit_test(open_sessions_outlast_going_away),
