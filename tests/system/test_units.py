@@ -98,7 +98,8 @@ def test_the_hardened_relay_keeps_blobs_and_mail_through_a_kill(root):
     assert root.systemctl("show", "--value", "--property=NRestarts", "nfltr-relay") == "0"
     pid = root.systemctl("show", "--value", "--property=MainPID", "nfltr-relay")
     loop, *writers = root.run(f"cut -d' ' -f19 $(ls -v /proc/{pid}/task/*/stat)").stdout.split()
-    assert len(writers) >= 2 and {int(each) - int(loop) for each in writers} == {10}
+    # The store's thread always yields to the loop, and those of blobs only while there is much routing.
+    assert {int(each) - int(loop) for each in writers} == {0, 10}
     root.systemctl("kill", "--signal=SIGKILL", "nfltr-relay")
 
     root.run(f"nfltrctl blob get {name} --key-file /root/key -o /root/copy && cmp /root/file /root/copy")
