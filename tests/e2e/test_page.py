@@ -360,6 +360,9 @@ def test_behind_a_certificate_warning_the_page_says_what_is_missing(bare_fleet, 
         # Chromium lets a virtual authenticator ignore the certificate.
         tab.call("WebAuthn.disable")
         tab.call("Page.navigate", url=pairing.link)
+        # The warning shows its buttons before its script has made them work.
+        tab.await_text("Advanced")
+        wait_until(lambda: tab.evaluate("document.readyState") == "complete")
         tab.click("Advanced")
         tab.evaluate("document.getElementById('proceed-link').click()")
         tab.click("Pair with a passkey")
