@@ -11,8 +11,9 @@ from support.tunnels import server
 
 @pytest.hookimpl(trylast=True)
 def pytest_configure(config):
-    # For its fixtures. It imports gRPC, whose threads must start after the network has been isolated.
-    config.pluginmanager.import_plugin("support.wire")
+    # For their fixtures. They import gRPC, whose threads must start after the network has been isolated.
+    for name in "support.wire", "support.shares":
+        config.pluginmanager.import_plugin(name)
 
 
 @pytest.fixture

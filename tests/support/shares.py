@@ -10,14 +10,15 @@ import ssl
 import struct
 import subprocess
 import threading
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
+import pytest
 import websockets
 
 from support import http2
-from support.fleet import TIMEOUT
+from support.fleet import TIMEOUT, Fleet
 from support.plain import Curl
 from support.tunnels import pump
 
@@ -225,3 +226,31 @@ def persist(fleet, machine, site, *options):
 
 def metric(machine, name):
     return int(re.search(rf"^nfltr_{name} (\d+)", machine.ctl("metrics").stdout, re.M)[1])
+
+
+@pytest.fixture
+def site():
+    with closing(Site()) as site:
+        yield site
+
+
+@pytest.fixture(scope="module")
+def common(build_dir):
+    """One fleet for those of a file's tests that leave it as they find it."""
+    with closing(Fleet(build_dir)) as fleet:
+        fleet.start_relay()
+        fleet.hub = fleet.add_owner()
+        yield fleet
+
+
+@pytest.fixture
+def share(common, site):
+    """Gives a function that shares the site, and returns a visitor."""
+    with ExitStack() as stack:
+
+        def share(*options, version="--http2", target=site.port):
+            return visitor_of(
+                common, stack.enter_context(foreground(common.hub, target, *options))[1], version
+            )
+
+        yield share
