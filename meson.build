@@ -60,6 +60,7 @@ unistring = cc.find_library('unistring')
 subdir('proto')
 subdir('daemons/base')
 subdir('daemons/net')
+subdir('daemons/member')
 
 # Each directory adds its program: name, a static library with everything but main(), and where it goes.
 programs = []

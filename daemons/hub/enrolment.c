@@ -2,7 +2,7 @@
 
 #include "base/log.h"
 #include "hub/owner-private.h"
-#include "net/move.h"
+#include "member/move.h"
 
 #define VISITORS_MAX 1024
 

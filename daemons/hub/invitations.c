@@ -4,7 +4,7 @@
 #include "base/audit.h"
 #include "base/text.h"
 #include "hub/owner-private.h"
-#include "net/move.h"
+#include "member/move.h"
 
 #define INVITATION_TTL USEC_PER_HOUR
 #define USES_MAX 10000

@@ -1,7 +1,7 @@
 #include "hub/links.h"
 #include "base/log.h"
 #include "hub/inspection.h"
-#include "net/outlet.h"
+#include "member/outlet.h"
 
 #define LINKS_MAX 20000
 /* A handshake takes about a millisecond, and those that are answered together keep every caller waiting. */

@@ -4,7 +4,7 @@
 #include "base/ticker.h"
 #include "hub/metrics.h"
 #include "hub/store.h"
-#include "net/member.h"
+#include "member/member.h"
 
 /* What paired devices may do. Each includes those before it. */
 typedef enum RemoteMode {

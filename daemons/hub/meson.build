@@ -58,8 +58,8 @@ hub = declare_dependency(
     'tools.c',
     'triggers.c',
     'views.c',
-    dependencies: [net, fido2],
+    dependencies: [member, fido2],
   ),
-  dependencies: [net, fido2],
+  dependencies: [member, fido2],
 )
 programs += {'name': 'nfltr-hub', 'main': files('main.c'), 'dependency': hub}

@@ -2,7 +2,7 @@
 
 #include "base/index.h"
 #include "hub/constraints.h"
-#include "net/channel.h"
+#include "member/channel.h"
 
 /* What the hub knows. Prompts, answers and logs are in the store only. Fields above a "Not stored" line
  * survive a restart. */

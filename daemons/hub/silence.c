@@ -2,7 +2,7 @@
 
 #include "hub/engine-private.h"
 #include "hub/monitors.h"
-#include "net/uplink.h"
+#include "member/uplink.h"
 
 /* A longer gap means that this machine slept, or was cut off. */
 #define RELAY_GAP_MAX (2 * HEARTBEAT_INTERVAL)

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "net/outlet.h"
+#include "member/outlet.h"
 
 /* The node's rules, without I/O: a turn is launched at most once, and is kept until its hub has the outcome.
  * As with the hub's engine, each call takes an event, with the time in Ledger.now, and gives back writes and

@@ -2,7 +2,7 @@
 
 #include "base/gate.h"
 #include "base/ticker.h"
-#include "net/member.h"
+#include "member/member.h"
 #include "node/helper.h"
 #include "node/launcher-client.h"
 #include "node/ledger.h"

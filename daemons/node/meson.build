@@ -24,8 +24,8 @@ node = declare_dependency(
     'watchdog.c',
     'worker-files.c',
     'worker.c',
-    dependencies: net,
+    dependencies: member,
   ),
-  dependencies: net,
+  dependencies: member,
 )
 programs += {'name': 'nfltr-node', 'main': files('main.c'), 'dependency': node}

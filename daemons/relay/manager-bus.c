@@ -2,7 +2,7 @@
 #include "base/findings.h"
 #include "base/log.h"
 #include "base/metrics.h"
-#include "net/relay-check.h"
+#include "net/certificate-check.h"
 #include "net/token.h"
 #include "relay/mailbox-service.h"
 #include "relay/share.h"

@@ -1,7 +1,7 @@
 /* What a relay answers to the token of an owner. The certificate that others get is in fuzz-identity.c. */
 
 #include "fuzz.h"
-#include "net/join.h"
+#include "member/join.h"
 #include "relay.pb-c.h"
 #include "unplugged.h"
 

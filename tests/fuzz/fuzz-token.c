@@ -1,6 +1,6 @@
 #include "base/text.h"
 #include "fuzz.h"
-#include "net/move.h"
+#include "member/move.h"
 
 #define CHECKSUM_SIZE 4
 

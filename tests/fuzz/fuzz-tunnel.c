@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 #include "fuzz.h"
-#include "net/tunnel-private.h"
+#include "member/tunnel-private.h"
 
 static void try_text(const char *text) {
         _cleanup_strv_ char **allow = NULL;

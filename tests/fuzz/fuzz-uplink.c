@@ -1,8 +1,8 @@
 /* What a relay says to a machine: on its session, and on a stream that should carry a channel. */
 
 #include "fuzz.h"
-#include "net/channel.h"
-#include "net/uplink.h"
+#include "member/channel.h"
+#include "member/uplink.h"
 #include "relay.pb-c.h"
 #include "unplugged.h"
 

@@ -55,5 +55,5 @@ simulate = executable(
   'report.c',
   'trust.c',
   objects: simulated_objects,
-  dependencies: net,
+  dependencies: member,
 )

@@ -209,7 +209,7 @@ SAFEGUARDS = [
     safeguard(
         "a dead connection is noticed in time",
         BLAMED,
-        "net/uplink.c",
+        "member/uplink.c",
         "#define ANSWER_TIMEOUT (6 *",
         "#define ANSWER_TIMEOUT (40 *",
     ),

@@ -1,12 +1,12 @@
 /* Identities without cryptography, which would take most of the time. A handshake swaps Principals in the
- * clear. It stands in for net/cipher.c, net/identity.c and net/join.c. */
+ * clear. It stands in for member/cipher.c, net/identity.c and member/join.c. */
 
 #include <stdio.h>
 
 #include "base/text.h"
-#include "net/channel.h"
-#include "net/cipher.h"
-#include "net/join.h"
+#include "member/channel.h"
+#include "member/cipher.h"
+#include "member/join.h"
 #include "world.h"
 
 struct Cipher {

@@ -1,5 +1,5 @@
 #include "hub-rig.h"
-#include "net/uplink.h"
+#include "member/uplink.h"
 
 static const char *const node_names[RIG_NODES] = { "n0", "n1" };
 

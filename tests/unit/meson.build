@@ -56,7 +56,7 @@ unit_tests = {
   'petitions': rigs,
   'poller': net,
   'proxy': net,
-  'relay-limits': relay,
+  'relay-limits': [relay, member],
   'repository': base,
   'router': relay,
   'tool-policy': agent,

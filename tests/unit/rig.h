@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/database.h"
-#include "net/channel.h"
+#include "member/channel.h"
 
 /* What the two rigs share. They fail by aborting, so that the fuzzers can use them too. */
 

@@ -2,7 +2,7 @@
 #include <stdio.h>
 
 #include "base/fs.h"
-#include "net/uplink.h"
+#include "member/uplink.h"
 #include "relay/share.h"
 #include "relay/store.h"
 #include "relay/strangers.h"
