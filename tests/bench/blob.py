@@ -10,8 +10,9 @@ import time
 from types import SimpleNamespace
 
 from bench import report
-from bench.mailbox import BUILD, cpu_seconds, free_port, relay
+from bench.local import BUILD, cpu_seconds, relay
 from support.fleet import wait_until
+from support.tunnels import free_port
 
 MEBIBYTES = int(os.environ.get("NFLTR_BENCH_MIB", 1024))
 
@@ -131,15 +132,22 @@ def figures(results, name, work):
     return [each[work] for each in results[name]]
 
 
-def ratio(results, name, work):
-    peer = "nginx, HTTP/1.1" if "HTTP/1.1" in name else "nginx, HTTP/2"
-    ours, theirs = (report.median(figures(results, each, work), "gb_per_second") for each in (name, peer))
-    return ours / theirs
+def ratios(results):
+    return {
+        (work, name): report.Ratio.of(
+            figures(results, name, work), figures(results, peer, work), "gb_per_second"
+        )
+        for work in ("read", "write")
+        for name in results
+        if name != (peer := "nginx, HTTP/1.1" if "HTTP/1.1" in name else "nginx, HTTP/2")
+    }
 
 
 def goals(results):
     return [
-        report.Goal(f"Blob {work} by {version}, to nginx", ratio(results, f"Relay, {version}", work), wanted)
+        report.Goal(
+            f"Blob {work} by {version}, to nginx", ratios(results)[work, f"Relay, {version}"].median, wanted
+        )
         for work, wanted in (("read", 0.9), ("write", 0.8))
         for version in ("HTTP/1.1", "HTTP/2")
     ]
@@ -150,7 +158,7 @@ def table(results):
         [
             f"{work.title()}: {name}",
             report.spread([each["gb_per_second"] for each in figures(results, name, work)], ".2f"),
-            f"{ratio(results, name, work):.2f}×",
+            format(ratios(results).get((work, name), "")),
             *(f"{report.median(figures(results, name, work), cpu):.2f}" for cpu in ("server_s", "client_s")),
         ]
         for work in ("read", "write")

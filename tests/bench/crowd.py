@@ -1,6 +1,8 @@
 """What thousands of connections cost a relay and NATS. It needs no root."""
 
-from bench import nats, report
+from functools import partial
+
+from bench import report, routers
 
 ROUNDS = 3
 # Mode, pairs and figure.
@@ -19,24 +21,35 @@ def afresh(server, mode, pairs, figure):
 
 
 def measure():
-    with nats.servers(10000) as both:
+    with routers.servers(10000) as servers:
         return {
-            name: report.interleave({who: lambda s=s: afresh(s, *crowd) for who, s in both.items()}, ROUNDS)
+            name: report.interleave(
+                {who: partial(afresh, each, *crowd) for who, each in servers.items()}, ROUNDS
+            )
             for name, crowd in CROWDS.items()
         }
 
 
-def ratio(rounds):
-    return sorted(rounds["Relay"])[ROUNDS // 2] / sorted(rounds["NATS"])[ROUNDS // 2]
+def ratios(results):
+    return {
+        (name, peer): report.Ratio.of(rounds["Relay"], rounds[peer])
+        for name, rounds in results.items()
+        for peer in rounds
+        if peer != "Relay"
+    }
 
 
 def goals(results):
-    return [report.Goal("Memory per connection, to NATS", 1 / ratio(next(iter(results.values()))), 2)]
+    for (name, peer), ratio in ratios(results).items():
+        if name == next(iter(CROWDS)):
+            yield report.Goal(f"Memory per connection, to {peer}", 1 / ratio.median, 2)
 
 
 def table(results):
+    *peers, _ = next(iter(results.values()))
     lines = [
-        [name, *(report.spread(each, ".1f") for each in rounds.values()), f"{ratio(rounds):.2f}×"]
+        [name, *(report.spread(each, ".1f") for each in rounds.values())]
+        + [f"{ratios(results)[name, peer]}" for peer in peers]
         for name, rounds in results.items()
     ]
-    return report.markdown(["", "NATS", "Relay", "Ratio"], lines)
+    return report.markdown(["", *peers, "Relay", *(f"To {peer}" for peer in peers)], lines)

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from bench import report
-from bench.mailbox import relay
+from bench.local import relay
 from support.mailboxes import Webhook
 from support.mcp import Session
 

@@ -175,14 +175,8 @@ def goals(results):
     """The worst of the operations that give the same output at both sizes, and the worst start."""
 
     def goal(name, chosen):
-        pairs = [
-            way["ms"]
-            for scene in results.values()
-            for operation, ways in scene.items()
-            if operation.startswith(chosen)
-            for way in ways.values()
-        ]
-        return report.Goal(name, min(small / large for small, large in pairs), 0.5)
+        grown = [ratio.median for (_, each, _), ratio in ratios(results).items() if each.startswith(chosen)]
+        return report.Goal(name, 1 / max(grown), 0.5)
 
     return [
         goal("Spawn, wait and show, to a tenth of the fleet", (SPAWN, WAIT, SHOW)),
@@ -190,4 +184,4 @@ def goals(results):
     ]
 
 
-table = interfaces.table
+ratios, table = interfaces.ratios, interfaces.table

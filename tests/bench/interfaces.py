@@ -3,12 +3,13 @@
 import contextlib
 import ctypes
 import os
+import statistics
 import subprocess
 import sys
 import time
 from types import SimpleNamespace
 
-from bench import mailbox, report, timing
+from bench import local, report, timing
 from support import mcp
 
 COLUMNS = "CLI", "D-Bus", "MCP"
@@ -134,7 +135,7 @@ def sample(fleet, call):
 
     def cpu():
         daemons = [each for machine in fleet.machines for each in machine.daemons.values()]
-        return {each.process.pid: mailbox.cpu_seconds(each.process) for each in daemons}
+        return {each.process.pid: local.cpu_seconds(each.process) for each in daemons}
 
     before, started = cpu(), time.perf_counter()
     own = call()
@@ -143,11 +144,16 @@ def sample(fleet, call):
 
 
 def time_pair(fleets, calls):
-    """Takes turns between the two sizes, so that a change in load reaches both."""
-    rounds, deadline = [], time.monotonic() + SECONDS_PER_CELL
-    while len(rounds) < SAMPLES_MIN or (len(rounds) < SAMPLES_MAX and time.monotonic() < deadline):
-        rounds.append([sample(*each) for each in zip(fleets, calls)])
-    return {figure: [report.median(side, figure) for side in zip(*rounds)] for figure in ("ms", "cpu_ms")}
+    """Takes turns between the two sizes, so that a change in load reaches both. Gives the rounds of each."""
+    pairs, deadline = [], time.monotonic() + SECONDS_PER_CELL
+    while len(pairs) < SAMPLES_MIN or (len(pairs) < SAMPLES_MAX and time.monotonic() < deadline):
+        pairs.append([sample(*each) for each in zip(fleets, calls)])
+
+    n = min(len(pairs), report.ROUNDS)
+    return {
+        figure: [[report.median(side[i::n], figure) for i in range(n)] for side in zip(*pairs)]
+        for figure in ("ms", "cpu_ms")
+    }
 
 
 @contextlib.contextmanager
@@ -168,7 +174,7 @@ def compare(scenes, pins=False):
             continue
         print(f"Measuring {title}", file=sys.stderr)
         with contextlib.ExitStack() as stack:
-            fleets = [stack.enter_context(mailbox.relay()) for _ in range(2)]
+            fleets = [stack.enter_context(local.relay()) for _ in range(2)]
             small, large = (stack.enter_context(scene(*each)) for each in zip(fleets, (size, 10 * size)))
             if pins:
                 stack.enter_context(pinned(fleets))
@@ -179,16 +185,25 @@ def compare(scenes, pins=False):
     return results
 
 
-def cell(pair):
-    small, large = (f"{x:,.{(x < 1) + (x < 100)}f}" for x in pair)
-    return f"{small} → {large}, {pair[1] / pair[0]:.1f}×" if pair[0] > 0 else ""
+def ratios(results):
+    return {
+        (title, name, way): report.Ratio.of(*reversed(figures["ms"]))
+        for title, operations in results.items()
+        for name, ways in operations.items()
+        for way, figures in ways.items()
+    }
+
+
+def change(sides):
+    return " → ".join(f"{x:,.{(x < 1) + (x < 100)}f}" for x in map(statistics.median, sides))
 
 
 def table(results):
-    lines = []
+    lines, grown = [], ratios(results)
     for title, operations in results.items():
         lines.append([f"**{title}**", *[""] * (len(COLUMNS) + 1)])
         for name, ways in operations.items():
-            times = [cell(ways[way]["ms"]) if way in ways else "" for way in COLUMNS]
-            lines.append([name, *times, cell(ways.get("D-Bus", next(iter(ways.values())))["cpu_ms"])])
+            times = {way: f"{change(ways[way]['ms'])}, {grown[title, name, way]:.1f}" for way in ways}
+            cpu = change(ways.get("D-Bus", next(iter(ways.values())))["cpu_ms"])
+            lines.append([name, *(times.get(way, "") for way in COLUMNS), cpu])
     return report.markdown(["ms", *COLUMNS, "Daemons' CPU"], lines)

@@ -1,49 +1,20 @@
-"""Synced appends to a relay's mailboxes, beside Redis with `appendfsync always`. It needs no root."""
+"""Synced appends to a relay's mailboxes, beside Redis and JetStream, which sync too. It needs no root."""
 
 import contextlib
 import json
 import os
 import subprocess
 import tempfile
-from pathlib import Path
 
-from bench import report
-from support.fleet import Fleet, wait_until
-from support.hosts import SOURCE
+from bench import report, routers
+from bench.local import BUILD, cpu_seconds, relay
+from support.fleet import wait_until
 from support.tunnels import free_port
 
-BUILD = Path(os.environ.get("NFLTR_BUILD_DIR") or SOURCE / "build")
 SECONDS = 1.5
 PRODUCERS, SIZE = 64, 1024
 REDIS_APPENDS = 60000
-
-
-def cpu_seconds(process):
-    threads = Path(f"/proc/{process.pid}/task").glob("*/schedstat")
-    return sum(int(each.read_text().split()[0]) for each in threads) / 1e9
-
-
-@contextlib.contextmanager
-def new_fleet():
-    """Its state is on a disk, as /tmp may not be."""
-    before, tempfile.tempdir = tempfile.tempdir, "/var/tmp"
-    fleet = Fleet(BUILD)
-    tempfile.tempdir = before
-    try:
-        yield fleet
-    finally:
-        with contextlib.redirect_stdout(None):
-            fleet.close()
-
-
-@contextlib.contextmanager
-def relay():
-    """Yields a fleet with `key_file`, a script's key."""
-    with new_fleet() as fleet:
-        fleet.start_relay()
-        fleet.hub, fleet.key_file = fleet.add_owner(), fleet.directory / "key"
-        fleet.hub.ctl("key", "add", "load", "--output", fleet.key_file)
-        yield fleet
+REDIS, JETSTREAM, OURS = "Redis, TLS", "JetStream", "`AppendStream`"
 
 
 def load_command(fleet, mode="stream", connections=PRODUCERS, seconds=SECONDS):
@@ -120,26 +91,62 @@ def append_to_redis(server, port, *options):
     }
 
 
+@contextlib.contextmanager
+def jetstream(fleet, subjects):
+    """With a stream for each of the subjects, which keeps about as much as a mailbox here."""
+    store = f'jetstream {{ store_dir: "{tempfile.mkdtemp(dir=fleet.directory)}", sync_interval: always }}'
+    with routers.Nats(fleet, routers.newer_nats(), store) as server:
+        for n, subject in enumerate(subjects):
+            server.manage(f"STREAM.CREATE.s{n}", name=f"s{n}", subjects=[subject], max_msgs_per_subject=200)
+        yield server
+
+
+def append_to_jetstream(server):
+    def n_stored():
+        return sum(each["state"]["last_seq"] for each in server.manage("STREAM.LIST")["streams"])
+
+    before = n_stored()
+    got = routers.Server(server, "jetstream", server.port).route("ask", PRODUCERS, SIZE, seconds=SECONDS)
+    assert n_stored() >= before + got["messages"], "JetStream has refused some"
+    client_us = got["generator"] / got["per_second"] * 1e6
+    return {**got, "p99_ms": got["p99_us"] / 1e3, "client_us": client_us}
+
+
 def measure():
     """Gives each contender's rounds."""
-    with relay() as fleet, redis(fleet) as (server, secure, plain):
+    with (
+        relay() as fleet,
+        redis(fleet) as (server, secure, plain),
+        jetstream(fleet, [f"load.{n}.1" for n in range(PRODUCERS)]) as apart,
+        jetstream(fleet, ["load.*.1"]) as together,
+    ):
         contenders = {
-            "Redis, TLS": lambda: append_to_redis(server, secure, "--tls", "--insecure"),
+            REDIS: lambda: append_to_redis(server, secure, "--tls", "--insecure"),
             "Redis, no TLS": lambda: append_to_redis(server, plain),
-            "`AppendStream`": lambda: append_to_relay(fleet),
-            "`AppendStream`, on 4 connections": lambda: append_to_relay(fleet, "stream", 4),
+            JETSTREAM: lambda: append_to_jetstream(apart),
+            "JetStream, one stream for all": lambda: append_to_jetstream(together),
+            OURS: lambda: append_to_relay(fleet),
+            f"{OURS}, on 4 connections": lambda: append_to_relay(fleet, "stream", 4),
             "`Append`": lambda: append_to_relay(fleet, "call"),
             "Repeated keys, which store nothing": lambda: append_to_relay(fleet, "repeat"),
         }
         return report.interleave(contenders)
 
 
-def ratio(results, name):
-    return report.median(results[name], "per_second") / report.median(results["Redis, TLS"], "per_second")
+def ratios(results):
+    return {
+        (name, peer): report.Ratio.of(rounds, results[peer], "per_second")
+        for name, rounds in results.items()
+        for peer in (REDIS, JETSTREAM)
+        if name != peer
+    }
 
 
 def goals(results):
-    return [report.Goal("Mailbox append, to Redis", ratio(results, "`AppendStream`"), 1)]
+    for peer, wanted in (REDIS, 1), (JETSTREAM, 8):
+        yield report.Goal(
+            f"Mailbox append, to {peer.split(',')[0]}", ratios(results)[OURS, peer].median, wanted
+        )
 
 
 def table(results):
@@ -147,7 +154,7 @@ def table(results):
         [
             name,
             report.spread([each["per_second"] for each in rounds], ",.0f"),
-            f"{ratio(results, name):.2f}×",
+            *(format(ratios(results).get((name, peer), "")) for peer in (REDIS, JETSTREAM)),
             *(f"{report.median(rounds, figure):.1f}" for figure in ("p99_ms", "server_us", "client_us")),
         ]
         for name, rounds in results.items()
@@ -156,6 +163,7 @@ def table(results):
         "",
         "Appends a second",
         "To Redis with TLS",
+        "To JetStream",
         "p99, ms",
         "Server's CPU, µs",
         "Client's CPU, µs",

@@ -14,6 +14,7 @@ from bench import (
     crowd,
     events,
     growth,
+    local,
     mailbox,
     nats,
     orchestrators,
@@ -44,7 +45,8 @@ ROWS = {
     "worker": "Private memory of a running worker, KiB",
     "wakeups": f"Idle wake-ups in {counts.IDLE_SECONDS} s: {', '.join(DAEMONS)}",
 }
-# These run from build/, with no host, and each has a table of its own. A module has measure() and table().
+# These run from build/, with no host, and each has a table of its own. A module has measure() and table(),
+# and may have ratios() and goals().
 RELAY_ROWS = {
     "nats": nats,
     "crowd": crowd,
@@ -63,52 +65,64 @@ RELAY_ROWS = {
 
 def measure(row, fleets):
     print(f"Measuring {row}", file=sys.stderr)
-    if row in scale.ROWS:
-        with testbed(fleets) as bed:
-            return {fleet: {"pairs": pairs} for fleet, pairs in bed.time(scale, row).items()}
-    if row not in timing.ROWS:
-        return getattr(counts, row)(fleets)
+    for module in timing, scale:
+        if row in module.ROWS:
+            with testbed(fleets) as bed:
+                return bed.time(module, row)
+    return getattr(counts, row)(fleets)
 
-    with testbed(fleets) as bed:
-        rounds = bed.time(timing, row)
-    medians = {name: statistics.median(figures) for name, figures in rounds.items()}
-    return {
-        name: {"median": median, "ratio_to_ssh": median / medians["ssh"], "rounds": rounds[name]}
-        for name, median in medians.items()
-    }
+
+def ratios(row, figures):
+    """By what is compared."""
+    if row in timing.ROWS:
+        return {(each,): report.Ratio.of(figures[each], figures["ssh"]) for each in figures if each != "ssh"}
+    if row in scale.ROWS:
+        return {
+            (each, name): report.Ratio.of(*sides)
+            for each in figures
+            for name, sides in figures[each].items()
+        }
+    return getattr(RELAY_ROWS.get(row), "ratios", lambda _: {})(figures)
+
+
+def as_json(results):
+    def listed(row):
+        return [{"of": key, **ratio._asdict()} for key, ratio in ratios(row, results[row]).items()]
+
+    return json.dumps({row: {"figures": results[row], "ratios": listed(row)} for row in results}, indent=2)
 
 
 def number(value):
     return f"{value:.0f}" if value >= 50 else f"{value:.1f}"
 
 
-def cell(column, figure):
-    match figure:
-        case None:
-            return ""
-        case {"median": median, "ratio_to_ssh": ratio, "rounds": rounds}:
-            text = f"{number(median)} ({number(min(rounds))}–{number(max(rounds))})"
-            return text if column == "ssh" else f"{text}, {ratio:.2f}×"
-        case {"pairs": pairs}:
-            return "; ".join(
-                f"{name} {number(a)} to {number(b)}, {a / b:.2f}×" for name, (a, b) in pairs.items()
-            )
-        case dict():
-            return ", ".join(map(str, figure.values()))
-    return number(figure)
+def cell(row, figures, column):
+    figure, compared = figures.get(column), ratios(row, figures)
+    if figure is None:
+        return ""
+    if row in timing.ROWS:
+        text = report.spread(figure, ".0f" if min(figure) >= 50 else ".1f")
+        return text if column == "ssh" else f"{text}, {compared[(column,)]}"
+    if row in scale.ROWS:
+        medians = {name: map(statistics.median, sides) for name, sides in figure.items()}
+        return "; ".join(
+            f"{name} {number(a)} to {number(b)}, {compared[column, name]}"
+            for name, (a, b) in medians.items()
+        )
+    return ", ".join(map(str, figure.values())) if isinstance(figure, dict) else number(figure)
 
 
 def table(results, columns):
     lines = [
-        [ROWS[row], *(cell(each, figures.get(each)) for each in columns)] for row, figures in results.items()
+        [ROWS[row], *(cell(row, figures, each) for each in columns)] for row, figures in results.items()
     ]
     return report.markdown(["", *(COLUMNS[column] for column in columns)], lines)
 
 
 def goals(results):
     for row, name, power in ("spawn", "Spawn to result", -1), ("throughput", "Jobs a second", 1):
-        if figure := results.get(row, {}).get("system"):
-            yield report.Goal(f"{name} with system units, to ssh", figure["ratio_to_ssh"] ** power, 1)
+        if ratio := ratios(row, results.get(row, {})).get(("system",)):
+            yield report.Goal(f"{name} with system units, to ssh", ratio.median**power, 1)
     for row, module in RELAY_ROWS.items():
         if row in results and hasattr(module, "goals"):
             yield from module.goals(results[row])
@@ -121,9 +135,10 @@ def build():
 
 
 def build_tree():
-    if not (mailbox.BUILD / "build.ninja").exists():
-        subprocess.run(["meson", "setup", mailbox.BUILD], cwd=hosts.SOURCE, stdout=sys.stderr, check=True)
-    subprocess.run(["ninja", "-C", mailbox.BUILD], stdout=sys.stderr, check=True)
+    subprocess.run(["tools/dependencies", "build", "bench"], cwd=hosts.SOURCE, stdout=sys.stderr, check=True)
+    if not (local.BUILD / "build.ninja").exists():
+        subprocess.run(["meson", "setup", local.BUILD], cwd=hosts.SOURCE, stdout=sys.stderr, check=True)
+    subprocess.run(["ninja", "-C", local.BUILD], stdout=sys.stderr, check=True)
 
 
 def main():
@@ -131,7 +146,7 @@ def main():
     parser = argparse.ArgumentParser(prog="tools/bench", description=__doc__)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"{', '.join(known)} (default: all)")
     parser.add_argument("--fleet", action="append", choices=FLEETS, help="only this kind; repeats")
-    parser.add_argument("--json", action="store_true", help="print JSON, with every round")
+    parser.add_argument("--json", action="store_true", help="print JSON, with every round and every ratio")
     parser.add_argument("--no-build", action="store_true", help="use what is in build/")
     parser.add_argument(
         "--keep", type=Path, metavar="FILE", help="add the figures to those in this JSON file"
@@ -165,7 +180,7 @@ def main():
     for row in relay_rows:
         results[row] = RELAY_ROWS[row].measure()
         tables.append(RELAY_ROWS[row].table(results[row]))
-    print(json.dumps(results, indent=2) if options.json else "\n\n".join(tables))
+    print(as_json(results) if options.json else "\n\n".join(tables))
 
     if options.keep:
         results = (json.loads(options.keep.read_text()) if options.keep.exists() else {}) | results

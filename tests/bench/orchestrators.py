@@ -4,7 +4,6 @@ import contextlib
 import json
 import re
 import shutil
-import statistics
 import subprocess
 import sys
 import time
@@ -12,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from bench import peers, report, timing
-from bench.mailbox import BUILD, new_fleet
+from bench.local import BUILD, new_fleet
 from support import isolation
 from support.fleet import up
 
@@ -93,15 +92,20 @@ def measure():
     return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
 
 
-def advantages(rounds, ours, peer, figure):
-    """How many times better ours is in each round."""
-    power = -1 if figure == "ms" else 1
-    return [(a[figure] / b[figure]) ** power for a, b in zip(rounds[ours], rounds[peer])]
+def ratios(results):
+    """How many times better ours is."""
+    rounds = results["rounds"]
+    return {
+        (figure, ours, peer): report.Ratio.of(rounds[more], rounds[less], figure)
+        for ours in (KEPT, COMMAND)
+        for peer in ("Temporal", "Nomad")
+        for figure, more, less in (("ms", peer, ours), ("per_second", ours, peer))
+    }
 
 
 def goals(results):
     for name, figure, wanted in ("Spawn to result", "ms", 5), ("Jobs a second", "per_second", 6):
-        ratio = statistics.median(advantages(results["rounds"], COMMAND, "Temporal", figure))
+        ratio = ratios(results)[figure, COMMAND, "Temporal"].median
         yield report.Goal(f"{name} with nfltrctl up, to Temporal", ratio, wanted)
 
 
@@ -115,10 +119,8 @@ def table(results):
             [title, *(report.spread([one[figure] for one in rounds[name]], ",.1f") for name in JOBS)]
         )
         for peer in "Temporal", "Nomad":
-            ratios = (
-                report.spread(advantages(rounds, ours, peer, figure), ".1f") for ours in (KEPT, COMMAND)
-            )
-            lines.append([f"Times better than {peer}", "", "", *ratios])
+            cells = (f"{ratios(results)[figure, ours, peer]:.1f}" for ours in (KEPT, COMMAND))
+            lines.append([f"Times better than {peer}", "", "", *cells])
     temporal, nomad, ours = (f"{sum(parts.values()):.1f}" for parts in memory.values())
     temporal += f", of which the server {memory['Temporal']['server']:.1f}"
     lines.append(["Idle memory (PSS), MiB", temporal, nomad, ours, ours])

@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 from urllib.parse import quote
 
-from bench.mailbox import BUILD
+from bench.local import BUILD
 from bench.tunnel import is_listening
 from support.fleet import TIMEOUT, wait_until
 

@@ -1,4 +1,4 @@
-"""A thousand nodes in one process. Each is certified, answers the hub's call, and ends a turn at once,
+"""Thousands of nodes in a process. Each is certified, answers the hub's call, and ends a turn at once,
 unless its prompt is HOLD. That one ends when the hub next calls.
 """
 
@@ -18,6 +18,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from support import http2, wire
 
 WINDOW, HOLD = (1 << 31) - (1 << 16), "hold"
+# Each takes two of a connection's 4,096 streams.
+PER_PROCESS = 2000
 OFFER = {"max_agents": 4, "flavors": [{"name": "shell"}], "allow_all_tools": True, "sandboxed": True}
 
 
@@ -74,10 +76,10 @@ class Node:
         return self.outgoing.read()
 
 
-def play(port, fleet_key, keys):
+def play(port, fleet_key, keys, first):
     """They share one connection, and send too little to run out of its window."""
     fleet_key = Ed25519PrivateKey.from_private_bytes(fleet_key)
-    nodes = [Node(key, certified(fleet_key, f"node{n}")) for n, key in enumerate(keys)]
+    nodes = [Node(key, certified(fleet_key, f"node{n}")) for n, key in enumerate(keys, first)]
     raw, sessions, streams, beaten = http2.RawClient(port, window=WINDOW), [], {}, time.monotonic()
     raw.send(http2.frame(http2.WINDOW_UPDATE, 0, struct.pack(">I", WINDOW)))
 
@@ -112,10 +114,11 @@ def play(port, fleet_key, keys):
 def nodes(fleet, n):
     keys = wire.enrol(fleet.relay["relay"], "default", n)
     fleet_key = wire.identity_of(fleet.hub["hub"]).fleet_private_key
-    player = multiprocessing.get_context("spawn").Process(target=play, args=(fleet.port, fleet_key, keys))
-    player.start()
-    try:
+    with contextlib.ExitStack() as stack:
+        for first in range(0, n, PER_PROCESS):
+            arguments = fleet.port, fleet_key, keys[first:][:PER_PROCESS], first
+            player = multiprocessing.get_context("spawn").Process(target=play, args=arguments)
+            player.start()
+            stack.callback(player.join)
+            stack.callback(player.kill)
         yield
-    finally:
-        player.kill()
-        player.join()

@@ -5,7 +5,7 @@ import os
 import sqlite3
 
 from bench import report
-from bench.mailbox import cpu_seconds, relay
+from bench.local import cpu_seconds, relay
 from support import http2, wire
 from support.plain import Curl
 

@@ -25,8 +25,26 @@ def median(rounds, figure):
     return statistics.median(each[figure] for each in rounds)
 
 
-def spread(values, style):
-    return f"{statistics.median(values):{style}} ({min(values):{style}}–{max(values):{style}})"
+def spread(values, style, unit=""):
+    return f"{statistics.median(values):{style}}{unit} ({min(values):{style}}–{max(values):{style}})"
+
+
+class Ratio(NamedTuple):
+    """Of two contenders, taken within each round."""
+
+    median: float
+    low: float
+    high: float
+    rounds: list
+
+    @classmethod
+    def of(cls, ours, theirs, figure=None):
+        """A round is a number, or has that figure."""
+        rounds = [a[figure] / b[figure] if figure else a / b for a, b in zip(ours, theirs, strict=True)]
+        return cls(statistics.median(rounds), min(rounds), max(rounds), rounds)
+
+    def __format__(self, style):
+        return spread(self.rounds, style or ".2f", "×")
 
 
 def markdown(heading, lines):

@@ -12,15 +12,14 @@
 #include "base/parse.h"
 #include "route-load.h"
 
-#define USAGE "route-load relay|nats KEYS|PORT stream|ask|hold|arrive PAIRS SIZE SECONDS"
+#define USAGE "route-load relay|nats|jetstream KEYS|PORT stream|ask|hold|arrive PAIRS SIZE SECONDS"
 /* One process plays every client. With more handshakes under way it would be too slow for all of them. */
 #define OPENING_MAX 500
 #define IN_FLIGHT (512 * KIB)
 
 static const Server *server;
 static const char *mode;
-static Bytes payload;
-static uint64_t n_pairs, n_started, n_messages;
+static uint64_t payload_size, n_pairs, n_started, n_messages;
 static usec_t started;
 /* An array of usec_t. */
 static Buffer latencies;
@@ -32,14 +31,14 @@ static void note_start(Pair *p) {
 
 static void ask(Pair *p) {
         p->sent = clock_now(CLOCK_MONOTONIC);
-        server->send(p, ASKER, payload, 1);
+        server->send(p->ends[ASKER], 1);
 }
 
 void pair_ready(Pair *p) {
         if (streq(mode, "arrive"))
                 note_start(p);
         else if (streq(mode, "stream"))
-                server->send(p, ASKER, payload, IN_FLIGHT / payload.size);
+                server->send(p->ends[ASKER], IN_FLIGHT / payload_size);
         else
                 ask(p);
 }
@@ -48,13 +47,13 @@ void pair_received(Pair *p, Side at, size_t n) {
         if (n == 0)
                 return;
         if (at == ANSWERER && !streq(mode, "stream"))
-                return server->send(p, ANSWERER, payload, n);
+                return server->send(p->ends[ANSWERER], n);
 
         /* The clock starts once every handshake is over. */
         n_messages += started > 0 ? n : 0;
         note_start(p);
         if (at == ANSWERER)
-                return server->send(p, ASKER, payload, n);
+                return server->send(p->ends[ASKER], n);
 
         usec_t latency = clock_now(CLOCK_MONOTONIC) - p->sent;
 
@@ -69,19 +68,20 @@ int main(int argc, char **argv) {
         struct rlimit files;
         sd_event *event;
         usec_t duration;
-        uint64_t size;
 
         if (argc != 7 || parse_unsigned(argv[4], 1, 100000, &n_pairs) < 0 ||
-            parse_unsigned(argv[5], 1, sizeof(zeros), &size) < 0 || parse_duration(argv[6], &duration) < 0 ||
-            sd_event_new(&event) < 0 || getrlimit(RLIMIT_NOFILE, &files) < 0)
+            parse_unsigned(argv[5], 1, sizeof(zeros), &payload_size) < 0 ||
+            parse_duration(argv[6], &duration) < 0 || sd_event_new(&event) < 0 ||
+            getrlimit(RLIMIT_NOFILE, &files) < 0)
                 die("Usage: " USAGE);
 
         (void) setrlimit(RLIMIT_NOFILE, &(struct rlimit) { files.rlim_max, files.rlim_max });
         (void) signal(SIGPIPE, SIG_IGN);
-        server = streq(argv[1], "nats") ? &nats_server : &relay_server;
+        server = streq(argv[1], "relay") ? &relay_server :
+                 streq(argv[1], "nats")  ? &nats_server :
+                                           &jetstream_server;
         mode = argv[3];
-        payload = BYTES(zeros, size);
-        server->start(event, argv[2]);
+        server->start(event, argv[2], BYTES(zeros, payload_size));
 
         usec_t opened = clock_now(CLOCK_MONOTONIC);
 

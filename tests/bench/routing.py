@@ -5,7 +5,7 @@ import subprocess
 import threading
 import time
 
-from bench import blob, mailbox, nats, report
+from bench import blob, local, mailbox, report, routers
 
 SECONDS, PAIRS = 2, 64
 WARM_UP = 0.5
@@ -61,11 +61,11 @@ def route(server, *loads):
 
 def measure():
     """Gives each case's rounds."""
-    with mailbox.relay() as fleet:
+    with local.relay() as fleet:
         file, ours, theirs = (
             blob.make_file(fleet, blob.MEBIBYTES),
-            nats.enrol(fleet, "ours", PAIRS),
-            nats.enrol(fleet, "theirs", PAIRS),
+            routers.enrol(fleet, "ours", PAIRS),
+            routers.enrol(fleet, "theirs", PAIRS),
         )
         # The loads run in the account "ours".
         fleet.key_file = fleet.directory / "ours/hub"
@@ -79,13 +79,21 @@ def measure():
         return report.interleave(cases)
 
 
+def ratios(results):
+    alone = results["Alone"]
+    return {
+        (name,): report.Ratio.of(rounds, alone, "p99_us")
+        for name, rounds in results.items()
+        if rounds is not alone
+    }
+
+
 def table(results):
-    alone = report.median(results["Alone"], "p99_us")
     lines = [
         [
             name,
             report.spread([each["p99_us"] / 1e3 for each in rounds], ".2f"),
-            f"{report.median(rounds, 'p99_us') / alone:.2f}×",
+            format(ratios(results).get((name,), "")),
             f"{report.median(rounds, 'p50_us') / 1e3:.2f}",
             f"{report.median(rounds, 'per_second'):,.0f}",
         ]

@@ -1,12 +1,11 @@
 """Runs inside the host: what a large repository and a long queue cost.
 
 Usage: scale.py ROW FLEETS, as for timing.py. Prints, for each fleet and each thing that is measured, its
-milliseconds and those of what it is compared with.
+milliseconds in each round and those of what it is compared with.
 """
 
 import contextlib
 import json
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -64,7 +63,7 @@ def workspace(fleet):
         rounds = [
             (time_workspace(repository, fleet), time_worktree(repository)) for _ in range(timing.ROUNDS)
         ]
-    return {"ready": [statistics.median(figures) for figures in zip(*rounds)]}
+    return {"ready": list(zip(*rounds))}
 
 
 def queue(fleet):
@@ -77,7 +76,8 @@ def queue(fleet):
     def cost_at(length, call):
         while (missing := length - bus.call(*calls["wait"])["pending_count"]) > 0:
             bus.call("spawn_agents", {"prompts": [ENDLESS_JOB] * min(missing, BATCH)})
-        return timing.latency(types.SimpleNamespace(run=lambda: bus.call(*call)), 50)
+        client = types.SimpleNamespace(run=lambda: bus.call(*call))
+        return [timing.latency(client, 20) for _ in range(timing.ROUNDS)]
 
     with contextlib.closing(timing.Bus(fleet)) as bus:
         short, long = (

@@ -1,13 +1,14 @@
 """A share beside a direct connection to the same nginx. It needs no root."""
 
+import functools
 import statistics
 import subprocess
 import time
 
 from bench import blob, report
-from bench.mailbox import free_port, relay
+from bench.local import relay
+from support.tunnels import free_port
 
-ROUNDS = 5
 N_REQUESTS = 1000
 
 
@@ -44,19 +45,28 @@ def measure():
             "Passthrough": fleet.hub.json("share", "--persist", "--passthrough", str(port))["url"],
         }
         contenders = {
-            f"{name}, {title}": (url, version)
+            f"{name}, {title}": functools.partial(one_round, url, version, large)
             for title, version in (("HTTP/1.1", "--http1.1"), ("HTTP/2", "--http2"))
             for name, url in urls.items()
         }
-        rounds = [
-            {name: one_round(*each, large) for name, each in contenders.items()} for _ in range(ROUNDS)
-        ]
-    return {name: [each[name] for each in rounds] for name in contenders}
+        return report.interleave(contenders)
+
+
+def ratios(results):
+    return {
+        (name, figure): report.Ratio.of(rounds, results[peer], figure)
+        for name, rounds in results.items()
+        for figure in rounds[0]
+        if name != (peer := f"Direct, {name.split()[1]}")
+    }
 
 
 def table(results):
+    def cell(name, figure):
+        ratio = ratios(results).get((name, figure))
+        return f"{report.median(results[name], figure):.2f}" + (f", {ratio}" if ratio else "")
+
     columns = list(next(iter(results.values()))[0])
-    lines = [
-        [name, *(f"{report.median(rounds, key):.2f}" for key in columns)] for name, rounds in results.items()
-    ]
-    return report.markdown(["", *columns], lines)
+    return report.markdown(
+        ["", *columns], [[name, *(cell(name, each) for each in columns)] for name in results]
+    )

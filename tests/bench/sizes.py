@@ -133,4 +133,4 @@ def measure():
     return interfaces.compare(SCENES)
 
 
-table = interfaces.table
+ratios, table = interfaces.ratios, interfaces.table

@@ -16,9 +16,10 @@ import sys
 from types import SimpleNamespace
 
 from bench import report, timing
-from bench.mailbox import BUILD, cpu_seconds, free_port, new_fleet
+from bench.local import BUILD, cpu_seconds, new_fleet
 from support import isolation, tunnels
 from support.fleet import wait_until
+from support.tunnels import free_port
 
 LINES = os.environ.get("NFLTR_BENCH_LINES", "")
 ROUNDS = int(os.environ.get("NFLTR_BENCH_ROUNDS", 5))
@@ -239,9 +240,8 @@ def measure_here():
         for work, (_, run, names, round_trip_us, _) in WORKS.items():
             names = [name for name in names if re.search(LINES, f"{work} {name}")]
             ways = {name: None if name == "idle" else bed.way(name, round_trip_us) for name in names}
-            for _ in range(ROUNDS):
-                for name, way in ways.items():
-                    results.setdefault(work, {}).setdefault(name, []).append(run(bed, way))
+            contenders = {name: functools.partial(run, bed, way) for name, way in ways.items()}
+            results[work] = report.interleave(contenders, ROUNDS)
     return results
 
 
@@ -251,15 +251,23 @@ def measure():
     return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
 
 
+def ratios(results):
+    return {
+        (work, name): report.Ratio.of(rounds, ways[peer], "figure")
+        for work, ways in results.items()
+        for name, rounds in ways.items()
+        if name != (peer := WORKS[work][-1]) and peer in ways
+    }
+
+
 def goals(results):
     for name, work, way, power, wanted in (
         ("Tunnel through the relay, to ssh", "bulk", "relay", 1, 1.1),
         ("Tunnel on a direct path, to ssh", "bulk", "direct", 1, 2),
         ("Opening a tunnel connection, to ssh", "open", "relay", -1, 1.5),
     ):
-        if {way, "ssh"} <= results.get(work, {}).keys():
-            ours, theirs = (report.median(results[work][each], "figure") for each in (way, "ssh"))
-            yield report.Goal(name, (ours / theirs) ** power, wanted)
+        if ratio := ratios(results).get((work, way)):
+            yield report.Goal(name, ratio.median**power, wanted)
 
 
 def table(results):
@@ -271,13 +279,13 @@ def table(results):
 
     lines = []
     for work, ways in results.items():
-        title, *_, peer = WORKS[work]
+        title = WORKS[work][0]
         for name, rounds in ways.items():
             figures = [each["figure"] for each in rounds]
             lines.append([title, WAYS[name]])
             lines[-1] += [
                 f"{number(median(rounds))} ({number(min(figures))}–{number(max(figures))})",
-                f"{median(rounds) / median(ways[peer]):.2f}×" if peer in ways else "",
+                format(ratios(results).get((work, name), "")),
                 ", ".join(f"{key} {number(median(rounds, key))}" for key in rounds[0] if key != "figure"),
             ]
             title = ""
