@@ -43,12 +43,10 @@ void suspect_turn(Engine *e, Turn *turn) {
 
 void suspect_turns_of(Engine *e, const Node *node) {
         Turn *turn;
-        Hub *hub;
 
-        TAILQ_FOREACH(hub, &e->model.hubs, link)
-                TAILQ_FOREACH(turn, &hub->open_turns, open_link)
-                        if (node ? node->offer && may_have_had(node, turn) : turn->is_doubtful)
-                                suspect_turn(e, turn);
+        TAILQ_FOREACH(turn, &e->model.doubtful, doubt_link)
+                if (!node || (node->offer && may_have_had(node, turn)))
+                        suspect_turn(e, turn);
 }
 
 static const Node *next_awaited(const Turn *turn, const Node *node) {

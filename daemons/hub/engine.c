@@ -213,6 +213,8 @@ void engine_start(Engine *e) {
                 hub->may_be_held = !isempty(hub->session_process);
                 TAILQ_FOREACH(turn, &hub->open_turns, open_link) {
                         turn->is_doubtful = turn->state != TURN_RUNNING;
+                        if (turn->is_doubtful)
+                                TAILQ_INSERT_TAIL(&e->model.doubtful, turn, doubt_link);
                         /* The clock may have been set back, and the timeout must still come. */
                         turn->created = MIN(turn->created, e->now);
                 }

@@ -221,6 +221,9 @@ void engine_relay_heard(Engine *e);
 void engine_relay_down(Engine *e);
 /* The relay lists the node, so it is worth waiting for. */
 void engine_node_present(Engine *e, const char *name);
+/* The hub puts its dial off for others', or makes it at last. Meanwhile the node is not to blame for
+ * silence. */
+void engine_node_undialled(Engine *e, const char *name, bool is_undialled);
 void engine_node_connected(Engine *e, const Principal *node);
 void engine_node_message(Engine *e, Node *node, const Message *message);
 void engine_node_disconnected(Engine *e, Node *node);

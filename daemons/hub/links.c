@@ -6,13 +6,20 @@
 #define LINKS_MAX 20000
 /* A handshake takes about a millisecond, and those that are answered together keep every caller waiting. */
 #define DIALS_AT_ONCE 8
-#define DIAL_PAUSE (4 * USEC_PER_MSEC)
+#define PAUSE (4 * USEC_PER_MSEC)
+/* With more under way, all would finish late, or time out together. A silent node soon gives up its place.
+ */
+#define HANDSHAKES_MAX 128
+#define HANDSHAKE_PATIENCE (2 * USEC_PER_SEC)
+#define HEARTBEATS_AT_ONCE 64
 
 typedef struct Link {
         Manager *manager;
-        TAILQ_ENTRY(Link) link, due_link;
+        TAILQ_ENTRY(Link) link, queue_link;
         char name[NAME_SIZE];
-        bool is_present, is_due;
+        bool is_present;
+        /* That of the links which are due, or in their handshake, or NULL. */
+        LinkQueue *queue;
 
         Outlet outlet;
         bool has_opened;
@@ -23,6 +30,17 @@ typedef struct Link {
 
 static Link *find_link(Manager *m, const char *name) {
         return INDEX_FIND(&m->links_by_name, name, Link, name);
+}
+
+static void enqueue(Link *l, LinkQueue *queue) {
+        if (l->queue) {
+                TAILQ_REMOVE(&l->queue->links, l, queue_link);
+                l->queue->n--;
+        }
+        if ((l->queue = queue)) {
+                TAILQ_INSERT_TAIL(&queue->links, l, queue_link);
+                queue->n++;
+        }
 }
 
 void links_send(void *userdata, const Node *node, const Message *message) {
@@ -50,17 +68,24 @@ void links_reset(Manager *m) {
 
 static int on_heartbeat(sd_event_source *source, usec_t now, void *userdata) {
         Manager *m = userdata;
-        usec_t delay = USEC_INFINITY;
-        Link *l;
+        Link *l = m->next_to_beat;
 
-        TAILQ_FOREACH(l, &m->links, link)
+        if (!l) {
+                l = TAILQ_FIRST(&m->links);
+                m->is_beating = false;
+        }
+        for (size_t n = 0; l && n < HEARTBEATS_AT_ONCE; l = TAILQ_NEXT(l, link))
                 if (channel_is_open(l->outlet.channel)) {
                         channel_send(l->outlet.channel, EMPTY_MESSAGE(HEARTBEAT, heartbeat));
-                        delay = MIN(HEARTBEAT_INTERVAL, m->engine.lost_after / 3);
+                        m->is_beating = true;
+                        n++;
                 }
 
-        m->is_beating = delay != USEC_INFINITY;
-        timer_arm(m->daemon->event, &m->heartbeat, delay, on_heartbeat, m);
+        usec_t interval = MIN(HEARTBEAT_INTERVAL, m->engine.lost_after / 3);
+
+        m->next_to_beat = l;
+        if (m->is_beating)
+                timer_arm(m->daemon->event, &m->heartbeat, l ? PAUSE : interval, on_heartbeat, m);
         return 0;
 }
 
@@ -69,6 +94,7 @@ static void on_open(Channel *channel, void *userdata) {
 
         log_record(RECORD(NONE, .machine = l->name), "Reached the node %s.", l->name);
         l->has_opened = true;
+        enqueue(l, NULL);
         engine_node_connected(manager_engine(l->manager), channel_peer(channel));
         if (!l->manager->is_beating)
                 (void) on_heartbeat(NULL, 0, l->manager);
@@ -99,6 +125,7 @@ static void on_close(Channel *channel, const Error *error, void *userdata) {
                            error->message);
 
         l->outlet.channel = channel_free(channel);
+        enqueue(l, NULL);
         inspections_node_gone(l->manager, l->name);
         if (node)
                 engine_node_disconnected(e, node);
@@ -109,9 +136,10 @@ static void open_channel(Link *l) {
         static const ChannelHandler handler = { on_open, on_message, .on_close = on_close };
         Member *member = &l->manager->member;
 
-        if (l->outlet.channel || !l->is_present || !uplink_connection(member->uplink))
+        if (!l->is_present || !uplink_connection(member->uplink))
                 return;
 
+        enqueue(l, &l->manager->handshakes);
         l->outlet.generation++;
         l->dialled = steady_now();
         l->outlet.channel = channel_dial(&member->channels, uplink_connection(member->uplink), l->name,
@@ -121,11 +149,18 @@ static void open_channel(Link *l) {
 static int on_pause_over(sd_event_source *source, usec_t now, void *userdata);
 
 static void dial_due(Manager *m) {
-        for (Link *l; m->n_recent_dials < DIALS_AT_ONCE && (l = TAILQ_FIRST(&m->due_links));) {
-                TAILQ_REMOVE(&m->due_links, l, due_link);
-                l->is_due = false;
-                if (m->n_recent_dials++ == 0)
-                        timer_arm(m->daemon->event, &m->dial_pause, DIAL_PAUSE, on_pause_over, m);
+        Link *l;
+
+        while ((l = TAILQ_FIRST(&m->handshakes.links)) && steady_now() >= l->dialled + HANDSHAKE_PATIENCE)
+                enqueue(l, NULL);
+
+        if ((l = TAILQ_FIRST(&m->due_links.links)) && !EXCHANGE(m->is_dialling, true))
+                timer_arm(m->daemon->event, &m->dial_pause, PAUSE, on_pause_over, m);
+        for (; l && m->n_recent_dials < DIALS_AT_ONCE && m->handshakes.n < HANDSHAKES_MAX;
+             l = TAILQ_FIRST(&m->due_links.links)) {
+                m->n_recent_dials++;
+                enqueue(l, NULL);
+                engine_node_undialled(manager_engine(m), l->name, false);
                 open_channel(l);
         }
 }
@@ -133,6 +168,7 @@ static void dial_due(Manager *m) {
 static int on_pause_over(sd_event_source *source, usec_t now, void *userdata) {
         Manager *m = userdata;
 
+        m->is_dialling = false;
         m->n_recent_dials = 0;
         dial_due(m);
         return 0;
@@ -141,8 +177,10 @@ static int on_pause_over(sd_event_source *source, usec_t now, void *userdata) {
 static int dial(sd_event_source *source, usec_t now, void *userdata) {
         Link *l = userdata;
 
-        if (!EXCHANGE(l->is_due, true))
-                TAILQ_INSERT_TAIL(&l->manager->due_links, l, due_link);
+        if (!l->queue && !l->outlet.channel) {
+                enqueue(l, &l->manager->due_links);
+                engine_node_undialled(manager_engine(l->manager), l->name, true);
+        }
         dial_due(l->manager);
         return 0;
 }

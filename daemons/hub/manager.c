@@ -289,7 +289,8 @@ int manager_init(Manager *m, Daemon *daemon, Error *error) {
         m->engine = (Engine) { .writes = &store_writes, .actions = &engine_actions, .userdata = m };
         model_init(&m->engine.model);
         TAILQ_INIT(&m->links);
-        TAILQ_INIT(&m->due_links);
+        TAILQ_INIT(&m->due_links.links);
+        TAILQ_INIT(&m->handshakes.links);
         TAILQ_INIT(&m->visitors);
         TAILQ_INIT(&m->followers);
         TAILQ_INIT(&m->peeks);

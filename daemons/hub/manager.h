@@ -16,6 +16,11 @@ typedef enum RemoteMode {
 
 const char *remote_mode_name(RemoteMode mode);
 
+typedef struct LinkQueue {
+        TAILQ_HEAD(, Link) links;
+        size_t n;
+} LinkQueue;
+
 /* The adapters round the engine: its store, clock, channels and bus. */
 typedef struct Manager {
         Daemon *daemon;
@@ -35,11 +40,13 @@ typedef struct Manager {
         sd_bus_message *asking;
 
         /* links.c */
-        TAILQ_HEAD(, Link) links, due_links;
+        TAILQ_HEAD(, Link) links;
+        LinkQueue due_links, handshakes;
         Index links_by_name;
         size_t n_links, n_recent_dials;
         sd_event_source *heartbeat, *dial_pause;
-        bool is_beating;
+        struct Link *next_to_beat;
+        bool is_beating, is_dialling;
 
         /* enrolment.c */
         TAILQ_HEAD(, Visitor) visitors;

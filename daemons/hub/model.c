@@ -8,6 +8,7 @@ void model_init(Model *model) {
         TAILQ_INIT(&model->petitions);
         TAILQ_INIT(&model->nodes);
         TAILQ_INIT(&model->queue);
+        TAILQ_INIT(&model->doubtful);
 }
 
 Hub *model_hub(const Model *model, const char *id) {
@@ -101,6 +102,8 @@ void turn_set_state(Model *model, Turn *turn, TurnState state) {
 
         if (turn->state == TURN_QUEUED)
                 TAILQ_REMOVE(&model->queue, turn, queue_link);
+        if (turn->is_doubtful && turn->state < TURN_RUNNING && state >= TURN_RUNNING)
+                TAILQ_REMOVE(&model->doubtful, turn, doubt_link);
         /* A refused turn has had its wait. */
         if (state == TURN_QUEUED)
                 TAILQ_INSERT_HEAD(&model->queue, turn, queue_link);

@@ -133,7 +133,7 @@ struct Turn {
         /* What the last search of the nodes found: one that fits, and one that has yet to deny having had
          * it. */
         const Node *match, *awaited;
-        TAILQ_ENTRY(Turn) link, queue_link, node_link, open_link;
+        TAILQ_ENTRY(Turn) link, queue_link, node_link, open_link, doubt_link;
 };
 
 struct Agent {
@@ -229,6 +229,8 @@ struct Node {
         bool is_connected, is_full, has_reported;
         /* The silence is all the time since then in which the relay was heard. */
         usec_t last_heard, silence;
+        /* Since when it waits for the hub to dial it, or 0. Such waits put off the start of its silence. */
+        usec_t undialled_since, silence_start;
         /* Engine.n_arrivals when it last came to count, or changed its offer. */
         uint64_t arrival;
         /* Those that it owes an outcome. */
@@ -269,6 +271,8 @@ typedef struct Model {
         size_t n_hooks, n_petitions;
         TAILQ_HEAD(, Node) nodes;
         TAILQ_HEAD(, Turn) queue;
+        /* The doubtful turns that are still queued or placed. */
+        TAILQ_HEAD(, Turn) doubtful;
         Index hubs_by_id, agents_by_id, turns_by_id, nodes_by_name, monitors_by_turn;
         size_t n_hubs, n_agents, n_open_turns;
 } Model;

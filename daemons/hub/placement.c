@@ -70,18 +70,21 @@ static void review_match(Engine *e, Turn *turn, bool is_new) {
 }
 
 /* The machine that a soft pin names, and then the one with the most room. */
-static unsigned appeal(const Turn *turn, const Node *node) {
-        unsigned n_free = node ? node_free_slots(node) : 0;
+static Node *choose_node(const Engine *e, const Turn *turn) {
+        Node *best = NULL, *node = model_node(&e->model, turn->agent->constraints.machine);
+        unsigned n_best = 0;
 
-        return n_free > 0 && streq(turn->agent->constraints.machine, node->name) ? UINT32_MAX : n_free;
+        if (node && node_free_slots(node) > 0 && turn_fits(turn, node, NULL))
+                return node;
+
+        TAILQ_FOREACH(node, &e->model.nodes, link)
+                if (node_free_slots(node) > n_best && turn_fits(turn, node, NULL))
+                        n_best = node_free_slots(best = node);
+        return best;
 }
 
 bool try_to_place(Engine *e, Turn *turn) {
-        Node *node, *best = NULL;
-
-        TAILQ_FOREACH(node, &e->model.nodes, link)
-                if (appeal(turn, node) > appeal(turn, best) && turn_fits(turn, node, NULL))
-                        best = node;
+        Node *best = choose_node(e, turn);
 
         if (!best || !may_place(e, turn, best))
                 return false;

@@ -54,22 +54,18 @@ void engine_node_present(Engine *e, const char *name) {
 }
 
 void engine_node_connected(Engine *e, const Principal *peer) {
-        _cleanup_free_ char(*prefixes)[TURN_PREFIX_LENGTH + 1] =
-                must(calloc(e->model.n_open_turns + 1, sizeof(*prefixes)));
-        _cleanup_free_ char **pointers = new0(char *, e->model.n_open_turns);
-        Channel__Reconcile reconcile = CHANNEL__RECONCILE__INIT;
         Node *node = model_ensure_node(&e->model, peer->name);
-        size_t n = 0;
-        Turn *turn;
-        Hub *hub;
+        size_t n = 0, n_max = node->has_reported ? 0 : e->model.n_open_turns;
+        _cleanup_free_ char(*prefixes)[TURN_PREFIX_LENGTH + 1] =
+                must(reallocarray(NULL, n_max + 1, sizeof(*prefixes)));
+        _cleanup_free_ char **pointers = must(reallocarray(NULL, n_max + 1, sizeof(char *)));
+        Channel__Reconcile reconcile = CHANNEL__RECONCILE__INIT;
 
-        TAILQ_FOREACH(hub, &e->model.hubs, link)
-                TAILQ_FOREACH(turn, &hub->open_turns, open_link)
-                        if (turn->is_doubtful && turn->state != TURN_RUNNING && !node->has_reported) {
-                                memcpy(prefixes[n], turn->id, TURN_PREFIX_LENGTH);
-                                pointers[n] = prefixes[n];
-                                n++;
-                        }
+        for (Turn *turn = TAILQ_FIRST(&e->model.doubtful); turn && n < n_max;
+             turn = TAILQ_NEXT(turn, doubt_link), n++) {
+                pointers[n] = memcpy(prefixes[n], turn->id, TURN_PREFIX_LENGTH);
+                prefixes[n][TURN_PREFIX_LENGTH] = '\0';
+        }
 
         node->key = peer->key;
         node->is_connected = false;

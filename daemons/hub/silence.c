@@ -16,6 +16,23 @@ static bool has_passed(Engine *e, usec_t deadline, bool has_relay_answered, bool
         return deadline <= e->now && has_relay_answered;
 }
 
+static usec_t silence_start(const Engine *e, const Node *node) {
+        return MAX(MAX(node->last_heard, e->relay_since), node->silence_start);
+}
+
+void engine_node_undialled(Engine *e, const char *name, bool is_undialled) {
+        Node *node = model_node(&e->model, name);
+
+        if (!node)
+                return;
+
+        usec_t start = silence_start(e, node);
+
+        if (node->undialled_since > 0)
+                node->silence_start = start + usec_until(e->now, MAX(node->undialled_since, start));
+        node->undialled_since = is_undialled ? e->now : 0;
+}
+
 void check_silence(Engine *e, bool has_relay_answered) {
         bool needs_probe = false, has_lost = false;
         Node *node;
@@ -25,12 +42,13 @@ void check_silence(Engine *e, bool has_relay_answered) {
 
         TAILQ_FOREACH(node, &e->model.nodes, link) {
                 usec_t grace = node->is_away ? MAX(AWAY_GRACE, e->lost_after) : e->lost_after;
-                usec_t deadline = MAX(node->last_heard, e->relay_since) + grace;
+                usec_t deadline = silence_start(e, node) + grace;
 
                 /* A relay that keeps cutting the hub off must not keep a dead node's turns open for ever. */
                 if (node->silence >= 2 * grace)
                         deadline = e->now;
-                if (node->is_lost || !has_passed(e, deadline, has_relay_answered, &needs_probe))
+                if (node->is_lost || node->undialled_since > 0 ||
+                    !has_passed(e, deadline, has_relay_answered, &needs_probe))
                         continue;
 
                 node->is_lost = has_lost = true;
@@ -66,7 +84,8 @@ void engine_relay_heard(Engine *e) {
                 tick_by(e, e->now);
         } else
                 TAILQ_FOREACH(node, &e->model.nodes, link)
-                        node->silence += e->now - MAX(e->relay_heard, node->last_heard);
+                        if (node->undialled_since == 0)
+                                node->silence += e->now - MAX(e->relay_heard, node->last_heard);
 
         e->relay_heard = e->now;
         chase_stamp(e);

@@ -6,6 +6,7 @@ import contextlib
 import datetime
 import multiprocessing
 import os
+import select
 import ssl
 import struct
 import tempfile
@@ -20,6 +21,7 @@ from support import http2, wire
 WINDOW, HOLD = (1 << 31) - (1 << 16), "hold"
 # Each takes two of a connection's 4,096 streams.
 PER_PROCESS = 2000
+BEAT_SECONDS = 5
 OFFER = {"max_agents": 4, "flavors": [{"name": "shell"}], "allow_all_tools": True, "sandboxed": True}
 
 
@@ -76,11 +78,27 @@ class Node:
         return self.outgoing.read()
 
 
+def frames(connection, beat):
+    """Yields the kind, stream and payload of each, and calls beat() every few seconds, busy or not."""
+    buffer, beaten = bytearray(), time.monotonic()
+    while True:
+        if time.monotonic() > beaten + BEAT_SECONDS:
+            beat()
+            beaten = time.monotonic()
+        if connection.pending() or select.select([connection], [], [], 1)[0]:
+            if not (piece := connection.recv(1 << 16)):
+                return
+            buffer += piece
+        while len(buffer) >= 9 and len(buffer) >= (end := 9 + int.from_bytes(buffer[:3], "big")):
+            yield buffer[3], int.from_bytes(buffer[5:9], "big"), buffer[9:end]
+            del buffer[:end]
+
+
 def play(port, fleet_key, keys, first):
     """They share one connection, and send too little to run out of its window."""
     fleet_key = Ed25519PrivateKey.from_private_bytes(fleet_key)
     nodes = [Node(key, certified(fleet_key, f"node{n}")) for n, key in enumerate(keys, first)]
-    raw, sessions, streams, beaten = http2.RawClient(port, window=WINDOW), [], {}, time.monotonic()
+    raw, sessions, streams = http2.RawClient(port, window=WINDOW), [], {}
     raw.send(http2.frame(http2.WINDOW_UPDATE, 0, struct.pack(">I", WINDOW)))
 
     def start(node, method, **extra):
@@ -93,10 +111,11 @@ def play(port, fleet_key, keys, first):
         sessions.append(start(node, "Connect"))
         raw.send(http2.hello(raw.stream))
 
-    for kind, _, stream, payload in raw.frames():
-        if time.monotonic() > beaten + 5:
-            beat, beaten = wire.relay_pb.SessionRequest(heartbeat={}), time.monotonic()
-            raw.send(*(http2.message(each, beat) for each in sessions))
+    def beat():
+        request = wire.relay_pb.SessionRequest(heartbeat={})
+        raw.send(*(http2.message(each, request) for each in sessions))
+
+    for kind, stream, payload in frames(raw.socket, beat):
         if kind != http2.DATA:
             continue
         node, method, buffer = streams[stream]

@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from support import http2
+from support import http2, wire
 from support.fleet import wait_until, worker_pids
 from support.footprint import KIB, MIB, descriptors, forgo_quarantine, memory
 from support.http2 import DATA, END_STREAM, GRPC_OK, MockRelay, event, frame, headers
@@ -178,3 +178,24 @@ def test_thirty_reconnects_in_one_turn_leave_nothing_behind(fleet, hub, node, vi
     gate.open()
     assert [(each["state"], each["text"]) for each in hub.wait(agent)] == [("completed", "done\n")]
     assert (hub.wait(), gate.runs()) == ([], 1)
+
+
+def test_a_hub_has_only_so_many_handshakes_under_way_and_silent_nodes_give_way(fleet):
+    at_once, patience, dials = 128, 2, []
+    fleet.hub["hub"].stop()
+    keys = wire.enrol(fleet.relay["relay"], "default", at_once + 10)
+    with closing(http2.RawClient(fleet.port)) as nodes:
+        for nodes.key in keys:
+            nodes.connect()
+        started = time.monotonic()
+        fleet.hub["hub"].start()
+
+        for kind, _, stream, payload in nodes.frames():
+            if kind == DATA and wire.relay_pb.SessionEvent.FromString(payload[5:]).incoming.call:
+                dials.append((stream, time.monotonic() - started))
+            if len(dials) == len(keys):
+                break
+
+        assert len(dict(dials)) == len(keys)
+        assert dials[at_once][1] >= patience
+        assert "did not answer in time" not in fleet.hub["hub"].log()

@@ -202,8 +202,8 @@ SAFEGUARDS = [
         "silence counts only while the relay is heard",
         BLAMED,
         "hub/silence.c",
-        "MAX(node->last_heard, e->relay_since) + grace",
-        "(node->last_heard ?: e->relay_since) + grace",
+        "MAX(node->last_heard, e->relay_since), node",
+        "node->last_heard ?: e->relay_since, node",
     ),
     safeguard("an announced absence gets more time", BLAMED, "hub/reconcile.c", "node->is_away = true;", ""),
     safeguard(

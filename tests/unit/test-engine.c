@@ -355,6 +355,21 @@ static void a_nights_sleep_loses_no_node(void **state) {
         assert_silence_counts_from_now(turn);
 }
 
+static void a_wait_for_the_hubs_dial_puts_a_loss_off_by_as_much(void **state) {
+        Turn *turn = start();
+        const char *name = hub_rig_node(rig, 0)->name;
+
+        hub_rig_cut(rig, 0);
+        hub_rig_advance(rig, 10 * USEC_PER_SEC);
+        engine_node_undialled(e, name, true);
+        hub_rig_advance(rig, 5 * USEC_PER_MINUTE);
+        engine_node_undialled(e, name, false);
+        hub_rig_advance(rig, 21 * USEC_PER_SEC);
+        assert_null(turn->outcome);
+        hub_rig_advance(rig, USEC_PER_SEC);
+        assert_outcome(turn, ERROR_NODE_LOST);
+}
+
 static void a_node_that_said_it_was_leaving_gets_15_minutes(void **state) {
         start();
         engine_node_message(e, hub_rig_node(rig, 0), EMPTY_MESSAGE(LEAVING, leaving));
@@ -628,6 +643,7 @@ int main(void) {
                 TEST(only_an_acknowledgement_consumes),
                 TEST(a_wait_for_one_agent_comes_before_a_wait_for_any),
                 TEST(a_node_is_lost_after_32_seconds_of_silence),
+                TEST(a_wait_for_the_hubs_dial_puts_a_loss_off_by_as_much),
                 TEST(a_relay_outage_loses_no_node),
                 TEST(a_nights_sleep_loses_no_node),
                 TEST(a_node_that_said_it_was_leaving_gets_15_minutes),
