@@ -161,7 +161,7 @@ def many_hub_ids(fleet, n):
 
 SCENES = {
     "nodes": (many_nodes, 100),
-    "nodes in a storm": (many_nodes, 1000),
+    "nodes at once": (many_nodes, 1000),
     "agents running on a node": (running_agents, 20),
     "turns behind": (past_turns, 10_000),
     f"hub ids of {AGENTS_PER_HUB_ID} agents": (many_hub_ids, 100),

@@ -1,8 +1,6 @@
 """What presence costs a relay that has 10,000 machines connected. It needs no root."""
 
 import contextlib
-import os
-import sqlite3
 
 from bench import report
 from bench.local import cpu_seconds, relay
@@ -11,19 +9,6 @@ from support.plain import Curl
 
 MACHINES, PER_CONNECTION, CALLS = 10_000, 100, 10
 LABELS = {"zone": "eu-west", "gpu": "a100", "os": "debian"}
-
-
-def enrol(daemon):
-    keys = [os.urandom(32) for _ in range(MACHINES)]
-    daemon.stop()
-    with contextlib.closing(sqlite3.connect(daemon.state / "relay.db")) as store, store:
-        store.executemany(
-            "INSERT INTO machines (account, name, role, key_hash, ticket_hash) "
-            "VALUES ('default', ?1, 'node', ?2, ?2)",
-            [(f"node{n}", wire.sha256(key)) for n, key in enumerate(keys)],
-        )
-    daemon.start()
-    return keys
 
 
 def connect(raw, keys):
@@ -38,7 +23,7 @@ def measure():
     with relay() as fleet, contextlib.ExitStack() as stack:
         daemon = fleet.relay["relay"]
         fleet.hub["hub"].stop()
-        keys = enrol(daemon)
+        keys = wire.enrol(daemon, "default", MACHINES)
         grpc, curl = wire.Client(fleet, keys[0]), Curl.with_key_file(fleet.key_file)
 
         for first in range(0, MACHINES, PER_CONNECTION):
