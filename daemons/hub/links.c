@@ -6,12 +6,13 @@
 #define LINKS_MAX 20000
 /* A handshake takes about a millisecond, and those that are answered together keep every caller waiting. */
 #define DIALS_AT_ONCE 8
-#define PAUSE (4 * USEC_PER_MSEC)
+#define DIAL_PAUSE (4 * USEC_PER_MSEC)
 /* With more under way, all would finish late, or time out together. A silent node soon gives up its place.
  */
 #define HANDSHAKES_MAX 128
 #define HANDSHAKE_PATIENCE (2 * USEC_PER_SEC)
 #define HEARTBEATS_AT_ONCE 64
+#define HEARTBEAT_PAUSE (4 * USEC_PER_MSEC)
 
 typedef struct Link {
         Manager *manager;
@@ -66,6 +67,13 @@ void links_reset(Manager *m) {
                 hang_up(l);
 }
 
+void links_name_undialled(Manager *m) {
+        Link *l;
+
+        TAILQ_FOREACH(l, &m->due_links.links, queue_link)
+                engine_node_undialled(&m->engine, l->name, true);
+}
+
 static int on_heartbeat(sd_event_source *source, usec_t now, void *userdata) {
         Manager *m = userdata;
         Link *l = m->next_to_beat;
@@ -85,7 +93,7 @@ static int on_heartbeat(sd_event_source *source, usec_t now, void *userdata) {
 
         m->next_to_beat = l;
         if (m->is_beating)
-                timer_arm(m->daemon->event, &m->heartbeat, l ? PAUSE : interval, on_heartbeat, m);
+                timer_arm(m->daemon->event, &m->heartbeat, l ? HEARTBEAT_PAUSE : interval, on_heartbeat, m);
         return 0;
 }
 
@@ -155,7 +163,7 @@ static void dial_due(Manager *m) {
                 enqueue(l, NULL);
 
         if ((l = TAILQ_FIRST(&m->due_links.links)) && !EXCHANGE(m->is_dialling, true))
-                timer_arm(m->daemon->event, &m->dial_pause, PAUSE, on_pause_over, m);
+                timer_arm(m->daemon->event, &m->dial_pause, DIAL_PAUSE, on_pause_over, m);
         for (; l && m->n_recent_dials < DIALS_AT_ONCE && m->handshakes.n < HANDSHAKES_MAX;
              l = TAILQ_FIRST(&m->due_links.links)) {
                 m->n_recent_dials++;
@@ -177,7 +185,7 @@ static int on_pause_over(sd_event_source *source, usec_t now, void *userdata) {
 static int dial(sd_event_source *source, usec_t now, void *userdata) {
         Link *l = userdata;
 
-        if (!l->queue && !l->outlet.channel) {
+        if (l->is_present && !l->queue && !l->outlet.channel) {
                 enqueue(l, &l->manager->due_links);
                 engine_node_undialled(manager_engine(l->manager), l->name, true);
         }

@@ -11,4 +11,6 @@ void links_send(void *userdata, const Node *node, const Message *message);
 void links_disconnect(void *userdata, const Node *node);
 /* Drops every channel, so that all nodes reconcile again. */
 void links_reset(Manager *m);
+/* For an engine that has started over. */
+void links_name_undialled(Manager *m);
 void links_done(Manager *m);

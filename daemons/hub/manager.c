@@ -187,6 +187,7 @@ static int start_engine(Manager *m, Error *error) {
                 return r;
 
         engine_start(manager_engine(m));
+        links_name_undialled(m);
         on_revocations(m);
         if (uplink_connection(m->member.uplink))
                 engine_relay_up(&m->engine, m->relay_stamp);

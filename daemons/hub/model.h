@@ -229,8 +229,8 @@ struct Node {
         bool is_connected, is_full, has_reported;
         /* The silence is all the time since then in which the relay was heard. */
         usec_t last_heard, silence;
-        /* Since when it waits for the hub to dial it, or 0. Such waits put off the start of its silence. */
-        usec_t undialled_since, silence_start;
+        /* Since when it waits for the hub to dial it, or 0. Such waits excuse as much of its silence. */
+        usec_t undialled_since, excused_until;
         /* Engine.n_arrivals when it last came to count, or changed its offer. */
         uint64_t arrival;
         /* Those that it owes an outcome. */

@@ -47,10 +47,14 @@ static void assign(Engine *e, Turn *turn, Node *node) {
 }
 
 /* A turn that a node has fitted keeps waiting through a restart or drain of that node, or a restart of the
- * relay. */
+ * relay. A new one waits for a node that the hub has yet to dial. */
 static bool matches(const Turn *turn, const Node *node, bool was_matched) {
-        return node &&
-               ((node->is_connected && !node->offer->is_draining) || (was_matched && !node->is_lost)) &&
+        if (!node)
+                return false;
+
+        bool is_expected = (was_matched || node->undialled_since > 0) && !node->is_lost;
+
+        return ((node->is_connected && !node->offer->is_draining) || is_expected) &&
                turn_fits(turn, node, NULL);
 }
 

@@ -17,7 +17,7 @@ static bool has_passed(Engine *e, usec_t deadline, bool has_relay_answered, bool
 }
 
 static usec_t silence_start(const Engine *e, const Node *node) {
-        return MAX(MAX(node->last_heard, e->relay_since), node->silence_start);
+        return MAX(MAX(node->last_heard, e->relay_since), node->excused_until);
 }
 
 void engine_node_undialled(Engine *e, const char *name, bool is_undialled) {
@@ -28,8 +28,11 @@ void engine_node_undialled(Engine *e, const char *name, bool is_undialled) {
 
         usec_t start = silence_start(e, node);
 
-        if (node->undialled_since > 0)
-                node->silence_start = start + usec_until(e->now, MAX(node->undialled_since, start));
+        if (node->undialled_since > 0) {
+                node->excused_until = start + usec_until(e->now, MAX(node->undialled_since, start));
+                if (!node->is_lost)
+                        tick_by(e, node->excused_until + e->lost_after);
+        }
         node->undialled_since = is_undialled ? e->now : 0;
 }
 
@@ -85,7 +88,7 @@ void engine_relay_heard(Engine *e) {
         } else
                 TAILQ_FOREACH(node, &e->model.nodes, link)
                         if (node->undialled_since == 0)
-                                node->silence += e->now - MAX(e->relay_heard, node->last_heard);
+                                node->silence += e->now - MAX(e->relay_heard, silence_start(e, node));
 
         e->relay_heard = e->now;
         chase_stamp(e);

@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from support import http2, wire
-from support.fleet import wait_until, worker_pids
+from support.fleet import Gate, wait_until, worker_pids
 from support.footprint import KIB, MIB, descriptors, forgo_quarantine, memory
 from support.http2 import DATA, END_STREAM, GRPC_OK, MockRelay, event, frame, headers
 from support.proxies import Link, reroute
@@ -180,22 +180,26 @@ def test_thirty_reconnects_in_one_turn_leave_nothing_behind(fleet, hub, node, vi
     assert (hub.wait(), gate.runs()) == ([], 1)
 
 
-def test_a_hub_has_only_so_many_handshakes_under_way_and_silent_nodes_give_way(fleet):
-    at_once, patience, dials = 128, 2, []
-    fleet.hub["hub"].stop()
-    keys = wire.enrol(fleet.relay["relay"], "default", at_once + 10)
-    with closing(http2.RawClient(fleet.port)) as nodes:
-        for nodes.key in keys:
-            nodes.connect()
+def test_a_node_that_waits_for_its_dial_behind_silent_ones_is_not_lost(bare_fleet):
+    at_once, patience, lost_after = 128, 2, 5
+    fleet = bare_fleet
+    fleet.start_relay()
+    hub = fleet.hub = fleet.add_owner(LostAfterSec=lost_after)
+    fleet.add_node("zulu")
+    gate = Gate(fleet.shared / "gate")
+    hub.spawn(gate.script)
+    wait_until(gate.runs)
+
+    hub["hub"].stop()
+    keys = wire.enrol(fleet.relay["relay"], "default", 3 * at_once)
+    with closing(http2.RawClient(fleet.port)) as silent:
+        for silent.key in keys:
+            silent.connect()
+        gate.open()
         started = time.monotonic()
-        fleet.hub["hub"].start()
+        hub["hub"].start()
 
-        for kind, _, stream, payload in nodes.frames():
-            if kind == DATA and wire.relay_pb.SessionEvent.FromString(payload[5:]).incoming.call:
-                dials.append((stream, time.monotonic() - started))
-            if len(dials) == len(keys):
-                break
-
-        assert len(dict(dials)) == len(keys)
-        assert dials[at_once][1] >= patience
-        assert "did not answer in time" not in fleet.hub["hub"].log()
+        assert [each["state"] for each in hub.wait()] == ["completed"]
+        assert time.monotonic() - started >= 3 * patience > lost_after
+        # They gave up their places long before that.
+        assert "did not answer in time" not in hub["hub"].log()

@@ -370,6 +370,22 @@ static void a_wait_for_the_hubs_dial_puts_a_loss_off_by_as_much(void **state) {
         assert_outcome(turn, ERROR_NODE_LOST);
 }
 
+static void a_new_turn_waits_for_a_node_that_the_hub_has_yet_to_dial(void **state) {
+        const char *name = hub_rig_node(rig, 0)->name;
+
+        for (unsigned i = 0; i < RIG_NODES; i++)
+                hub_rig_cut(rig, i);
+        engine_node_undialled(e, name, true);
+
+        Turn *turn = hub_rig_spawn(rig, NULL);
+
+        hub_rig_advance(rig, 5 * USEC_PER_MINUTE);
+        assert_null(turn->outcome);
+        engine_node_undialled(e, name, false);
+        relink(0);
+        assert_ptr_equal(turn->node, hub_rig_node(rig, 0));
+}
+
 static void a_node_that_said_it_was_leaving_gets_15_minutes(void **state) {
         start();
         engine_node_message(e, hub_rig_node(rig, 0), EMPTY_MESSAGE(LEAVING, leaving));
@@ -642,6 +658,7 @@ int main(void) {
                 TEST(a_lease_is_one_callers_until_it_leaves),
                 TEST(only_an_acknowledgement_consumes),
                 TEST(a_wait_for_one_agent_comes_before_a_wait_for_any),
+                TEST(a_new_turn_waits_for_a_node_that_the_hub_has_yet_to_dial),
                 TEST(a_node_is_lost_after_32_seconds_of_silence),
                 TEST(a_wait_for_the_hubs_dial_puts_a_loss_off_by_as_much),
                 TEST(a_relay_outage_loses_no_node),
