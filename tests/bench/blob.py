@@ -20,6 +20,8 @@ NGINX = """
     daemon off; master_process off; pid pid; events {{}}
     http {{
         access_log off; client_max_body_size 0; {temporary}
+        output_buffers 2 1m; client_body_buffer_size 1m; ssl_buffer_size 64k;
+        http2_chunk_size 64k; http2_body_preread_size 1m;
         server {{
             listen 127.0.0.1:{port} ssl http2;
             ssl_protocols TLSv1.3;

@@ -30,15 +30,18 @@ def post_to_event(hook, size, begin, finish):
         started = time.perf_counter()
         assert next(statuses) == 200 and finish(waiting) == size
         times.append(time.perf_counter() - started)
-    return statistics.median(times) * 1e3
+    return [statistics.median(times[i :: report.ROUNDS]) * 1e3 for i in range(report.ROUNDS)]
 
 
 def lines_a_second(start, take):
-    started, n_events = time.perf_counter(), 0
-    start(f"seq {LINES}")
-    while n_events <= LINES:
-        n_events += len(take()["events"])
-    return LINES / (time.perf_counter() - started)
+    def one_round(name):
+        started, n_events = time.perf_counter(), 0
+        start(name, f"seq {LINES}")
+        while n_events <= LINES:
+            n_events += len(take()["events"])
+        return LINES / (time.perf_counter() - started)
+
+    return [one_round(f"m{n}") for n in range(report.ROUNDS)]
 
 
 def measure():
@@ -67,16 +70,19 @@ def measure():
         }
         results["A monitor's lines a second"] = (
             lines_a_second(
-                lambda command: session.call("start_monitor", name="m", command=command),
+                lambda name, command: session.call("start_monitor", name=name, command=command),
                 lambda: session.call("wait_for_agents"),
             ),
             lines_a_second(
-                lambda command: hub.ctl("monitor", "start", "m", command), lambda: hub.json("wait")
+                lambda name, command: hub.ctl("monitor", "start", name, command), lambda: hub.json("wait")
             ),
         )
         return results
 
 
 def table(results):
-    lines = [(name, *(f"{x:,.{int(x < 100)}f}" for x in figures)) for name, figures in results.items()]
+    lines = [
+        (name, *(report.spread(each, f",.{int(min(each) < 100)}f") for each in figures))
+        for name, figures in results.items()
+    ]
     return report.markdown(["", "MCP", "`nfltrctl wait`"], lines)

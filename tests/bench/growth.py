@@ -1,6 +1,7 @@
 """What one operation costs with ten times the nodes, agents, turns or hub ids. It needs no root."""
 
 import contextlib
+import math
 import time
 
 from bench import interfaces, played, report
@@ -10,6 +11,8 @@ from support.fleet import wait_until
 
 AGENTS_PER_HUB_ID, PATIENCE = 20, 120
 SPAWN, WAIT, SHOW, HUB_START, NODE_START = "Spawn to result", "Wait", "Show", "Hub's start", "Node's start"
+# Ten times what the goal is for.
+STORM = "nodes at once"
 NUMBERS = "WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < ?) "
 RANDOM_ID = "lower(hex(randomblob(16)))"
 
@@ -72,6 +75,10 @@ def many_nodes(fleet, n):
         wait_until(lambda: fleet.hub.json("top")["agents_running"] == slots)
         return start(fleet.hub["hub"], lambda: await_fleet(node_max_agents=slots, connected_workers=n))
 
+    def slowest_call():
+        start_with_queue()
+        return max(waits[1:])
+
     with played.nodes(fleet, n), interfaces.clients(fleet.hub) as c:
         await_fleet(node_max_agents=slots)
         calls = operations(c, fleet.hub)
@@ -79,7 +86,7 @@ def many_nodes(fleet, n):
         yield {
             **calls,
             f"{HUB_START}, until the queue runs": through(bus=start_with_queue),
-            "The slowest call in the last start": through(bus=lambda: max(waits[1:])),
+            "The slowest call in such a start": through(bus=slowest_call),
         }
 
 
@@ -161,7 +168,7 @@ def many_hub_ids(fleet, n):
 
 SCENES = {
     "nodes": (many_nodes, 100),
-    "nodes at once": (many_nodes, 1000),
+    STORM: (many_nodes, 1000),
     "agents running on a node": (running_agents, 20),
     "turns behind": (past_turns, 10_000),
     f"hub ids of {AGENTS_PER_HUB_ID} agents": (many_hub_ids, 100),
@@ -176,11 +183,18 @@ def goals(results):
     """The worst of the operations that give the same output at both sizes, and the worst start."""
 
     def goal(name, chosen):
-        grown = [ratio.median for (_, each, _), ratio in ratios(results).items() if each.startswith(chosen)]
-        return report.Goal(name, 1 / max(grown), 0.5)
+        grown = [
+            ratio.median
+            for (title, each, _), ratio in ratios(results).items()
+            if each.startswith(chosen) and STORM not in title
+        ]
+        return report.Goal(name, 1 / max(grown, default=math.inf), 0.5)
 
     return [
-        goal("Spawn, wait and show, to a tenth of the fleet", (SPAWN, WAIT, SHOW)),
+        goal(
+            "Spawn, wait, show and status, to a tenth of the fleet",
+            (SPAWN, WAIT, SHOW, "Status", "Node's status"),
+        ),
         goal("A daemon's start, to a tenth of the fleet", (HUB_START, NODE_START)),
     ]
 

@@ -65,39 +65,39 @@ def redis(fleet):
             server.kill()
 
 
-def append_to_redis(server, port, *options):
-    command = [
-        "redis-benchmark",
-        "-p",
-        port,
-        *options,
-        "--csv",
-        "-c",
-        PRODUCERS,
-        "-r",
-        PRODUCERS,
-        "-n",
-        REDIS_APPENDS,
-    ]
+def run_redis_benchmark(server, port, options, n):
+    command = ["redis-benchmark", "-p", port, *options, "--csv", "-c", PRODUCERS, "-r", PRODUCERS, "-n", n]
     command += ["XADD", "load:__rand_int__", "MAXLEN", "~", "200", "*", "payload", "x" * SIZE]
     before, children = cpu_seconds(server), sum(os.times()[2:4])
     output = subprocess.run(list(map(str, command)), stdout=subprocess.PIPE, text=True, check=True).stdout
     got = dict(zip(*(json.loads(f"[{line}]") for line in output.splitlines())))
     return {
-        "per_second": float(got["rps"]),
+        "wall": n / float(got["rps"]),
+        "server": cpu_seconds(server) - before,
+        "client": sum(os.times()[2:4]) - children,
         "p99_ms": float(got["p99_latency_ms"]),
-        "server_us": (cpu_seconds(server) - before) / REDIS_APPENDS * 1e6,
-        "client_us": (sum(os.times()[2:4]) - children) / REDIS_APPENDS * 1e6,
+    }
+
+
+def append_to_redis(server, port, *options):
+    """redis-benchmark times its handshakes too, so a run of little else is taken off."""
+    short, long = (run_redis_benchmark(server, port, options, PRODUCERS + n) for n in (0, REDIS_APPENDS))
+    each = {key: (long[key] - short[key]) / REDIS_APPENDS for key in ("wall", "server", "client")}
+    return {
+        "per_second": 1 / each["wall"],
+        "p99_ms": long["p99_ms"],
+        "server_us": each["server"] * 1e6,
+        "client_us": each["client"] * 1e6,
     }
 
 
 @contextlib.contextmanager
 def jetstream(fleet, subjects):
-    """With a stream for each of the subjects, which keeps about as much as a mailbox here."""
+    """With a stream for each of the subjects. It is spared deleting anything."""
     store = f'jetstream {{ store_dir: "{tempfile.mkdtemp(dir=fleet.directory)}", sync_interval: always }}'
     with routers.Nats(fleet, routers.newer_nats(), store) as server:
         for n, subject in enumerate(subjects):
-            server.manage(f"STREAM.CREATE.s{n}", name=f"s{n}", subjects=[subject], max_msgs_per_subject=200)
+            server.manage(f"STREAM.CREATE.s{n}", name=f"s{n}", subjects=[subject])
         yield server
 
 

@@ -64,7 +64,6 @@ RELAY_ROWS = {
 
 
 def measure(row, fleets):
-    print(f"Measuring {row}", file=sys.stderr)
     for module in timing, scale:
         if row in module.ROWS:
             with testbed(fleets) as bed:
@@ -149,7 +148,7 @@ def main():
     parser.add_argument("--json", action="store_true", help="print JSON, with every round and every ratio")
     parser.add_argument("--no-build", action="store_true", help="use what is in build/")
     parser.add_argument(
-        "--keep", type=Path, metavar="FILE", help="add the figures to those in this JSON file"
+        "--keep", type=Path, metavar="FILE", help="add or replace these rows in this JSON file"
     )
     parser.add_argument(
         "--chart", type=Path, metavar="FILE", help="draw all figures against their goals, as SVG"
@@ -175,18 +174,21 @@ def main():
         build_tree()
 
     fleets = [fleet for fleet in FLEETS if fleet in (options.fleet or FLEETS)]
-    results = {row: measure(row, fleets) for row in host_rows}
-    tables = [table(results, ["ssh", *fleets])] if host_rows else []
-    for row in relay_rows:
-        results[row] = RELAY_ROWS[row].measure()
-        tables.append(RELAY_ROWS[row].table(results[row]))
-    print(as_json(results) if options.json else "\n\n".join(tables))
+    results, kept = (
+        {},
+        json.loads(options.keep.read_text()) if options.keep and options.keep.exists() else {},
+    )
+    for row in *host_rows, *relay_rows:
+        print(f"Measuring {row}", file=sys.stderr)
+        kept[row] = results[row] = RELAY_ROWS[row].measure() if row in RELAY_ROWS else measure(row, fleets)
+        if options.keep:
+            options.keep.write_text(json.dumps(kept))
 
-    if options.keep:
-        results = (json.loads(options.keep.read_text()) if options.keep.exists() else {}) | results
-        options.keep.write_text(json.dumps(results))
+    tables = [table({row: results[row] for row in host_rows}, ["ssh", *fleets])] if host_rows else []
+    tables += [RELAY_ROWS[row].table(results[row]) for row in relay_rows]
+    print(as_json(results) if options.json else "\n\n".join(tables))
     if options.chart:
-        options.chart.write_text(report.chart(list(goals(results))))
+        options.chart.write_text(report.chart(list(goals(kept))))
 
 
 if __name__ == "__main__":

@@ -49,7 +49,7 @@ def goals(results):
     for title, name, figure, power, wanted in (
         ("Routing 256 B", small, "per_second", 1, {older: 1.25, newer: 3}),
         ("Routing 16 KiB", large, "per_second", 1, {older: 2.4, newer: 1.6}),
-        ("Request and reply p99", asking, "p99_us", -1, {older: 3}),
+        ("Request and reply p99", asking, "p99_us", -1, {older: 3, newer: 3}),
     ):
         for peer in wanted:
             ratio = ratios(results)[name, figure, peer].median ** power

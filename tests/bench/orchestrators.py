@@ -19,6 +19,8 @@ AT_ONCE, WARM_UP_JOBS, IDLE_SECONDS = 8, 32, 3
 COMMAND, KEPT = "`nfltrctl spawn --wait`", "nfltr, kept connection"
 # A round's jobs one after another, and AT_ONCE at a time. The slower get fewer, to keep the row short.
 JOBS = {"Temporal": (20, 64), "Nomad": (3, 16), KEPT: (40, 160), COMMAND: (40, 160)}
+# What each figure is compared by, so that more is better.
+RATES = {"ms": "per_second_in_a_row", "per_second": "per_second"}
 
 
 def missing():
@@ -48,7 +50,8 @@ def throughput(clients, jobs):
 
 
 def one_round(clients, in_a_row, together):
-    return {"ms": timing.latency(clients[0], in_a_row), "per_second": throughput(clients, together)}
+    ms = timing.latency(clients[0], in_a_row)
+    return {"ms": ms, "per_second_in_a_row": 1000 / ms, "per_second": throughput(clients, together)}
 
 
 def measure_here():
@@ -93,19 +96,18 @@ def measure():
 
 
 def ratios(results):
-    """How many times better ours is."""
     rounds = results["rounds"]
     return {
-        (figure, ours, peer): report.Ratio.of(rounds[more], rounds[less], figure)
+        (figure, ours, peer): report.Ratio.of(rounds[ours], rounds[peer], figure)
         for ours in (KEPT, COMMAND)
         for peer in ("Temporal", "Nomad")
-        for figure, more, less in (("ms", peer, ours), ("per_second", ours, peer))
+        for figure in RATES.values()
     }
 
 
 def goals(results):
     for name, figure, wanted in ("Spawn to result", "ms", 5), ("Jobs a second", "per_second", 6):
-        ratio = ratios(results)[figure, COMMAND, "Temporal"].median
+        ratio = ratios(results)[RATES[figure], COMMAND, "Temporal"].median
         yield report.Goal(f"{name} with nfltrctl up, to Temporal", ratio, wanted)
 
 
@@ -119,7 +121,7 @@ def table(results):
             [title, *(report.spread([one[figure] for one in rounds[name]], ",.1f") for name in JOBS)]
         )
         for peer in "Temporal", "Nomad":
-            cells = (f"{ratios(results)[figure, ours, peer]:.1f}" for ours in (KEPT, COMMAND))
+            cells = (f"{ratios(results)[RATES[figure], ours, peer]:.1f}" for ours in (KEPT, COMMAND))
             lines.append([f"Times better than {peer}", "", "", *cells])
     temporal, nomad, ours = (f"{sum(parts.values()):.1f}" for parts in memory.values())
     temporal += f", of which the server {memory['Temporal']['server']:.1f}"

@@ -19,7 +19,7 @@ def connect(raw, keys):
 
 
 def measure():
-    """Gives the relay's CPU time for each call, in ms."""
+    """Gives the relay's CPU time for each call in each round, in ms."""
     with relay() as fleet, contextlib.ExitStack() as stack:
         daemon = fleet.relay["relay"]
         fleet.hub["hub"].stop()
@@ -32,10 +32,13 @@ def measure():
             raw = stack.enter_context(contextlib.closing(http2.RawClient(fleet.port)))
             connect(raw, keys[first:][:PER_CONNECTION])
 
-        def cost(count, expected):
+        def one_round(count, expected):
             before = cpu_seconds(daemon.process)
             assert all(count() == expected for _ in range(CALLS))
             return (cpu_seconds(daemon.process) - before) / CALLS * 1e3
+
+        def cost(*call):
+            return [one_round(*call) for _ in range(report.ROUNDS)]
 
         nobody = wire.label_list({"gpu": "none"})
         return {
@@ -54,4 +57,4 @@ def measure():
 
 def table(results):
     heading = [f"With {MACHINES:,} machines of {len(LABELS)} labels", "Relay's CPU, ms"]
-    return report.markdown(heading, [(name, f"{cost:.1f}") for name, cost in results.items()])
+    return report.markdown(heading, [(name, report.spread(cost, ".1f")) for name, cost in results.items()])

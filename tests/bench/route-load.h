@@ -49,5 +49,4 @@ typedef struct Server {
 extern const Server relay_server, nats_server, jetstream_server;
 
 void pair_ready(Pair *pair);
-/* Each has been parsed. */
 void pair_received(Pair *pair, Side at, size_t n_messages);

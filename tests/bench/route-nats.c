@@ -6,8 +6,9 @@
 
 typedef struct Client {
         End end;
-        /* Every message that it sends has the same head. */
-        Buffer head;
+        /* The message that it sends, as often as it has ever sent it at once. */
+        Buffer messages;
+        size_t message_size;
         bool is_subscribed;
 } Client;
 
@@ -15,14 +16,14 @@ static uint64_t port;
 static Bytes payload;
 
 static void publish(End *end, size_t n_messages) {
-        Bytes head = buffer_bytes(&((Client *) end)->head);
+        Client *c = (Client *) end;
+        size_t size = n_messages * c->message_size;
 
-        (void) buffer_reserve(&end->output, n_messages * (head.size + payload.size + 2));
-        while (n_messages-- > 0) {
-                buffer_append(&end->output, head);
-                buffer_append(&end->output, payload);
-                buffer_append(&end->output, BYTES("\r\n", 2));
+        while (c->messages.size < size) {
+                (void) buffer_reserve(&c->messages, c->message_size);
+                buffer_append(&c->messages, BYTES(c->messages.memory, c->message_size));
         }
+        buffer_append(&end->output, BYTES(c->messages.memory, size));
         watch_wake(&end->wire.watch);
 }
 
@@ -64,10 +65,13 @@ static void open_end(sd_event *event, Pair *p, Side side, bool wants_acknowledge
         buffer_printf(&end->output,
                       "CONNECT {\"verbose\":false,\"pedantic\":false}\r\nSUB load.%zu.%d 1\r\nPING\r\n",
                       p->number, side);
-        buffer_printf(&client->head, "PUB load.%zu.%d ", p->number, !side);
+        buffer_printf(&client->messages, "PUB load.%zu.%d ", p->number, !side);
         if (wants_acknowledgement)
-                buffer_printf(&client->head, "load.%zu.%d ", p->number, side);
-        buffer_printf(&client->head, "%zu\r\n", payload.size);
+                buffer_printf(&client->messages, "load.%zu.%d ", p->number, side);
+        buffer_printf(&client->messages, "%zu\r\n", payload.size);
+        buffer_append(&client->messages, payload);
+        buffer_printf(&client->messages, "\r\n");
+        client->message_size = client->messages.size;
         end_connect(end, event, port);
 }
 
