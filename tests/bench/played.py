@@ -98,7 +98,7 @@ def play(port, fleet_key, keys, first):
     """They share one connection, and send too little to run out of its window."""
     fleet_key = Ed25519PrivateKey.from_private_bytes(fleet_key)
     nodes = [Node(key, certified(fleet_key, f"node{n}")) for n, key in enumerate(keys, first)]
-    raw, sessions, streams = http2.RawClient(port, window=WINDOW), [], {}
+    raw, sessions, streams, uncredited = http2.RawClient(port, window=WINDOW), [], {}, 0
     raw.send(http2.frame(http2.WINDOW_UPDATE, 0, struct.pack(">I", WINDOW)))
 
     def start(node, method, **extra):
@@ -120,6 +120,9 @@ def play(port, fleet_key, keys, first):
             continue
         node, method, buffer = streams[stream]
         buffer += payload
+        if (uncredited := uncredited + len(payload)) > WINDOW // 2:
+            raw.send(http2.frame(http2.WINDOW_UPDATE, 0, struct.pack(">I", uncredited)))
+            uncredited = 0
         for each in take_messages(buffer):
             if method == "Accept":
                 if reply := node.take(wire.relay_pb.Frame.FromString(each).data):
