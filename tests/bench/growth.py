@@ -192,7 +192,7 @@ def goals(results):
 
     return [
         goal(
-            "Spawn, wait, show and status, to a tenth of the fleet",
+            "Spawn, wait, show, status, to a tenth of the fleet",
             (SPAWN, WAIT, SHOW, "Status", "Node's status"),
         ),
         goal("A daemon's start, to a tenth of the fleet", (HUB_START, NODE_START)),

@@ -53,7 +53,7 @@ def markdown(heading, lines):
 
 def chart(goals):
     """An SVG with a bar for each ratio and a tick for its goal."""
-    left, step, unit = 330, 24, 390 // max([1, *(max(goal.ratio, goal.wanted) for goal in goals)])
+    left, step, unit = 340, 24, 385 // max([1, *(max(goal.ratio, goal.wanted) for goal in goals)])
     bottom = 16 + step * len(goals)
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="780" height="{bottom + 44}" '
