@@ -1,10 +1,10 @@
-#include <ctype.h>
 #include <systemd/sd-id128.h>
 
 #include "base/fs.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "node/approvals.h"
+#include "node/credential.h"
 #include "node/diagnosis.h"
 #include "node/hubs.h"
 #include "node/inspection.h"
@@ -125,41 +125,12 @@ static int reload(void *userdata, Error *error) {
         return 0;
 }
 
-static char *credential_path(const Manager *m) {
-        return xasprintf("%s/credential", m->daemon->state_directory);
-}
-
-static int parse_credential(const char *typed, char **ret, Error *error) {
-        Bytes text = text_trim(bytes_from_string(typed));
-
-        if (text.size >= 2 && strchr("'\"", text.data[0]) && text.data[text.size - 1] == text.data[0])
-                text = text_trim(BYTES(text.data + 1, text.size - 2));
-
-        _cleanup_free_ char *credential = xstrndup((const char *) text.data, text.size);
-        const char *equals = strchr(credential, '=');
-        bool is_valid = text.size > 0 && text.size <= CREDENTIAL_SIZE_MAX &&
-                        (!equals || !equals[strspn(equals, "=")]);
-
-        for (size_t i = 0; i < text.size; i++)
-                is_valid &= isascii(text.data[i]) && isgraph(text.data[i]);
-        if (!is_valid)
-                return error_set(error, ERROR_INVALID_ARGUMENT,
-                                 "Give the key or token alone, on one line: no spaces in it, and no NAME= "
-                                 "before it.");
-
-        *ret = TAKE_PTR(credential);
-        return 0;
-}
-
 int manager_set_credential(Manager *m, const char *typed, Error *error) {
-        _cleanup_free_ char *credential = NULL, *path = credential_path(m);
+        _cleanup_free_ char *credential = NULL;
 
-        if (parse_credential(typed, &credential, error) < 0)
-                return -EINVAL;
-
-        int r = write_file(path, bytes_from_string(credential), 0600);
+        int r = credential_store(m->daemon->state_directory, typed, &credential, error);
         if (r < 0)
-                return error_set_errno(error, r, "Cannot write %s: %m", path);
+                return r;
 
         log_info("Stored a new model credential.");
         free(EXCHANGE(m->abilities.credential, TAKE_PTR(credential)));
@@ -169,22 +140,15 @@ int manager_set_credential(Manager *m, const char *typed, Error *error) {
 }
 
 static int load_abilities(Manager *m, Error *error) {
-        _cleanup_free_ char *path = credential_path(m);
-        _cleanup_buffer_ Buffer text = {};
-        int r;
-
-        if ((r = node_config_load(&m->daemon->layout, &m->abilities.config, error)) < 0)
+        int r = node_config_load(&m->daemon->layout, &m->abilities.config, error);
+        if (r < 0)
                 return r;
 
         /* The node starts all the same, because running turns have results to deliver. */
         if (policy_load(&m->abilities.config, &m->abilities.policy, error) < 0)
                 m->abilities.policy_problem = xstrdup(error->message);
 
-        r = read_file(path, 2 * CREDENTIAL_SIZE_MAX, &text);
-        if (r < 0 ? r != -ENOENT :
-                    parse_credential(buffer_string(&text), &m->abilities.credential, error) < 0)
-                log_warning("Ignoring %s, which is unreadable or holds no credential.", path);
-
+        m->abilities.credential = credential_load(m->daemon->state_directory);
         m->ledger.offer = m->offer = abilities_offer(&m->abilities);
         return 0;
 }

@@ -3,6 +3,7 @@ node = declare_dependency(
     'node',
     'approvals.c',
     'berths.c',
+    'credential.c',
     'diagnosis.c',
     'forward.c',
     'helper.c',

@@ -8,7 +8,7 @@ simulated = {
     files('hub.c', 'inspectors.c', 'jobs.c', 'observer.c', 'readers.c', 'triggers.c', 'watchers.c'),
   ],
   'node': [
-    ['approvals', 'berths', 'forward', 'hubs', 'inspection', 'job', 'ledger', 'manager', 'pauses', 'policy', 'spool-reader', 'store', 'story', 'watchdog', 'worker'],
+    ['approvals', 'berths', 'credential', 'forward', 'hubs', 'inspection', 'job', 'ledger', 'manager', 'pauses', 'policy', 'spool-reader', 'store', 'story', 'watchdog', 'worker'],
     files('agent.c', 'files.c', 'launcher.c', 'node.c', 'sights.c'),
   ],
   'relay': [
