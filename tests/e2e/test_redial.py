@@ -185,13 +185,15 @@ def test_a_node_that_waits_for_its_dial_behind_silent_ones_is_not_lost(bare_flee
     fleet = bare_fleet
     fleet.start_relay()
     hub = fleet.hub = fleet.add_owner(LostAfterSec=lost_after)
+    # The relay names nodes in the order in which they joined.
+    keys = wire.enrol(fleet.relay["relay"], "default", 3 * at_once)
+    wait_until(lambda: hub.json("status")["hub"]["connected"])
     fleet.add_node("zulu")
     gate = Gate(fleet.shared / "gate")
     hub.spawn(gate.script)
     wait_until(gate.runs)
 
     hub["hub"].stop()
-    keys = wire.enrol(fleet.relay["relay"], "default", 3 * at_once)
     with closing(http2.RawClient(fleet.port)) as silent:
         for silent.key in keys:
             silent.connect()

@@ -1,7 +1,6 @@
 """The hub on the real buses: who may call it, and what it announces."""
 
 import json
-import subprocess
 
 from support.fleet import wait_until
 from support.installed import CLI_HUB_PATH, HUB, Account, agent_path
@@ -84,8 +83,13 @@ def test_the_bus_announces_a_completion_and_the_change_of_status(host, operator)
             changed["Status"]["data"] for _, changed, _ in signals("PropertiesChanged", agent_path(agent))
         ]
 
-    with host.started(command, operator.user, stderr=subprocess.PIPE) as monitor:
-        assert "Monitoring" in monitor.stderr.readline()
+    # Not every busctl says when it has begun.
+    def sees_a_call():
+        operator.run(["busctl", operator.manager, "call", HUB, "/", "org.freedesktop.DBus.Peer", "Ping"])
+        return host.run("grep -q Ping /tmp/signals", check=False).returncode == 0
+
+    with host.started(command, operator.user):
+        wait_until(sees_a_call, what="the monitor")
         operator.release(agent)
         wait_until(lambda: "completed" in statuses(), what="PropertiesChanged")
         assert wait_until(lambda: signals("Completed", CLI_HUB_PATH)) == [[1, agent, 1, "completed", ""]]
