@@ -132,8 +132,10 @@ class Nats(contextlib.AbstractContextManager):
 @contextlib.contextmanager
 def servers(nodes):
     """The older NATS, the newer one and the relay, by name."""
-    with local.relay() as fleet, Nats(fleet, "/usr/sbin/nats-server") as old, Nats(
-        fleet, newer_nats()
-    ) as new:
+    with (
+        local.relay() as fleet,
+        Nats(fleet, "/usr/sbin/nats-server") as old,
+        Nats(fleet, newer_nats()) as new,
+    ):
         peers = {f"NATS {each.version}": Server(each, "nats", each.port) for each in (old, new)}
         yield {**peers, "Relay": enrol(fleet, "load", nodes)}
