@@ -199,6 +199,14 @@ void engine_release(Engine *e, Hub *hub, Client *client, uint64_t seq) {
         serve_waiters(e, hub);
 }
 
+void engine_fail_waits(Engine *e, const Error *why) {
+        Hub *hub;
+
+        TAILQ_FOREACH(hub, &e->model.hubs, link)
+                TAILQ_FOREACH_SAFE(w, &hub->waiters, link)
+                        answer(e, w, NULL, why);
+}
+
 void engine_client_gone(Engine *e, Client *client, const Error *why) {
         TAILQ_FOREACH_SAFE(w, &client->waiters, client_link)
                 answer(e, w, NULL, why);

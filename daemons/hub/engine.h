@@ -195,6 +195,7 @@ typedef struct Attachment {
 
 void client_init(Client *client);
 int engine_attach(Engine *e, Client *client, const Attachment *attachment, Error *error);
+void engine_fail_waits(Engine *e, const Error *why);
 /* Ends its waits with @why, and releases its leases and its hub id. */
 void engine_client_gone(Engine *e, Client *client, const Error *why);
 /* Only the holder consumes the completions of a hub id that a session has ever held. Others just see them.

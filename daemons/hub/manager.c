@@ -265,7 +265,11 @@ static const MemberHandler member_handler = {
 };
 
 void manager_done(Manager *m) {
+        static const Error stopping = { ERROR_DAEMON_UNREACHABLE, "The hub is stopping. Call again." };
+
         if (m->gate) {
+                /* Or one caller's leases would pass to the next, who could not acknowledge them either. */
+                engine_fail_waits(&m->engine, &stopping);
                 if (m->bus)
                         bus_service_forget_callers(m->bus);
                 owner_done(m);

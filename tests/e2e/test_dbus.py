@@ -4,9 +4,12 @@ import json
 import os
 import socket
 
+from jeepney import DBusAddress, HeaderFields, new_method_call
 from jeepney.bus_messages import message_bus
+from jeepney.io.blocking import open_dbus_connection
 
 from support.fleet import TIMEOUT
+from support.installed import CLI_HUB_PATH
 
 NAME = "xyz.nfltr.Hub1"
 
@@ -27,6 +30,24 @@ def test_a_script_spawns_and_collects_with_busctl_alone(hub):
         "hub", "get-property", NAME, f"/xyz/nfltr/Hub1/agent/{agent}", f"{NAME}.Agent", "Status"
     )
     assert status.stdout == 's "completed"\n'
+
+
+def test_a_stopping_hub_passes_no_completion_to_a_reader_that_could_not_acknowledge_it(hub):
+    address = f"unix:path={hub['hub'].socket_path}"
+    cli = DBusAddress(CLI_HUB_PATH, NAME, f"{NAME}.Hub")
+    wait = new_method_call(cli, "WaitForAgents", "s", ("{}",))
+    hub.spawn("true")
+
+    with open_dbus_connection(address) as holder, open_dbus_connection(address) as other:
+        assert json.loads(holder.send_and_get_reply(wait, timeout=TIMEOUT).body[0])["completions"]
+        other.send(wait)
+        # Its answer shows that the hub has the wait.
+        other.send_and_get_reply(new_method_call(cli, "ListAgents", "s", ("{}",)), timeout=TIMEOUT)
+        hub["hub"].stop()
+        reply = other.receive(timeout=TIMEOUT)
+    assert (
+        reply.header.fields.get(HeaderFields.error_name) == "xyz.nfltr.Error.daemon_unreachable"
+    ), reply.body
 
 
 def test_text_that_a_dbus_string_cannot_hold_arrives_whole(hub):

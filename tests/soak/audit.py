@@ -18,9 +18,14 @@ def overlapping(faults, start, end, aftermath=AFTERMATH):
     return [fault for fault in faults if fault.start <= end and start <= fault.end + aftermath]
 
 
+def handed_out(delivery):
+    """A reader's thread may notice the first delivery only after another has noticed the repeat."""
+    return delivery.at if delivery.completion["redelivered"] else delivery.asked
+
+
 def by_seq(history):
     deliveries = defaultdict(list)
-    for delivery in sorted(history.deliveries, key=lambda delivery: delivery.at):
+    for delivery in sorted(history.deliveries, key=handed_out):
         deliveries[delivery.completion["seq"]].append(delivery)
     return deliveries
 

@@ -113,6 +113,14 @@ DAMAGE = [
 ]
 
 
+def test_the_audit_lets_a_repeat_overtake_only_a_wait_that_had_begun(history):
+    change(history.deliveries, 0, at=4.1)
+    assert audit(history) == []
+
+    change(history.deliveries, 0, asked=4.05)
+    assert "consumed twice: seq 1" in audit(history)
+
+
 @pytest.mark.parametrize("finding, doctor", DAMAGE, ids=[finding for finding, _ in DAMAGE])
 def test_the_audit_names_the_damage_in_a_doctored_history(history, finding, doctor):
     assert audit(history) == []
