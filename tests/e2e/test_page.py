@@ -365,6 +365,7 @@ def test_behind_a_certificate_warning_the_page_says_what_is_missing(bare_fleet, 
         wait_until(lambda: tab.evaluate("document.readyState") == "complete")
         tab.click("Advanced")
         tab.evaluate("document.getElementById('proceed-link').click()")
+        tab.await_text("Pair this device")
         tab.click("Pair with a passkey")
         tab.await_text("a certificate that this browser trusts")
         assert "Pair without a passkey" in tab.text()

@@ -182,18 +182,25 @@ class Tab:
         return answer["result"].get("value")
 
     def open(self, url):
-        assert "errorText" not in self.call("Page.navigate", url=url)
+        # For a new fragment Chromium answers at once, and only then does the owner's page reload itself.
+        self.leave_document("Page.navigate", url=url)
 
     def reload(self):
+        self.leave_document("Page.reload")
+
+    def leave_document(self, method, **parameters):
         self.evaluate("window.isOld = true")
-        self.call("Page.reload")
-        wait_until(lambda: self.text() and not self.evaluate("window.isOld"))
+        assert "errorText" not in self.call(method, **parameters)
+        wait_until(lambda: self.glance("!window.isOld && document.readyState !== 'loading'"))
+
+    def glance(self, expression):
+        try:
+            return self.evaluate(expression)
+        except BrowserError:  # It is between two documents.
+            return None
 
     def text(self):
-        try:
-            return self.evaluate("document.body?.innerText ?? ''")
-        except BrowserError:  # It is between two documents.
-            return ""
+        return self.glance("document.body?.innerText") or ""
 
     def await_text(self, text, is_there=True, hurry=False):
         """With `hurry`, the page's long timers fire early: ever more rarely, to let an answer through."""
