@@ -24,9 +24,13 @@ def conversation(api):
     return json.dumps(api.requests[-1]["body"]["messages"])
 
 
+def transcripts(fleet):
+    return fleet.directory.glob("node/state/launcher/agents/*/home/.claude/projects/*/*.jsonl")
+
+
 def await_steer(fleet, text):
     """Claude Code notes a message in its transcript as soon as it has queued it."""
-    wait_until(lambda: any(text in path.read_text() for path in fleet.directory.rglob("projects/*/*.jsonl")))
+    wait_until(lambda: any(text.encode() in path.read_bytes() for path in transcripts(fleet)))
 
 
 def test_a_message_steers_the_turn_that_is_running(fleet, hub, api):
@@ -118,7 +122,7 @@ def test_a_budget_spans_the_turns(hub):
 @pytest.mark.parametrize("damage", [lambda path: path.unlink(), lambda path: path.write_text("torn")])
 def test_a_lost_transcript_fails_one_turn(fleet, hub, api, damage):
     agent = hub.run(script(say("Forgotten.")))["agent_id"]
-    (transcript,) = fleet.directory.rglob("projects/*/*.jsonl")
+    (transcript,) = transcripts(fleet)
     damage(transcript)
 
     assert next_turn(hub, agent, script(say("Unheard.")))["reason"] == "session_lost"

@@ -7,6 +7,7 @@ import pytest
 from support.devices import PRESENT, VERIFIED, Device, Pairing, b64, cryptography
 from support.fleet import reload, wait_until
 from support.plain import Curl
+from support.trees import contents_below
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +67,7 @@ def test_a_device_watches_the_fleet_and_the_relay_sees_none_of_it(fleet, hub, ph
     assert (listed["id"], listed["name"], listed["passkey"]) == (phone.id, "phone", True)
     assert listed["origin"] == f"https://relay.example:{fleet.port}" and listed["last_seen"]
 
-    stored = b"".join(path.read_bytes() for path in fleet.relay.directory.rglob("*") if path.is_file())
+    stored = b"".join(contents_below(fleet.relay.directory).values())
     assert phone.mail.down.encode() in stored
     for secret in "walrus", "snapshot", "phone", "epoch_key", phone.mail.token:
         assert secret.encode() not in stored

@@ -16,6 +16,7 @@ from support.fleet import TIMEOUT, wait_until
 from support.mailboxes import Webhook
 from support.mcp import Session, unframe
 from support.messages_api import say, script
+from support.trees import contents_below
 
 
 def sender(fleet, made):
@@ -60,8 +61,9 @@ def test_a_post_is_printed_once_and_its_secret_is_in_one_private_file(fleet):
         hook.url,
     ]
 
-    files = [each for each in fleet.directory.rglob("*") if each.is_file()]
-    assert [each for each in files if secret.encode() in each.read_bytes()] == [path]
+    assert [each for each, data in contents_below(fleet.directory).items() if secret.encode() in data] == [
+        path
+    ]
 
     hub.ctl("hook", "revoke", "deploys")
     wait_until(lambda: hook.post(b"late")[0] == 401)

@@ -11,6 +11,7 @@ import pytest
 from support.fleet import wait_until
 from support.plain import VERSIONS, Curl
 from support.source import example_script
+from support.trees import contents_below
 from support.wire import identity_of, refusal, sha256
 
 
@@ -47,10 +48,8 @@ def test_one_file_serves_curl_and_nfltrctl_anywhere(fleet):
     assert "--key-file" in elsewhere.ctl("presence", status=3).stderr
 
     secret = secret_of(path.read_text())
-    for file in [*fleet.hub.directory.rglob("*"), *fleet.relay.directory.rglob("*")]:
-        assert not file.is_file() or not any(
-            each in file.read_bytes() for each in (secret, secret.hex().encode())
-        )
+    for file, data in (contents_below(fleet.hub.directory) | contents_below(fleet.relay.directory)).items():
+        assert secret not in data and secret.hex().encode() not in data, file
 
 
 def test_key_is_printed_once_listed_and_never_takes_a_name_or_a_file(fleet, node):

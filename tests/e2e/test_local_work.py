@@ -7,6 +7,7 @@ import pytest
 
 from support.mcp import Session
 from support.repos import Repo
+from support.trees import size_below
 
 EDIT = "echo edited >readme; printf '\\0\\1' >binary; echo done"
 
@@ -64,9 +65,7 @@ def test_unpushed_commits_go_out_and_edits_come_back(hub, repo, fleet):
 
 def test_only_what_the_hub_and_the_node_lack_is_sent(hub, node, repo):
     def stored(daemon, *where):
-        return sum(
-            path.stat().st_size for path in daemon.state.joinpath(*where).rglob("*") if path.is_file()
-        )
+        return size_below(daemon.state.joinpath(*where))
 
     def head(*options):
         return hub.run("git rev-parse HEAD", "--repo", repo.path, *options)["text"].strip()

@@ -18,6 +18,7 @@ from support.devices import Pairing, b64, cryptography, unb64
 from support.fleet import reload, wait_until
 from support.messages_api import bash, say, script
 from support.page import DishonestRelay, compare_codes, pair, posts, start_fleet
+from support.trees import contents_below
 
 MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script><b>bold</b>"
 
@@ -134,7 +135,7 @@ def test_from_pairing_to_a_tool_call_that_is_blocked_and_then_allowed(fleet, bro
 
     asked = [(request["url"], request["headers"]) for request in tab.requests]
     assert all(url.startswith(fleet.origin) for url, _ in asked)
-    stored = [path.read_bytes() for path in fleet.relay.directory.rglob("*") if path.is_file()]
+    stored = contents_below(fleet.relay.directory).values()
     assert len(posts(tab)) >= 5 and len(relay.seen) >= 7
     at_relay = b"".join([*posts(tab), *relay.seen, *stored, json.dumps(asked).encode()])
     for plain in "Walrus", "touch ", "digest", "snapshot", agent, secret:

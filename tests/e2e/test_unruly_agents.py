@@ -9,6 +9,7 @@ import pytest
 from support import wire
 from support.fleet import wait_until, worker_pids
 from support.footprint import MIB, memory
+from support.trees import size_below
 
 (pb,) = wire.generate("worker")
 # How far each daemon's peak memory may rise. The hub holds an answer twice while it hands it over.
@@ -57,7 +58,7 @@ def test_an_endless_answer_fails_its_turn(hub):
 )
 def test_turns_come_and_go_during_an_endless_flood_and_it_can_be_stopped(hub, node, flood, enough):
     agent = hub.spawn(flood)
-    wait_until(lambda: sum(path.stat().st_size for path in node["node"].state.glob("spool/*")) > enough)
+    wait_until(lambda: size_below(node["node"].state / "spool") > enough)
 
     # Each answer queues behind the channel's windows. Tiny events there take a sanitized hub 6 s of CPU.
     assert hub.json("spawn", "--wait", "echo meanwhile", timeout=150)["text"] == "meanwhile\n"

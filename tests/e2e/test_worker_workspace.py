@@ -10,6 +10,7 @@ import pytest
 from support import claude
 from support.fleet import wait_until, worker_pids
 from support.messages_api import MessagesApi, say, script
+from support.trees import contents_below
 
 GIT_ENVIRONMENT = {
     "PATH": "/usr/bin:/bin",
@@ -298,7 +299,7 @@ def test_edits_past_the_limit_fail_the_turn_and_stay_in_the_workspace(project):
 
 def test_a_shared_checkout_gives_only_this_turns_patch_and_its_git_directory_is_untouched(project):
     def git_directory():
-        return {path: path.read_bytes() for path in (project.origin / ".git").rglob("*") if path.is_file()}
+        return contents_below(project.origin / ".git")
 
     git(project.origin, "remote", "add", "origin", f"file://{project.origin}")
     (project.origin / "a.txt").write_text("the operator's\n")

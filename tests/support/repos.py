@@ -5,6 +5,7 @@ import subprocess
 from contextlib import contextmanager, suppress
 
 from support.fleet import TIMEOUT, wait_until
+from support.trees import contents_below
 
 ENVIRONMENT = {
     "PATH": "/usr/bin:/bin",
@@ -88,5 +89,6 @@ class Repo:
 
     def files(self):
         """Everything but objects, byte for byte."""
-        paths = [path for path in self.path.rglob("*") if path.is_file() and "objects" not in path.parts]
-        return {path: path.read_bytes() for path in paths}
+        return {
+            path: data for path, data in contents_below(self.path).items() if "objects" not in path.parts
+        }

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from support.trees import contents_below
+
 # Only AddressSanitizer's shadow is this large. It spans terabytes, and holds no data of the program.
 SHADOW_SIZE = 128 << 20
 
@@ -18,10 +20,10 @@ def memory_of(pid):
 
 def traces(daemon, needle):
     """Returns those of "memory", "files" and "log" that hold the needle."""
-    files = [path for path in daemon.machine.directory.rglob("*") if path.is_file()]
+    files = contents_below(daemon.machine.directory)
     places = {
         "memory": memory_of(daemon.process.pid),
-        "files": (path.read_bytes() for path in files if path != daemon.log_path),
+        "files": (data for path, data in files.items() if path != daemon.log_path),
         "log": [daemon.log_path.read_bytes()],
     }
     return {place for place, contents in places.items() if any(needle in each for each in contents)}
