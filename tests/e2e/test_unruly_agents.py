@@ -51,10 +51,12 @@ def test_an_endless_answer_fails_its_turn(hub):
     assert (completion["reason"], len(completion["partial_answer"])) == ("output_too_large", 16 * MIB)
 
 
+# The answer stops short of its limit, which would end the turn before a slow hub has stopped it.
+TRICKLE = f"while :; do [ $((n += 1)) -gt {15 * MIB} ] || printf a; printf b >&2; done"
+
+
 @pytest.mark.parametrize(
-    "flood, enough",
-    [("yes >&2", 64 * MIB), ("while :; do printf a; printf b >&2; done", MIB // 8)],
-    ids=["log", "tiny events"],
+    "flood, enough", [("yes >&2", 64 * MIB), (TRICKLE, MIB // 8)], ids=["log", "tiny events"]
 )
 def test_turns_come_and_go_during_an_endless_flood_and_it_can_be_stopped(hub, node, flood, enough):
     agent = hub.spawn(flood)
