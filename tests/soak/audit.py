@@ -57,11 +57,12 @@ def check_delivery(history):
             yield f"never consumed: seq {seq}"
 
         for earlier, later in pairwise([first, *repeats]):
+            was_given_back = earlier.fate == "abandoned" and earlier.at <= later.at
             if earlier.fate == "consumed":
                 yield f"consumed twice: seq {seq}"
             elif not later.completion["redelivered"]:
                 yield f"unmarked repeat: seq {seq}"
-            elif earlier.fate != "abandoned" and not overlapping(breaks, earlier.asked, later.at, 0):
+            elif not was_given_back and not overlapping(breaks, earlier.asked, later.at, 0):
                 yield f"unexplained repeat: seq {seq}"
             elif essence(earlier) != essence(later):
                 yield f"changed: seq {seq}"

@@ -121,6 +121,15 @@ def test_the_audit_lets_a_repeat_overtake_only_a_wait_that_had_begun(history):
     assert "consumed twice: seq 1" in audit(history)
 
 
+def test_abandoning_a_delivery_explains_only_a_repeat_that_comes_after_it(history):
+    history.faults.pop(0)
+    change(history.deliveries, 0, fate="abandoned")
+    assert audit(history) == []
+
+    change(history.deliveries, 0, at=4.1)
+    assert "unexplained repeat: seq 1" in audit(history)
+
+
 @pytest.mark.parametrize("finding, doctor", DAMAGE, ids=[finding for finding, _ in DAMAGE])
 def test_the_audit_names_the_damage_in_a_doctored_history(history, finding, doctor):
     assert audit(history) == []
