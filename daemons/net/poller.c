@@ -9,23 +9,28 @@
 #define URGENT_ROUND (2 * USEC_PER_MSEC)
 #define BULK_ROUND ((usec_t) 200)
 #define LANE_ROUND USEC_PER_MSEC
-/* Bulk runs when the loop has nothing else to do, or once it has waited this long. */
-#define BULK_PATIENCE (8 * BULK_ROUND)
+/* A class that stands back runs when the loop has nothing else to do, or once it has waited this long. */
+#define PATIENCE (8 * BULK_ROUND)
 /* Each moment of urgent work is paid off by this many. The loop is pressed while enough is owed. */
 #define PRESSURE_FACTOR 4
 #define PRESSURE_MIN (10 * USEC_PER_MSEC)
 #define PRESSURE_MAX (100 * USEC_PER_MSEC)
 #define BULK_PRIORITY (SD_EVENT_PRIORITY_IDLE + 1)
+#define STANDBY_PRIORITY (SD_EVENT_PRIORITY_NORMAL + 1)
 #define OVERDUE_PRIORITY (SD_EVENT_PRIORITY_NORMAL - 1)
 
 typedef struct Class {
         Poller *poller;
         /* Owns the epoll descriptor. */
         sd_event_source *io;
-        sd_event_source *wake, *resume;
+        sd_event_source *wake;
         TAILQ_HEAD(, WatchLane) lanes;
         /* What the first lane has had. */
         usec_t lane_time;
+        /* What it has had since it last stood back. */
+        usec_t busy_time;
+        /* Zero unless it is waiting. */
+        usec_t deadline;
 } Class;
 
 struct Poller {
@@ -37,8 +42,6 @@ struct Poller {
         const Class *running;
         WatchGroup common;
         Heap heap;
-        /* Zero unless bulk is waiting. */
-        usec_t bulk_deadline;
         usec_t pressure_end;
 };
 
@@ -72,7 +75,6 @@ static Poller *poller_get(sd_event *event) {
 static void class_done(Class *class) {
         sd_event_source_disable_unref(class->io);
         sd_event_source_disable_unref(class->wake);
-        sd_event_source_disable_unref(class->resume);
 }
 
 static void poller_unref(Poller *p) {
@@ -90,27 +92,38 @@ static Class *class_of(const IoWatch *w) {
         return w->is_urgent ? &w->poller->urgent : &w->poller->bulk;
 }
 
-/* Before each step of the loop. Any busy source would starve bulk, not only the urgent watches. */
+/* Before each step of the loop. Any busy source would starve a class that stands back. */
 static int promote_if_overdue(sd_event_source *source, void *userdata) {
-        Poller *p = ((Class *) userdata)->poller;
+        Class *class = userdata;
 
         if (sd_event_source_get_pending(source) <= 0)
                 return 0;
 
         usec_t now = clock_now(CLOCK_MONOTONIC);
 
-        if (p->bulk_deadline == 0)
-                p->bulk_deadline = now + BULK_PATIENCE;
-        else if (now >= p->bulk_deadline)
+        if (class->deadline == 0)
+                class->deadline = now + PATIENCE;
+        else if (now >= class->deadline)
                 (void) sd_event_source_set_priority(source, OVERDUE_PRIORITY);
         return 0;
 }
 
+/* Bulk always stands back, and urgent work after a round's worth. Taking turns at one priority is not
+ * enough: sd-bus arms its timer anew before each step, and so never gets ahead of a source that is always
+ * ready. */
 static void rank(const Class *class, sd_event_source *source) {
-        if (source && class == &class->poller->bulk) {
-                (void) sd_event_source_set_priority(source, BULK_PRIORITY);
-                (void) sd_event_source_set_prepare(source, promote_if_overdue);
-        }
+        int64_t priority = SD_EVENT_PRIORITY_NORMAL;
+
+        if (!source)
+                return;
+
+        if (class == &class->poller->bulk)
+                priority = BULK_PRIORITY;
+        else if (class->busy_time >= URGENT_ROUND)
+                priority = STANDBY_PRIORITY;
+        (void) sd_event_source_set_priority(source, priority);
+        (void) sd_event_source_set_prepare(source,
+                                           priority == SD_EVENT_PRIORITY_NORMAL ? NULL : promote_if_overdue);
 }
 
 static void enqueue(IoWatch *w) {
@@ -192,10 +205,6 @@ static usec_t give_turns(Class *class, usec_t length) {
 
 static int on_wake(sd_event_source *source, void *userdata);
 
-static int on_resume(sd_event_source *source, usec_t now, void *userdata) {
-        return on_wake(source, userdata);
-}
-
 static void arm_wake(Class *class) {
         defer_arm(class->poller->event, &class->wake, SD_EVENT_PRIORITY_NORMAL, on_wake, class);
         rank(class, class->wake);
@@ -206,16 +215,17 @@ static void run(Class *class, usec_t length) {
 
         p->running = class;
         collect(class);
-        heap_note_work(&p->heap, give_turns(class, length));
+        usec_t spent = give_turns(class, length);
+        heap_note_work(&p->heap, spent);
         p->running = NULL;
+
+        class->busy_time = spent + (class->busy_time < length ? class->busy_time : 0);
+        class->deadline = 0;
+        rank(class, class->io);
 
         /* If a socket has brought this round, the wake has nothing left to do. */
         if (TAILQ_EMPTY(&class->lanes))
-                return (void) sd_event_source_set_enabled(class->wake, SD_EVENT_OFF);
-
-        /* A deferred source that arms itself again goes before every other of its priority, for ever. */
-        if (class == &p->urgent)
-                timer_arm(p->event, &class->resume, 0, on_resume, class);
+                (void) sd_event_source_set_enabled(class->wake, SD_EVENT_OFF);
         else
                 arm_wake(class);
 }
@@ -225,14 +235,7 @@ static int on_wake(sd_event_source *source, void *userdata) {
         Poller *p = class->poller;
 
         p->n_ref++;
-        if (class == &p->urgent)
-                run(class, URGENT_ROUND);
-        else {
-                p->bulk_deadline = 0;
-                rank(class, class->io);
-                rank(class, class->wake);
-                run(class, BULK_ROUND);
-        }
+        run(class, class == &p->urgent ? URGENT_ROUND : BULK_ROUND);
         poller_unref(p);
         return 0;
 }

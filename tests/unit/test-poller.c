@@ -1,4 +1,6 @@
 #include <sys/eventfd.h>
+#include <sys/socket.h>
+#include <systemd/sd-bus.h>
 
 #include "base/alloc.h"
 #include "net/poller.h"
@@ -72,7 +74,62 @@ static void a_source_that_is_always_ready_starves_nobody(void **state) {
         run_until_served(*state, &bulk, 2);
         assert_true(bulk.watch.has_input);
         watch_done(&bulk.watch);
+
+        Worker urgent = { .is_tireless = true };
+
+        start(&urgent, *state, true);
+        for (int round = 0; round < 3; round++)
+                run_until_served(*state, &urgent, urgent.n_turns + 1);
+        watch_done(&urgent.watch);
         sd_event_source_disable_unref(source);
+}
+
+static int on_message(sd_bus_message *message, void *userdata, sd_bus_error *error) {
+        on_turn(userdata);
+        return 1;
+}
+
+static sd_bus *open_bus(sd_event *event, int fd, bool is_server) {
+        sd_bus *bus;
+
+        assert_true(sd_bus_new(&bus) >= 0 && sd_bus_set_fd(bus, fd, fd) >= 0);
+        assert_true(sd_bus_set_server(bus, is_server, is_server ? SD_ID128_ALLF : SD_ID128_NULL) >= 0);
+        /* This one comes from sd-bus's own queue, by its timer. */
+        assert_true(sd_bus_set_connected_signal(bus, true) >= 0);
+        assert_true(sd_bus_start(bus) >= 0);
+        assert_true(sd_bus_attach_event(bus, event, SD_EVENT_PRIORITY_NORMAL) >= 0);
+        return bus;
+}
+
+static void assert_bus_is_served(sd_event *event) {
+        Worker listener = {};
+        int pair[2];
+
+        assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair), 0);
+        sd_bus *server = open_bus(event, pair[0], true), *client = open_bus(event, pair[1], false);
+
+        assert_true(sd_bus_add_filter(server, NULL, on_message, &listener) >= 0);
+        for (int i = 0; i < 3; i++)
+                assert_true(sd_bus_emit_signal(client, "/", "xyz.nfltr.Test", "Ping", NULL) >= 0);
+        run_until_served(event, &listener, 4);
+        sd_bus_close_unref(client);
+        sd_bus_close_unref(server);
+}
+
+static void on_turn_with_more_input(void *userdata) {
+        assert_int_equal(eventfd_write(((Worker *) userdata)->watch.fd, 1), 0);
+        on_turn(userdata);
+}
+
+/* As when a node sends faster than its hub can store. */
+static void endless_urgent_work_leaves_a_bus_its_turns(void **state) {
+        Worker flooded = { .is_tireless = true };
+
+        watch_init(&flooded.watch, *state, on_turn_with_more_input, &flooded);
+        watch_set_urgent(&flooded.watch, true);
+        assert_int_equal(watch_attach(&flooded.watch, eventfd(1, EFD_CLOEXEC)), 0);
+        assert_bus_is_served(*state);
+        watch_done(&flooded.watch);
 }
 
 static void on_slow_turn(void *userdata) {
@@ -105,6 +162,7 @@ int main(void) {
                 with_loop(urgent_work_goes_first_and_leaves_bulk_its_turns),
                 with_loop(a_crowded_group_gets_no_more_than_another),
                 with_loop(a_source_that_is_always_ready_starves_nobody),
+                with_loop(endless_urgent_work_leaves_a_bus_its_turns),
         };
 
         return cmocka_run_group_tests(tests, NULL, NULL);
