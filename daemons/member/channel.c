@@ -26,7 +26,10 @@ struct Channel {
         sd_event_source *timer;
 
         Principal expected, peer;
-        bool is_server, is_open, was_congested;
+        bool is_server, is_open;
+        /* It lasts until on_drained. Otherwise a busy sender would take each bit of room, and those who
+         * wait for that call would never get any. */
+        bool is_congested;
         usec_t last_echo;
         Error *failure;
 };
@@ -68,7 +71,7 @@ static void flush_ciphertext(Channel *c) {
         frame.data = proto_field(cipher_output(c->cipher));
         if (frame.data.len > 0 && c->call) {
                 call_send(c->call, &frame);
-                c->was_congested |= channel_is_congested(c);
+                c->is_congested |= call_backlog(c->call) >= CONGESTION_SIZE;
         }
         cipher_clear_output(c->cipher);
 }
@@ -258,7 +261,7 @@ static void on_input(Call *call, void *userdata) {
 static void on_sent(Call *call, size_t n, void *userdata) {
         Channel *c = userdata;
 
-        if (call_backlog(call) <= CONGESTION_SIZE / 2 && EXCHANGE(c->was_congested, false) &&
+        if (call_backlog(call) <= CONGESTION_SIZE / 2 && EXCHANGE(c->is_congested, false) &&
             c->handler->on_drained)
                 c->handler->on_drained(c, c->userdata);
 }
@@ -333,5 +336,5 @@ Key channel_binding(Channel *c) {
 }
 
 bool channel_is_congested(const Channel *c) {
-        return !c->call || call_backlog(c->call) >= CONGESTION_SIZE;
+        return !c->call || c->is_congested;
 }

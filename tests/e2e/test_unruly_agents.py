@@ -3,12 +3,15 @@
 import hashlib
 import json
 import shlex
+from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from support import wire
 from support.fleet import wait_until, worker_pids
 from support.footprint import MIB, memory
+from support.proxies import Link, reroute
 from support.trees import size_below
 
 (pb,) = wire.generate("worker")
@@ -51,12 +54,10 @@ def test_an_endless_answer_fails_its_turn(hub):
     assert (completion["reason"], len(completion["partial_answer"])) == ("output_too_large", 16 * MIB)
 
 
-# The answer stops short of its limit, which would end the turn before a slow hub has stopped it.
-TRICKLE = f"while :; do [ $((n += 1)) -gt {15 * MIB} ] || printf a; printf b >&2; done"
-
-
 @pytest.mark.parametrize(
-    "flood, enough", [("yes >&2", 64 * MIB), (TRICKLE, MIB // 8)], ids=["log", "tiny events"]
+    "flood, enough",
+    [("yes >&2", 64 * MIB), ("while :; do printf a; printf b >&2; done", MIB // 8)],
+    ids=["log", "tiny events"],
 )
 def test_turns_come_and_go_during_an_endless_flood_and_it_can_be_stopped(hub, node, flood, enough):
     agent = hub.spawn(flood)
@@ -66,6 +67,29 @@ def test_turns_come_and_go_during_an_endless_flood_and_it_can_be_stopped(hub, no
     assert hub.json("spawn", "--wait", "echo meanwhile", timeout=150)["text"] == "meanwhile\n"
     hub.ctl("stop", agent, timeout=150)
     assert hub.json("wait", agent, status=None, timeout=150)["completions"][0]["reason"] == "stopped"
+
+
+@pytest.fixture
+def small_socket_buffers():
+    """In the tests' own network namespace. Loopback's would hold more than a channel's window."""
+    settings = {each: each.read_text() for each in Path("/proc/sys/net/ipv4").glob("tcp_[rw]mem")}
+    for each in settings:
+        each.write_text("4096 32768 32768")
+    yield
+    for each, text in settings.items():
+        each.write_text(text)
+
+
+def test_a_result_takes_its_turn_on_a_link_that_a_flood_keeps_full(fleet, node, small_socket_buffers):
+    hub = fleet.hub
+    with closing(Link(fleet.port, rates=(MIB, None))) as link:
+        reroute(node, "node", link.port)
+        agent = hub.spawn("while :; do head -c 40000 /dev/zero; sleep 0.01; done >&2")
+        wait_until(lambda: size_below(node["node"].state / "spool") > 4 * MIB)
+
+        assert hub.run("echo meanwhile")["text"] == "meanwhile\n"
+        # It has overtaken most of the flood, rather than waited for the log's limit.
+        assert len(hub.ctl("logs", agent).stdout) < 16 * MIB
 
 
 @pytest.mark.parametrize("harness, stream", [("claude-code", ""), ("shell", ">&2")])
