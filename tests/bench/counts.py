@@ -1,43 +1,32 @@
 """What is counted rather than timed, from outside the host."""
 
 import re
-import signal
-import subprocess
-import tempfile
 import time
 
+from bench import perf
 from bench.testbed import DAEMONS, FLEETS, testbed
 
 TURNS = 50
+SYNCED_TURNS = 200
 IDLE_SECONDS = 30
 # The launcher hangs up on the service manager 10 s after its last launch.
 SETTLE_SECONDS = 12
-SYNC_CALLS = "fsync,fdatasync,sync,syncfs,sync_file_range,msync"
+SYNC_CALLS = "fsync", "fdatasync", "sync", "syncfs", "sync_file_range", "msync"
 
 
 def _field(path, name):
     return int(re.search(rf"^{name}:\s*(\d+)", path.read_text(), re.MULTILINE)[1])
 
 
-def _syncs_per_turn(bed, fleet):
-    attach = [f"--attach={process.name}" for process in bed.daemons(fleet).values()]
-    with tempfile.NamedTemporaryFile("r") as log:
-        command = ["strace", "--follow-forks", f"--trace={SYNC_CALLS}", f"--output={log.name}", *attach]
-        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as strace:
-            try:
-                for _ in attach:
-                    if "attached" not in (line := strace.stderr.readline()):
-                        raise RuntimeError(line)
-                bed.run_jobs(fleet, TURNS)
-            finally:
-                strace.send_signal(signal.SIGINT)
-                strace.communicate()
-        return len(re.findall(r"^\d+ +\w*sync\w*\(", log.read(), re.MULTILINE)) / TURNS
+def _syncs_per_turn(bed, fleet, at_once):
+    calls = [f"enter_{call}" for call in SYNC_CALLS]
+    events = perf.system_calls(bed.host, calls, lambda: bed.run_jobs(fleet, SYNCED_TURNS, at_once))
+    return round(sum(event.program.startswith("nfltr") for event in events) / SYNCED_TURNS, 1)
 
 
 def syncs(fleets):
     with testbed(fleets) as bed:
-        return {fleet: _syncs_per_turn(bed, fleet) for fleet in fleets}
+        return {fleet: {n: _syncs_per_turn(bed, fleet, n) for n in (1, 8)} for fleet in fleets}
 
 
 def memory(fleets):

@@ -180,7 +180,7 @@ def measure():
 
 
 def goals(results):
-    """The worst of the operations that give the same output at both sizes, and the worst start."""
+    """The worst of the operations other than lists, and the worst start."""
 
     def goal(name, chosen):
         grown = [

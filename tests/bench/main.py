@@ -24,6 +24,7 @@ from bench import (
     scale,
     share,
     sizes,
+    steps,
     timing,
     tunnel,
 )
@@ -40,13 +41,12 @@ ROWS = {
     "cpu": "The machine's CPU time for each of those, ms",
     "workspace": f"A warm workspace of {scale.FILES:,} files against `git worktree add`, ms",
     "queue": f"With {scale.LONG_QUEUE:,} turns queued against {scale.SHORT_QUEUE:,}, ms",
-    "syncs": "Syncs per turn",
+    "syncs": "Syncs per turn: in a row, and 8 at a time",
     "memory": "Idle memory of the four daemons (PSS), MiB",
     "worker": "Private memory of a running worker, KiB",
     "wakeups": f"Idle wake-ups in {counts.IDLE_SECONDS} s: {', '.join(DAEMONS)}",
 }
-# These run from build/, with no host, and each has a table of its own. A module has measure() and table(),
-# and may have ratios() and goals().
+# These run from build/, with no host.
 RELAY_ROWS = {
     "nats": nats,
     "crowd": crowd,
@@ -61,9 +61,13 @@ RELAY_ROWS = {
     "share": share,
     "orchestrators": orchestrators,
 }
+# Each has a table of its own. A module has measure() and table(), and may have ratios() and goals().
+MODULES = {"steps": steps, **RELAY_ROWS}
 
 
 def measure(row, fleets):
+    if row in MODULES:
+        return MODULES[row].measure()
     for module in timing, scale:
         if row in module.ROWS:
             with testbed(fleets) as bed:
@@ -81,7 +85,7 @@ def ratios(row, figures):
             for each in figures
             for name, sides in figures[each].items()
         }
-    return getattr(RELAY_ROWS.get(row), "ratios", lambda _: {})(figures)
+    return getattr(MODULES.get(row), "ratios", lambda _: {})(figures)
 
 
 def as_json(results):
@@ -122,7 +126,7 @@ def goals(results):
     for row, name, power in ("spawn", "Spawn to result", -1), ("throughput", "Jobs a second", 1):
         if ratio := ratios(row, results.get(row, {})).get(("system",)):
             yield report.Goal(f"{name} with system units, to ssh", ratio.median**power, 1)
-    for row, module in RELAY_ROWS.items():
+    for row, module in MODULES.items():
         if row in results and hasattr(module, "goals"):
             yield from module.goals(results[row])
 
@@ -141,7 +145,7 @@ def build_tree():
 
 
 def main():
-    known = [*ROWS, *RELAY_ROWS]
+    known = [*ROWS, *MODULES]
     parser = argparse.ArgumentParser(prog="tools/bench", description=__doc__)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"{', '.join(known)} (default: all)")
     parser.add_argument("--fleet", action="append", choices=FLEETS, help="only this kind; repeats")
@@ -163,14 +167,13 @@ def main():
         if not options.rows:
             print(f"Leaving out orchestrators: {reason}", file=sys.stderr)
             known.remove("orchestrators")
-    host_rows, relay_rows = (
-        [row for row in options.rows or known if row in kind] for kind in (ROWS, RELAY_ROWS)
-    )
+    rows = options.rows or known
+    host_rows = [row for row in rows if row not in RELAY_ROWS]
     if host_rows and os.geteuid() != 0:
         parser.error("booting a host needs root: sudo tools/bench")
     if host_rows and not options.no_build:
         build()
-    if relay_rows and not options.no_build:
+    if host_rows != rows and not options.no_build:
         build_tree()
 
     fleets = [fleet for fleet in FLEETS if fleet in (options.fleet or FLEETS)]
@@ -178,14 +181,15 @@ def main():
         {},
         json.loads(options.keep.read_text()) if options.keep and options.keep.exists() else {},
     )
-    for row in *host_rows, *relay_rows:
+    for row in rows:
         print(f"Measuring {row}", file=sys.stderr)
-        kept[row] = results[row] = RELAY_ROWS[row].measure() if row in RELAY_ROWS else measure(row, fleets)
+        kept[row] = results[row] = measure(row, fleets)
         if options.keep:
             options.keep.write_text(json.dumps(kept))
 
-    tables = [table({row: results[row] for row in host_rows}, ["ssh", *fleets])] if host_rows else []
-    tables += [RELAY_ROWS[row].table(results[row]) for row in relay_rows]
+    shared = {row: results[row] for row in rows if row in ROWS}
+    tables = [table(shared, ["ssh", *fleets])] if shared else []
+    tables += [MODULES[row].table(results[row]) for row in rows if row in MODULES]
     print(as_json(results) if options.json else "\n\n".join(tables))
     if options.chart:
         options.chart.write_text(report.chart(list(goals(kept))))

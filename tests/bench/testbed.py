@@ -64,13 +64,15 @@ class Testbed:
         )
         self.host.wait_until("journalctl --output=cat --unit=up | grep ^ready")
 
+    def python(self, *arguments):
+        return self.host.run(["env", "PYTHONPATH=/srv", "python3", *arguments], timeout=600).stdout
+
     def time(self, module, row):
         fleets = json.dumps({name: FLEETS[name] for name in self.fleets})
-        command = ["env", "PYTHONPATH=/srv", "python3", "-m", module.__name__, row, fleets]
-        return json.loads(self.host.run(command, timeout=600).stdout)
+        return json.loads(self.python("-m", module.__name__, row, fleets))
 
-    def run_jobs(self, fleet, count):
-        script = f"set -e; for _ in $(seq {count}); do {' '.join(timing.SPAWN)}; done"
+    def run_jobs(self, fleet, count, at_once=1):
+        script = f"seq {count} | xargs -P {at_once} -I % {' '.join(timing.SPAWN)}"
         self.host.run(script, env=FLEETS[fleet]["environment"])
 
     def processes(self, program, *arguments):

@@ -256,7 +256,8 @@ class Host:
         self._directory = directory
         self._image = _image_path(suite)
         self._share = share
-        self._cgroup = _cgroup_root() / f"{directory.parent.name}-{name}"
+        self.cgroup_name = f"{directory.parent.name}-{name}"
+        self._cgroup = _cgroup_root() / self.cgroup_name
         self._namespace = _NetworkNamespace()
         self._nspawn = None
         self._init_pid = None
