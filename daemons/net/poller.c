@@ -223,6 +223,10 @@ static void run(Class *class, usec_t length) {
         class->deadline = 0;
         rank(class, class->io);
 
+        /* If this round counted as waiting, the classes could keep each other overdue, ahead of all else. */
+        if (class == &p->bulk && p->urgent.deadline > 0)
+                p->urgent.deadline += spent;
+
         /* If a socket has brought this round, the wake has nothing left to do. */
         if (TAILQ_EMPTY(&class->lanes))
                 (void) sd_event_source_set_enabled(class->wake, SD_EVENT_OFF);

@@ -133,8 +133,24 @@ static void endless_urgent_work_leaves_a_bus_its_turns(void **state) {
 }
 
 static void on_slow_turn(void *userdata) {
-        usleep(1000);
+        usleep(2000);
         on_turn(userdata);
+}
+
+/* As with a queue of handshakes. A turn of either class is long enough to make the other overdue. */
+static void two_overdue_classes_leave_a_bus_its_turns(void **state) {
+        Worker urgent = { .is_tireless = true }, bulk = { .is_tireless = true };
+
+        start(&urgent, *state, true);
+        watch_init(&bulk.watch, *state, on_slow_turn, &bulk);
+        watch_wake(&bulk.watch);
+        run_until_served(*state, &bulk, 2);
+
+        assert_bus_is_served(*state);
+        run_until_served(*state, &urgent, urgent.n_turns + 1);
+        run_until_served(*state, &bulk, bulk.n_turns + 1);
+        watch_done(&bulk.watch);
+        watch_done(&urgent.watch);
 }
 
 static void a_crowded_group_gets_no_more_than_another(void **state) {
@@ -163,6 +179,7 @@ int main(void) {
                 with_loop(a_crowded_group_gets_no_more_than_another),
                 with_loop(a_source_that_is_always_ready_starves_nobody),
                 with_loop(endless_urgent_work_leaves_a_bus_its_turns),
+                with_loop(two_overdue_classes_leave_a_bus_its_turns),
         };
 
         return cmocka_run_group_tests(tests, NULL, NULL);
