@@ -209,14 +209,17 @@ void worker_forward(Worker *w) {
 }
 
 void workers_resume(Manager *m) {
-        /* One batch each per round. Those that have had one go to the back, so that none starves the rest.
-         */
-        for (unsigned n_idle = 0; n_idle < m->ledger.n_turns;) {
-                Turn *turn = TAILQ_FIRST(&m->ledger.turns);
+        /* A turn that has sent a batch goes to the back. The rest keep their places, since they may be
+         * waiting for another hub's channel. */
+        for (Turn *turn = TAILQ_FIRST(&m->ledger.turns), *next; turn; turn = next) {
+                bool has_more = forward_once(turn->worker);
 
-                TAILQ_REMOVE(&m->ledger.turns, turn, link);
-                TAILQ_INSERT_TAIL(&m->ledger.turns, turn, link);
-                n_idle = forward_once(turn->worker) ? 0 : n_idle + 1;
+                next = TAILQ_NEXT(turn, link);
+                if (has_more) {
+                        TAILQ_REMOVE(&m->ledger.turns, turn, link);
+                        TAILQ_INSERT_TAIL(&m->ledger.turns, turn, link);
+                        next = next ?: turn;
+                }
         }
 }
 

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import shlex
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
@@ -90,6 +90,29 @@ def test_a_result_takes_its_turn_on_a_link_that_a_flood_keeps_full(fleet, node, 
         assert hub.run("echo meanwhile")["text"] == "meanwhile\n"
         # It has overtaken most of the flood, rather than waited for the log's limit.
         assert len(hub.ctl("logs", agent).stdout) < 16 * MIB
+
+
+def test_a_flood_for_another_hub_does_not_cost_a_result_its_turn(fleet, node, small_socket_buffers):
+    slow, fast = fleet.hub, fleet.add_hub("fast")
+    floods, result = fleet.gate("floods"), fleet.gate("result")
+    with ExitStack() as links:
+        for hub, rate in (slow, MIB), (fast, 4 * MIB):
+            reroute(hub, "hub", links.enter_context(closing(Link(fleet.port, rates=(None, rate)))).port)
+            hub.await_node("node")
+
+        # The node takes turns in this order.
+        agents = []
+        for hub, size in (fast, "60M"), (slow, "20M"), (slow, "20M"):
+            agents.append(hub.spawn(f"{floods.script}; head -c {size} /dev/zero >&2; sleep infinity"))
+            wait_until(lambda: floods.runs() == len(agents))
+        last = slow.spawn(result.script)
+        slow.await_log(last, "started")
+
+        floods.open()
+        wait_until(lambda: size_below(node["node"].state / "spool") > 100 * MIB)
+        result.open()
+        assert slow.wait(last)[0]["text"] == "done\n"
+        assert len(fast.ctl("logs", agents[0]).stdout) < 60 * MIB
 
 
 @pytest.mark.parametrize("harness, stream", [("claude-code", ""), ("shell", ">&2")])
