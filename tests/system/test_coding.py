@@ -79,6 +79,30 @@ def test_the_system_node_uses_its_own_ssh_key_and_a_checkout_in_a_closed_home(ho
     assert float(re.search(r"exposure level for \S+ ([\d.]+)", report)[1]) <= 1.5
 
 
+def test_a_restart_of_the_node_fails_neither_a_fetch_nor_a_push(host):
+    root, bob = Account(host), Account(host, "bob")
+    bob.run(CHECKOUT)
+    root.run(ORIGIN)
+    origin = "bob@host:/srv/app.git"
+    root.run(["nfltrctl", "setup", *SHELL_NODE, "--allow-repo", origin])
+    # This holds up the first fetch and the first push.
+    hold = 'set -- $SSH_ORIGINAL_COMMAND; mkdir ~/"$1" 2>/dev/null && sleep 600; exec sh -c "$*"'
+    bob.run("cat >~/hold", stdin=hold)
+    bob.run("""sed -i 's|^|command="sh ~/hold" |' ~/.ssh/authorized_keys""")
+    # A signal that ends git but not the node, which is then as if it were too busy to stop first.
+    slow = "[Service]\nRestartKillSignal=SIGHUP\nTimeoutStopSec=1s\n"
+    directory = "/etc/systemd/system/nfltr-node.service.d"
+    root.run(f"mkdir -p {directory} && cat >{directory}/slow.conf && systemctl daemon-reload", stdin=slow)
+
+    agent = root.json("spawn", "--repo", origin, "--mutates-workspace", "echo pushed >file")["agent_id"]
+    for command in "git-upload-pack", "git-receive-pack":
+        host.wait_until(f"test -d /home/bob/{command}")
+        root.systemctl("restart", "nfltr-node")
+
+    assert root.completion(agent)["state"] == "completed"
+    assert bob.run(f"git -C /srv/app.git show nfltr/{agent}:file").stdout == "pushed\n"
+
+
 def test_only_root_runs_commands_in_the_system_nodes_sandbox(host, root):
     user, cgroup = root.run(
         "nfltrctl node exec -- sh -c 'id -un; grep ^0: /proc/self/cgroup'"
