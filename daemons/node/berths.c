@@ -160,7 +160,7 @@ static int64_t evict_mirror(Manager *m) {
 
 /* One that is larger than @cap by itself goes first, since no others would do instead. */
 static int64_t evict_berth(Manager *m, Stake stake, uint64_t cap) {
-        LauncherRequest request = { LAUNCHER__OPERATION__OPERATION_REMOVE };
+        LauncherRequest request = { LAUNCHER__OPERATION__OPERATION_REMOVE, .is_repeatable = true };
         int64_t size = -1;
 
         DB_FOREACH(row, m->db,

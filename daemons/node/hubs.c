@@ -40,8 +40,8 @@ static void on_removed(const LauncherRequest *request, const Launcher__Reply *re
 }
 
 void hubs_archive(void *userdata, Patron *patron, const char *agent_id) {
-        LauncherRequest request = { LAUNCHER__OPERATION__OPERATION_REMOVE, .on_reply = on_removed,
-                                    .userdata = userdata, .patron = patron };
+        LauncherRequest request = { LAUNCHER__OPERATION__OPERATION_REMOVE, .is_repeatable = true,
+                                    .on_reply = on_removed, .userdata = userdata, .patron = patron };
 
         STRING_COPY(request.agent_id, agent_id);
         launcher_submit(((Manager *) userdata)->launcher, &request);

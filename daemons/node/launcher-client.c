@@ -56,7 +56,11 @@ static void disconnect(LauncherClient *c) {
 
         TAILQ_CONCAT(&lost, &c->in_flight, link);
         TAILQ_FOREACH_SAFE(p, &lost, link)
-                finish(&lost, p, NULL);
+                if (EXCHANGE(p->request.is_repeatable, false)) {
+                        TAILQ_REMOVE(&lost, p, link);
+                        TAILQ_INSERT_TAIL(&c->waiting, p, link);
+                } else
+                        finish(&lost, p, NULL);
 }
 
 static int send_request(LauncherClient *c, Pending *p) {

@@ -16,6 +16,8 @@ struct LauncherRequest {
         unsigned turn;
         char mirror[RANDOM_ID_SIZE], cache[RANDOM_ID_SIZE];
         bool shared, reload;
+        /* If the launcher goes away with it, it is sent once more. */
+        bool is_repeatable;
         /* For a launch; an inspection has the first two. The client takes them over. */
         int fds[LAUNCH_FDS];
 

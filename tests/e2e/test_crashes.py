@@ -187,3 +187,22 @@ def test_a_frozen_worker_is_killed_after_a_stop(fleet, hub, node):
     (completion,) = hub.wait(agent)
     assert (completion["state"], completion["reason"]) == ("cancelled", "stopped")
     assert worker_pids(node.directory) == []
+
+
+def test_workspaces_are_deleted_though_the_launcher_dies_with_the_request(hub, node):
+    launcher = node["launcher"]
+    agents = {hub.spawn("true") for _ in range(132)}
+    wait_until(lambda: hub["hub"].log().count("Turn 1 completed") == len(agents))
+
+    launcher.process.send_signal(signal.SIGSTOP)
+    while hub.wait():
+        continue
+    archived = agents - {agent["agent_id"] for agent in hub.json("list")["agents"]}
+    # This reaches the node after the orders to archive.
+    last = hub.spawn("true")
+    wait_until(lambda: f"{last}: Launching" in node["node"].log())
+    launcher.kill()
+    launcher.start()
+
+    assert archived
+    wait_until(lambda: archived.isdisjoint(os.listdir(launcher.state / "agents")))
